@@ -1,0 +1,78 @@
+#include "cow-store/base/file.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+
+#include "cow-store/base/scope.h"
+
+/* Adds the result of one read or write to `*done`. False if the transfer cannot go on. */
+static bool advance(size_t *done, ssize_t result)
+{
+    if (result > 0)
+        *done += (size_t)result;
+    else if (result == 0)
+        errno = EIO;
+    return result > 0 || errno == EINTR;
+}
+
+bool file_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;)
+        if (!advance(&done, pread(fd, (char *)data + done, size - done, (off_t)(offset + done))))
+            return false;
+    return true;
+}
+
+bool file_write_at(int fd, const void *data, size_t size, uint64_t offset)
+{
+    const char *bytes = data;
+    for (size_t done = 0; done < size;)
+        if (!advance(&done, pwrite(fd, bytes + done, size - done, (off_t)(offset + done))))
+            return false;
+    return true;
+}
+
+bool file_write(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;)
+        if (!advance(&done, write(fd, (const char *)data + done, size - done)))
+            return false;
+    return true;
+}
+
+bool directory_make(const char *path, mode_t mode, GError **error)
+{
+    if (g_mkdir_with_parents(path, (int)mode) < 0)
+        return fail_errno(error, "cannot make the folder %s", path);
+    return true;
+}
+
+bool directory_sync(const char *path, GError **error)
+{
+    auto_fd int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) < 0)
+        return fail_errno(error, "cannot sync the folder %s", path);
+    return true;
+}
+
+GStrv directory_list(const char *path)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+    for (const char *name; directory && (name = g_dir_read_name(directory));)
+        g_strv_builder_add(names, name);
+    return g_strv_builder_end(names);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    return remove(path) < 0 && errno != ENOENT ? -1 : 0;
+}
+
+bool path_remove(const char *path, GError **error)
+{
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) < 0 && errno != ENOENT)
+        return fail_errno(error, "cannot remove %s", path);
+    return true;
+}

@@ -1,0 +1,25 @@
+/* Whole reads and writes, and folders. Calls block. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "cow-store/base/error.h"
+
+/* These transfer all `size` bytes, or return false with errno set. A file that ends early is EIO.
+ */
+bool file_read_at(int fd, void *data, size_t size, uint64_t offset);
+bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
+bool file_write(int fd, const void *data, size_t size);
+
+/* Makes `path` and its parents, where missing. */
+bool directory_make(const char *path, mode_t mode, GError **error);
+
+/* Makes the folder's entries durable. */
+bool directory_sync(const char *path, GError **error);
+
+/* The names in a folder, in no order. A missing folder has none. Free with g_strfreev(). */
+GStrv directory_list(const char *path);
+
+/* Removes a file, or a folder with all that is in it, following no link. A missing one is fine. */
+bool path_remove(const char *path, GError **error);

@@ -1,0 +1,17 @@
+# What all host code shares: errors, scopes, files, sockets and tasks.
+base = declare_dependency(
+  link_with: static_library(
+    'base',
+    'error.c',
+    'file.c',
+    'id.c',
+    'program.c',
+    'task.c',
+    'unix-socket.c',
+    c_args: '-DHELPER_DIR="@0@"'.format(helper_dir),
+    include_directories: root,
+    dependencies: [glib, threads],
+  ),
+  include_directories: root,
+  dependencies: [glib, threads],
+)

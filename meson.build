@@ -1,0 +1,68 @@
+project(
+  'tine',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+helper_dir = get_option('libexecdir') / 'tine'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DTINE_VERSION="@0@"'.format(meson.project_version()),
+  '-fstack-protector-strong',
+  '-Wformat=2',
+  '-Wmissing-prototypes',
+  '-Wno-unused-parameter',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wvla',
+  language: 'c',
+)
+
+# Headers are included by their path from here, generated ones too.
+root = include_directories('.')
+
+glib = dependency('glib-2.0', version: '>= 2.74')
+json_glib = dependency('json-glib-1.0')
+protobuf_c = dependency('libprotobuf-c')
+threads = dependency('threads')
+
+# For custom_target(input: 'NAME.proto', kwargs: compile_proto), in the folder of the file.
+compile_proto = {
+  'output': ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h'],
+  'command': [
+    find_program('protoc'),
+    '--proto_path=@SOURCE_ROOT@',
+    '--c_out=@BUILD_ROOT@',
+    '@INPUT@',
+  ],
+}
+
+# Each folder uses only those before it.
+subdir('guest-agent')
+subdir('cow-store')
+subdir('snapshot')
+subdir('images')
+subdir('engine')
+subdir('grpc-api')
+
+# The programs are declared here so that they lie side by side in the build folder, where they
+# find each other without being installed.
+
+# tine
+
+# tined
+
+# tine-qemu
+
+# tine-assemble
+
+# nbdkit-tine-plugin.so
+
+# tine-agent
+
+subdir('tests')

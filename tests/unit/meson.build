@@ -1,0 +1,7 @@
+subdir('guest-agent')
+subdir('cow-store')
+subdir('snapshot')
+subdir('images')
+subdir('engine')
+subdir('transport')
+subdir('cli')
