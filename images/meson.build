@@ -1,0 +1,1 @@
+images = declare_dependency(dependencies: base)

@@ -1,0 +1,30 @@
+/* The built-in images, as data. Everything here is constant, and lives as long as the program. */
+#pragma once
+
+#include <stdint.h>
+
+#include "cow-store/base/error.h"
+
+/* A file to put in the image, owned by root. Folders above it are made as needed. */
+typedef struct {
+    const char *path;
+    const char *content;
+} RecipeFile;
+
+/* A recipe adds to its parent. Each list ends with NULL, and may itself be NULL. */
+typedef struct Recipe Recipe;
+struct Recipe {
+    const char *name;
+    const char *summary;
+    const Recipe *parent;
+    uint64_t disk_bytes;
+    const char *const *packages;     /* Debian's */
+    const char *const *masked_units; /* systemd's */
+    const RecipeFile *files;
+};
+
+/* Every built-in recipe, then NULL. */
+const Recipe *const *recipe_list(void);
+
+/* NULL if no built-in image has this name. */
+const Recipe *recipe_find(const char *name);
