@@ -1,0 +1,2 @@
+subdir('link')
+subdir('forward')

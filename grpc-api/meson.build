@@ -1,0 +1,4 @@
+subdir('proto/tine/v1')
+subdir('transport')
+subdir('server')
+subdir('cli')
