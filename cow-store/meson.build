@@ -1,1 +1,3 @@
 subdir('base')
+
+cow_store = declare_dependency(dependencies: base)

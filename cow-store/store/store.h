@@ -1,0 +1,26 @@
+/* Pages, named by their content; docs/store.md gives the format. Calls block, so keep them off the
+ * loop thread. Any number of threads may share a Store, but a process opens a folder only once. */
+#pragma once
+
+#include "cow-store/base/error.h"
+#include "cow-store/store/page.h"
+
+typedef struct Store Store;
+
+/* Opens the store as its only writer, and makes it if there is none. Fails with
+ * TINE_ERROR_WRONG_STATE if there is a writer already, and with TINE_ERROR_UNSUPPORTED, having
+ * touched nothing, on a format that this version does not know. */
+Store *store_open(const char *directory, GError **error);
+
+/* For a process beside the writer. It sees each commit as soon as it is made. */
+Store *store_open_read_only(const char *directory, GError **error);
+
+void store_free(Store *store);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
+
+/* Reads `count` pages into `out`, one after the other, on all cores. Fails with TINE_ERROR_DAMAGED
+ * rather than return bytes that do not match their id, as every read of the store does. */
+bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, GError **error);
+
+/* The size of the store's file, less the space in it that is free for reuse. */
+bool store_bytes_in_use(Store *store, uint64_t *bytes, GError **error);
