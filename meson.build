@@ -16,6 +16,7 @@ add_project_arguments(
   '-fstack-protector-strong',
   '-Wformat=2',
   '-Wmissing-prototypes',
+  '-Wno-missing-braces', # protoc-c writes {0} for a oneof that begins with bytes
   '-Wno-unused-parameter',
   '-Wshadow',
   '-Wstrict-prototypes',
