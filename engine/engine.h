@@ -1,0 +1,116 @@
+/* The engine of one home: everything that Tine does to VMs, snapshots and images.
+ *
+ * Calls block unless they say otherwise, so keep them off the loop thread, which must be running.
+ * Any number of threads may call at once. A `reference` is a name, an id or a unique prefix of one.
+ * An empty string means the same as NULL. Labels map strings to strings, and may be NULL. Entries
+ * and arrays that are returned belong to the caller. Errors are complete: they name what failed. */
+#pragma once
+
+#include "cow-store/base/task.h"
+#include "engine/console.h"
+#include "engine/link/link.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
+
+/* Takes the home's lock, or fails with TINE_ERROR_EXISTS, and adopts the VMs that are running.
+ * `loop` must be run by the process's main thread, which must start no program: the engine reaps
+ * that thread's children. So call this, like the rest, from another thread. */
+Engine *engine_open(const char *home, GMainContext *loop, GError **error);
+
+/* After all other calls have returned, and while the loop still runs. VMs run on. */
+void engine_close(Engine *engine);
+
+/* Starting VMs. Each returns when they are ready; on failure no new VM remains. */
+
+typedef struct {
+    const char *source; /* an image or a snapshot; NULL for `base` */
+    const char *name;
+    uint64_t memory_bytes; /* 0 keeps the source's, as for the next three */
+    uint32_t cpus;
+    uint64_t disk_bytes;
+    Record__Accelerator accelerator;
+    bool cold;
+    GHashTable *labels;
+} CreateOptions;
+
+Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error);
+
+typedef struct {
+    const char *source; /* a VM or a snapshot */
+    uint32_t count;     /* 0 means 1 */
+    const char *name;
+    const char *prefix;
+    bool exact;
+    GHashTable *labels;
+} ForkOptions;
+
+/* The new VMs' entries. `*snapshot` is what they started from. */
+GPtrArray *engine_fork(Engine *engine, const ForkOptions *options, Entry **snapshot, Task *task,
+                       GError **error);
+
+/* Changing one VM. The first returns the snapshot, and the others the VM. */
+
+Entry *engine_snapshot(Engine *engine, const char *reference, const char *name, GHashTable *labels,
+                       Task *task, GError **error);
+Entry *engine_suspend(Engine *engine, const char *reference, Task *task, GError **error);
+Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *task, GError **error);
+Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task, GError **error);
+Entry *engine_rollback(Engine *engine, const char *reference, const char *snapshot, bool discard,
+                       Task *task, GError **error);
+Entry *engine_undo(Engine *engine, const char *reference, Task *task, GError **error);
+
+/* Goes on after a failure, and reports the first. */
+bool engine_suspend_all(Engine *engine, Task *task, GError **error);
+
+/* Removes an entry of any kind, and returns it as it was. */
+Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *task, GError **error);
+
+/* Reaching into a VM. */
+
+/* A reference to a running VM's link. Waits for an operation that is starting or stopping it. */
+Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error);
+
+/* A reference to the console of a VM in any state. Does not block. */
+Console *engine_console(Engine *engine, const char *reference, GError **error);
+
+typedef struct {
+    uint32_t port;
+    const char *listen; /* a shared HOST:PORT */
+    bool unix_socket;
+} ForwardOptions;
+
+/* Returns the VM. `*forward` points into that entry. */
+Entry *engine_add_forward(Engine *engine, const char *reference, const ForwardOptions *options,
+                          const Record__Forward **forward, Task *task, GError **error);
+bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port, Task *task,
+                           GError **error);
+
+/* Looking. These three do not block, so the loop thread may call them. */
+
+/* Entries of `kinds` that have all of `labels`, oldest first. */
+GPtrArray *engine_list(Engine *engine, Kind kinds, GHashTable *labels);
+Entry *engine_inspect(Engine *engine, const char *reference, GError **error);
+
+typedef struct {
+    Record__Accelerator accelerator; /* ANY until it has been probed */
+    uint32_t running_vms;
+    uint64_t store_bytes;
+} EngineStatus;
+
+EngineStatus engine_status(Engine *engine);
+
+typedef enum {
+    VERDICT_OK,
+    VERDICT_WARNING,
+    VERDICT_PROBLEM,
+} Verdict;
+
+typedef struct {
+    const char *subject;
+    Verdict verdict;
+    char *detail;
+} Finding;
+
+/* Checks the host. The array frees its Findings. */
+GPtrArray *engine_diagnose(Engine *engine, Task *task);

@@ -1,0 +1,38 @@
+/* A VM, snapshot or image as the catalog records it; records.proto has the fields.
+ *
+ * An Entry never changes, so any thread may read one that it holds a reference to. To change one,
+ * copy the structs on the way to the field onto the stack, and commit that draft. */
+#pragma once
+
+#include "cow-store/base/error.h"
+#include "snapshot/records.pb-c.h"
+
+typedef const Record__Entry Entry;
+
+/* Bits, so that a look-up can accept several. */
+typedef enum {
+    KIND_VM = 1 << 0,
+    KIND_SNAPSHOT = 1 << 1,
+    KIND_IMAGE = 1 << 2,
+    KIND_ANY = KIND_VM | KIND_SNAPSHOT | KIND_IMAGE,
+} Kind;
+
+/* Fails with TINE_ERROR_DAMAGED unless every part that its kind needs is there. */
+Entry *entry_parse(const void *data, size_t size, GError **error);
+GBytes *entry_serialize(const Record__Entry *entry);
+
+/* Only for what entry_parse() and the catalog return, never for a draft. */
+Entry *entry_ref(Entry *entry);
+void entry_unref(Entry *entry);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Entry, entry_unref)
+
+/* An empty array that unreferences its entries. */
+GPtrArray *entry_array_new(void);
+
+Kind entry_kind(const Record__Entry *entry);
+
+/* "VM", "snapshot or image" and so on, for messages. */
+const char *kind_describe(Kind kinds);
+
+/* "running" and so on. */
+const char *state_describe(Record__State state);
