@@ -61,6 +61,13 @@ subdir('grpc-api')
 # tine-qemu
 
 # tine-assemble
+tine_assemble = executable(
+  'tine-assemble',
+  assemble_sources,
+  dependencies: [images, dependency('libguestfs')],
+  install: true,
+  install_dir: helper_dir,
+)
 
 # nbdkit-tine-plugin.so
 

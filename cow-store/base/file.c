@@ -41,6 +41,24 @@ bool file_write(int fd, const void *data, size_t size)
     return true;
 }
 
+char *file_load(const char *path, size_t *size, GError **error)
+{
+    char *content = NULL;
+    g_autoptr(GError) cause = NULL;
+    if (!g_file_get_contents(path, &content, size, &cause))
+        fail(error, cause->code == G_FILE_ERROR_NOENT ? TINE_ERROR_NOT_FOUND : TINE_ERROR_FAILED,
+             "%s", cause->message);
+    return content;
+}
+
+bool file_save(const char *path, const void *data, size_t size, GError **error)
+{
+    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0 || !file_write(fd, data, size))
+        return fail_errno(error, "cannot write %s", path);
+    return true;
+}
+
 bool directory_make(const char *path, mode_t mode, GError **error)
 {
     if (g_mkdir_with_parents(path, (int)mode) < 0)

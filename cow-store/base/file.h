@@ -12,6 +12,12 @@ bool file_read_at(int fd, void *data, size_t size, uint64_t offset);
 bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
 bool file_write(int fd, const void *data, size_t size);
 
+/* A whole file, followed by a NUL. `size` may be NULL. Free with g_free(). */
+char *file_load(const char *path, size_t *size, GError **error);
+
+/* Makes or overwrites a private file. It is neither atomic nor durable. */
+bool file_save(const char *path, const void *data, size_t size, GError **error);
+
 /* Makes `path` and its parents, where missing. */
 bool directory_make(const char *path, mode_t mode, GError **error);
 

@@ -25,3 +25,9 @@ char *program_find(const char *name, const char *package, GError **error)
     fail(error, TINE_ERROR_WRONG_STATE, "%s is not on PATH; install the package %s", name, package);
     return NULL;
 }
+
+bool program_check(const char *name, const char *package, GError **error)
+{
+    g_autofree char *path = program_find(name, package, error);
+    return path != NULL;
+}

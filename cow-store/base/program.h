@@ -9,3 +9,6 @@ char *program_find_own(const char *name, GError **error);
 
 /* A program of the host, on PATH. The error names the Debian `package` that has it. */
 char *program_find(const char *name, const char *package, GError **error);
+
+/* Fails as program_find() does. */
+bool program_check(const char *name, const char *package, GError **error);

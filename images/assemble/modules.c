@@ -1,0 +1,97 @@
+#include "images/assemble/modules.h"
+
+#include <archive.h>
+
+#include "cow-store/base/file.h"
+#include "images/packer.h"
+
+static const char *const boot_modules[] = {
+    "virtio_pci", "virtio_blk", "virtio_console", "virtio_net", "virtio-rng", "pvpanic-mmio",
+};
+
+static char *load_index(const char *directory, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    return file_load(path, NULL, error);
+}
+
+/* The words of the line of an index that starts with the path of the module `name`, or NULL. */
+static GStrv find_line(const char *index, const char *name)
+{
+    g_autofree char *pattern = g_strdup_printf("^\\S*/%s\\.ko.*$", name);
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(regex, index, 0, &match))
+        return NULL;
+    g_autofree char *line = g_match_info_fetch(match, 0);
+    return g_strsplit_set(line, ": ", -1);
+}
+
+/* A line of modules.dep lists all that a module needs, to be loaded from the right. */
+static void add_in_load_order(GPtrArray *paths, GStrv line)
+{
+    for (guint i = g_strv_length(line); i-- > 0;)
+        if (*line[i] && !g_ptr_array_find_with_equal_func(paths, line[i], g_str_equal, NULL))
+            g_ptr_array_add(paths, g_strdup(line[i]));
+}
+
+static GPtrArray *resolve(const char *directory, GError **error)
+{
+    g_autofree char *loadable = load_index(directory, "modules.dep", error);
+    g_autofree char *built_in = loadable ? load_index(directory, "modules.builtin", error) : NULL;
+    if (!built_in)
+        return NULL;
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < G_N_ELEMENTS(boot_modules); i++) {
+        g_auto(GStrv) line = find_line(loadable, boot_modules[i]);
+        g_auto(GStrv) built_in_line = find_line(built_in, boot_modules[i]);
+        if (line) {
+            add_in_load_order(paths, line);
+        } else if (!built_in_line) {
+            fail(error, TINE_ERROR_UNSUPPORTED, "the image's kernel has no driver %s",
+                 boot_modules[i]);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&paths);
+}
+
+/* Kernels after Debian 12's compress their modules. */
+static GByteArray *load_uncompressed(const char *path, GError **error)
+{
+    g_autoptr(GByteArray) content = g_byte_array_new();
+    struct archive *reader = archive_read_new();
+    archive_read_support_filter_all(reader);
+    archive_read_support_format_raw(reader);
+    struct archive_entry *entry;
+    uint8_t buffer[16384];
+    la_ssize_t size = -1;
+    if (archive_read_open_filename(reader, path, sizeof buffer) == ARCHIVE_OK &&
+        archive_read_next_header(reader, &entry) == ARCHIVE_OK)
+        while ((size = archive_read_data(reader, buffer, sizeof buffer)) > 0)
+            g_byte_array_append(content, buffer, (guint)size);
+    if (size < 0)
+        fail(error, TINE_ERROR_FAILED, "cannot read %s: %s", path, archive_error_string(reader));
+    archive_read_free(reader);
+    return size < 0 ? NULL : g_steal_pointer(&content);
+}
+
+GBytes *modules_pack(const char *directory, GError **error)
+{
+    g_autoptr(GPtrArray) paths = resolve(directory, error);
+    if (!paths)
+        return NULL;
+    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
+    packer_add_directory(packer, "modules");
+    for (guint i = 0; i < paths->len; i++) {
+        g_autofree char *path = g_build_filename(directory, paths->pdata[i], NULL);
+        g_autoptr(GByteArray) content = load_uncompressed(path, error);
+        if (!content)
+            return NULL;
+        g_autofree char *file = g_path_get_basename(path);
+        g_autofree char *name =
+            g_strdup_printf("modules/%02u-%.*s.ko", i, (int)strcspn(file, "."), file);
+        packer_add_file(packer, name, 0644, content->data, content->len);
+    }
+    return packer_finish(packer, error);
+}

@@ -1,0 +1,13 @@
+/* Installs a recipe's Debian with mmdebstrap. Calls block. */
+#pragma once
+
+#include "cow-store/base/task.h"
+#include "images/recipe.h"
+
+/* Fails, naming what is missing, if this user cannot run bootstrap_run(). */
+bool bootstrap_check_host(GError **error);
+
+/* Writes the root file system as a tar archive at `output`. Leaves other files, some with
+ * credentials, in `directory`, which must be private. Both paths are absolute. */
+bool bootstrap_run(const Recipe *recipe, const char *directory, const char *output, Task *task,
+                   GError **error);

@@ -1,0 +1,28 @@
+/* apt's lists of sources, in both formats, cut down to those that could be Debian's own. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+#define DEBIAN_KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+/* The component "main" of one suite at one address. */
+typedef struct {
+    char *uri; /* may hold a password */
+    char *suite;
+    bool ignore_dates; /* an archive of the past, whose signatures have run out */
+} Source;
+
+/* An empty array of Source, which owns them. */
+GPtrArray *sources_new(void);
+
+/* These add to `sources`. They pass over what is disabled or malformed, has no binary "main" for
+ * amd64, or names a key that is not Debian's. A "mirror+file:" list is read, and stands for its
+ * mirrors. */
+void sources_parse_one_line(GPtrArray *sources, const char *text);
+void sources_parse_deb822(GPtrArray *sources, const char *text);
+
+/* A line of sources.list that trusts only Debian's keys. Free with g_free(). */
+char *source_format_for_host(const Source *source);
+
+/* The same without credentials, or "" for an address that means nothing inside a guest. */
+char *source_format_for_guest(const Source *source);

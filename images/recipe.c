@@ -1,0 +1,88 @@
+#include "images/recipe.h"
+
+static const char *const base_packages[] = {
+    "apt",
+    "bash",
+    "ca-certificates",
+    "curl",
+    "dbus",
+    "e2fsprogs",
+    "iproute2",
+    "kmod",
+    "less",
+    "libnss-myhostname", /* resolves whatever name a fork is given */
+    "linux-image-cloud-amd64",
+    "perl-base",
+    "procps",
+    "systemd",
+    "systemd-sysv",
+    "tiny-initramfs", /* the lightest way to satisfy the kernel's package */
+    "udev",
+    NULL,
+};
+
+static const char *const base_masked_units[] = {
+    /* A timer would fire in every fork of an old snapshot, as soon as its clock is set. */
+    "apt-daily-upgrade.timer",
+    "apt-daily.timer",
+    "dpkg-db-backup.timer",
+    "e2scrub_all.timer",
+    "fstrim.timer",
+    "man-db.timer",
+    "systemd-tmpfiles-clean.timer",
+    /* The agent looks after the clock, the network and randomness. */
+    "systemd-networkd.service",
+    "systemd-networkd.socket",
+    "systemd-random-seed.service",
+    "systemd-timesyncd.service",
+    /* The machine has no screen, firmware store or volume manager. */
+    "e2scrub_reap.service",
+    "getty-static.service",
+    "getty@tty1.service",
+    "modprobe@drm.service",
+    "modprobe@efi_pstore.service",
+    "systemd-pstore.service",
+    NULL,
+};
+
+static const RecipeFile base_files[] = {
+    {"/etc/hosts", "127.0.0.1 localhost\n"
+                   "::1 localhost ip6-localhost ip6-loopback\n"},
+    {"/etc/resolv.conf", "nameserver 10.0.2.3\n"},
+    {"/etc/systemd/journald.conf.d/tine.conf",
+     "# A journal on disk would be part of every snapshot twice.\n"
+     "[Journal]\n"
+     "Storage=volatile\n"},
+    {"/etc/systemd/system/serial-getty@ttyS0.service.d/autologin.conf",
+     "[Service]\n"
+     "ExecStart=\n"
+     "ExecStart=-/sbin/agetty --autologin root --noclear --keep-baud 115200 - $TERM\n"},
+    {"/etc/systemd/system/service.d/no-watchdog.conf",
+     "# To a watchdog, a resume looks like a long hang.\n"
+     "[Service]\n"
+     "WatchdogSec=0\n"},
+    {NULL, NULL},
+};
+
+static const Recipe base = {
+    .name = "base",
+    .summary = "Debian with systemd, bash, curl and apt",
+    .disk_bytes = UINT64_C(8) << 30,
+    .packages = base_packages,
+    .masked_units = base_masked_units,
+    .files = base_files,
+};
+
+const Recipe *const *recipe_list(void)
+{
+    static const Recipe *const recipes[] = {&base, NULL};
+    return recipes;
+}
+
+const Recipe *recipe_find(const char *name)
+{
+    for (const Recipe *const *recipe = recipe_list(); *recipe; recipe++)
+        if (g_str_equal((*recipe)->name, name))
+            return *recipe;
+    return NULL;
+}
