@@ -2,9 +2,11 @@
 base = declare_dependency(
   link_with: static_library(
     'base',
+    'byte-queue.c',
     'error.c',
     'file.c',
     'id.c',
+    'listener.c',
     'program.c',
     'task.c',
     'unix-socket.c',

@@ -5,13 +5,12 @@
  * of them. The connection owns the call, which is valid until its `ended` handler returns. */
 #pragma once
 
-#include <protobuf-c/protobuf-c.h>
+#include "grpc-api/transport/message.h"
 
-#include "cow-store/base/error.h"
-
-/* The largest message that either end accepts. */
+/* The largest message that a server accepts, and that a client does. */
 enum {
-    CALL_MESSAGE_LIMIT = 4 * 1024 * 1024
+    CALL_REQUEST_LIMIT = 4 * 1024 * 1024,
+    CALL_RESPONSE_LIMIT = 64 * 1024 * 1024,
 };
 
 typedef struct Call Call;
@@ -50,7 +49,3 @@ void call_add_trailer(Call *call, const char *name, const char *value);
 
 /* What the other end sent under `name`, in its headers or trailers, or NULL. */
 const char *call_get_metadata(Call *call, const char *name);
-
-/* Frees a message that protobuf-c unpacked. NULL is fine. */
-void message_free(ProtobufCMessage *message);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProtobufCMessage, message_free)

@@ -1,0 +1,14 @@
+/* Accepts connections on a GMainContext. Only the context's thread may call. */
+#pragma once
+
+#include <glib.h>
+
+typedef struct Listener Listener;
+
+/* Takes over `fd`, which does not block and closes on exec. */
+typedef void (*ListenerAcceptFunc)(int fd, void *data);
+
+/* Takes over `fd`, a listening socket. */
+Listener *listener_new(int fd, GMainContext *context, ListenerAcceptFunc accepted, void *data);
+void listener_free(Listener *listener);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listener, listener_free)

@@ -1,0 +1,155 @@
+#include "grpc-api/transport/client.h"
+
+#include "grpc-api/transport/connection.h"
+#include "grpc-api/transport/status.h"
+
+struct Client {
+    Connection *connection;
+};
+
+static void send_headers(Call *call)
+{
+    call_submit(call, false);
+}
+
+static void headers_arrived(Call *call)
+{
+    const char *http_status = call_get_metadata(call, ":status");
+    if (call_get_metadata(call, "grpc-status"))
+        return;
+    if (g_strcmp0(http_status, "200") != 0 || !call_speaks_grpc(call))
+        call_fail(call, TINE_ERROR_UNAVAILABLE, "the server's answer is not gRPC (HTTP status %s)",
+                  http_status);
+}
+
+static bool reset_explain(uint32_t reset_code, GError **error)
+{
+    switch (reset_code) {
+    case NGHTTP2_NO_ERROR:
+        return fail(error, TINE_ERROR_FAILED, "the server ended the call without a status");
+    case NGHTTP2_CONNECT_ERROR:
+        return fail(error, TINE_ERROR_UNAVAILABLE, "the connection to the server was lost");
+    case NGHTTP2_REFUSED_STREAM:
+        return fail(error, TINE_ERROR_UNAVAILABLE, "the server is taking no more calls");
+    case NGHTTP2_CANCEL:
+        return fail(error, TINE_ERROR_CANCELLED, "the server cancelled the call");
+    default:
+        return fail(error, TINE_ERROR_FAILED, "the call was reset with HTTP/2's %s",
+                    nghttp2_http2_strerror(reset_code));
+    }
+}
+
+static bool outcome_check(Call *call, GError **error)
+{
+    const char *code = call_get_metadata(call, "grpc-status");
+    if (!code)
+        return reset_explain(call->reset_code, error);
+
+    uint64_t status;
+    if (!g_ascii_string_to_unsigned(code, 10, 0, INT_MAX, &status, NULL))
+        return fail(error, TINE_ERROR_FAILED, "the server's grpc-status is not a number");
+    const char *encoded = call_get_metadata(call, "grpc-message");
+    g_autofree char *text = status_text_decode(encoded ? encoded : "");
+    return status_check((Status)status, text, error);
+}
+
+static void input_ended(Call *call)
+{
+    g_autoptr(GError) error = NULL;
+    outcome_check(call, &error);
+    call_abort(call, error);
+}
+
+static const Side client_side = {
+    .message_limit = CALL_RESPONSE_LIMIT,
+    .send_headers = send_headers,
+    .headers_arrived = headers_arrived,
+    .input_ended = input_ended,
+    .fail = call_abort,
+};
+
+Client *client_new(int fd, GMainContext *context)
+{
+    Client *client = g_new0(Client, 1);
+    client->connection = connection_new(fd, context, &client_side, client);
+    return client;
+}
+
+void client_free(Client *client)
+{
+    g_autoptr(GError) error = NULL;
+    fail(&error, TINE_ERROR_CANCELLED, "the connection was closed");
+    connection_free(client->connection, error);
+    g_free(client);
+}
+
+Call *client_start(Client *client, const ProtobufCServiceDescriptor *service, const char *method,
+                   uint64_t timeout_ms, const CallHandlers *handlers, void *data)
+{
+    const ProtobufCMethodDescriptor *descriptor = method_find(service, method);
+    Call *call = call_new(client->connection);
+    call->input_type = descriptor->output;
+    call->handlers = handlers;
+    call->data = data;
+
+    g_autofree char *path = method_path(service, method);
+    call_add_header(call, ":method", "POST");
+    call_add_header(call, ":scheme", "http");
+    call_add_header(call, ":authority", "localhost");
+    call_add_header(call, ":path", path);
+    call_add_header(call, "te", "trailers");
+    call_add_header(call, "content-type", CONTENT_TYPE);
+    if (timeout_ms > 0) {
+        g_autofree char *timeout = timeout_encode(timeout_ms);
+        call_add_header(call, "grpc-timeout", timeout);
+        call_set_deadline(call, timeout_ms);
+    }
+
+    if (client->connection->closed) {
+        call->reset_code = NGHTTP2_CONNECT_ERROR;
+        input_ended(call);
+    }
+    connection_schedule(call);
+    return call;
+}
+
+void client_close_input(Call *call)
+{
+    call->output_closed = true;
+    connection_schedule(call);
+}
+
+typedef struct {
+    ProtobufCMessage *response;
+    GError *error;
+    bool ended;
+} Unary;
+
+static void unary_ended(Call *call, const GError *error, void *data)
+{
+    Unary *unary = data;
+    unary->ended = true;
+    if (error)
+        unary->error = g_error_copy(error);
+    else if (!call->held)
+        fail(&unary->error, TINE_ERROR_FAILED, "the server sent no response");
+    else
+        unary->response = g_steal_pointer(&call->held);
+}
+
+ProtobufCMessage *client_call(Client *client, const ProtobufCServiceDescriptor *service,
+                              const char *method, const ProtobufCMessage *request,
+                              uint64_t timeout_ms, GError **error)
+{
+    static const CallHandlers handlers = {.ended = unary_ended};
+    Unary unary = {0};
+    Call *call = client_start(client, service, method, timeout_ms, &handlers, &unary);
+    call->takes_one = true;
+    call_send(call, request);
+    client_close_input(call);
+    while (!unary.ended)
+        g_main_context_iteration(client->connection->context, TRUE);
+    if (unary.error)
+        g_propagate_error(error, unary.error);
+    return unary.response;
+}

@@ -1,0 +1,196 @@
+#include "grpc-api/transport/server.h"
+
+#include <unistd.h>
+
+#include "grpc-api/transport/connection.h"
+
+enum {
+    CONNECTION_LIMIT = 1024
+};
+
+typedef struct {
+    const ProtobufCMessageDescriptor *request_type;
+    Requests requests;
+    const CallHandlers *handlers;
+    void *data;
+} Route;
+
+struct Server {
+    GMainContext *context;
+    GHashTable *routes; /* by path */
+    GPtrArray *connections;
+};
+
+void server_hand_over(Call *call, const CallHandlers *handlers, void *data)
+{
+    call->handlers = handlers;
+    call->data = data;
+}
+
+void server_finish_with_status(Call *call, Status status, const char *text)
+{
+    if (call->end != EVENT_AWAITED)
+        return;
+    g_autofree char *code = g_strdup_printf("%u", status);
+    call_add_trailer(call, "grpc-status", code);
+    if (*text) {
+        g_autofree char *encoded = status_text_encode(text);
+        call_add_trailer(call, "grpc-message", encoded);
+    }
+    g_autoptr(GError) error = NULL;
+    status_check(status, text, &error);
+    call_end(call, error);
+}
+
+void server_finish(Call *call, const GError *error)
+{
+    server_finish_with_status(call, status_from_error(error), error ? error->message : "");
+}
+
+static void response_submit(Call *call, const char *http_status)
+{
+    /* With nothing to go between them, headers and trailers are sent as one. */
+    bool trailers_only = call->output.size == 0 && call->headers->len == 0;
+    GPtrArray *added = call->headers;
+    call->headers = g_ptr_array_new_with_free_func(g_free);
+    call_add_header(call, ":status", http_status);
+    call_add_header(call, "content-type", CONTENT_TYPE);
+    call_add_header(call, "grpc-accept-encoding", "identity");
+    g_ptr_array_extend_and_steal(call->headers, added);
+    for (unsigned i = 0; trailers_only && i < call->trailers->len; i += 2)
+        call_add_header(call, call->trailers->pdata[i], call->trailers->pdata[i + 1]);
+    call_submit(call, trailers_only);
+}
+
+static void send_headers(Call *call)
+{
+    if (call->output.size > 0 || call->output_closed)
+        response_submit(call, "200");
+}
+
+/* For a client that may not know gRPC, and would take HTTP's 200 for success. */
+static void request_refuse(Call *call, const char *http_status, const char *text)
+{
+    server_finish_with_status(call, STATUS_INTERNAL, text);
+    response_submit(call, http_status);
+}
+
+static void request_route(Call *call)
+{
+    Server *server = call->connection->owner;
+    const char *path = call_get_metadata(call, ":path");
+    const char *encoding = call_get_metadata(call, "grpc-encoding");
+    const char *timeout = call_get_metadata(call, "grpc-timeout");
+    const Route *route = g_hash_table_lookup(server->routes, path);
+    uint64_t timeout_ms = 0;
+
+    if (!route) {
+        call_fail(call, TINE_ERROR_UNSUPPORTED, "there is no method %s", path);
+    } else if (encoding && !g_str_equal(encoding, "identity")) {
+        call_fail(call, TINE_ERROR_UNSUPPORTED, "compression with %s is not supported", encoding);
+    } else if (timeout && !timeout_decode(timeout, &timeout_ms)) {
+        call_fail(call, TINE_ERROR_FAILED, "'%s' is not a grpc-timeout", timeout);
+    } else if (timeout && timeout_ms == 0) {
+        call_fail(call, TINE_ERROR_TIMEOUT, "the call's deadline had passed when it arrived");
+    } else {
+        call->input_type = route->request_type;
+        call->takes_one = route->requests == REQUESTS_ONE;
+        server_hand_over(call, route->handlers, route->data);
+        if (timeout)
+            call_set_deadline(call, timeout_ms);
+    }
+}
+
+static void headers_arrived(Call *call)
+{
+    if (g_strcmp0(call_get_metadata(call, ":method"), "POST") != 0)
+        request_refuse(call, "405", "a gRPC request is a POST");
+    else if (!call_speaks_grpc(call))
+        request_refuse(call, "415", "the content-type must be " CONTENT_TYPE);
+    else
+        request_route(call);
+}
+
+static void input_ended(Call *call)
+{
+    g_autoptr(ProtobufCMessage) request = g_steal_pointer(&call->held);
+    if (request)
+        call_deliver(call, request);
+    else if (call->takes_one)
+        call_fail(call, TINE_ERROR_UNSUPPORTED, "expected one message, and got none");
+    else if (call->handlers->input_closed)
+        call->handlers->input_closed(call, call->data);
+}
+
+static void connection_finished(Connection *connection)
+{
+    Server *server = connection->owner;
+    g_ptr_array_remove_fast(server->connections, connection);
+}
+
+static void connection_drop(void *connection)
+{
+    g_autoptr(GError) error = NULL;
+    fail(&error, TINE_ERROR_UNAVAILABLE, "the server has stopped");
+    connection_free(connection, error);
+}
+
+static const Side server_side = {
+    .is_server = true,
+    .message_limit = CALL_REQUEST_LIMIT,
+    .send_headers = send_headers,
+    .headers_arrived = headers_arrived,
+    .input_ended = input_ended,
+    .fail = server_finish,
+    .finished = connection_finished,
+};
+
+Server *server_new(GMainContext *context)
+{
+    Server *server = g_new0(Server, 1);
+    server->context = context;
+    server->routes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    server->connections = g_ptr_array_new_with_free_func(connection_drop);
+    return server;
+}
+
+void server_free(Server *server)
+{
+    g_ptr_array_unref(server->connections);
+    g_hash_table_unref(server->routes);
+    g_free(server);
+}
+
+void server_route(Server *server, const ProtobufCServiceDescriptor *service, const char *method,
+                  Requests requests, const CallHandlers *handlers, void *data)
+{
+    Route route = {method_find(service, method)->input, requests, handlers, data};
+    g_hash_table_insert(server->routes, method_path(service, method),
+                        g_memdup2(&route, sizeof route));
+}
+
+void server_adopt(Server *server, int fd)
+{
+    if (server->connections->len >= CONNECTION_LIMIT) {
+        g_message("refused a client: %d are connected already", CONNECTION_LIMIT);
+        close(fd);
+        return;
+    }
+    g_ptr_array_add(server->connections, connection_new(fd, server->context, &server_side, server));
+}
+
+void server_drain(Server *server)
+{
+    for (unsigned i = 0; i < server->connections->len; i++) {
+        Connection *connection = server->connections->pdata[i];
+        nghttp2_submit_goaway(connection->session, NGHTTP2_FLAG_NONE,
+                              nghttp2_session_get_last_proc_stream_id(connection->session),
+                              NGHTTP2_NO_ERROR, NULL, 0);
+        wire_wake(connection->wire);
+    }
+}
+
+bool server_has_connections(Server *server)
+{
+    return server->connections->len > 0;
+}
