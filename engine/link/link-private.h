@@ -1,0 +1,45 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "cow-store/base/scope.h"
+#include "engine/link/link.h"
+#include "guest-agent/wire/session.h"
+
+struct Link {
+    GSource source;
+    GMainContext *context;
+    gatomicrefcount references;
+
+    /* Guards all that follows, every channel, and each read and write of the socket. It is never
+     * held during a handler. */
+    pthread_mutex_t mutex;
+    /* Broadcast when a blocking call may have news. */
+    pthread_cond_t changed;
+
+    bool attached;
+    unsigned holds;
+    int fd; /* -1 once the socket has closed, though the link may still be attached */
+    void *poll_tag;
+    GIOCondition polled;
+
+    FrameDecoder *decoder;
+    Outbox *outbox;
+    Session *session;
+    char *loss; /* why the latest session ended */
+
+    Agent__Hello hello;
+    bool synchronised;
+    int64_t next_hello_us;
+    int64_t hello_interval_us;
+};
+
+/* These need the mutex. */
+
+/* Has the loop look at the link soon. */
+void link_wake(Link *link);
+
+/* The channel has no owner, which is how a blocking call's differs from a stream's. */
+Channel *link_open_channel(Link *link, const Agent__Request *request, GError **error);
+
+/* Loop thread. Runs the stream's handlers, and lets go of the mutex around each. */
+void link_stream_dispatch(LinkStream *stream);

@@ -1,0 +1,160 @@
+/* Streams: a channel's news, as callbacks on the loop. */
+#include "engine/link/link-private.h"
+#include "engine/link/reply.h"
+
+struct LinkStream {
+    Link *link;
+    Channel *channel; /* NULL once it has ended or been freed */
+    const ProtobufCMessageDescriptor *reply_type;
+    const LinkStreamHandlers *handlers;
+    void *data;
+
+    bool paused;
+    bool awaits_writable;
+    GError *error; /* ends the stream at its next dispatch */
+    bool dispatching;
+    bool freed; /* during a dispatch, which finishes the job */
+};
+
+LinkStream *link_open(Link *link, const Agent__Request *request,
+                      const ProtobufCMessageDescriptor *reply_type,
+                      const LinkStreamHandlers *handlers, void *data, GError **error)
+{
+    LOCK_SCOPE(&link->mutex);
+    Channel *channel = link_open_channel(link, request, error);
+    if (!channel)
+        return NULL;
+
+    LinkStream *stream = g_new(LinkStream, 1);
+    *stream = (LinkStream){
+        .link = link_ref(link),
+        .channel = channel,
+        .reply_type = reply_type,
+        .handlers = handlers,
+        .data = data,
+        .awaits_writable = !channel_is_writable(channel),
+    };
+    channel_set_owner(channel, stream);
+    return stream;
+}
+
+static void stream_release_channel(LinkStream *stream)
+{
+    LOCK_SCOPE(&stream->link->mutex);
+    g_clear_pointer(&stream->channel, channel_release);
+    link_wake(stream->link);
+}
+
+void link_stream_free(LinkStream *stream)
+{
+    stream_release_channel(stream);
+    stream->freed = true;
+    if (stream->dispatching)
+        return;
+    link_unref(stream->link);
+    g_clear_error(&stream->error);
+    g_free(stream);
+}
+
+static void stream_end(LinkStream *stream)
+{
+    stream_release_channel(stream);
+    stream->handlers->ended(stream->error, stream->data);
+}
+
+static Parcel *stream_take(LinkStream *stream)
+{
+    LOCK_SCOPE(&stream->link->mutex);
+    if (!stream->error && channel_state(stream->channel) == CHANNEL_LOST)
+        fail(&stream->error, TINE_ERROR_UNAVAILABLE, "%s", stream->link->loss);
+    return stream->paused || stream->error ? NULL : channel_take(stream->channel);
+}
+
+static void stream_deliver(LinkStream *stream, const Frame *frame)
+{
+    if (frame->type == FRAME_END) {
+        reply_check_status(frame, &stream->error);
+        stream_end(stream);
+    } else if (frame->type == FRAME_MESSAGE) {
+        ProtobufCMessage *message = reply_unpack(frame, stream->reply_type, &stream->error);
+        if (message) {
+            stream->handlers->message(message, stream->data);
+            protobuf_c_message_free_unpacked(message, NULL);
+        }
+    } else if (stream->handlers->closed) {
+        stream->handlers->closed(stream->data);
+    }
+}
+
+static void stream_run_handlers(LinkStream *stream)
+{
+    while (stream->channel) {
+        g_autofree Parcel *parcel = stream_take(stream);
+        if (!parcel)
+            break;
+        stream_deliver(stream, &parcel->frame);
+    }
+    if (stream->channel && stream->error) {
+        stream_end(stream);
+    } else if (stream->awaits_writable && link_stream_is_writable(stream)) {
+        stream->awaits_writable = false;
+        if (stream->handlers->writable)
+            stream->handlers->writable(stream->data);
+    }
+}
+
+void link_stream_dispatch(LinkStream *stream)
+{
+    Link *link = stream->link;
+    pthread_mutex_unlock(&link->mutex);
+    stream->dispatching = true;
+    stream_run_handlers(stream);
+    stream->dispatching = false;
+    if (stream->freed)
+        link_stream_free(stream);
+    pthread_mutex_lock(&link->mutex);
+}
+
+static void stream_send_frame(LinkStream *stream, FrameType type, const ProtobufCMessage *message)
+{
+    if (!stream->channel || stream->error)
+        return;
+    LOCK_SCOPE(&stream->link->mutex);
+    if (!channel_send(stream->channel, type, message)) {
+        fail(&stream->error, TINE_ERROR_INVALID,
+             "a message is larger than the %d KiB that a VM accepts", FRAME_PAYLOAD_MAX / 1024);
+        channel_mark_changed(stream->channel);
+    }
+    stream->awaits_writable |= !channel_is_writable(stream->channel);
+    link_wake(stream->link);
+}
+
+void link_stream_send(LinkStream *stream, const ProtobufCMessage *message)
+{
+    stream_send_frame(stream, FRAME_MESSAGE, message);
+}
+
+void link_stream_close(LinkStream *stream)
+{
+    stream_send_frame(stream, FRAME_CLOSE, NULL);
+}
+
+bool link_stream_is_writable(LinkStream *stream)
+{
+    LOCK_SCOPE(&stream->link->mutex);
+    bool writable = stream->channel && !stream->error && channel_is_writable(stream->channel);
+    /* Other streams can fill the link, so it may not have been a send that blocked this one. */
+    stream->awaits_writable |= !writable;
+    return writable;
+}
+
+void link_stream_set_paused(LinkStream *stream, bool paused)
+{
+    bool resumes = stream->paused && !paused;
+    stream->paused = paused;
+    if (resumes && stream->channel) {
+        LOCK_SCOPE(&stream->link->mutex);
+        channel_mark_changed(stream->channel);
+        link_wake(stream->link);
+    }
+}

@@ -1,0 +1,39 @@
+/* One side's frames on their way out. Numbered frames are kept until they are acknowledged, so
+ * that they can be sent again on a new connection. No I/O is done here. */
+#pragma once
+
+#include "guest-agent/wire/parcel.h"
+
+typedef struct Outbox Outbox;
+
+/* Starts stopped. */
+Outbox *outbox_new(void);
+void outbox_free(Outbox *outbox);
+
+/* Drops everything, stops, and numbers from 0 again. */
+void outbox_clear(Outbox *outbox);
+
+/* Sends greetings only, and abandons a frame that is partly written. */
+void outbox_stop(Outbox *outbox);
+
+/* Sends numbered frames, from the oldest that is not acknowledged. */
+void outbox_start(Outbox *outbox);
+
+/* Sends a Hello, Welcome or Reset ahead of all else, in place of one that still waits. */
+void outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message);
+
+/* Takes the parcel and numbers it. */
+void outbox_push(Outbox *outbox, Parcel *parcel);
+
+/* Notes a numbered frame from the peer, which will be acknowledged in time. */
+void outbox_note_arrival(Outbox *outbox, const Frame *frame);
+
+/* Drops the frames before `sequence`. Fails if there have not been so many. */
+bool outbox_acknowledge(Outbox *outbox, uint32_t sequence);
+
+/* The cost of the frames that are kept. */
+size_t outbox_cost(const Outbox *outbox);
+
+/* The next bytes to write, if any. Say how many were written with outbox_advance(). */
+size_t outbox_peek(Outbox *outbox, const uint8_t **bytes);
+void outbox_advance(Outbox *outbox, size_t size);
