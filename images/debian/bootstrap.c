@@ -38,7 +38,7 @@ static const char *const fixed_options[] = {
     "--dpkgopt=path-exclude=/usr/share/locale/*/*",
     "--dpkgopt=path-exclude=/usr/share/man/*/*.gz",
     /* Tine brings its own initramfs. */
-    "--dpkgopt=path-exclude=/etc/kernel/postinst.d/*tiny-initramfs",
+    "--customize-hook=cd \"$1\" && rm -f boot/initrd.img-* initrd.img initrd.img.old",
     /* What mmdebstrap took from the host, and its options, which were for this run alone. */
     ("--customize-hook=cd \"$1/etc\" && rm -f hostname resolv.conf apt/sources.list.d/* "
      "apt/apt.conf.d/99mmdebstrap dpkg/dpkg.cfg.d/99mmdebstrap"),
