@@ -1,4 +1,4 @@
-/* Accepts connections on a GMainContext. Only the context's thread may call. */
+/* Accepts connections on a GMainContext. Any thread may make a listener; the loop's frees it. */
 #pragma once
 
 #include <glib.h>

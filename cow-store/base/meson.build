@@ -7,6 +7,7 @@ base = declare_dependency(
     'file.c',
     'id.c',
     'listener.c',
+    'loop.c',
     'program.c',
     'task.c',
     'unix-socket.c',

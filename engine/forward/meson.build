@@ -1,0 +1,12 @@
+# Addresses on the host that lead to ports in a guest.
+forward = declare_dependency(
+  link_with: static_library(
+    'forward',
+    'forward.c',
+    'tcp-owner.c',
+    'tcp-socket.c',
+    'tunnel.c',
+    dependencies: link,
+  ),
+  dependencies: link,
+)

@@ -1,0 +1,113 @@
+#include "engine/forward/forward.h"
+
+#include <sys/socket.h>
+
+#include "cow-store/base/listener.h"
+#include "cow-store/base/loop.h"
+#include "cow-store/base/scope.h"
+#include "cow-store/base/unix-socket.h"
+#include "engine/forward/tcp-owner.h"
+#include "engine/forward/tcp-socket.h"
+#include "engine/forward/tunnel.h"
+
+struct Forward {
+    GMainContext *context;
+    Link *link;
+    uint32_t guest_port;
+    char *address;
+    bool checks_owner;
+    int fd; /* the listener's */
+    Listener *listener;
+    GQueue tunnels; /* loop thread only */
+};
+
+/* NULL for a TCP address. */
+static const char *address_get_path(const char *address)
+{
+    return g_str_has_prefix(address, FORWARD_UNIX_PREFIX) ? address + strlen(FORWARD_UNIX_PREFIX)
+                                                          : NULL;
+}
+
+static bool peer_is_trusted(int fd)
+{
+    uid_t owner;
+    return tcp_owner_find(fd, &owner) && (owner == geteuid() || owner == 0);
+}
+
+static void on_accepted(int fd, void *data)
+{
+    Forward *forward = data;
+    if (forward->checks_owner && !peer_is_trusted(fd))
+        tcp_socket_reset(fd);
+    else
+        tunnel_open(&forward->tunnels, fd, forward->context, forward->link, forward->guest_port);
+}
+
+static int tcp_listen(const char *address, bool shared, char **bound, GError **error)
+{
+    if (!shared && !g_str_has_prefix(address, "127.0.0.1:")) {
+        fail(error, TINE_ERROR_INVALID, "cannot keep %s private: it is not on 127.0.0.1", address);
+        return -1;
+    }
+    auto_fd int fd = tcp_socket_listen(address, error);
+    if (fd < 0 || (!shared && !tcp_owner_check_support(fd, error)))
+        return -1;
+    *bound = tcp_socket_get_address(fd, error);
+    return *bound ? g_steal_fd(&fd) : -1;
+}
+
+Forward *forward_open(GMainContext *context, Link *link, uint32_t guest_port, const char *address,
+                      bool shared, GError **error)
+{
+    if (!forward_check_port(guest_port, error))
+        return NULL;
+    const char *path = address_get_path(address);
+    char *bound = NULL;
+    int fd =
+        path ? unix_socket_listen(path, 0600, error) : tcp_listen(address, shared, &bound, error);
+    if (fd < 0)
+        return NULL;
+
+    Forward *forward = g_new0(Forward, 1);
+    forward->context = context;
+    forward->link = link_ref(link);
+    forward->guest_port = guest_port;
+    forward->address = path ? g_strdup(address) : bound;
+    forward->checks_owner = !path && !shared;
+    forward->fd = fd;
+    forward->listener = listener_new(fd, context, on_accepted, forward);
+    return forward;
+}
+
+bool forward_check_port(uint32_t guest_port, GError **error)
+{
+    return (guest_port >= 1 && guest_port <= UINT16_MAX) ||
+           fail(error, TINE_ERROR_INVALID, "%u is not a port: give one from 1 to 65535",
+                guest_port);
+}
+
+const char *forward_get_address(const Forward *forward)
+{
+    return forward->address;
+}
+
+static void forward_free(void *data)
+{
+    Forward *forward = data;
+    listener_free(forward->listener);
+    while (forward->tunnels.head)
+        tunnel_reset(forward->tunnels.head->data);
+    link_unref(forward->link);
+    g_free(forward->address);
+    g_free(forward);
+}
+
+void forward_close(Forward *forward)
+{
+    /* This stops the listening, and leaves the descriptor to the loop, which may be using it. */
+    shutdown(forward->fd, SHUT_RDWR);
+    const char *path = address_get_path(forward->address);
+    if (path)
+        unlink(path);
+    loop_post(forward->context, forward_free, forward);
+}
