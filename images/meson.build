@@ -5,6 +5,7 @@ images = declare_dependency(
     'images',
     'assemble/kernel.c',
     'assemble/modules.c',
+    'assemble/workspace.c',
     'build.c',
     'debian/bootstrap.c',
     'debian/mirrors.c',
@@ -21,4 +22,4 @@ images = declare_dependency(
 )
 
 # Only tine-assemble links libguestfs.
-assemble_sources = files('assemble/disk.c', 'assemble/main.c', 'assemble/workspace.c')
+assemble_sources = files('assemble/disk.c', 'assemble/main.c')

@@ -39,15 +39,34 @@ static const char *const base_masked_units[] = {
     "e2scrub_reap.service",
     "getty-static.service",
     "getty@tty1.service",
-    "modprobe@drm.service",
-    "modprobe@efi_pstore.service",
     "systemd-pstore.service",
+    /* Each of these costs a process at boot, which is dear under emulation, for little or nothing.
+     * The kernel loads modules when they are first used. */
+    "dev-hugepages.mount",
+    "modprobe@.service",
+    "sys-fs-fuse-connections.mount",
+    "sys-kernel-config.mount",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
+    "systemd-journal-flush.service",
+    "systemd-remount-fs.service",
+    "systemd-sysusers.service",
+    "systemd-update-utmp-runlevel.service",
+    "systemd-update-utmp.service",
     NULL,
 };
 
 static const RecipeFile base_files[] = {
+    {"/etc/default/locale", "LANG=C.UTF-8\n"},
     {"/etc/hosts", "127.0.0.1 localhost\n"
                    "::1 localhost ip6-localhost ip6-loopback\n"},
+    {"/etc/modprobe.d/tine.conf",
+     "# Drivers for what the emulated machine seems to have, but does not use.\n"
+     "blacklist ata_generic\n"
+     "blacklist ata_piix\n"
+     "blacklist kvm_amd\n"
+     "blacklist kvm_intel\n"
+     "blacklist powernow_k8\n"},
     {"/etc/resolv.conf", "nameserver 10.0.2.3\n"},
     {"/etc/systemd/journald.conf.d/tine.conf",
      "# A journal on disk would be part of every snapshot twice.\n"
@@ -61,6 +80,15 @@ static const RecipeFile base_files[] = {
      "# To a watchdog, a resume looks like a long hang.\n"
      "[Service]\n"
      "WatchdogSec=0\n"},
+    /* An empty file masks a generator. */
+    {"/etc/systemd/system-generators/systemd-cryptsetup-generator", ""},
+    {"/etc/systemd/system-generators/systemd-debug-generator", ""},
+    {"/etc/systemd/system-generators/systemd-gpt-auto-generator", ""},
+    {"/etc/systemd/system-generators/systemd-hibernate-resume-generator", ""},
+    {"/etc/systemd/system-generators/systemd-integritysetup-generator", ""},
+    {"/etc/systemd/system-generators/systemd-run-generator", ""},
+    {"/etc/systemd/system-generators/systemd-system-update-generator", ""},
+    {"/etc/systemd/system-generators/systemd-veritysetup-generator", ""},
     {NULL, NULL},
 };
 

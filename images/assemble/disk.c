@@ -25,6 +25,29 @@ static bool fail_guestfs(guestfs_h *guestfs, const char *action, GError **error)
                 (int)strcspn(message, "\n"), message);
 }
 
+static void keep_log(guestfs_h *guestfs, void *log, uint64_t event, int handle, int flags,
+                     const char *text, size_t size, const uint64_t *array, size_t array_size)
+{
+    g_string_append_len(log, text, (gssize)size);
+}
+
+/* libguestfs says only that the launch failed. supermin or QEMU has said why. */
+static bool boot_appliance(guestfs_h *guestfs, GError **error)
+{
+    g_autoptr(GString) log = g_string_new(NULL);
+    int handle = guestfs_set_event_callback(guestfs, keep_log, GUESTFS_EVENT_APPLIANCE, 0, log);
+    int status = guestfs_launch(guestfs);
+    guestfs_delete_event_callback(guestfs, handle);
+    if (status == 0)
+        return true;
+    const char *text = g_strstrip(log->str);
+    if (!*text)
+        return fail_guestfs(guestfs, "start its appliance", error);
+    const char *newline = strrchr(text, '\n');
+    return fail(error, TINE_ERROR_FAILED, "libguestfs cannot start its appliance: %s",
+                newline ? newline + 1 : text);
+}
+
 static bool launch(guestfs_h *guestfs, const DiskPlan *plan, const char *directory,
                    const char *disk, GError **error)
 {
@@ -38,10 +61,9 @@ static bool launch(guestfs_h *guestfs, const DiskPlan *plan, const char *directo
         guestfs_disk_create(guestfs, disk, "raw", (int64_t)plan->size_bytes, -1) < 0 ||
         guestfs_add_drive_opts(guestfs, disk, GUESTFS_ADD_DRIVE_OPTS_FORMAT, "raw",
                                GUESTFS_ADD_DRIVE_OPTS_CACHEMODE, "unsafe",
-                               GUESTFS_ADD_DRIVE_OPTS_DISCARD, "enable", -1) < 0 ||
-        guestfs_launch(guestfs) < 0)
-        return fail_guestfs(guestfs, "start its appliance", error);
-    return true;
+                               GUESTFS_ADD_DRIVE_OPTS_DISCARD, "enable", -1) < 0)
+        return fail_guestfs(guestfs, "prepare the disk", error);
+    return boot_appliance(guestfs, error);
 }
 
 /* Inode tables are zeroed now, or every VM would write them in its first minutes. */
