@@ -16,10 +16,6 @@ Ingest *ingest_new(Store *store);
 void ingest_free(Ingest *ingest);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ingest, ingest_free)
 
-/* What it adds to the store, in compressed frames and their index entries. The figure is complete
- * after ingest_finish() or records_commit(). */
+/* What it has taken in that the store lacked, in compressed frames and their index entries. This
+ * counts what is still to be committed, so the figure can go into a record of the same commit. */
 uint64_t ingest_added_bytes(const Ingest *ingest);
-
-/* Compresses what is left, without committing it. Only a caller that wants ingest_added_bytes()
- * inside a record needs this. */
-bool ingest_finish(Ingest *ingest, GError **error);

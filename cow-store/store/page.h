@@ -16,6 +16,8 @@ typedef struct {
     uint8_t bytes[PAGE_ID_BYTES];
 } PageId;
 
+bool bytes_are_zero(const void *data, size_t size);
+
 PageId page_id_of(const void *data, size_t size);
 bool page_id_is_zero(const PageId *id);
 bool page_id_equal(const PageId *a, const PageId *b);

@@ -1,0 +1,186 @@
+/* Ids are random, so in one large B-tree each new entry would dirty a leaf of its own, and a commit
+ * would write 4 KiB for every page that it adds. So the index has levels, each 16 times the size of
+ * the one before. New entries go to the first, which is small enough to rewrite. A level that is
+ * over its capacity passes the excess on, choosing neighbours in the order of ids, which fall on
+ * few leaves of the next level. It takes them from where it stopped the last time, and so sweeps
+ * round and round. A commit thus does a little merging at each level, and none does much.
+ *
+ * An entry holds only the first 8 bytes of an id. That is a hint: the frame has the whole id. */
+#include "cow-store/store/index.h"
+
+#include <string.h>
+
+enum {
+    LEVEL_COUNT = 5,
+    FIRST_LEVEL_ENTRIES = 8192,
+    LEVEL_GROWTH_BITS = 4,
+    SLOT_BITS = 8,
+};
+
+/* LMDB orders entries by their bytes. */
+typedef struct {
+    uint64_t prefix;
+    uint64_t place; /* frame number << SLOT_BITS | slot */
+} Entry;
+
+G_STATIC_ASSERT(sizeof(Entry) == INDEX_ENTRY_BYTES);
+G_STATIC_ASSERT(FRAME_MAX_OBJECTS == 1 << SLOT_BITS);
+
+static uint64_t prefix_of(const PageId *id)
+{
+    uint64_t prefix;
+    memcpy(&prefix, id->bytes, sizeof prefix);
+    return prefix;
+}
+
+static int entry_compare(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(Entry));
+}
+
+/* Moves the cursor, by `operation` from `*entry`, and gives the entry that it comes to. */
+static int level_move(Transaction *transaction, uint8_t level, Entry *entry,
+                      MDB_cursor_op operation)
+{
+    MDB_val key = {sizeof level, &level}, value = {sizeof *entry, entry};
+    int status = transaction_get(transaction, TABLE_INDEX, &key, &value, operation);
+    if (status != MDB_SUCCESS)
+        return status;
+    if (value.mv_size != sizeof *entry)
+        return MDB_CORRUPTED;
+    memmove(entry, value.mv_data, sizeof *entry);
+    return MDB_SUCCESS;
+}
+
+/* MDB_NOTFOUND unless `entry` leads to `id`. */
+static int entry_follow(Transaction *transaction, const Entry *entry, const PageId *id,
+                        Location *location)
+{
+    Location found = {entry->place >> SLOT_BITS, entry->place % FRAME_MAX_OBJECTS, {0}};
+    uint64_t number = GUINT64_TO_BE(found.frame_number);
+    MDB_val key = {sizeof number, &number}, value;
+    int status = transaction_get(transaction, TABLE_FRAMES, &key, &value, MDB_SET_KEY);
+    if (status != MDB_SUCCESS)
+        return status;
+    if (!frame_parse(&found.frame, value.mv_data, value.mv_size) ||
+        found.slot >= found.frame.count || !page_id_equal(&found.frame.ids[found.slot], id))
+        return MDB_NOTFOUND;
+    *location = found;
+    return MDB_SUCCESS;
+}
+
+static int level_find(Transaction *transaction, uint8_t level, const PageId *id, Location *location)
+{
+    Entry entry = {.prefix = prefix_of(id)};
+    int status = level_move(transaction, level, &entry, MDB_GET_BOTH_RANGE);
+    while (status == MDB_SUCCESS && entry.prefix == prefix_of(id)) {
+        status = entry_follow(transaction, &entry, id, location);
+        if (status != MDB_NOTFOUND)
+            return status;
+        status = level_move(transaction, level, &entry, MDB_NEXT_DUP);
+    }
+    return status ?: MDB_NOTFOUND;
+}
+
+bool index_find(Transaction *transaction, const PageId *id, Location *location, GError **error)
+{
+    *location = (Location){0};
+    int status = MDB_NOTFOUND;
+    /* Most entries are in the last level that has any. */
+    for (int level = LEVEL_COUNT - 1; level >= 0 && status == MDB_NOTFOUND; level--)
+        status = level_find(transaction, level, id, location);
+    return status == MDB_NOTFOUND || transaction_check(transaction, status, error);
+}
+
+static size_t level_capacity(uint8_t level)
+{
+    if (level == LEVEL_COUNT - 1)
+        return SIZE_MAX;
+    return (size_t)FIRST_LEVEL_ENTRIES << (LEVEL_GROWTH_BITS * level);
+}
+
+static int level_insert(Transaction *transaction, uint8_t level, GArray *entries)
+{
+    int status = MDB_SUCCESS;
+    for (size_t i = 0; i < entries->len && status == MDB_SUCCESS; i++) {
+        MDB_val key = {sizeof level, &level};
+        MDB_val value = {sizeof(Entry), &g_array_index(entries, Entry, i)};
+        status = transaction_put(transaction, TABLE_INDEX, &key, &value, 0);
+    }
+    return status;
+}
+
+/* Removes the first entry from `*entry` on, going round at the end, and gives it. */
+static int level_take_next(Transaction *transaction, uint8_t level, Entry *entry)
+{
+    int status = level_move(transaction, level, entry, MDB_GET_BOTH_RANGE);
+    if (status == MDB_NOTFOUND)
+        status = level_move(transaction, level, entry, MDB_SET_KEY);
+    return status ?: transaction_delete_current(transaction, TABLE_INDEX);
+}
+
+/* Moves what a level holds beyond its capacity to `excess`. */
+static int level_take_excess(Transaction *transaction, uint8_t level, GArray *excess)
+{
+    Entry entry = {0};
+    size_t count = 0;
+    int status = level_move(transaction, level, &entry, MDB_SET_KEY);
+    status = status ?: transaction_count_current(transaction, TABLE_INDEX, &count);
+    if (status != MDB_SUCCESS || count <= level_capacity(level))
+        return status;
+
+    g_autofree char *sweep = g_strdup_printf("sweep-%u", level);
+    status = transaction_get_counter(transaction, sweep, &entry.prefix);
+    for (; status == MDB_SUCCESS && count > level_capacity(level); count--) {
+        status = level_take_next(transaction, level, &entry);
+        g_array_append_val(excess, entry);
+    }
+    return status ?: transaction_set_counter(transaction, sweep, entry.prefix);
+}
+
+/* Empties `entries`. */
+static int entries_add(Transaction *transaction, GArray *entries)
+{
+    g_array_sort(entries, entry_compare);
+    uint8_t level = 0;
+    while (entries->len > level_capacity(level) / 2) /* they would only pass through */
+        level++;
+
+    int status = MDB_SUCCESS;
+    for (; entries->len > 0 && status == MDB_SUCCESS; level++) {
+        status = level_insert(transaction, level, entries);
+        g_array_set_size(entries, 0);
+        status = status ?: level_take_excess(transaction, level, entries);
+    }
+    return status;
+}
+
+static int frame_append(Transaction *transaction, uint64_t number, GBytes *encoded, GArray *entries)
+{
+    MDB_val value;
+    value.mv_data = (void *)g_bytes_get_data(encoded, &value.mv_size);
+    Frame frame;
+    if (!frame_parse(&frame, value.mv_data, value.mv_size))
+        g_assert_not_reached();
+    for (size_t slot = 0; slot < frame.count; slot++) {
+        Entry entry = {prefix_of(&frame.ids[slot]), number << SLOT_BITS | slot};
+        g_array_append_val(entries, entry);
+    }
+    uint64_t key = GUINT64_TO_BE(number);
+    return transaction_put(transaction, TABLE_FRAMES, &(MDB_val){sizeof key, &key}, &value,
+                           MDB_APPEND);
+}
+
+bool index_add_frames(Transaction *transaction, const GPtrArray *frames, GError **error)
+{
+    if (frames->len == 0)
+        return true;
+    g_autoptr(GArray) entries = g_array_new(false, false, sizeof(Entry));
+    uint64_t number;
+    int status = transaction_get_counter(transaction, "last-frame", &number);
+    for (size_t i = 0; i < frames->len && status == MDB_SUCCESS; i++)
+        status = frame_append(transaction, ++number, frames->pdata[i], entries);
+    status = status ?: transaction_set_counter(transaction, "last-frame", number);
+    status = status ?: entries_add(transaction, entries);
+    return transaction_check(transaction, status, error);
+}

@@ -1,0 +1,193 @@
+/* Objects come in by the batch, in three steps: all cores hash them and look them up, one thread
+ * picks those that are new, and all cores pack these into frames. Frames wait in memory for a
+ * commit, so the write transaction is never held while anything is hashed or compressed.
+ *
+ * Two ingests that meet the same new page at the same time both store it. Either copy will do. */
+#include "cow-store/store/ingest.h"
+
+#include <string.h>
+
+#include "cow-store/store/index.h"
+#include "cow-store/store/objects.h"
+#include "cow-store/store/parallel.h"
+#include "cow-store/store/store-private.h"
+
+enum {
+    BATCH_OBJECTS = 8192,
+    BYTES_PER_STRIDE = 256 * 1024,
+    MAX_HELD_BYTES = 32 << 20,
+    MAX_HELD_OBJECTS = 64 * 1024,
+};
+
+/* An object that is not yet committed. */
+typedef struct {
+    PageId id;
+    size_t node_bytes; /* 0 for a page, whose content is never asked for */
+    uint8_t node[];
+} Held;
+
+struct Ingest {
+    Store *store;
+    GHashTable *held;  /* a set of Held, which can be searched by PageId */
+    GPtrArray *frames; /* GBytes: the held objects, encoded */
+    size_t held_bytes;
+    uint64_t added_bytes;
+};
+
+typedef struct {
+    Store *store;
+    const uint8_t *objects;
+    size_t object_bytes;
+    size_t count;
+    PageId *ids;
+    bool *stored;       /* for each object, whether the store has it */
+    FrameObject *fresh; /* the objects to pack */
+    void **frames;      /* where their frames go */
+} Batch;
+
+static unsigned id_hash(const void *id)
+{
+    unsigned hash;
+    memcpy(&hash, id, sizeof hash);
+    return hash;
+}
+
+static gboolean id_equal(const void *a, const void *b)
+{
+    return page_id_equal(a, b);
+}
+
+Ingest *ingest_new(Store *store)
+{
+    Ingest *ingest = g_new0(Ingest, 1);
+    ingest->store = store;
+    ingest->held = g_hash_table_new_full(id_hash, id_equal, g_free, NULL);
+    ingest->frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    return ingest;
+}
+
+void ingest_free(Ingest *ingest)
+{
+    g_hash_table_unref(ingest->held);
+    g_ptr_array_unref(ingest->frames);
+    g_free(ingest);
+}
+
+uint64_t ingest_added_bytes(const Ingest *ingest)
+{
+    return ingest->added_bytes;
+}
+
+static bool batch_identify(size_t first, size_t end, void *data, GError **error)
+{
+    Batch *batch = data;
+    for (size_t i = first; i < end; i++)
+        batch->ids[i] = page_id_of(batch->objects + i * batch->object_bytes, batch->object_bytes);
+
+    g_autoptr(Transaction) transaction = transaction_begin_read(batch->store->database, error);
+    if (!transaction)
+        return false;
+    for (size_t i = first; i < end; i++) {
+        Location location = {0};
+        bool zero = page_id_is_zero(&batch->ids[i]);
+        if (!zero && !index_find(transaction, &batch->ids[i], &location, error))
+            return false;
+        batch->stored[i] = zero || location.frame_number != 0;
+    }
+    return true;
+}
+
+/* Fills `batch->fresh`, and returns its length. */
+static size_t ingest_hold_fresh(Ingest *ingest, Batch *batch)
+{
+    size_t node_bytes = batch->object_bytes < PAGE_BYTES ? batch->object_bytes : 0;
+    size_t fresh = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->stored[i] || g_hash_table_contains(ingest->held, &batch->ids[i]))
+            continue;
+        const uint8_t *content = batch->objects + i * batch->object_bytes;
+        Held *held = g_malloc(sizeof *held + node_bytes);
+        held->id = batch->ids[i];
+        held->node_bytes = node_bytes;
+        memcpy(held->node, content, node_bytes);
+        g_hash_table_add(ingest->held, held);
+        batch->fresh[fresh++] = (FrameObject){&batch->ids[i], content};
+    }
+    return fresh;
+}
+
+static bool batch_pack_frame(size_t first, size_t end, void *data, GError **error)
+{
+    Batch *batch = data;
+    batch->frames[first / frame_capacity(batch->object_bytes)] =
+        frame_encode(batch->fresh + first, end - first, batch->object_bytes);
+    return true;
+}
+
+static void ingest_pack(Ingest *ingest, Batch *batch, size_t fresh)
+{
+    size_t capacity = frame_capacity(batch->object_bytes);
+    size_t frame_count = (fresh + capacity - 1) / capacity;
+    g_autofree void **frames = batch->frames = g_new(void *, frame_count);
+    parallel_for(fresh, capacity, batch_pack_frame, batch, NULL);
+
+    size_t bytes = fresh * INDEX_ENTRY_BYTES;
+    for (size_t i = 0; i < frame_count; i++) {
+        g_ptr_array_add(ingest->frames, frames[i]);
+        bytes += g_bytes_get_size(frames[i]);
+    }
+    ingest->held_bytes += bytes;
+    ingest->added_bytes += bytes;
+}
+
+bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error)
+{
+    if (!index_add_frames(transaction, ingest->frames, error) ||
+        !transaction_commit(transaction, error))
+        return false;
+    g_hash_table_remove_all(ingest->held);
+    g_ptr_array_set_size(ingest->frames, 0);
+    ingest->held_bytes = 0;
+    return true;
+}
+
+static bool ingest_make_room(Ingest *ingest, GError **error)
+{
+    if (ingest->held_bytes < MAX_HELD_BYTES && g_hash_table_size(ingest->held) < MAX_HELD_OBJECTS)
+        return true;
+    g_autoptr(Transaction) transaction = transaction_begin_write(ingest->store->database, error);
+    return transaction && ingest_commit(ingest, transaction, error);
+}
+
+bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
+                GError **error)
+{
+    g_autofree bool *stored = g_new(bool, MIN(count, BATCH_OBJECTS));
+    g_autofree FrameObject *fresh = g_new(FrameObject, MIN(count, BATCH_OBJECTS));
+    for (size_t done = 0; done < count; done += BATCH_OBJECTS) {
+        Batch batch = {
+            .store = ingest->store,
+            .objects = (const uint8_t *)objects + done * object_bytes,
+            .object_bytes = object_bytes,
+            .count = MIN(count - done, BATCH_OBJECTS),
+            .ids = ids + done,
+            .stored = stored,
+            .fresh = fresh,
+        };
+        if (!ingest_make_room(ingest, error) ||
+            !parallel_for(batch.count, BYTES_PER_STRIDE / object_bytes, batch_identify, &batch,
+                          error))
+            return false;
+        ingest_pack(ingest, &batch, ingest_hold_fresh(ingest, &batch));
+    }
+    return true;
+}
+
+bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error)
+{
+    const Held *held = g_hash_table_lookup(ingest->held, id);
+    if (!held || held->node_bytes != size)
+        return store_read_object(ingest->store, id, out, size, error);
+    memcpy(out, held->node, size);
+    return true;
+}

@@ -1,0 +1,27 @@
+/* Objects in and out of the store, for the trees. An object is a page or, at any smaller size, a
+ * node. A reader says which size it expects, so the one can never pass for the other. */
+#pragma once
+
+#include "cow-store/store/ingest.h"
+
+/* Takes in `count` objects that lie one after the other, and gives their ids. */
+bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
+                GError **error);
+
+/* As store_read_object(), but also finds the nodes that the ingest has yet to commit. */
+bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error);
+
+bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error);
+
+typedef struct {
+    PageId id;         /* not zero */
+    uint64_t position; /* means something only to the sink */
+} PageRequest;
+
+/* Gets `count` verified pages, whose positions count up from `position`. */
+typedef bool (*PageSink)(uint64_t position, const void *pages, size_t count, void *data,
+                         GError **error);
+
+/* Decompresses each frame that is needed once. `sink` runs on all cores, in no order. */
+bool store_stream_pages(Store *store, const PageRequest *requests, size_t count, PageSink sink,
+                        void *data, GError **error);

@@ -1,0 +1,50 @@
+#include "cow-store/store/page.h"
+
+#include <glib.h>
+#include <openssl/evp.h>
+#include <pthread.h>
+#include <string.h>
+
+/* Fetched once: EVP_sha256() would look the algorithm up, under a lock, for each page. */
+static EVP_MD *sha256;
+
+static void fetch_sha256(void)
+{
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+bool bytes_are_zero(const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+PageId page_id_of(const void *data, size_t size)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    PageId id = {0};
+    if (bytes_are_zero(data, size))
+        return id;
+    pthread_once(&once, fetch_sha256);
+    if (!EVP_Digest(data, size, id.bytes, NULL, sha256, NULL))
+        g_error("OpenSSL cannot compute SHA-256");
+    return id;
+}
+
+bool page_id_is_zero(const PageId *id)
+{
+    return page_id_equal(id, &(PageId){0});
+}
+
+bool page_id_equal(const PageId *a, const PageId *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+char *page_id_to_text(const PageId *id)
+{
+    GString *text = g_string_new(NULL);
+    for (size_t i = 0; i < sizeof id->bytes; i++)
+        g_string_append_printf(text, "%02x", id->bytes[i]);
+    return g_string_free(text, false);
+}

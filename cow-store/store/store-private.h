@@ -1,0 +1,15 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "cow-store/store/database.h"
+#include "cow-store/store/frame-cache.h"
+#include "cow-store/store/ingest.h"
+
+struct Store {
+    int lock_fd; /* the folder, locked; -1 in a reader */
+    Database *database;
+    FrameCache *cache;
+};
+
+/* Commits `transaction` together with the frames that `ingest` holds. */
+bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error);

@@ -1,0 +1,144 @@
+/* A tree is rewritten a row at a time, a row being the things at one height that lie over a changed
+ * page. Going down reads each row's nodes; coming back up hands each row to the ingest as one
+ * batch, which keeps neighbouring nodes together in their frames. */
+#include "cow-store/tree/editor.h"
+
+#include <string.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/store/objects.h"
+#include "cow-store/tree/node.h"
+
+enum {
+    STAGED_PAGES = 2048,
+    MAX_CHANGES = 256 * 1024, /* bounds the memory that a rewrite takes */
+};
+
+struct TreeEditor {
+    Ingest *ingest;
+    Tree tree;
+    GArray *numbers; /* of the changed pages that `tree` does not have yet */
+    GArray *ids;     /* their new ids */
+
+    /* Pages read from a file, gathered to make a batch that is worth all cores. */
+    uint8_t *staged;
+    uint64_t staged_numbers[STAGED_PAGES];
+    size_t staged_count;
+};
+
+typedef struct {
+    size_t count;
+    uint64_t *positions; /* ascending, among all things of this height */
+    PageId *ids;
+} Row;
+
+TreeEditor *tree_editor_new(Ingest *ingest, const Tree *base)
+{
+    TreeEditor *editor = g_new0(TreeEditor, 1);
+    editor->ingest = ingest;
+    editor->tree = *base;
+    editor->numbers = g_array_new(false, false, sizeof(uint64_t));
+    editor->ids = g_array_new(false, false, sizeof(PageId));
+    return editor;
+}
+
+void tree_editor_free(TreeEditor *editor)
+{
+    g_array_unref(editor->numbers);
+    g_array_unref(editor->ids);
+    g_free(editor->staged);
+    g_free(editor);
+}
+
+/* Brings the ids of `row`, which is at `height`, up to date with the changes. */
+static bool row_rewrite(TreeEditor *editor, Row *row, unsigned height, GError **error)
+{
+    if (height == 0) {
+        memcpy(row->ids, editor->ids->data, row->count * sizeof(PageId));
+        return true;
+    }
+    g_autofree Node *nodes = g_new(Node, row->count);
+    for (size_t i = 0; i < row->count; i++)
+        if (!ingest_read_node(editor->ingest, &row->ids[i], &nodes[i], sizeof(Node), error))
+            return false;
+
+    size_t room = MIN(row->count * FANOUT, editor->numbers->len);
+    g_autofree uint64_t *positions = g_new(uint64_t, room);
+    g_autofree PageId *ids = g_new(PageId, room);
+    g_autofree PageId **homes = g_new(PageId *, room); /* where each id lies in `nodes` */
+    size_t count = 0;
+    for (size_t i = 0, parent = 0; i < editor->numbers->len; i++) {
+        uint64_t position = g_array_index(editor->numbers, uint64_t, i) / span_at(height - 1);
+        if (count > 0 && positions[count - 1] == position)
+            continue;
+        if (row->positions[parent] != position / FANOUT)
+            parent++;
+        positions[count] = position;
+        homes[count] = &nodes[parent].children[position % FANOUT];
+        ids[count] = *homes[count];
+        count++;
+    }
+
+    if (!row_rewrite(editor, &(Row){count, positions, ids}, height - 1, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        *homes[i] = ids[i];
+    return ingest_add(editor->ingest, nodes, sizeof(Node), row->count, row->ids, error);
+}
+
+static bool changes_apply(TreeEditor *editor, GError **error)
+{
+    Row top = {1, &(uint64_t){0}, &editor->tree.root};
+    if (editor->numbers->len > 0 && !row_rewrite(editor, &top, tree_height(&editor->tree), error))
+        return false;
+    g_array_set_size(editor->numbers, 0);
+    g_array_set_size(editor->ids, 0);
+    return true;
+}
+
+bool tree_editor_put(TreeEditor *editor, const uint64_t *numbers, const void *pages, size_t count,
+                     GError **error)
+{
+    if (count == 0)
+        return true;
+    size_t earlier = editor->numbers->len;
+    g_array_append_vals(editor->numbers, numbers, count);
+    g_array_set_size(editor->ids, earlier + count);
+    PageId *ids = &g_array_index(editor->ids, PageId, earlier);
+    return ingest_add(editor->ingest, pages, PAGE_BYTES, count, ids, error) &&
+           (editor->numbers->len < MAX_CHANGES || changes_apply(editor, error));
+}
+
+static bool staged_put(TreeEditor *editor, GError **error)
+{
+    size_t count = editor->staged_count;
+    editor->staged_count = 0;
+    return tree_editor_put(editor, editor->staged_numbers, editor->staged, count, error);
+}
+
+bool tree_editor_copy(TreeEditor *editor, int fd, uint64_t first, uint64_t end, GError **error)
+{
+    if (!editor->staged)
+        editor->staged = g_malloc(STAGED_PAGES * PAGE_BYTES);
+    while (first < end) {
+        size_t count = MIN(end - first, STAGED_PAGES - editor->staged_count);
+        uint8_t *pages = editor->staged + editor->staged_count * PAGE_BYTES;
+        size_t size = MIN(count * PAGE_BYTES, editor->tree.size_bytes - first * PAGE_BYTES);
+        if (!file_read_at(fd, pages, size, first * PAGE_BYTES))
+            return fail_errno(error, "cannot read a file into the store");
+        memset(pages + size, 0, count * PAGE_BYTES - size);
+        for (size_t i = 0; i < count; i++)
+            editor->staged_numbers[editor->staged_count++] = first++;
+        if (editor->staged_count == STAGED_PAGES && !staged_put(editor, error))
+            return false;
+    }
+    return true;
+}
+
+bool tree_editor_finish(TreeEditor *editor, Tree *out, GError **error)
+{
+    if (!staged_put(editor, error) || !changes_apply(editor, error))
+        return false;
+    *out = editor->tree;
+    return true;
+}
