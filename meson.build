@@ -70,6 +70,17 @@ tine_assemble = executable(
 )
 
 # nbdkit-tine-plugin.so
+disk_plugin = shared_module(
+  'nbdkit-tine-plugin',
+  disk_plugin_sources,
+  name_prefix: '',
+  dependencies: [cow_store, dependency('nbdkit')],
+  # GLib cannot be unloaded, and our names must not be mistaken for nbdkit's.
+  link_args: ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL'],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: helper_dir,
+)
 
 # tine-agent
 

@@ -59,6 +59,20 @@ bool file_save(const char *path, const void *data, size_t size, GError **error)
     return true;
 }
 
+bool file_replace(const char *path, const void *data, size_t size, bool durable, GError **error)
+{
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    auto_fd int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0 || !file_write(fd, data, size) || (durable && fsync(fd) < 0) ||
+        rename(draft, path) < 0) {
+        fail_errno(error, "cannot write %s", path);
+        unlink(draft);
+        return false;
+    }
+    g_autofree char *directory = g_path_get_dirname(path);
+    return !durable || directory_sync(directory, error);
+}
+
 bool directory_make(const char *path, mode_t mode, GError **error)
 {
     if (g_mkdir_with_parents(path, (int)mode) < 0)

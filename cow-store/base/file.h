@@ -18,6 +18,10 @@ char *file_load(const char *path, size_t *size, GError **error);
 /* Makes or overwrites a private file. It is neither atomic nor durable. */
 bool file_save(const char *path, const void *data, size_t size, GError **error);
 
+/* Gives `path` new content in one step, for its owner alone. A `durable` change also survives a
+ * power cut. One thread at a time may replace a given path. */
+bool file_replace(const char *path, const void *data, size_t size, bool durable, GError **error);
+
 /* Makes `path` and its parents, where missing. */
 bool directory_make(const char *path, mode_t mode, GError **error);
 

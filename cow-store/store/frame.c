@@ -51,9 +51,9 @@ GBytes *frame_encode(const FrameObject *objects, size_t count, size_t object_byt
     Compressor *compressor = compressor_of_thread();
     for (size_t i = 0; i < count; i++)
         memcpy(compressor->content + i * object_bytes, objects[i].content, object_bytes);
-    size_t compressed_bytes =
-        ZSTD_compressCCtx(compressor->context, compressor->compressed, sizeof compressor->compressed,
-                          compressor->content, count * object_bytes, COMPRESSION_LEVEL);
+    size_t compressed_bytes = ZSTD_compressCCtx(compressor->context, compressor->compressed,
+                                                sizeof compressor->compressed, compressor->content,
+                                                count * object_bytes, COMPRESSION_LEVEL);
     if (ZSTD_isError(compressed_bytes))
         g_error("zstd cannot compress: %s", ZSTD_getErrorName(compressed_bytes));
 

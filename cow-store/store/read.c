@@ -165,7 +165,8 @@ static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
         for (size_t i = 0; i < length; i++)
             if (!frame_verify(&frame, slot + i, &run[i].request->id, PAGE_BYTES, error))
                 return false;
-        const void *pages = g_bytes_get_region(frame.content, PAGE_BYTES, slot * PAGE_BYTES, length);
+        const void *pages =
+            g_bytes_get_region(frame.content, PAGE_BYTES, slot * PAGE_BYTES, length);
         if (!stream->sink(run->request->position, pages, length, stream->data, error))
             return false;
     }

@@ -33,8 +33,8 @@ static bool update_check(const Tree *base, const uint64_t *numbers, const uint8_
         if (bytes_are_zero(pages + (count - 1) * PAGE_BYTES + used, PAGE_BYTES - used))
             return true;
     }
-    return fail(error, TINE_ERROR_INVALID, "page %" PRIu64 " goes past the end of %" PRIu64 " bytes",
-                last, base->size_bytes);
+    return fail(error, TINE_ERROR_INVALID,
+                "page %" PRIu64 " goes past the end of %" PRIu64 " bytes", last, base->size_bytes);
 }
 
 bool tree_update(Ingest *ingest, const Tree *base, const uint64_t *numbers, const void *pages,
@@ -120,6 +120,6 @@ bool tree_read(Store *store, const Tree *tree, void *out, size_t size, uint64_t 
         return true;
     memset(out, 0, size);
     Range range = {store, out, offset, offset + size};
-    return tree_walk(store, tree, offset / PAGE_BYTES, page_count_for(range.end), range_fill, &range,
-                     error);
+    return tree_walk(store, tree, offset / PAGE_BYTES, page_count_for(range.end), range_fill,
+                     &range, error);
 }

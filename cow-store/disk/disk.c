@@ -1,0 +1,166 @@
+/* The engine's side of a disk. The server makes an overlay when it first writes to it, so sealing
+ * is only a matter of raising the number of the active one. */
+#include "cow-store/disk/disk.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
+#include "cow-store/disk/overlay.h"
+#include "cow-store/tree/editor.h"
+
+struct Disk {
+    DiskFolder *folder;
+    DiskBase base;
+    DiskBase ingested; /* what disk_rebase() makes the base */
+};
+
+static bool disk_populate(Disk *disk, const char *directory, GError **error)
+{
+    disk->folder = disk_folder_open(directory, error);
+    if (!disk->folder)
+        return false;
+    g_autofree char *parent = g_path_get_dirname(disk->folder->path);
+    return disk_folder_write_base(disk->folder, &disk->base, error) &&
+           directory_sync(parent, error) &&
+           disk_folder_go_live(disk->folder, disk->base.first_overlay, error);
+}
+
+Disk *disk_create(const char *directory, const Tree *tree, GError **error)
+{
+    if (tree->size_bytes == 0 || tree->size_bytes % PAGE_BYTES != 0) {
+        fail(error, TINE_ERROR_INVALID, "a disk's size must be a multiple of %d, not %" PRIu64,
+             PAGE_BYTES, tree->size_bytes);
+        return NULL;
+    }
+    if (mkdir(directory, 0700) < 0) {
+        fail_errno(error, "cannot make the disk %s", directory);
+        return NULL;
+    }
+    g_autoptr(Disk) disk = g_new0(Disk, 1);
+    disk->base = disk->ingested = (DiskBase){*tree, 1};
+    if (!disk_populate(disk, directory, error)) {
+        disk_delete(directory, NULL);
+        return NULL;
+    }
+    return g_steal_pointer(&disk);
+}
+
+static bool disk_recover(Disk *disk, GError **error)
+{
+    uint64_t active = disk->base.first_overlay;
+    g_autoptr(GArray) numbers = disk_folder_list_overlays(disk->folder, active, UINT64_MAX, error);
+    if (!numbers)
+        return false;
+    for (size_t i = 0; i < numbers->len; i++) {
+        uint64_t number = g_array_index(numbers, uint64_t, i);
+        if (!overlay_recover(disk->folder, number, disk->base.tree.size_bytes, error))
+            return false;
+        active = number + 1;
+    }
+    return disk_folder_go_live(disk->folder, active, error);
+}
+
+/* The generation rises first, so a server that misses an overlay also finds that it must reload. */
+static bool disk_publish_base(Disk *disk, GError **error)
+{
+    disk->folder->live->generation++;
+    g_autoptr(GArray) spent =
+        disk_folder_list_overlays(disk->folder, 0, disk->base.first_overlay, error);
+    if (!spent)
+        return false;
+    /* A base that a crash left renamed but unsynced must be durable before they go. */
+    if (spent->len > 0 && !directory_sync(disk->folder->path, error))
+        return false;
+    for (size_t i = 0; i < spent->len; i++) {
+        g_autofree char *name = overlay_name(g_array_index(spent, uint64_t, i));
+        if (unlinkat(disk->folder->fd, name, 0) < 0)
+            return fail_errno(error, "cannot remove %s/%s", disk->folder->path, name);
+    }
+    return true;
+}
+
+Disk *disk_open(const char *directory, GError **error)
+{
+    g_autoptr(Disk) disk = g_new0(Disk, 1);
+    disk->folder = disk_folder_open(directory, error);
+    if (!disk->folder || !disk_folder_read_base(disk->folder, &disk->base, error) ||
+        (!disk->folder->live && !disk_recover(disk, error)) || !disk_publish_base(disk, error))
+        return NULL;
+    disk->ingested = disk->base;
+    return g_steal_pointer(&disk);
+}
+
+void disk_free(Disk *disk)
+{
+    g_clear_pointer(&disk->folder, disk_folder_free);
+    g_free(disk);
+}
+
+bool disk_delete(const char *directory, GError **error)
+{
+    /* The base goes first, so that what a crash leaves is no disk rather than an older one. */
+    g_autofree char *base = g_build_filename(directory, "base", NULL);
+    return path_remove(base, error) && path_remove(directory, error);
+}
+
+const char *disk_directory(const Disk *disk)
+{
+    return disk->folder->path;
+}
+
+Tree disk_base(const Disk *disk)
+{
+    return disk->base.tree;
+}
+
+bool disk_flush(Disk *disk, GError **error)
+{
+    return overlays_flush(disk->folder, disk->base.tree.size_bytes, error);
+}
+
+void disk_seal(Disk *disk)
+{
+    disk->folder->live->active_overlay++;
+}
+
+static bool overlay_ingest(const Overlay *overlay, Ingest *ingest, Tree *tree, GError **error)
+{
+    g_autoptr(TreeEditor) editor = tree_editor_new(ingest, tree);
+    PageRun rest = {0, tree->size_bytes / PAGE_BYTES}, run;
+    while (page_set_next_run(overlay->pages, &rest, &run))
+        if (!tree_editor_copy(editor, overlay->fd, run.first, run.end, error))
+            return false;
+    return tree_editor_finish(editor, tree, error);
+}
+
+bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
+{
+    DiskBase next = {disk->base.tree, disk->folder->live->active_overlay};
+    disk->ingested = disk->base;
+    g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
+                                                         next.first_overlay, error);
+    if (!sealed)
+        return false;
+    for (size_t i = 0; i < sealed->len; i++) {
+        g_autoptr(Overlay) overlay = overlay_open(disk->folder, g_array_index(sealed, uint64_t, i),
+                                                  next.tree.size_bytes, false, error);
+        if (!overlay || !overlay_ingest(overlay, ingest, &next.tree, error))
+            return false;
+    }
+    if (sealed->len > 0)
+        disk->ingested = next;
+    *out = next.tree;
+    return true;
+}
+
+bool disk_rebase(Disk *disk, GError **error)
+{
+    if (disk->ingested.first_overlay == disk->base.first_overlay)
+        return true;
+    if (!disk_folder_write_base(disk->folder, &disk->ingested, error))
+        return false;
+    disk->base = disk->ingested;
+    return disk_publish_base(disk, error);
+}

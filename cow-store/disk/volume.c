@@ -1,0 +1,246 @@
+/* A page comes from the newest overlay that has it, or else from the base. Reads share a lock.
+ * Writes hold it alone, as they would the file's own lock in the kernel, which also keeps the
+ * read-modify-write of a partial page whole. A flush needs no lock. */
+#include "cow-store/disk/volume.h"
+
+#include <string.h>
+#include <sys/file.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
+#include "cow-store/disk/overlay.h"
+#include "cow-store/tree/walk.h"
+
+struct Volume {
+    Store *store;
+    DiskFolder *folder;
+    uint64_t size_bytes;
+
+    pthread_rwlock_t lock; /* over the rest */
+    _Atomic uint64_t generation;
+    DiskBase base;
+    GPtrArray *overlays; /* the oldest first */
+};
+
+static const Overlay *overlay_at(const Volume *volume, size_t index)
+{
+    return volume->overlays->pdata[index];
+}
+
+static bool overlays_load(Volume *volume, GError **error)
+{
+    if (!disk_folder_read_base(volume->folder, &volume->base, error))
+        return false;
+    g_autoptr(GArray) numbers =
+        disk_folder_list_overlays(volume->folder, volume->base.first_overlay, UINT64_MAX, error);
+    if (!numbers)
+        return false;
+    g_ptr_array_set_size(volume->overlays, 0);
+    for (size_t i = 0; i < numbers->len; i++) {
+        Overlay *overlay = overlay_open(volume->folder, g_array_index(numbers, uint64_t, i),
+                                        volume->base.tree.size_bytes, false, error);
+        if (!overlay)
+            return false;
+        g_ptr_array_add(volume->overlays, overlay);
+    }
+    return true;
+}
+
+/* The engine may rebase meanwhile, and remove overlays. The generation then tells. */
+static bool volume_load(Volume *volume, GError **error)
+{
+    for (;;) {
+        g_autoptr(GError) cause = NULL;
+        uint64_t generation = volume->folder->live->generation;
+        bool loaded = overlays_load(volume, &cause);
+        if (generation != volume->folder->live->generation)
+            continue;
+        if (loaded)
+            volume->generation = generation;
+        else
+            g_propagate_error(error, g_steal_pointer(&cause));
+        return loaded;
+    }
+}
+
+static void lock_init(pthread_rwlock_t *lock)
+{
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+}
+
+static bool volume_claim(const DiskFolder *folder, GError **error)
+{
+    if (!folder->live)
+        return fail(error, TINE_ERROR_WRONG_STATE, "the engine has not opened the disk %s",
+                    folder->path);
+    if (flock(folder->fd, LOCK_EX | LOCK_NB) < 0)
+        return fail_errno(error, "another server may have the disk %s", folder->path);
+    return true;
+}
+
+Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
+{
+    g_autoptr(Volume) volume = g_new0(Volume, 1);
+    volume->store = store;
+    volume->folder = folder;
+    volume->overlays = g_ptr_array_new_with_free_func((GDestroyNotify)overlay_free);
+    lock_init(&volume->lock);
+    if (!volume_claim(folder, error) || !volume_load(volume, error))
+        return NULL;
+    volume->size_bytes = volume->base.tree.size_bytes;
+    return g_steal_pointer(&volume);
+}
+
+void volume_free(Volume *volume)
+{
+    g_ptr_array_unref(volume->overlays);
+    pthread_rwlock_destroy(&volume->lock);
+    disk_folder_free(volume->folder);
+    g_free(volume);
+}
+
+static bool volume_is_current(const Volume *volume)
+{
+    return volume->generation == volume->folder->live->generation;
+}
+
+/* Takes the lock, but only on success. */
+static bool volume_lock(Volume *volume, bool alone, GError **error)
+{
+    if (!alone) {
+        pthread_rwlock_rdlock(&volume->lock);
+        if (volume_is_current(volume))
+            return true;
+        pthread_rwlock_unlock(&volume->lock);
+    }
+    pthread_rwlock_wrlock(&volume->lock);
+    if (volume_is_current(volume) || volume_load(volume, error))
+        return true;
+    pthread_rwlock_unlock(&volume->lock);
+    return false;
+}
+
+/* Reads the bytes from `start` up to `end` as the base and its first `depth` overlays have them. */
+static bool layers_read(const Volume *volume, size_t depth, uint8_t *out, uint64_t start,
+                        uint64_t end, GError **error)
+{
+    if (start == end)
+        return true;
+    if (depth == 0)
+        return tree_read(volume->store, &volume->base.tree, out, end - start, start, error);
+
+    const Overlay *overlay = overlay_at(volume, depth - 1);
+    PageRun rest = {start / PAGE_BYTES, page_count_for(end)}, run;
+    uint64_t done = start;
+    while (page_set_next_run(overlay->pages, &rest, &run)) {
+        uint64_t from = MAX(run.first * PAGE_BYTES, start), to = MIN(run.end * PAGE_BYTES, end);
+        if (!layers_read(volume, depth - 1, out + (done - start), done, from, error))
+            return false;
+        if (!file_read_at(overlay->fd, out + (from - start), to - from, from))
+            return fail_errno(error, "cannot read %s", overlay->path);
+        done = to;
+    }
+    return layers_read(volume, depth - 1, out + (done - start), done, end, error);
+}
+
+bool volume_read(Volume *volume, void *out, size_t size, uint64_t offset, GError **error)
+{
+    if (!volume_lock(volume, false, error))
+        return false;
+    bool done = layers_read(volume, volume->overlays->len, out, offset, offset + size, error);
+    pthread_rwlock_unlock(&volume->lock);
+    return done;
+}
+
+static bool pages_write(Volume *volume, PageRun run, const void *pages, GError **error)
+{
+    GPtrArray *overlays = volume->overlays;
+    uint64_t active = volume->folder->live->active_overlay;
+    if (overlays->len == 0 || overlay_at(volume, overlays->len - 1)->number != active) {
+        Overlay *overlay = overlay_open(volume->folder, active, volume->size_bytes, true, error);
+        if (!overlay)
+            return false;
+        g_ptr_array_add(overlays, overlay);
+    }
+    return overlay_write(overlays->pdata[overlays->len - 1], run, pages, error);
+}
+
+static bool note_page(uint64_t number, const PageId *id, void *set, GError **error)
+{
+    page_set_add(set, (PageRun){number, number + 1});
+    return true;
+}
+
+/* Guests discard whole disks that are mostly empty, so this touches only pages that have data. */
+static bool pages_zero(Volume *volume, PageRun range, GError **error)
+{
+    g_autoptr(PageSet) used = page_set_new();
+    PageRun run;
+    if (!tree_walk(volume->store, &volume->base.tree, range.first, range.end, note_page, used,
+                   error))
+        return false;
+    for (size_t i = 0; i < volume->overlays->len; i++)
+        for (PageRun rest = range; page_set_next_run(overlay_at(volume, i)->pages, &rest, &run);)
+            page_set_add(used, run);
+
+    while (page_set_next_run(used, &range, &run))
+        if (!pages_write(volume, run, NULL, error))
+            return false;
+    return true;
+}
+
+/* Writes a part of one page. */
+static bool page_patch(Volume *volume, const void *data, size_t size, uint64_t offset,
+                       GError **error)
+{
+    uint64_t number = offset / PAGE_BYTES, start = number * PAGE_BYTES;
+    uint8_t page[PAGE_BYTES];
+    if (!layers_read(volume, volume->overlays->len, page, start, start + PAGE_BYTES, error))
+        return false;
+    if (data)
+        memcpy(page + (offset - start), data, size);
+    else
+        memset(page + (offset - start), 0, size);
+    return pages_write(volume, (PageRun){number, number + 1}, page, error);
+}
+
+static bool bytes_write(Volume *volume, const uint8_t *data, size_t size, uint64_t offset,
+                        GError **error)
+{
+    for (size_t done = 0, length; done < size; done += length) {
+        const uint8_t *piece = data ? data + done : NULL;
+        uint64_t start = offset + done;
+        PageRun whole = {start / PAGE_BYTES, (offset + size) / PAGE_BYTES};
+        bool written;
+        if (start % PAGE_BYTES != 0 || whole.first == whole.end) {
+            length = MIN(size - done, PAGE_BYTES - start % PAGE_BYTES);
+            written = page_patch(volume, piece, length, start, error);
+        } else {
+            length = (whole.end - whole.first) * PAGE_BYTES;
+            written =
+                piece ? pages_write(volume, whole, piece, error) : pages_zero(volume, whole, error);
+        }
+        if (!written)
+            return false;
+    }
+    return true;
+}
+
+bool volume_write(Volume *volume, const void *data, size_t size, uint64_t offset, GError **error)
+{
+    if (!volume_lock(volume, true, error))
+        return false;
+    bool done = bytes_write(volume, data, size, offset, error);
+    volume->folder->live->writes++;
+    pthread_rwlock_unlock(&volume->lock);
+    return done;
+}
+
+bool volume_flush(Volume *volume, GError **error)
+{
+    return overlays_flush(volume->folder, volume->size_bytes, error);
+}
