@@ -55,6 +55,7 @@ subdir('grpc-api')
 # find each other without being installed.
 
 # tine
+tine = executable('tine', cli_main, dependencies: cli, install: true)
 
 # tined
 

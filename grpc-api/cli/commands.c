@@ -1,0 +1,156 @@
+#include "grpc-api/cli/commands.h"
+
+#include <string.h>
+
+#include "grpc-api/cli/output/table.h"
+#include "grpc-api/cli/verbs/verbs.h"
+
+enum {
+    LONGEST_VERB = 32
+};
+
+static const struct {
+    const Command *command;
+    const char *heading;     /* of the section of help that it opens */
+    const char *other_names; /* what other tools call it, for suggestions only */
+} commands[] = {
+    {&command_create, "Lifecycle", "new"},
+    {&command_snapshot, NULL, "checkpoint save"},
+    {&command_fork, NULL, "branch clone"},
+    {&command_suspend, NULL, "pause"},
+    {&command_resume, NULL, "start unpause"},
+    {&command_stop, NULL, "poweroff shutdown"},
+    {&command_rollback, NULL, "restore revert"},
+    {&command_undo, NULL, ""},
+    {&command_rm, NULL, "delete destroy remove"},
+    {&command_ls, "Looking around", "images list ps snapshots"},
+    {&command_inspect, NULL, "describe info show"},
+    {&command_tree, NULL, ""},
+    {&command_exec, "Inside a VM", "run"},
+    {&command_shell, NULL, "sh ssh"},
+    {&command_console, NULL, ""},
+    {&command_proc_ls, NULL, ""},
+    {&command_proc_logs, NULL, "logs"},
+    {&command_proc_wait, NULL, "wait"},
+    {&command_proc_kill, NULL, "kill"},
+    {&command_cp, NULL, "copy"},
+    {&command_watch, NULL, ""},
+    {&command_forward, NULL, "port"},
+    {&command_doctor, "The engine", ""},
+    {&command_engine_start, NULL, ""},
+    {&command_engine_status, NULL, "status"},
+    {&command_engine_stop, NULL, ""},
+};
+
+static bool command_is_in_group(const Command *command, const char *group)
+{
+    return g_str_has_prefix(command->name, group) && command->name[strlen(group)] == ' ';
+}
+
+bool commands_has_group(const char *word)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        if (command_is_in_group(commands[i].command, word))
+            return true;
+    return false;
+}
+
+/* The letters to add, drop, change or swap with a neighbour to turn one word into the other. */
+static size_t edit_distance(const char *one, const char *other)
+{
+    size_t rows = strnlen(one, LONGEST_VERB);
+    size_t columns = strnlen(other, LONGEST_VERB);
+    size_t cost[LONGEST_VERB + 1][LONGEST_VERB + 1] = {0};
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            size_t changed = cost[i - 1][j - 1] + (one[i - 1] != other[j - 1]);
+            cost[i][j] = MIN(changed, MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && one[i - 1] == other[j - 2] && one[i - 2] == other[j - 1])
+                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    }
+    return cost[rows][columns];
+}
+
+/* NULL if no verb is near enough. */
+static const char *commands_suggest(const char *typed)
+{
+    const char *nearest = NULL;
+    size_t least = strlen(typed) > 4 ? 3 : 2;
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        const char *name = commands[i].command->name;
+        g_auto(GStrv) other_names = g_strsplit(commands[i].other_names, " ", -1);
+        if (g_strv_contains((const char *const *)other_names, typed))
+            return name;
+        g_autofree char *compared =
+            g_strndup(name, strchr(typed, ' ') ? strlen(name) : strcspn(name, " "));
+        size_t distance =
+            *typed && g_str_has_prefix(name, typed) ? 1 : edit_distance(typed, compared);
+        if (distance < least) {
+            least = distance;
+            nearest = g_intern_string(compared);
+        }
+    }
+    return nearest;
+}
+
+const Command *commands_find(char **words, size_t *used, GError **error)
+{
+    bool grouped = commands_has_group(words[0]);
+    if (grouped && (!words[1] || words[1][0] == '-')) {
+        fail(error, TINE_ERROR_INVALID, "%s needs a verb after it; see 'tine help %s'", words[0],
+             words[0]);
+        return NULL;
+    }
+    *used = grouped ? 2 : 1;
+    g_autofree char *typed = g_strjoin(" ", words[0], grouped ? words[1] : NULL, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        if (g_str_equal(commands[i].command->name, typed))
+            return commands[i].command;
+
+    const char *meant = commands_suggest(typed);
+    if (meant)
+        fail(error, TINE_ERROR_INVALID, "'%s' is not a verb; did you mean '%s'?", typed, meant);
+    else
+        fail(error, TINE_ERROR_INVALID, "'%s' is not a verb; see 'tine help'", typed);
+    return NULL;
+}
+
+void commands_print_help(FILE *stream, const char *group)
+{
+    fputs("Usage: tine VERB [OPTIONS] [ARGUMENTS]\n\n", stream);
+    if (!group)
+        fputs("Snapshots, suspends, resumes and forks Linux VMs.\n", stream);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        const Command *command = commands[i].command;
+        if (!group && commands[i].heading)
+            fprintf(stream, "\n%s:\n", commands[i].heading);
+        if (!group || command_is_in_group(command, group))
+            fprintf(stream, "  %-14s %s\n", command->name, command->summary);
+    }
+    fputs(
+        "\n'tine help VERB' shows a verb's options and an example; 'tine --version' the version.\n"
+        "A REF is a name, an id or the start of an id. TINE_HOME says where all state is kept.\n",
+        stream);
+}
+
+void command_print_help(const Command *command)
+{
+    printf("Usage: tine %s [OPTIONS]%s%s\n\n%s.\n\nOptions:\n", command->name,
+           *command->arguments ? " " : "", command->arguments, command->summary);
+    g_autoptr(Table) table = table_new();
+    for (const Option *const *each = command->options; *each; each++) {
+        const Option *option = *each;
+        const char letter[] = {'-', option->letter, ',', '\0'};
+        g_autofree char *spelling =
+            g_strdup_printf("  %3s --%s %s", option->letter ? letter : "", option->name,
+                            option->value ? option->value : "");
+        table_add(table, g_strchomp(spelling), option->help, NULL);
+    }
+    table_print(table);
+    printf("\nExample:\n  %s\n", command->example);
+}

@@ -1,0 +1,21 @@
+/* Text that is safe to show. Names, paths and errors can come from a guest, and must not be able to
+ * move the cursor, forge a line or reorder what is around them. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* False for controls, line separators and invisible formatting. */
+bool character_is_safe(gunichar character);
+
+/* One line of valid UTF-8, with every other byte as \n, \t or \xNN. Free with g_free(). */
+char *text_escape(const void *data, size_t size);
+
+/* The terminal columns that escaped text takes. */
+size_t text_width(const char *text);
+
+/* One escaped line on stdout. */
+void text_print(const char *text);
+
+/* One escaped line on stderr, after "tine: ". */
+void text_report(const char *format, ...) G_GNUC_PRINTF(1, 2);

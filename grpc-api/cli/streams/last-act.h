@@ -1,0 +1,6 @@
+/* What to put right if a signal ends the process. */
+#pragma once
+
+/* `act` runs in a signal handler, after which the signal takes its course. There is one act at a
+ * time, and NULL withdraws it. A signal that the process inherited as ignored stays so. */
+void last_act_set(void (*act)(void *data), void *data);

@@ -1,0 +1,200 @@
+/* create, snapshot, fork, rollback and undo: the verbs that add to the lineage. */
+#include "grpc-api/cli/output/progress.h"
+#include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/quantity.h"
+#include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/verbs/result.h"
+#include "grpc-api/cli/verbs/verbs.h"
+
+typedef struct {
+    const Invocation *invocation;
+    Progress *progress; /* from the first step on */
+    bool created;
+} Creation;
+
+static bool count_parse(const char *text, uint64_t *count, GError **error)
+{
+    return number_parse(text, 1, UINT32_MAX, count, error);
+}
+
+static bool accelerator_parse(const char *text, uint64_t *accelerator, GError **error)
+{
+    if (g_str_equal(text, "kvm"))
+        *accelerator = TINE__V1__ACCELERATOR__ACCELERATOR_KVM;
+    else if (g_str_equal(text, "tcg"))
+        *accelerator = TINE__V1__ACCELERATOR__ACCELERATOR_TCG;
+    else
+        return fail(error, TINE_ERROR_INVALID, "'%s' is neither kvm nor tcg", text);
+    return true;
+}
+
+static bool call_and_print(const Invocation *invocation, const char *method,
+                           const ProtobufCMessage *request, GError **error)
+{
+    g_autoptr(ProtobufCMessage) result = rpc_call(VMS, method, request, error);
+    if (result)
+        result_print(invocation, result);
+    return result != NULL;
+}
+
+static void creation_end(Creation *creation, const Tine__V1__Vm *vm)
+{
+    bool had_steps = creation->progress != NULL;
+    g_clear_pointer(&creation->progress, progress_free);
+    if (had_steps && !invocation_has(creation->invocation, "accel") && vm->machine &&
+        vm->machine->accelerator == TINE__V1__ACCELERATOR__ACCELERATOR_TCG)
+        text_report("'%s' runs on TCG, which is slower than KVM; 'tine doctor' says why", vm->name);
+    result_print(creation->invocation, vm);
+    creation->created = true;
+}
+
+static bool on_create_event(const void *response, void *data, GError **error)
+{
+    const Tine__V1__CreateEvent *event = response;
+    Creation *creation = data;
+    if (event->event_case == TINE__V1__CREATE_EVENT__EVENT_VM) {
+        creation_end(creation, event->vm);
+    } else if (event->event_case == TINE__V1__CREATE_EVENT__EVENT_PROGRESS) {
+        if (!creation->progress)
+            creation->progress = progress_new(PROGRESS_STEPS);
+        progress_update(creation->progress, event->progress->step, event->progress->done,
+                        event->progress->total);
+    }
+    return true;
+}
+
+static bool create_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__CreateRequest request = TINE__V1__CREATE_REQUEST__INIT;
+    request.source = invocation->count ? invocation->arguments[0] : "";
+    request.name = invocation_text(invocation, "name");
+    request.memory_bytes = invocation_number(invocation, "memory");
+    request.cpus = (uint32_t)invocation_number(invocation, "cpus");
+    request.disk_bytes = invocation_number(invocation, "disk");
+    request.accelerator = (Tine__V1__Accelerator)invocation_number(invocation, "accel");
+    request.cold = invocation_has(invocation, "cold");
+    invocation_put_pairs(invocation, &request.base, "labels", "label");
+
+    Creation creation = {.invocation = invocation};
+    g_auto(Rpc) rpc = {.receive = on_create_event, .data = &creation};
+    bool finished =
+        rpc_ask(&rpc, VMS, "CreateWithProgress", &request.base, error) && rpc_finish(&rpc, error);
+    g_clear_pointer(&creation.progress, progress_free);
+    if (finished && !creation.created)
+        return fail(error, TINE_ERROR_FAILED, "the engine ended the call without a VM");
+    return finished;
+}
+
+const Command command_create = {
+    .name = "create",
+    .arguments = "[REF]",
+    .summary = "Start a VM from an image (default: base) or a snapshot",
+    .example = "tine create --name dev --memory 2G --cpus 2",
+    .options = OPTIONS(
+        OPTION("name", 0, "NAME", "Its name (default: generated)"),
+        OPTION("memory", 0, "SIZE", "Its memory (default: 1G, or the snapshot's)", size_parse),
+        OPTION("cpus", 0, "N", "Its CPUs (default: 1, or the snapshot's)", count_parse),
+        OPTION("disk", 0, "SIZE", "Its disk, which can only grow", size_parse),
+        OPTION("accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)",
+               accelerator_parse),
+        OPTION("cold", 0, NULL, "Boot the disk without the memory, which allows another size"),
+        OPTION_LABEL("Add a label"), &option_json),
+    .most_arguments = 1,
+    .run = create_run,
+};
+
+static bool snapshot_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__TakeSnapshotRequest request = TINE__V1__TAKE_SNAPSHOT_REQUEST__INIT;
+    request.vm = invocation->arguments[0];
+    request.name = invocation_text(invocation, "name");
+    invocation_put_pairs(invocation, &request.base, "labels", "label");
+    return call_and_print(invocation, "TakeSnapshot", &request.base, error);
+}
+
+const Command command_snapshot = {
+    .name = "snapshot",
+    .arguments = "VM",
+    .summary = "Capture a VM's memory and disk while it runs on",
+    .example = "tine snapshot dev --name before-upgrade",
+    .options = OPTIONS(OPTION("name", 0, "NAME", "Its name (default: generated)"),
+                       OPTION_LABEL("Add a label to those of the VM"), &option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = snapshot_run,
+};
+
+static bool fork_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__ForkRequest request = TINE__V1__FORK_REQUEST__INIT;
+    request.source = invocation->arguments[0];
+    request.count = (uint32_t)invocation_number(invocation, "count");
+    request.name = invocation_text(invocation, "name");
+    request.prefix = invocation_text(invocation, "prefix");
+    request.exact = invocation_has(invocation, "exact");
+    invocation_put_pairs(invocation, &request.base, "labels", "label");
+    if (*request.name && (*request.prefix || request.count > 1))
+        return invocation_misuse(invocation, error,
+                                 "--name is for a single fork, and --prefix for any number");
+
+    auto_message Tine__V1__ForkResponse *forks = rpc_call(VMS, "Fork", &request.base, error);
+    if (forks)
+        result_print_all(invocation, forks->vms, forks->n_vms);
+    return forks != NULL;
+}
+
+const Command command_fork = {
+    .name = "fork",
+    .arguments = "REF",
+    .summary = "Start running copies of a VM or a snapshot",
+    .example = "tine fork dev -n 4 --prefix try",
+    .options = OPTIONS(
+        OPTION("count", 'n', "N", "How many (default: 1); all start, or none remain", count_parse),
+        OPTION("name", 0, "NAME", "The name of a single fork"),
+        OPTION("prefix", 0, "P", "Name them P-1, P-2 and so on (default: the source's name)"),
+        OPTION("exact", 0, NULL, "Leave clock, randomness and identity as captured"),
+        OPTION_LABEL("Add a label to those of the source"), &option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = fork_run,
+};
+
+static bool rollback_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__RollbackRequest request = TINE__V1__ROLLBACK_REQUEST__INIT;
+    request.vm = invocation->arguments[0];
+    request.snapshot = invocation->arguments[1];
+    request.discard = invocation_has(invocation, "discard");
+    return call_and_print(invocation, "Rollback", &request.base, error);
+}
+
+const Command command_rollback = {
+    .name = "rollback",
+    .arguments = "VM SNAPSHOT",
+    .summary = "Put a snapshot's state under a VM's name and ports",
+    .example = "tine rollback dev before-upgrade",
+    .options = OPTIONS(
+        OPTION("discard", 0, NULL, "Take no snapshot first, so that undo cannot reverse it"),
+        &option_json),
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .run = rollback_run,
+};
+
+static bool undo_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__UndoRequest request = TINE__V1__UNDO_REQUEST__INIT;
+    request.vm = invocation->arguments[0];
+    return call_and_print(invocation, "Undo", &request.base, error);
+}
+
+const Command command_undo = {
+    .name = "undo",
+    .arguments = "VM",
+    .summary = "Reverse a VM's latest rollback",
+    .example = "tine undo dev",
+    .options = OPTIONS(&option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = undo_run,
+};

@@ -1,0 +1,118 @@
+/* cp: looks at both ends, and leaves the rest to copy/. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "grpc-api/cli/copy/transfer.h"
+#include "grpc-api/cli/copy/walker.h"
+#include "grpc-api/cli/output/json.h"
+#include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/verbs/verbs.h"
+
+typedef struct {
+    Tine__V1__FileType type; /* unspecified if nothing is there */
+    uint64_t size_bytes;
+} Sighting;
+
+static bool location_look(const Location *location, bool follow, Sighting *sighting, GError **error)
+{
+    if (!location->vm) {
+        struct stat status;
+        if ((follow ? stat : lstat)(location->path, &status) < 0)
+            return fail_errno(error, "cannot find %s", location->path);
+        *sighting = (Sighting){file_type_of(status.st_mode), (uint64_t)status.st_size};
+        return true;
+    }
+    Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
+    request.vm = location->vm;
+    request.path = path_bytes(location->path);
+    request.follow = follow;
+    auto_message Tine__V1__FileInfo *info = rpc_call(FILES, "Stat", &request.base, error);
+    if (info)
+        *sighting = (Sighting){info->type, info->size_bytes};
+    return info != NULL;
+}
+
+static Found sighting_found(const Sighting *sighting)
+{
+    if (sighting->type == TINE__V1__FILE_TYPE__FILE_TYPE_UNSPECIFIED)
+        return FOUND_NOTHING;
+    return sighting->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY ? FOUND_FOLDER : FOUND_OTHER;
+}
+
+static bool destination_look(const Location *destination, Sighting *sighting, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (!location_look(destination, true, sighting, &failure) &&
+        failure->code != TINE_ERROR_NOT_FOUND) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return false;
+    }
+    /* An earlier run of this very command may have let a guest put the symlink there. */
+    if (!destination->vm && sighting_found(sighting) == FOUND_FOLDER &&
+        g_file_test(destination->path, G_FILE_TEST_IS_SYMLINK))
+        return fail(error, TINE_ERROR_DENIED,
+                    "%s is a symlink; write %s/ to copy into the folder that it leads to",
+                    destination->path, destination->path);
+    return true;
+}
+
+static void transfer_report(const Invocation *invocation, const Transfer *transfer)
+{
+    if (transfer->skipped)
+        text_report("sockets and devices are not copied; skipped %" PRIu64, transfer->skipped);
+    Tine__V1__UploadResponse totals = TINE__V1__UPLOAD_RESPONSE__INIT;
+    totals.entries = transfer->entries;
+    totals.size_bytes = transfer->size_bytes;
+    if (invocation_has(invocation, "json"))
+        json_print(&totals.base);
+}
+
+static bool cp_run(Invocation *invocation, GError **error)
+{
+    g_auto(Location) source = location_parse(invocation->arguments[0]);
+    g_auto(Location) destination = location_parse(invocation->arguments[1]);
+    if (!source.vm && !destination.vm)
+        return invocation_misuse(invocation, error, "one side must be VM:PATH");
+    if (g_str_equal(source.text, "-") || g_str_equal(destination.text, "-"))
+        return invocation_misuse(invocation, error, "cp takes no '-', but 'tine exec' can run tar");
+
+    bool follow = invocation_has(invocation, "follow-link");
+    Sighting from = {0};
+    Sighting to = {0};
+    if (!location_look(&source, follow, &from, error) ||
+        !destination_look(&destination, &to, error))
+        return false;
+    if (from.type == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
+        return fail(error, TINE_ERROR_INVALID, "cannot copy %s, a socket or a device", source.text);
+    g_autofree char *target =
+        location_target(&source, sighting_found(&from), &destination, sighting_found(&to), error);
+    if (!target)
+        return false;
+
+    Transfer transfer = {
+        .source = &source,
+        .follow = follow,
+        .expected_bytes = from.type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE ? from.size_bytes : 0,
+        .destination = &destination,
+        .target = target,
+    };
+    if (!transfer_run(&transfer, error))
+        return false;
+    transfer_report(invocation, &transfer);
+    return true;
+}
+
+const Command command_cp = {
+    .name = "cp",
+    .arguments = "SRC DST",
+    .summary = "Copy a file or a folder; either side, or both, is VM:PATH",
+    .example = "tine cp ./project dev:/src",
+    .options =
+        OPTIONS(OPTION("follow-link", 'L', NULL, "If SRC is a symlink, copy what it leads to"),
+                &option_json),
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .run = cp_run,
+};

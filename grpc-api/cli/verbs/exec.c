@@ -1,0 +1,116 @@
+/* exec and shell. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "grpc-api/cli/output/json.h"
+#include "grpc-api/cli/quantity.h"
+#include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/streams/terminal.h"
+#include "grpc-api/cli/verbs/attachment.h"
+#include "grpc-api/cli/verbs/verbs.h"
+
+static bool variable_check(const char *text, uint64_t *number, GError **error)
+{
+    return *text != '=' || fail(error, TINE_ERROR_INVALID, "'%s' names no variable", text);
+}
+
+static const Option option_env = {
+    "env", 'e', "K=V", "Set a variable; K alone passes on its value here", variable_check,
+};
+static const Option option_workdir = {
+    "workdir", 'w', "DIR", "Start in this folder (default: the user's home)", NULL,
+};
+static const Option option_user = {
+    "user", 'u', "USER[:GROUP]", "Run as this name or number (default: root)", NULL,
+};
+
+static bool start_detached(const Invocation *invocation, Tine__V1__Start *start, GError **error)
+{
+    Tine__V1__ExecRequest request = TINE__V1__EXEC_REQUEST__INIT;
+    request.request_case = TINE__V1__EXEC_REQUEST__REQUEST_START;
+    request.start = start;
+    g_auto(Rpc) rpc = {0};
+    if (!rpc_ask(&rpc, PROCESSES, "Exec", &request.base, error) || !rpc_finish(&rpc, error))
+        return false;
+    const Tine__V1__ProcessEvent *event = rpc.response;
+    if (event->event_case != TINE__V1__PROCESS_EVENT__EVENT_STARTED)
+        return fail(error, TINE_ERROR_FAILED, "the engine ended the call without a process");
+    if (invocation_has(invocation, "json"))
+        json_print(&event->started->base);
+    else
+        printf("%" PRIu64 "\n", event->started->id);
+    return true;
+}
+
+static bool start_process(Invocation *invocation, bool with_stdin, bool with_terminal,
+                          GError **error)
+{
+    Tine__V1__TerminalSize size = terminal_size();
+    Tine__V1__Start start = TINE__V1__START__INIT;
+    start.vm = invocation->arguments[0];
+    start.command = invocation->arguments + 1;
+    start.n_command = invocation->count - 1;
+    start.directory = invocation_text(invocation, "workdir");
+    start.user = invocation_text(invocation, "user");
+    start.timeout_ms = invocation_number(invocation, "timeout");
+    start.detach = invocation_has(invocation, "detach");
+    start.stdin = with_stdin;
+    if (with_terminal) {
+        const char *type = g_getenv("TERM");
+        start.terminal = &size;
+        invocation_put(invocation, &start.base, "environment", "TERM", type ? type : "xterm");
+    }
+    invocation_put_pairs(invocation, &start.base, "environment", "env");
+    return start.detach ? start_detached(invocation, &start, error)
+                        : attachment_exec(invocation, &start, error);
+}
+
+static bool exec_run(Invocation *invocation, GError **error)
+{
+    bool detach = invocation_has(invocation, "detach");
+    bool interactive = invocation_has(invocation, "interactive");
+    bool tty = invocation_has(invocation, "tty");
+    if (detach && interactive)
+        return invocation_misuse(invocation, error, "a process started with -d cannot have -i");
+    if (!detach && invocation_has(invocation, "json"))
+        return invocation_misuse(invocation, error, "--json goes with -d");
+    bool has_keyboard = tty && !detach && isatty(STDIN_FILENO);
+    return start_process(invocation, interactive || has_keyboard, tty, error);
+}
+
+const Command command_exec = {
+    .name = "exec",
+    .arguments = "VM -- CMD...",
+    .summary = "Run a command in a VM, and pass on its output and status",
+    .example = "tine exec dev -w /src --timeout 10m -- make test",
+    .options = OPTIONS(
+        OPTION("interactive", 'i', NULL, "Pass stdin on; otherwise the command's is empty"),
+        OPTION("tty", 't', NULL, "Run it on a terminal"),
+        OPTION("detach", 'd', NULL, "Print its id for 'tine proc', and leave it running"),
+        &option_env, &option_workdir, &option_user,
+        OPTION("timeout", 0, "DURATION", "Kill it after this long, and exit 124", duration_parse),
+        OPTION("json", 0, NULL, "With -d: print the process as JSON")),
+    .least_arguments = 2,
+    .most_arguments = SIZE_MAX,
+    .takes_program = true,
+    .passes_status = true,
+    .run = exec_run,
+};
+
+static bool shell_run(Invocation *invocation, GError **error)
+{
+    return start_process(invocation, true, isatty(STDIN_FILENO), error);
+}
+
+const Command command_shell = {
+    .name = "shell",
+    .arguments = "VM",
+    .summary = "Open a login shell in a VM",
+    .example = "tine shell dev -w /src",
+    .options = OPTIONS(&option_env, &option_workdir, &option_user),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .passes_status = true,
+    .run = shell_run,
+};
