@@ -1,5 +1,4 @@
-/* A tool gets a session of its own, so one signal reaches all that it started. Its output pipe
- * closes when the last of them has gone, which is how we know. */
+/* A tool gets a session of its own, so one signal reaches all that it started. */
 #include "images/tool.h"
 
 #include <fcntl.h>
@@ -13,6 +12,8 @@
 enum {
     POLL_INTERVAL_MS = 100,
     GRACE_US = 20 * G_USEC_PER_SEC,
+    ORPHANS_US = 2 * G_USEC_PER_SEC,
+    RECHECK_US = 2000,
     LINE_MAX_BYTES = 4096,
 };
 
@@ -125,9 +126,18 @@ static void follow(Run *run, int fd, Task *task)
         if (open)
             open = read_output(run, fd);
         else
-            g_usleep(2 * G_TIME_SPAN_MILLISECOND);
+            g_usleep(RECHECK_US);
     }
     end_line(run);
+}
+
+/* Killed processes take a moment to go. The wait is bounded, since a container's init may never
+ * reap them. */
+static void wait_for_orphans(pid_t group)
+{
+    int64_t deadline = g_get_monotonic_time() + ORPHANS_US;
+    while (kill(-group, 0) == 0 && g_get_monotonic_time() < deadline)
+        g_usleep(RECHECK_US);
 }
 
 static bool check_status(const Run *run, int status, GError **error)
@@ -160,5 +170,6 @@ bool tool_run(const Tool *tool, Task *task, GError **error)
     int status;
     if (TEMP_FAILURE_RETRY(waitpid(run.pid, &status, 0)) < 0)
         return fail_errno(error, "cannot wait for %s", tool->name);
+    wait_for_orphans(run.pid);
     return task_check(task, error) && check_status(&run, status, error);
 }

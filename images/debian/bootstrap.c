@@ -37,8 +37,9 @@ static const char *const fixed_options[] = {
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/locale/*/*",
     "--dpkgopt=path-exclude=/usr/share/man/*/*.gz",
-    /* Tine brings its own initramfs. */
-    "--customize-hook=cd \"$1\" && rm -f boot/initrd.img-* initrd.img initrd.img.old",
+    /* Tine brings its own initramfs, so the kernel's package makes none, now or on an upgrade. */
+    ("--essential-hook=chroot \"$1\" dpkg-divert --local --no-rename /usr/sbin/mktirfs && "
+     "ln -s /bin/true \"$1/usr/sbin/mktirfs\""),
     /* What mmdebstrap took from the host, and its options, which were for this run alone. */
     ("--customize-hook=cd \"$1/etc\" && rm -f hostname resolv.conf apt/sources.list.d/* "
      "apt/apt.conf.d/99mmdebstrap dpkg/dpkg.cfg.d/99mmdebstrap"),
