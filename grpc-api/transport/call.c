@@ -299,7 +299,7 @@ static void input_advance(Call *call)
         continue;
     if (call->end != EVENT_AWAITED)
         byte_queue_clear(&call->input);
-    else if (call->paused && call->input.size > 0)
+    else if (call->paused && (call->input.size > 0 || call->connection->side->is_server))
         return;
 
     if (call->window_owed > 0 && !call->stream_closed)

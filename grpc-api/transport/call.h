@@ -34,8 +34,8 @@ void call_send(Call *call, const ProtobufCMessage *message);
 /* Whether the other end is behind. A sender that then waits for `drained` uses bounded memory. */
 bool call_is_congested(Call *call);
 
-/* While paused, the call delivers no message, and soon the other end cannot send on it. Other calls
- * go on. */
+/* While paused, the call delivers no message and no `input_closed`, and soon the other end cannot
+ * send on it. Other calls go on. */
 void call_set_paused(Call *call, bool paused);
 
 /* Ends the call at once, dropping what is queued each way. Both ends see TINE_ERROR_CANCELLED. */

@@ -33,18 +33,26 @@ static Cursor cursor_take_value(Cursor *cursor, ProtobufCWireType wire_type)
     return (Cursor){start, cursor->next};
 }
 
+static bool malformed(const ProtobufCMessageDescriptor *type, GError **error)
+{
+    return fail(error, TINE_ERROR_FAILED, "the message is not a valid %s", type->name);
+}
+
 /* Reads the packed form, since only that still knows how long each string was. */
-static bool strings_check(const ProtobufCMessageDescriptor *type, Cursor cursor, GError **error)
+static bool fields_check(const ProtobufCMessageDescriptor *type, Cursor cursor, GError **error)
 {
     while (cursor.next < cursor.end) {
         uint64_t key = cursor_take_varint(&cursor);
         Cursor value = cursor_take_value(&cursor, key & 7);
+        /* protobuf-c lets a padded zero through, and could not unpack a copy. */
+        if (key >> 3 == 0)
+            return malformed(type, error);
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field(type, (unsigned)(key >> 3));
         if (!field)
             continue;
         if (field->type == PROTOBUF_C_TYPE_MESSAGE &&
-            !strings_check(field->descriptor, value, error))
+            !fields_check(field->descriptor, value, error))
             return false;
         if (field->type == PROTOBUF_C_TYPE_STRING &&
             !g_utf8_validate_len((const char *)value.next, value.end - value.next, NULL))
@@ -59,12 +67,26 @@ ProtobufCMessage *message_unpack(const ProtobufCMessageDescriptor *type, const u
 {
     g_autoptr(ProtobufCMessage) message = protobuf_c_message_unpack(type, NULL, size, bytes);
     if (!message) {
-        fail(error, TINE_ERROR_FAILED, "the message is not a valid %s", type->name);
+        malformed(type, error);
         return NULL;
     }
-    if (!strings_check(type, (Cursor){bytes, bytes + size}, error))
+    if (!fields_check(type, (Cursor){bytes, bytes + size}, error))
         return NULL;
     return g_steal_pointer(&message);
+}
+
+void *message_new(const ProtobufCMessageDescriptor *type)
+{
+    void *message = g_malloc(type->sizeof_message);
+    protobuf_c_message_init(type, message);
+    return message;
+}
+
+void *message_copy(const ProtobufCMessage *message)
+{
+    g_autofree uint8_t *bytes = g_malloc(protobuf_c_message_get_packed_size(message) + 1);
+    size_t size = protobuf_c_message_pack(message, bytes);
+    return protobuf_c_message_unpack(message->descriptor, NULL, size, bytes);
 }
 
 void message_free(ProtobufCMessage *message)

@@ -1,4 +1,4 @@
-/* Protobuf messages that come from outside. No I/O. */
+/* Protobuf messages on the heap. No I/O. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -10,6 +10,11 @@
 ProtobufCMessage *message_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
                                  size_t size, GError **error);
 
-/* Frees a message that was unpacked. NULL is fine. */
+/* A message with every field at its default. It owns what is put in it, which must be from
+ * g_malloc(). */
+void *message_new(const ProtobufCMessageDescriptor *type);
+void *message_copy(const ProtobufCMessage *message);
+
+/* Frees what these three return. NULL is fine. */
 void message_free(ProtobufCMessage *message);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProtobufCMessage, message_free)

@@ -190,6 +190,15 @@ void server_drain(Server *server)
     }
 }
 
+void server_finish_all(Server *server, const GError *error)
+{
+    for (unsigned i = 0; i < server->connections->len; i++) {
+        Connection *connection = server->connections->pdata[i];
+        for (GList *link = connection->calls.head; link; link = link->next)
+            server_finish(link->data, error);
+    }
+}
+
 bool server_has_connections(Server *server)
 {
     return server->connections->len > 0;

@@ -31,6 +31,9 @@ void server_adopt(Server *server, int fd);
 void server_drain(Server *server);
 bool server_has_connections(Server *server);
 
+/* server_finish() for every call under way. */
+void server_finish_all(Server *server, const GError *error);
+
 /* Gives a call its own state. From now on, events go to these handlers alone. */
 void server_hand_over(Call *call, const CallHandlers *handlers, void *data);
 
