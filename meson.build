@@ -58,6 +58,9 @@ subdir('grpc-api')
 tine = executable('tine', cli_main, dependencies: cli, install: true)
 
 # tined
+if is_variable('engine')
+  tined = executable('tined', tined_sources, dependencies: [api, engine, home, transport], install: true)
+endif
 
 # tine-qemu
 

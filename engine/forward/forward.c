@@ -10,6 +10,11 @@
 #include "engine/forward/tcp-socket.h"
 #include "engine/forward/tunnel.h"
 
+enum {
+    /* Half of what a link carries, so that visitors to a shared port cannot shut the owner out. */
+    TUNNEL_LIMIT = 512
+};
+
 struct Forward {
     GMainContext *context;
     Link *link;
@@ -37,7 +42,7 @@ static bool peer_is_trusted(int fd)
 static void on_accepted(int fd, void *data)
 {
     Forward *forward = data;
-    if (forward->checks_owner && !peer_is_trusted(fd))
+    if (forward->tunnels.length >= TUNNEL_LIMIT || (forward->checks_owner && !peer_is_trusted(fd)))
         tcp_socket_reset(fd);
     else
         tunnel_open(&forward->tunnels, fd, forward->context, forward->link, forward->guest_port);

@@ -1,0 +1,15 @@
+tined_sources = files(
+  'console-call.c',
+  'daemon.c',
+  'engine-service.c',
+  'files-service.c',
+  'job.c',
+  'main.c',
+  'pool.c',
+  'ports-service.c',
+  'processes-service.c',
+  'relay.c',
+  'resource.c',
+  'service.c',
+  'vms-service.c',
+)

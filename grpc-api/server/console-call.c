@@ -1,0 +1,88 @@
+#include "grpc-api/server/console-call.h"
+
+#include "grpc-api/proto/tine/v1/vms.pb-c.h"
+
+typedef struct {
+    Daemon *daemon;
+    Call *call;
+    Console *console;
+    GSource *watch; /* NULL unless following */
+    uint64_t offset;
+} Reader;
+
+/* Returns whether there was any. */
+static bool output_send(Reader *reader)
+{
+    uint8_t bytes[32 * 1024];
+    Tine__V1__ConsoleOutput output = TINE__V1__CONSOLE_OUTPUT__INIT;
+    output.data.data = bytes;
+    output.data.len = console_read(reader->console, &reader->offset, bytes, sizeof bytes);
+    if (output.data.len > 0)
+        call_send(reader->call, &output.base);
+    return output.data.len > 0;
+}
+
+static void reader_advance(Call *call, void *data)
+{
+    Reader *reader = data;
+    /* Asked before reading, so that the last words before a detach are not missed. */
+    bool more_may_come = reader->watch && console_is_attached(reader->console);
+    while (!call_is_congested(call) && output_send(reader))
+        continue;
+    if (more_may_come || call_is_congested(call))
+        return;
+    if (reader->watch && reader->daemon->stopping)
+        daemon_turn_away(call);
+    else
+        server_finish(call, NULL);
+}
+
+static gboolean on_console_changed(void *data)
+{
+    Reader *reader = data;
+    reader_advance(reader->call, reader);
+    return G_SOURCE_CONTINUE;
+}
+
+static void on_request(Call *call, const ProtobufCMessage *message, void *data)
+{
+    Reader *reader = data;
+    const ProtobufCBinaryData *input = &((const Tine__V1__ConsoleRequest *)message)->input;
+    if (input->len > 0)
+        console_write(reader->console, input->data, input->len);
+}
+
+static void on_ended(Call *call, const GError *error, void *data)
+{
+    Reader *reader = data;
+    if (reader->watch) {
+        g_source_destroy(reader->watch);
+        g_source_unref(reader->watch);
+    }
+    console_unref(reader->console);
+    g_free(reader);
+}
+
+void console_call_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
+{
+    static const CallHandlers handlers = {
+        .received = on_request,
+        .drained = reader_advance,
+        .ended = on_ended,
+    };
+    const Tine__V1__ConsoleRequest *first = request;
+    g_autoptr(GError) error = NULL;
+    Console *console = engine_console(daemon->engine, first->vm, &error);
+    if (!console) {
+        server_finish(call, error);
+        return;
+    }
+
+    Reader *reader = g_new(Reader, 1);
+    *reader = (Reader){.daemon = daemon, .call = call, .console = console};
+    if (first->follow)
+        reader->watch = console_watch(console, on_console_changed, reader);
+    server_hand_over(call, &handlers, reader);
+    on_request(call, request, reader);
+    reader_advance(call, reader);
+}

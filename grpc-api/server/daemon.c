@@ -1,0 +1,168 @@
+#include "grpc-api/server/daemon.h"
+
+#include <sys/socket.h>
+
+#include "cow-store/base/scope.h"
+#include "cow-store/base/unix-socket.h"
+#include "grpc-api/home.h"
+#include "grpc-api/proto/tine/v1/vms.pb-c.h"
+#include "grpc-api/server/job.h"
+#include "grpc-api/server/service.h"
+
+enum {
+    POOL_THREADS = 64,
+    /* How long clients get to read their last answers. */
+    FAREWELL_MS = 2000,
+};
+
+/* Opening or closing the engine, which blocks and needs the loop meanwhile. */
+typedef struct {
+    Daemon *daemon;
+    Engine *engine;
+    GError **error;
+    bool done;
+} Transition;
+
+static void transition_open(void *data)
+{
+    Transition *transition = data;
+    Daemon *daemon = transition->daemon;
+    transition->engine = engine_open(daemon->home, daemon->context, transition->error);
+}
+
+static void transition_close(void *data)
+{
+    Transition *transition = data;
+    engine_close(transition->daemon->engine);
+}
+
+static void transition_done(void *data)
+{
+    Transition *transition = data;
+    transition->daemon->engine = transition->engine;
+    transition->done = true;
+}
+
+static void transition_run(Daemon *daemon, LoopFunc work, GError **error)
+{
+    Transition transition = {.daemon = daemon, .error = error};
+    pool_run(daemon->operations, work, transition_done, &transition);
+    while (!transition.done)
+        g_main_context_iteration(daemon->context, TRUE);
+}
+
+Daemon *daemon_new(const char *home)
+{
+    Daemon *daemon = g_new0(Daemon, 1);
+    daemon->home = g_strdup(home);
+    daemon->socket_path = home_socket_path(home);
+    daemon->context = g_main_context_new();
+    g_main_context_acquire(daemon->context);
+    daemon->server = server_new(daemon->context);
+    daemon->routes = g_ptr_array_new_with_free_func(g_free);
+    daemon->operations = pool_new(daemon->context, POOL_THREADS);
+    daemon->lookups = pool_new(daemon->context, POOL_THREADS);
+    daemon->shutdown_calls = g_ptr_array_new();
+    services_route(daemon);
+    return daemon;
+}
+
+void daemon_free(Daemon *daemon)
+{
+    server_free(daemon->server);
+    pool_free(daemon->operations);
+    pool_free(daemon->lookups);
+    /* What was closed on other threads is freed on this one. */
+    while (g_main_context_iteration(daemon->context, FALSE))
+        continue;
+    g_main_context_release(daemon->context);
+    g_main_context_unref(daemon->context);
+    g_ptr_array_unref(daemon->routes);
+    g_ptr_array_unref(daemon->shutdown_calls);
+    g_free(daemon->socket_path);
+    g_free(daemon->home);
+    g_free(daemon);
+}
+
+/* The socket's mode already keeps others out. This holds even if somebody changes it. */
+static void on_accepted(int fd, void *data)
+{
+    Daemon *daemon = data;
+    struct ucred peer = {.uid = (uid_t)-1};
+    socklen_t size = sizeof peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+        (peer.uid == geteuid() || peer.uid == 0)) {
+        server_adopt(daemon->server, fd);
+        return;
+    }
+    g_message("refused a client: user %u does not own this engine", peer.uid);
+    close(fd);
+}
+
+bool daemon_start(Daemon *daemon, GError **error)
+{
+    transition_run(daemon, transition_open, error);
+    if (!daemon->engine)
+        return false;
+
+    int fd = unix_socket_listen(daemon->socket_path, 0600, error);
+    if (fd < 0) {
+        transition_run(daemon, transition_close, NULL);
+        return false;
+    }
+    daemon->listener = listener_new(fd, daemon->context, on_accepted, daemon);
+    return true;
+}
+
+static GError *stopping_error(void)
+{
+    return g_error_new_literal(TINE_ERROR, TINE_ERROR_UNAVAILABLE, "the engine was stopped");
+}
+
+void daemon_turn_away(Call *call)
+{
+    g_autoptr(GError) error = stopping_error();
+    server_finish(call, error);
+}
+
+static gboolean on_farewell_over(void *over)
+{
+    *(bool *)over = true;
+    return G_SOURCE_REMOVE;
+}
+
+static void clients_dismiss(Daemon *daemon)
+{
+    const Tine__V1__ShutdownResponse response = TINE__V1__SHUTDOWN_RESPONSE__INIT;
+    for (unsigned i = 0; i < daemon->shutdown_calls->len; i++) {
+        call_send(daemon->shutdown_calls->pdata[i], &response.base);
+        server_finish(daemon->shutdown_calls->pdata[i], NULL);
+    }
+    g_autoptr(GError) error = stopping_error();
+    server_finish_all(daemon->server, error);
+
+    bool over = false;
+    g_autoptr(GSource) timer = g_timeout_source_new(FAREWELL_MS);
+    g_source_set_callback(timer, on_farewell_over, &over, NULL);
+    g_source_attach(timer, daemon->context);
+    while (!over && server_has_connections(daemon->server))
+        g_main_context_iteration(daemon->context, TRUE);
+    g_source_destroy(timer);
+}
+
+void daemon_run(Daemon *daemon)
+{
+    while (!daemon->stopping)
+        g_main_context_iteration(daemon->context, TRUE);
+
+    /* While the home's lock is still held, the socket cannot be the next engine's. */
+    unlink(daemon->socket_path);
+    g_clear_pointer(&daemon->listener, listener_free);
+    server_drain(daemon->server);
+
+    jobs_cancel(daemon);
+    while (daemon->jobs.length > 0)
+        g_main_context_iteration(daemon->context, TRUE);
+    transition_run(daemon, transition_close, NULL);
+    clients_dismiss(daemon);
+}

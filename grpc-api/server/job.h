@@ -1,0 +1,24 @@
+/* The part of a call that blocks. It runs on a pool, with a Task that is cancelled when the call
+ * is, or passes its deadline, or the engine stops. The call is paused meanwhile. */
+#pragma once
+
+#include "grpc-api/server/daemon.h"
+
+typedef struct {
+    /* On a pool's thread. An error becomes the call's status. */
+    bool (*work)(void *data, Engine *engine, Task *task, GError **error);
+    /* The rest run on the loop. If the call is still there, this goes on with it, and owns `data`.
+     */
+    void (*succeeded)(void *data, Call *call);
+    /* Runs instead of that. May be NULL. */
+    GDestroyNotify discard;
+} JobType;
+
+/* Tells a client the task's newest report. */
+typedef void (*JobProgressFunc)(Call *call, const char *step, uint64_t done, uint64_t total);
+
+/* `progress` may be NULL. */
+void job_start(Daemon *daemon, Pool *pool, Call *call, const JobType *type,
+               JobProgressFunc progress, void *data);
+
+void jobs_cancel(Daemon *daemon);

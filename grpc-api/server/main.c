@@ -1,0 +1,110 @@
+/* tined [--home DIR] [--ready-fd N]: runs a home's engine in the foreground, and logs to stderr.
+ *
+ * Whoever starts it reads one line from the ready descriptor: "ready", or "busy" if another engine
+ * has the home, or an error. */
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "grpc-api/home.h"
+#include "grpc-api/server/daemon.h"
+
+enum {
+    EXIT_USAGE = 2,
+    EXIT_BUSY = 3,
+};
+
+static bool arguments_parse(int argc, char **argv, char **home, int *ready_fd, GError **error)
+{
+    const GOptionEntry options[] = {
+        {"home", 0, 0, G_OPTION_ARG_FILENAME, home, "Keep all state in DIR", "DIR"},
+        {"ready-fd", 0, 0, G_OPTION_ARG_INT, ready_fd, "Tell descriptor N how the start went", "N"},
+        {0},
+    };
+    g_autoptr(GOptionContext) parser = g_option_context_new(NULL);
+    g_option_context_set_summary(parser, "Runs Tine's engine. `tine` starts it when needed.");
+    g_option_context_add_main_entries(parser, options, NULL);
+    if (!g_option_context_parse(parser, &argc, &argv, error))
+        return false;
+    if (argc > 1)
+        return fail(error, TINE_ERROR_INVALID, "unexpected argument '%s'", argv[1]);
+    /* A program that inherited it would keep the reader waiting. */
+    if (*ready_fd > STDERR_FILENO && fcntl(*ready_fd, F_SETFD, FD_CLOEXEC) < 0)
+        return fail_errno(error, "cannot use descriptor %d", *ready_fd);
+    return true;
+}
+
+static void start_announce(int ready_fd, const char *line)
+{
+    if (ready_fd >= 0)
+        dprintf(ready_fd, "%s\n", line);
+    if (ready_fd > STDERR_FILENO)
+        close(ready_fd);
+}
+
+static void on_broken_pipe(int number)
+{
+}
+
+static void process_prepare(void)
+{
+    /* Unlike SIG_IGN, a handler is not passed on to the programs that the engine starts. */
+    const struct sigaction carry_on = {.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART};
+    sigaction(SIGPIPE, &carry_on, NULL);
+
+    /* Each VM, client and forwarded connection takes descriptors. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static gboolean on_stop_signal(void *data)
+{
+    Daemon *daemon = data;
+    daemon->stopping = true;
+    return G_SOURCE_CONTINUE;
+}
+
+static void stop_on_signal(Daemon *daemon, int number)
+{
+    g_autoptr(GSource) source = g_unix_signal_source_new(number);
+    g_source_set_callback(source, on_stop_signal, daemon, NULL);
+    g_source_attach(source, daemon->context);
+}
+
+static int serve(const char *home, int ready_fd)
+{
+    g_autoptr(Daemon) daemon = daemon_new(home);
+    stop_on_signal(daemon, SIGTERM);
+    stop_on_signal(daemon, SIGINT);
+
+    g_autoptr(GError) error = NULL;
+    if (!daemon_start(daemon, &error)) {
+        bool busy = g_error_matches(error, TINE_ERROR, TINE_ERROR_EXISTS);
+        fprintf(stderr, "tined: %s\n", g_strdelimit(error->message, "\n", ' '));
+        start_announce(ready_fd, busy ? "busy" : error->message);
+        return busy ? EXIT_BUSY : EXIT_FAILURE;
+    }
+    g_message("version %s is listening on %s", TINE_VERSION, daemon->socket_path);
+    start_announce(ready_fd, "ready");
+    daemon_run(daemon);
+    g_message("stopped");
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    g_autofree char *chosen_home = NULL;
+    int ready_fd = -1;
+    g_autoptr(GError) error = NULL;
+    if (!arguments_parse(argc, argv, &chosen_home, &ready_fd, &error)) {
+        fprintf(stderr, "tined: %s\n", error->message);
+        return EXIT_USAGE;
+    }
+    process_prepare();
+    g_autofree char *home = home_locate(chosen_home);
+    return serve(home, ready_fd);
+}

@@ -1,0 +1,205 @@
+#include "grpc-api/server/resource.h"
+
+#include "grpc-api/transport/message.h"
+
+/* protobuf-c gives every map its own type of entry, so labels are reached through descriptors. */
+typedef struct {
+    ProtobufCMessage base;
+    char *key;
+    char *value;
+} Label;
+
+static const ProtobufCFieldDescriptor *labels_field(const ProtobufCMessage *message)
+{
+    return protobuf_c_message_descriptor_get_field_by_name(message->descriptor, "labels");
+}
+
+GHashTable *labels_from_api(const void *request)
+{
+    const ProtobufCFieldDescriptor *field = labels_field(request);
+    Label **labels = G_STRUCT_MEMBER(Label **, request, field->offset);
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < G_STRUCT_MEMBER(size_t, request, field->quantifier_offset); i++)
+        g_hash_table_insert(table, labels[i]->key, labels[i]->value);
+    return table;
+}
+
+static void labels_to_api(Entry *entry, ProtobufCMessage *message)
+{
+    const ProtobufCFieldDescriptor *field = labels_field(message);
+    Label **labels = g_new(Label *, entry->n_labels);
+    for (size_t i = 0; i < entry->n_labels; i++) {
+        labels[i] = message_new(field->descriptor);
+        labels[i]->key = text_to_api(entry->labels[i]->key);
+        labels[i]->value = text_to_api(entry->labels[i]->value);
+    }
+    G_STRUCT_MEMBER(Label **, message, field->offset) = labels;
+    G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) = entry->n_labels;
+}
+
+char *text_to_api(const char *text)
+{
+    return g_utf8_make_valid(text, -1);
+}
+
+Tine__V1__Accelerator accelerator_to_api(Record__Accelerator accelerator)
+{
+    switch (accelerator) {
+    case RECORD__ACCELERATOR__ACCELERATOR_KVM:
+        return TINE__V1__ACCELERATOR__ACCELERATOR_KVM;
+    case RECORD__ACCELERATOR__ACCELERATOR_TCG:
+        return TINE__V1__ACCELERATOR__ACCELERATOR_TCG;
+    default:
+        return TINE__V1__ACCELERATOR__ACCELERATOR_UNSPECIFIED;
+    }
+}
+
+bool accelerator_from_api(Tine__V1__Accelerator given, Record__Accelerator *accelerator,
+                          GError **error)
+{
+    for (unsigned i = 0; i < record__accelerator__descriptor.n_values; i++) {
+        *accelerator = record__accelerator__descriptor.values[i].value;
+        if (accelerator_to_api(*accelerator) == given)
+            return true;
+    }
+    return fail(error, TINE_ERROR_INVALID, "there is no accelerator number %d", (int)given);
+}
+
+bool kinds_from_api(const Tine__V1__Kind *given, size_t count, Kind *kinds, GError **error)
+{
+    *kinds = count == 0 ? KIND_ANY : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (given[i] == TINE__V1__KIND__KIND_VM)
+            *kinds |= KIND_VM;
+        else if (given[i] == TINE__V1__KIND__KIND_SNAPSHOT)
+            *kinds |= KIND_SNAPSHOT;
+        else if (given[i] == TINE__V1__KIND__KIND_IMAGE)
+            *kinds |= KIND_IMAGE;
+        else
+            return fail(error, TINE_ERROR_INVALID, "there is no kind number %d", (int)given[i]);
+    }
+    return true;
+}
+
+static Tine__V1__VmState state_to_api(Record__State state)
+{
+    switch (state) {
+    case RECORD__STATE__STATE_RUNNING:
+        return TINE__V1__VM_STATE__VM_STATE_RUNNING;
+    case RECORD__STATE__STATE_SUSPENDED:
+        return TINE__V1__VM_STATE__VM_STATE_SUSPENDED;
+    case RECORD__STATE__STATE_STOPPED:
+        return TINE__V1__VM_STATE__VM_STATE_STOPPED;
+    case RECORD__STATE__STATE_FAILED:
+        return TINE__V1__VM_STATE__VM_STATE_FAILED;
+    default:
+        return TINE__V1__VM_STATE__VM_STATE_UNSPECIFIED;
+    }
+}
+
+static Tine__V1__Machine *machine_to_api(const Record__Profile *profile)
+{
+    Tine__V1__Machine *machine = message_new(&tine__v1__machine__descriptor);
+    machine->memory_bytes = profile->memory_bytes;
+    machine->cpus = profile->cpus;
+    machine->disk_bytes = profile->disk_bytes;
+    machine->accelerator = accelerator_to_api(profile->accelerator);
+    machine->machine_type = text_to_api(profile->machine_type);
+    machine->cpu_model = text_to_api(profile->cpu_model);
+    return machine;
+}
+
+Tine__V1__Forward *forward_to_api(const Record__Forward *record)
+{
+    Tine__V1__Forward *forward = message_new(&tine__v1__forward__descriptor);
+    forward->port = record->port;
+    forward->address = text_to_api(record->address);
+    forward->shared = record->shared;
+    return forward;
+}
+
+Tine__V1__Vm *vm_to_api(Entry *entry)
+{
+    const Record__Vm *record = entry->vm;
+    Tine__V1__Vm *vm = message_new(&tine__v1__vm__descriptor);
+    vm->id = text_to_api(entry->id);
+    vm->name = text_to_api(entry->name);
+    vm->state = state_to_api(record->state);
+    if (record->state == RECORD__STATE__STATE_RUNNING && record->run)
+        vm->pid = record->run->pid;
+    labels_to_api(entry, &vm->base);
+    vm->created_unix_ms = entry->created_unix_us / 1000;
+    vm->machine = machine_to_api(record->profile);
+    vm->image = text_to_api(entry->image_name);
+    vm->snapshot = text_to_api(entry->parent);
+    vm->failure = text_to_api(record->failure);
+    vm->forwards = g_new(Tine__V1__Forward *, record->n_forwards);
+    for (; vm->n_forwards < record->n_forwards; vm->n_forwards++)
+        vm->forwards[vm->n_forwards] = forward_to_api(record->forwards[vm->n_forwards]);
+    return vm;
+}
+
+Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
+{
+    const Record__Snapshot *record = entry->snapshot;
+    Tine__V1__Snapshot *snapshot = message_new(&tine__v1__snapshot__descriptor);
+    snapshot->id = text_to_api(entry->id);
+    snapshot->name = text_to_api(entry->name);
+    snapshot->parent = text_to_api(entry->parent);
+    snapshot->pause_ms = (double)record->pause_us / 1000;
+    snapshot->added_bytes = record->added_bytes;
+    snapshot->automatic = record->automatic;
+    labels_to_api(entry, &snapshot->base);
+    snapshot->created_unix_ms = entry->created_unix_us / 1000;
+    snapshot->machine = machine_to_api(record->profile);
+    snapshot->image = text_to_api(entry->image_name);
+    snapshot->vm = text_to_api(record->vm_name);
+    snapshot->has_memory = record->content->memory != NULL;
+    return snapshot;
+}
+
+static Tine__V1__Image *image_to_api(Entry *entry)
+{
+    Tine__V1__Image *image = message_new(&tine__v1__image__descriptor);
+    image->id = text_to_api(entry->id);
+    image->name = text_to_api(entry->name);
+    labels_to_api(entry, &image->base);
+    image->created_unix_ms = entry->created_unix_us / 1000;
+    image->disk_bytes = entry->image->disk->size_bytes;
+    image->added_bytes = entry->image->added_bytes;
+    return image;
+}
+
+Tine__V1__Resource *resource_to_api(Entry *entry)
+{
+    Tine__V1__Resource *resource = message_new(&tine__v1__resource__descriptor);
+    if (entry_kind(entry) == KIND_VM) {
+        resource->kind_case = TINE__V1__RESOURCE__KIND_VM;
+        resource->vm = vm_to_api(entry);
+    } else if (entry_kind(entry) == KIND_SNAPSHOT) {
+        resource->kind_case = TINE__V1__RESOURCE__KIND_SNAPSHOT;
+        resource->snapshot = snapshot_to_api(entry);
+    } else {
+        resource->kind_case = TINE__V1__RESOURCE__KIND_IMAGE;
+        resource->image = image_to_api(entry);
+    }
+    return resource;
+}
+
+Tine__V1__ListResponse *list_to_api(GPtrArray *entries)
+{
+    Tine__V1__ListResponse *list = message_new(&tine__v1__list_response__descriptor);
+    list->vms = g_new(Tine__V1__Vm *, entries->len);
+    list->snapshots = g_new(Tine__V1__Snapshot *, entries->len);
+    list->images = g_new(Tine__V1__Image *, entries->len);
+    for (unsigned i = 0; i < entries->len; i++) {
+        Entry *entry = entries->pdata[i];
+        if (entry_kind(entry) == KIND_VM)
+            list->vms[list->n_vms++] = vm_to_api(entry);
+        else if (entry_kind(entry) == KIND_SNAPSHOT)
+            list->snapshots[list->n_snapshots++] = snapshot_to_api(entry);
+        else
+            list->images[list->n_images++] = image_to_api(entry);
+    }
+    return list;
+}

@@ -1,0 +1,25 @@
+/* The catalog's records as the API shows them, and back. No I/O. Free messages with
+ * message_free(). */
+#pragma once
+
+#include "grpc-api/proto/tine/v1/vms.pb-c.h"
+#include "snapshot/entry.h"
+
+Tine__V1__Vm *vm_to_api(Entry *entry);
+Tine__V1__Snapshot *snapshot_to_api(Entry *entry);
+Tine__V1__Resource *resource_to_api(Entry *entry);
+Tine__V1__ListResponse *list_to_api(GPtrArray *entries);
+Tine__V1__Forward *forward_to_api(const Record__Forward *record);
+
+Tine__V1__Accelerator accelerator_to_api(Record__Accelerator accelerator);
+bool accelerator_from_api(Tine__V1__Accelerator given, Record__Accelerator *accelerator,
+                          GError **error);
+
+/* No kinds mean all. */
+bool kinds_from_api(const Tine__V1__Kind *given, size_t count, Kind *kinds, GError **error);
+
+/* The `labels` of any request, as a table that borrows their strings. */
+GHashTable *labels_from_api(const void *request);
+
+/* A copy that is valid UTF-8, without which a client would reject the whole message. */
+char *text_to_api(const char *text);

@@ -1,0 +1,100 @@
+#include "grpc-api/server/service.h"
+
+#include "grpc-api/proto/tine/v1/files.pb-c.h"
+#include "grpc-api/proto/tine/v1/processes.pb-c.h"
+#include "grpc-api/proto/tine/v1/vms.pb-c.h"
+
+typedef struct {
+    AnswerFunc answer;
+    ProtobufCMessage *request;
+    ProtobufCMessage *response;
+} Exchange;
+
+void answer_send(Call *call, void *response, const GError *error)
+{
+    if (response)
+        call_send(call, response);
+    server_finish(call, error);
+    message_free(response);
+}
+
+void answer_at_once(Daemon *daemon, Call *call, const Method *method, const void *request)
+{
+    g_autoptr(GError) error = NULL;
+    void *response = method->answer(daemon->engine, request, NULL, &error);
+    answer_send(call, response, error);
+}
+
+static bool exchange_work(void *data, Engine *engine, Task *task, GError **error)
+{
+    Exchange *exchange = data;
+    exchange->response = exchange->answer(engine, exchange->request, task, error);
+    return exchange->response != NULL;
+}
+
+static void exchange_free(void *data)
+{
+    Exchange *exchange = data;
+    message_free(exchange->request);
+    message_free(exchange->response);
+    g_free(exchange);
+}
+
+static void exchange_succeeded(void *data, Call *call)
+{
+    Exchange *exchange = data;
+    answer_send(call, g_steal_pointer(&exchange->response), NULL);
+    exchange_free(exchange);
+}
+
+void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void *request)
+{
+    static const JobType type = {exchange_work, exchange_succeeded, exchange_free};
+    Exchange *exchange = g_new0(Exchange, 1);
+    exchange->answer = method->answer;
+    exchange->request = message_copy(request);
+    job_start(daemon, daemon->operations, call, &type, method->progress, exchange);
+}
+
+typedef struct {
+    Daemon *daemon;
+    const Method *method;
+} Route;
+
+static void on_first_request(Call *call, const ProtobufCMessage *request, void *data)
+{
+    const Route *route = data;
+    if (route->daemon->stopping)
+        daemon_turn_away(call);
+    else
+        route->method->begin(route->daemon, call, route->method, request);
+}
+
+static void on_no_request(Call *call, void *data)
+{
+    server_finish_with_status(call, STATUS_INVALID_ARGUMENT,
+                              "the call has no request: the first must name a VM");
+}
+
+static void service_route(Daemon *daemon, const ProtobufCServiceDescriptor *service,
+                          const Method *methods)
+{
+    static const CallHandlers handlers = {.received = on_first_request,
+                                          .input_closed = on_no_request};
+    const Method *method = methods;
+    for (; method->name; method++) {
+        Route *route = g_memdup2(&(Route){daemon, method}, sizeof(Route));
+        g_ptr_array_add(daemon->routes, route);
+        server_route(daemon->server, service, method->name, method->requests, &handlers, route);
+    }
+    g_assert(method == methods + service->n_methods);
+}
+
+void services_route(Daemon *daemon)
+{
+    service_route(daemon, &tine__v1__engine__descriptor, engine_methods);
+    service_route(daemon, &tine__v1__files__descriptor, files_methods);
+    service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
+    service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
+    service_route(daemon, &tine__v1__vms__descriptor, vms_methods);
+}

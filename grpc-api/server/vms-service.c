@@ -1,0 +1,163 @@
+/* tine.v1.Vms */
+#include "grpc-api/server/console-call.h"
+#include "grpc-api/server/resource.h"
+
+/* These two take over what the engine returned, which is NULL after a failure. */
+static void *vm_answer(Entry *returned)
+{
+    g_autoptr(Entry) entry = returned;
+    return entry ? vm_to_api(entry) : NULL;
+}
+
+static void *resource_answer(Entry *returned)
+{
+    g_autoptr(Entry) entry = returned;
+    return entry ? resource_to_api(entry) : NULL;
+}
+
+static void *create(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__CreateRequest *request = message;
+    g_autoptr(GHashTable) labels = labels_from_api(request);
+    CreateOptions options = {
+        .source = request->source,
+        .name = request->name,
+        .memory_bytes = request->memory_bytes,
+        .cpus = request->cpus,
+        .disk_bytes = request->disk_bytes,
+        .cold = request->cold,
+        .labels = labels,
+    };
+    if (!accelerator_from_api(request->accelerator, &options.accelerator, error))
+        return NULL;
+    return vm_answer(engine_create(engine, &options, task, error));
+}
+
+static void *create_as_event(Engine *engine, const void *message, Task *task, GError **error)
+{
+    Tine__V1__Vm *vm = create(engine, message, task, error);
+    if (!vm)
+        return NULL;
+    Tine__V1__CreateEvent *event = message_new(&tine__v1__create_event__descriptor);
+    event->event_case = TINE__V1__CREATE_EVENT__EVENT_VM;
+    event->vm = vm;
+    return event;
+}
+
+static void create_report(Call *call, const char *step, uint64_t done, uint64_t total)
+{
+    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
+    progress.step = (char *)step;
+    progress.done = done;
+    progress.total = total;
+    Tine__V1__CreateEvent event = TINE__V1__CREATE_EVENT__INIT;
+    event.event_case = TINE__V1__CREATE_EVENT__EVENT_PROGRESS;
+    event.progress = &progress;
+    call_send(call, &event.base);
+}
+
+static void *take_snapshot(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__TakeSnapshotRequest *request = message;
+    g_autoptr(GHashTable) labels = labels_from_api(request);
+    g_autoptr(Entry) entry =
+        engine_snapshot(engine, request->vm, request->name, labels, task, error);
+    return entry ? snapshot_to_api(entry) : NULL;
+}
+
+static void *suspend(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__SuspendRequest *request = message;
+    return vm_answer(engine_suspend(engine, request->vm, task, error));
+}
+
+static void *resume(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__ResumeRequest *request = message;
+    return vm_answer(engine_resume(engine, request->vm, request->cold, task, error));
+}
+
+static void *stop(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__StopRequest *request = message;
+    return vm_answer(engine_stop(engine, request->vm, request->force, task, error));
+}
+
+static void *fork_vms(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__ForkRequest *request = message;
+    g_autoptr(GHashTable) labels = labels_from_api(request);
+    const ForkOptions options = {
+        .source = request->source,
+        .count = request->count,
+        .name = request->name,
+        .prefix = request->prefix,
+        .exact = request->exact,
+        .labels = labels,
+    };
+    g_autoptr(Entry) snapshot = NULL;
+    g_autoptr(GPtrArray) forks = engine_fork(engine, &options, &snapshot, task, error);
+    if (!forks)
+        return NULL;
+
+    Tine__V1__ForkResponse *response = message_new(&tine__v1__fork_response__descriptor);
+    response->snapshot = snapshot_to_api(snapshot);
+    response->n_vms = forks->len;
+    response->vms = g_new(Tine__V1__Vm *, forks->len);
+    for (unsigned i = 0; i < forks->len; i++)
+        response->vms[i] = vm_to_api(forks->pdata[i]);
+    return response;
+}
+
+static void *rollback(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__RollbackRequest *request = message;
+    return vm_answer(
+        engine_rollback(engine, request->vm, request->snapshot, request->discard, task, error));
+}
+
+static void *undo(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__UndoRequest *request = message;
+    return vm_answer(engine_undo(engine, request->vm, task, error));
+}
+
+static void *list(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__ListRequest *request = message;
+    Kind kinds;
+    if (!kinds_from_api(request->kinds, request->n_kinds, &kinds, error))
+        return NULL;
+    g_autoptr(GHashTable) labels = labels_from_api(request);
+    g_autoptr(GPtrArray) entries = engine_list(engine, kinds, labels);
+    return list_to_api(entries);
+}
+
+static void *inspect(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__InspectRequest *request = message;
+    return resource_answer(engine_inspect(engine, request->reference, error));
+}
+
+static void *remove_resource(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__RemoveRequest *request = message;
+    return resource_answer(engine_remove(engine, request->reference, request->force, task, error));
+}
+
+const Method vms_methods[] = {
+    {"Create", answer_in_turn, .answer = create},
+    {"CreateWithProgress", answer_in_turn, .answer = create_as_event, .progress = create_report},
+    {"TakeSnapshot", answer_in_turn, .answer = take_snapshot},
+    {"Suspend", answer_in_turn, .answer = suspend},
+    {"Resume", answer_in_turn, .answer = resume},
+    {"Stop", answer_in_turn, .answer = stop},
+    {"Fork", answer_in_turn, .answer = fork_vms},
+    {"Rollback", answer_in_turn, .answer = rollback},
+    {"Undo", answer_in_turn, .answer = undo},
+    {"List", answer_at_once, .answer = list},
+    {"Inspect", answer_at_once, .answer = inspect},
+    {"Remove", answer_in_turn, .answer = remove_resource},
+    {"Console", console_call_begin, .requests = REQUESTS_STREAM},
+    {0},
+};
