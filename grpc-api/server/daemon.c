@@ -6,7 +6,7 @@
 #include "cow-store/base/unix-socket.h"
 #include "grpc-api/home.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
-#include "grpc-api/server/job.h"
+#include "grpc-api/server/errand.h"
 #include "grpc-api/server/service.h"
 
 enum {
@@ -160,8 +160,8 @@ void daemon_run(Daemon *daemon)
     g_clear_pointer(&daemon->listener, listener_free);
     server_drain(daemon->server);
 
-    jobs_cancel(daemon);
-    while (daemon->jobs.length > 0)
+    errands_cancel(daemon);
+    while (daemon->errands.length > 0)
         g_main_context_iteration(daemon->context, TRUE);
     transition_run(daemon, transition_close, NULL);
     clients_dismiss(daemon);

@@ -1,8 +1,8 @@
 /* tined: an engine, and the gRPC server in front of it.
  *
  * The main thread runs the loop, which owns every connection and all that is declared here, and
- * never blocks. A call that must block becomes a job on one of two pools. Calls that reach into a
- * VM have a pool to themselves, so that they do not wait behind operations on other VMs. */
+ * never blocks. A call that must block becomes an errand on one of two pools. Calls that reach into
+ * a VM have a pool to themselves, so that they do not wait behind operations on other VMs. */
 #pragma once
 
 #include "cow-store/base/listener.h"
@@ -21,7 +21,7 @@ typedef struct {
 
     Pool *operations;
     Pool *lookups;
-    GQueue jobs;
+    GQueue errands;
 
     bool stopping;
     GPtrArray *shutdown_calls; /* answered when the engine has closed */

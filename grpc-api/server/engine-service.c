@@ -66,9 +66,9 @@ static bool suspend_all(void *data, Engine *engine, Task *task, GError **error)
 
 static void shutdown_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const JobType suspending = {.work = suspend_all, .succeeded = shutdown_proceed};
+    static const ErrandType suspending = {.work = suspend_all, .succeeded = shutdown_proceed};
     if (((const Tine__V1__ShutdownRequest *)request)->suspend)
-        job_start(daemon, daemon->operations, call, &suspending, NULL, daemon);
+        errand_start(daemon, daemon->operations, call, &suspending, NULL, daemon);
     else
         shutdown_proceed(daemon, call);
 }

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <glib-unix.h>
 #include <stdio.h>
-#include <sys/resource.h>
 
 #include "grpc-api/home.h"
 #include "grpc-api/server/daemon.h"
@@ -47,18 +46,11 @@ static void on_broken_pipe(int number)
 {
 }
 
-static void process_prepare(void)
+static void broken_pipes_survive(void)
 {
     /* Unlike SIG_IGN, a handler is not passed on to the programs that the engine starts. */
     const struct sigaction carry_on = {.sa_handler = on_broken_pipe, .sa_flags = SA_RESTART};
     sigaction(SIGPIPE, &carry_on, NULL);
-
-    /* Each VM, client and forwarded connection takes descriptors. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
 }
 
 static gboolean on_stop_signal(void *data)
@@ -104,7 +96,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "tined: %s\n", error->message);
         return EXIT_USAGE;
     }
-    process_prepare();
+    broken_pipes_survive();
     g_autofree char *home = home_locate(chosen_home);
     return serve(home, ready_fd);
 }

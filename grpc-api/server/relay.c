@@ -182,7 +182,7 @@ static void relay_open(void *data, Call *call)
 
 void relay_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const JobType type = {relay_find_link, relay_open, relay_free};
+    static const ErrandType type = {relay_find_link, relay_open, relay_free};
     const Translation *translation = method->translation;
     g_autoptr(GError) error = NULL;
     ProtobufCMessage *opening =
@@ -199,5 +199,5 @@ void relay_begin(Daemon *daemon, Call *call, const Method *method, const void *r
     relay->opening = opening;
     relay->first_input = translation->first_has_input ? message_copy(request) : NULL;
     relay->replies = g_byte_array_new();
-    job_start(daemon, daemon->lookups, call, &type, NULL, relay);
+    errand_start(daemon, daemon->lookups, call, &type, NULL, relay);
 }

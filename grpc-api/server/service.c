@@ -49,11 +49,11 @@ static void exchange_succeeded(void *data, Call *call)
 
 void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const JobType type = {exchange_work, exchange_succeeded, exchange_free};
+    static const ErrandType type = {exchange_work, exchange_succeeded, exchange_free};
     Exchange *exchange = g_new0(Exchange, 1);
     exchange->answer = method->answer;
     exchange->request = message_copy(request);
-    job_start(daemon, daemon->operations, call, &type, method->progress, exchange);
+    errand_start(daemon, daemon->operations, call, &type, method->progress, exchange);
 }
 
 typedef struct {

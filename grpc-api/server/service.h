@@ -1,7 +1,7 @@
 /* The services of tine.v1, as tables of methods, and the common ways to serve one. */
 #pragma once
 
-#include "grpc-api/server/job.h"
+#include "grpc-api/server/errand.h"
 
 typedef struct Method Method;
 
@@ -17,7 +17,7 @@ struct Method {
     Requests requests;
     /* For those that answer. */
     AnswerFunc answer;
-    JobProgressFunc progress;
+    ErrandProgressFunc progress;
     /* For relay_begin(). */
     const struct Translation *translation;
 };
@@ -25,7 +25,7 @@ struct Method {
 /* Runs the method's `answer` on the loop thread, so it must not block. */
 void answer_at_once(Daemon *daemon, Call *call, const Method *method, const void *request);
 
-/* Runs it as a job. */
+/* Runs it as an errand. */
 void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void *request);
 
 /* Ends the call with `response`, which this frees, or without one with `error`. */

@@ -58,32 +58,32 @@ struct Call {
     Connection *connection;
     GList in_calls;
     GList in_scheduled; /* its `data` is NULL unless the call is scheduled */
-    int32_t stream_id;  /* 0 until a client has sent its headers */
-    bool stream_closed;
-    uint32_t reset_code; /* HTTP/2's reason for that */
-    GSource *deadline;
-
     const CallHandlers *handlers;
     void *data;
-    EventState end;
+    GSource *deadline;
     GError *error;
+    EventState end;
 
-    EventState headers_arrival;
+    int32_t stream_id; /* 0 until a client has sent its headers */
+    uint32_t reset_code;
+    bool stream_closed; /* for the HTTP/2 reason in `reset_code` */
+
     GHashTable *metadata;
     size_t metadata_size;
     const ProtobufCMessageDescriptor *input_type;
     ByteQueue input;
     size_t window_owed;
-    bool paused;
+    EventState headers_arrival;
     EventState input_end;
+    bool paused;
     /* Where exactly one message is due, it is held until the input ends. */
     bool takes_one;
     ProtobufCMessage *held;
 
     GPtrArray *headers; /* names and values in turn */
     GPtrArray *trailers;
-    bool headers_sent;
     ByteQueue output;
+    bool headers_sent;
     bool output_closed;
     bool congested;
 };

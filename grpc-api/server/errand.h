@@ -12,13 +12,13 @@ typedef struct {
     void (*succeeded)(void *data, Call *call);
     /* Runs instead of that. May be NULL. */
     GDestroyNotify discard;
-} JobType;
+} ErrandType;
 
 /* Tells a client the task's newest report. */
-typedef void (*JobProgressFunc)(Call *call, const char *step, uint64_t done, uint64_t total);
+typedef void (*ErrandProgressFunc)(Call *call, const char *step, uint64_t done, uint64_t total);
 
 /* `progress` may be NULL. */
-void job_start(Daemon *daemon, Pool *pool, Call *call, const JobType *type,
-               JobProgressFunc progress, void *data);
+void errand_start(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
+                  ErrandProgressFunc progress, void *data);
 
-void jobs_cancel(Daemon *daemon);
+void errands_cancel(Daemon *daemon);
