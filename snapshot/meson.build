@@ -1,7 +1,19 @@
 records = custom_target(input: 'records.proto', kwargs: compile_proto)
 
 snapshot = declare_dependency(
-  link_with: static_library('snapshot', records, dependencies: [base, protobuf_c]),
+  link_with: static_library(
+    'snapshot',
+    records,
+    'catalog.c',
+    'content.c',
+    'entry.c',
+    'label.c',
+    'memory/cache.c',
+    'memory/ram.c',
+    'name.c',
+    'profile.c',
+    dependencies: [cow_store, protobuf_c],
+  ),
   sources: records[1],
-  dependencies: [base, protobuf_c],
+  dependencies: [cow_store, protobuf_c],
 )

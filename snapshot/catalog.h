@@ -1,0 +1,54 @@
+/* Every entry of a home, with its name and its place in the lineage. Any thread may call. Only
+ * opening, committing and removing block: the rest is answered from memory. Entries and arrays that
+ * are returned belong to the caller. */
+#pragma once
+
+#include "cow-store/store/ingest.h"
+#include "snapshot/entry.h"
+
+typedef struct Catalog Catalog;
+
+/* A damaged record is left in the store and counted, so that the others stay in reach. */
+Catalog *catalog_open(Store *store, GError **error);
+void catalog_free(Catalog *catalog);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
+
+size_t catalog_damaged_count(const Catalog *catalog);
+
+/* NULL if there is none. */
+Entry *catalog_get(Catalog *catalog, const char *id);
+
+/* The one entry of `kinds` that a user's reference means. A name comes before an id's prefix. */
+Entry *catalog_resolve(Catalog *catalog, const char *reference, Kind kinds, GError **error);
+
+/* Oldest first. */
+GPtrArray *catalog_list(Catalog *catalog, Kind kinds);
+
+/* Names kept free for entries that are being made, so that a clash shows before any work is done.
+ * Free the claim after the commit, or instead of it. */
+typedef struct Claim Claim;
+
+/* Claims `name`, or if that is NULL a fresh one that begins with `stem`. */
+Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *stem,
+                     GError **error);
+
+/* Claims `count` names STEM-N, going on from the highest N in use. */
+Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, size_t count,
+                              GError **error);
+
+char *claim_name(const Claim *claim, size_t index);
+void claim_free(Claim *claim);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
+
+/* Makes the drafts, new or changed, and the pages of `ingest` durable in one transaction, and
+ * returns them as entries. `ingest` may be NULL. A new draft's name must be claimed. A parent that
+ * has been removed meanwhile is replaced by its own. */
+GPtrArray *catalog_commit(Catalog *catalog, const Record__Entry *const *drafts, size_t count,
+                          Ingest *ingest, GError **error);
+
+/* The same for a single draft. */
+Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
+                          GError **error);
+
+/* Its children become its parent's, in the same transaction. */
+bool catalog_remove(Catalog *catalog, const char *id, GError **error);

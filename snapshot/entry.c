@@ -1,0 +1,136 @@
+#include "snapshot/entry.h"
+
+#include "cow-store/base/id.h"
+#include "cow-store/store/page.h"
+
+/* What an Entry pointer leads to: a counted copy of the top of an unpacked message. */
+typedef struct {
+    Record__Entry top;
+    Record__Entry *unpacked;
+} Box;
+
+static bool tree_is_whole(const Record__Tree *tree)
+{
+    return tree && tree->root.len == PAGE_ID_BYTES;
+}
+
+static bool boot_is_whole(const Record__Boot *boot)
+{
+    return boot && tree_is_whole(boot->kernel) && tree_is_whole(boot->initramfs);
+}
+
+static bool profile_is_whole(const Record__Profile *profile)
+{
+    return profile && boot_is_whole(profile->boot);
+}
+
+static bool content_is_whole(const Record__Content *content)
+{
+    if (!content || !tree_is_whole(content->disk))
+        return false;
+    return !content->memory || (tree_is_whole(content->memory) && tree_is_whole(content->devices));
+}
+
+static bool vm_is_whole(const Record__Vm *vm)
+{
+    if (!profile_is_whole(vm->profile))
+        return false;
+    if (vm->state == RECORD__STATE__STATE_RUNNING)
+        return vm->run && id_is_valid(vm->run->id) && tree_is_whole(vm->run->memory) &&
+               id_is_valid(vm->disk_id);
+    return vm->content ? content_is_whole(vm->content) : id_is_valid(vm->disk_id);
+}
+
+static bool entry_is_whole(const Record__Entry *entry)
+{
+    switch (entry->kind_case) {
+    case RECORD__ENTRY__KIND_VM:
+        return vm_is_whole(entry->vm);
+    case RECORD__ENTRY__KIND_SNAPSHOT:
+        return profile_is_whole(entry->snapshot->profile) &&
+               content_is_whole(entry->snapshot->content);
+    case RECORD__ENTRY__KIND_IMAGE:
+        return boot_is_whole(entry->image->boot) && tree_is_whole(entry->image->disk);
+    default:
+        return false;
+    }
+}
+
+Entry *entry_parse(const void *data, size_t size, GError **error)
+{
+    Record__Entry *unpacked = record__entry__unpack(NULL, size, data);
+    if (!unpacked || !id_is_valid(unpacked->id) || !entry_is_whole(unpacked)) {
+        record__entry__free_unpacked(unpacked, NULL);
+        fail(error, TINE_ERROR_DAMAGED, "the record is malformed or incomplete");
+        return NULL;
+    }
+    Box *box = g_atomic_rc_box_new(Box);
+    *box = (Box){.top = *unpacked, .unpacked = unpacked};
+    return &box->top;
+}
+
+GBytes *entry_serialize(const Record__Entry *entry)
+{
+    uint8_t *data = g_malloc(record__entry__get_packed_size(entry));
+    return g_bytes_new_take(data, record__entry__pack(entry, data));
+}
+
+Entry *entry_ref(Entry *entry)
+{
+    return g_atomic_rc_box_acquire((Record__Entry *)entry);
+}
+
+static void box_clear(void *box)
+{
+    record__entry__free_unpacked(((Box *)box)->unpacked, NULL);
+}
+
+void entry_unref(Entry *entry)
+{
+    g_atomic_rc_box_release_full((Record__Entry *)entry, box_clear);
+}
+
+GPtrArray *entry_array_new(void)
+{
+    return g_ptr_array_new_with_free_func((GDestroyNotify)entry_unref);
+}
+
+Kind entry_kind(const Record__Entry *entry)
+{
+    switch (entry->kind_case) {
+    case RECORD__ENTRY__KIND_VM:
+        return KIND_VM;
+    case RECORD__ENTRY__KIND_SNAPSHOT:
+        return KIND_SNAPSHOT;
+    default:
+        return KIND_IMAGE;
+    }
+}
+
+const char *kind_describe(Kind kinds)
+{
+    static const char *const words[KIND_ANY + 1] = {
+        [KIND_VM] = "VM",
+        [KIND_SNAPSHOT] = "snapshot",
+        [KIND_IMAGE] = "image",
+        [KIND_VM | KIND_SNAPSHOT] = "VM or snapshot",
+        [KIND_VM | KIND_IMAGE] = "VM or image",
+        [KIND_SNAPSHOT | KIND_IMAGE] = "snapshot or image",
+        [KIND_ANY] = "VM, snapshot or image",
+    };
+    return words[kinds];
+}
+
+const char *state_describe(Record__State state)
+{
+    switch (state) {
+    case RECORD__STATE__STATE_RUNNING:
+        return "running";
+    case RECORD__STATE__STATE_SUSPENDED:
+        return "suspended";
+    case RECORD__STATE__STATE_STOPPED:
+        return "stopped";
+    default:
+        return "failed";
+    }
+}

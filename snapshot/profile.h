@@ -1,0 +1,19 @@
+/* Machine profiles: the virtual hardware that saved memory needs. */
+#pragma once
+
+#include "cow-store/base/error.h"
+#include "snapshot/records.pb-c.h"
+
+enum {
+    /* What new VMs get. docs/formats.md lists the devices of each version. */
+    PROFILE_VERSION = 1
+};
+
+/* Whether a VM can have these sizes on any host. */
+bool profile_check_sizes(uint64_t memory_bytes, uint32_t cpus, uint64_t disk_bytes, GError **error);
+
+/* Whether this release can build the machine. Its strings are then safe to hand to QEMU. */
+bool profile_check(const Record__Profile *profile, GError **error);
+
+/* A size as users write it, such as "512M". Free with g_free(). */
+char *size_describe(uint64_t bytes);
