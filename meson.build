@@ -58,11 +58,17 @@ subdir('grpc-api')
 tine = executable('tine', cli_main, dependencies: cli, install: true)
 
 # tined
-if is_variable('engine')
-  tined = executable('tined', tined_sources, dependencies: [api, engine, home, transport], install: true)
-endif
+tined = executable('tined', tined_sources, dependencies: [api, engine, home, transport], install: true)
 
 # tine-qemu
+executable(
+  'tine-qemu',
+  launcher_sources,
+  include_directories: root,
+  override_options: 'b_sanitize=none', # it becomes QEMU
+  install: true,
+  install_dir: helper_dir,
+)
 
 # tine-assemble
 tine_assemble = executable(

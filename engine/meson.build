@@ -1,2 +1,54 @@
 subdir('link')
 subdir('forward')
+
+engine_dependencies = [
+  forward,
+  images,
+  json_glib,
+  link,
+  snapshot,
+  dependency('libvirt'),
+  dependency('libvirt-qemu'),
+]
+
+engine = declare_dependency(
+  link_with: static_library(
+    'engine',
+    'console.c',
+    'draft.c',
+    'engine.c',
+    'host/disk-service.c',
+    'host/process.c',
+    'host/runtime.c',
+    'job.c',
+    'operations/accelerator.c',
+    'operations/access.c',
+    'operations/brood.c',
+    'operations/create.c',
+    'operations/doctor.c',
+    'operations/fork.c',
+    'operations/image.c',
+    'operations/ports.c',
+    'operations/power.c',
+    'operations/remove.c',
+    'operations/rollback.c',
+    'operations/shot.c',
+    'qemu/domain-xml.c',
+    'qemu/handover.c',
+    'qemu/hypervisor.c',
+    'qemu/machine.c',
+    'qemu/monitor.c',
+    'qemu/watch.c',
+    'recovery.c',
+    'turn.c',
+    'vm/capture.c',
+    'vm/launch.c',
+    'vm/platform.c',
+    'vm/start.c',
+    'vm/vm.c',
+    dependencies: engine_dependencies,
+  ),
+  dependencies: engine_dependencies,
+)
+
+launcher_sources = files('qemu/launcher.c')

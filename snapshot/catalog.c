@@ -126,8 +126,9 @@ static bool fail_not_found(Catalog *catalog, const char *text, Kind kinds, GErro
     g_autofree char *quoted = name_quote(text);
     g_autoptr(GPtrArray) others = select_entries(catalog, KIND_ANY, has_name, text);
     if (others->len > 0)
-        return fail(error, TINE_ERROR_NOT_FOUND, "there is no %s named %s, only the %s of that name",
-                    kind_describe(kinds), quoted, kind_describe(entry_kind(others->pdata[0])));
+        return fail(error, TINE_ERROR_NOT_FOUND,
+                    "there is no %s named %s, only the %s of that name", kind_describe(kinds),
+                    quoted, kind_describe(entry_kind(others->pdata[0])));
     return fail(error, TINE_ERROR_NOT_FOUND, "there is no %s named %s; see 'tine ls%s'",
                 kind_describe(kinds), quoted, kinds & KIND_VM ? "" : " snapshots");
 }
@@ -229,8 +230,10 @@ Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *
     LOCK_SCOPE(&catalog->lock);
     g_autoptr(GPtrArray) used = names_in_use(catalog, kind);
     if (name && g_ptr_array_find_with_equal_func(used, name, g_str_equal, NULL)) {
-        fail(error, TINE_ERROR_EXISTS, "the name '%s' is in use by another %s; choose a different "
-             "one, or remove that %s", name, kind_describe(kind), kind_describe(kind));
+        fail(error, TINE_ERROR_EXISTS,
+             "the name '%s' is in use by another %s; choose a different "
+             "one, or remove that %s",
+             name, kind_describe(kind), kind_describe(kind));
         return NULL;
     }
     Claim *claim = claim_new(catalog, kind);

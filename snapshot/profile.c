@@ -28,8 +28,8 @@ static bool size_check(const char *what, uint64_t bytes, uint64_t least, GError 
     g_autofree char *given = size_describe(bytes);
     g_autofree char *low = size_describe(least);
     g_autofree char *high = size_describe(MAX_SIZE_BYTES);
-    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of %s: give whole MiB from %s to %s",
-                given, what, low, high);
+    return fail(error, TINE_ERROR_INVALID,
+                "a VM cannot have %s of %s: give whole MiB from %s to %s", given, what, low, high);
 }
 
 bool profile_check_sizes(uint64_t memory_bytes, uint32_t cpus, uint64_t disk_bytes, GError **error)

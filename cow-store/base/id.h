@@ -11,3 +11,6 @@ enum {
 char *id_generate(void);
 
 bool id_is_valid(const char *text);
+
+/* A UUID that is new each time the host starts. */
+const char *host_boot_id(void);

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -23,7 +24,6 @@ enum {
 
 struct MemoryCache {
     char *directory;
-    char *boot_id;
     Store *store;
     gid_t group;
     uint64_t budget_bytes;
@@ -40,15 +40,15 @@ static char *image_path(MemoryCache *cache, const Tree *tree)
 {
     g_autofree char *root = page_id_to_text(&tree->root);
     return g_strdup_printf("%s/%s-%" PRIu64 "-%s" MEMORY_IMAGE_SUFFIX, cache->directory,
-                           cache->boot_id, tree->size_bytes, root);
+                           host_boot_id(), tree->size_bytes, root);
 }
 
-static bool parse_name(MemoryCache *cache, const char *name, Tree *tree)
+static bool parse_name(const char *name, Tree *tree)
 {
-    if (!g_str_has_prefix(name, cache->boot_id) || name[strlen(cache->boot_id)] != '-')
+    if (!g_str_has_prefix(name, host_boot_id()) || name[strlen(host_boot_id())] != '-')
         return false;
     char *root;
-    tree->size_bytes = g_ascii_strtoull(name + strlen(cache->boot_id) + 1, &root, 10);
+    tree->size_bytes = g_ascii_strtoull(name + strlen(host_boot_id()) + 1, &root, 10);
     if (*root++ != '-' || strspn(root, "0123456789abcdef") != 2 * PAGE_ID_BYTES)
         return false;
     for (size_t i = 0; i < PAGE_ID_BYTES; i++, root += 2)
@@ -70,7 +70,7 @@ static GArray *list_images(MemoryCache *cache)
         g_autofree char *path = g_build_filename(cache->directory, *name, NULL);
         Listing listing;
         struct stat status;
-        if (!parse_name(cache, *name, &listing.tree) || stat(path, &status) < 0)
+        if (!parse_name(*name, &listing.tree) || stat(path, &status) < 0)
             continue;
         listing.used_ns = status.st_atim.tv_sec * INT64_C(1000000000) + status.st_atim.tv_nsec;
         listing.stored_bytes = (uint64_t)status.st_blocks * 512;
@@ -83,17 +83,14 @@ static GArray *list_images(MemoryCache *cache)
 MemoryCache *memory_cache_open(const char *directory, Store *store, gid_t group,
                                uint64_t budget_bytes, GError **error)
 {
-    char *boot_id;
-    if (!g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot_id, NULL, error))
-        return NULL;
     g_autoptr(MemoryCache) cache = g_new(MemoryCache, 1);
-    *cache = (MemoryCache){g_strdup(directory), g_strchomp(boot_id), store, group, budget_bytes};
+    *cache = (MemoryCache){g_strdup(directory), store, group, budget_bytes};
 
     g_auto(GStrv) names = directory_list(directory);
     for (char **name = names; *name; name++) {
         g_autofree char *path = g_build_filename(directory, *name, NULL);
         Tree tree;
-        if (!parse_name(cache, *name, &tree) && !path_remove(path, error))
+        if (!parse_name(*name, &tree) && !path_remove(path, error))
             return NULL;
     }
     return g_steal_pointer(&cache);
@@ -102,7 +99,6 @@ MemoryCache *memory_cache_open(const char *directory, Store *store, gid_t group,
 void memory_cache_free(MemoryCache *cache)
 {
     g_free(cache->directory);
-    g_free(cache->boot_id);
     g_free(cache);
 }
 
@@ -154,7 +150,8 @@ static int write_image(MemoryCache *cache, const Tree *tree, const char *draft_p
     g_autofree char *path = image_path(cache, tree);
     auto_fd int fd = open(draft_path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || flock(fd, LOCK_SH) < 0 || fchown(fd, -1, cache->group) < 0 ||
-        fchmod(fd, 0660) < 0 || futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {0}}) < 0 ||
+        fchmod(fd, 0660) < 0 ||
+        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {0}}) < 0 ||
         rename(draft_path, path) < 0) {
         fail_errno(error, "cannot publish the memory image %s", path);
         return -1;

@@ -77,7 +77,8 @@ static bool fail_access(pid_t pid, GError **error)
     if (errno == EPERM || errno == EACCES)
         return fail(error, TINE_ERROR_DENIED,
                     "the engine may not reach the memory of QEMU (process %d); allow ptrace, in a "
-                    "container with the capability SYS_PTRACE", pid);
+                    "container with the capability SYS_PTRACE",
+                    pid);
     return fail_errno(error, "cannot reach the memory of QEMU (process %d)", pid);
 }
 
@@ -139,8 +140,8 @@ static size_t gather_runs(Ram *ram, const PageSet *set, size_t *next, struct iov
         while (length < MAX_RUN_PAGES && *next + length < set->count &&
                numbers[length] == numbers[0] + length)
             length++;
-        runs[count++] = (struct iovec){(void *)(ram->address + numbers[0] * PAGE_BYTES),
-                                       length * PAGE_BYTES};
+        runs[count++] =
+            (struct iovec){(void *)(ram->address + numbers[0] * PAGE_BYTES), length * PAGE_BYTES};
         *next += length;
     }
     return count;

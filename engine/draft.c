@@ -1,0 +1,62 @@
+#include "engine/draft.h"
+
+Record__Entry entry_draft(char *id, char *name, GPtrArray *labels)
+{
+    Record__Entry entry = RECORD__ENTRY__INIT;
+    entry.id = id;
+    entry.name = name;
+    entry.created_unix_us = g_get_real_time();
+    if (labels) {
+        entry.labels = (Record__Label **)labels->pdata;
+        entry.n_labels = labels->len;
+    }
+    return entry;
+}
+
+void vm_draft_init(VmDraft *draft, const Record__Entry *entry)
+{
+    *draft = (VmDraft){.entry = *entry, .vm = RECORD__VM__INIT, .run = RECORD__RUN__INIT};
+    if (entry->vm)
+        draft->vm = *entry->vm;
+    draft->entry.kind_case = RECORD__ENTRY__KIND_VM;
+    draft->entry.vm = &draft->vm;
+}
+
+void vm_draft_set_running(VmDraft *draft, const Vm *vm, const Launch *launch)
+{
+    draft->memory = tree_to_record(&vm->run->memory);
+    draft->run.id = (char *)machine_id(vm->run->machine);
+    draft->run.pid = machine_pid(vm->run->machine);
+    draft->run.export_name = vm->run->export_name;
+    draft->run.memory = &draft->memory;
+
+    draft->vm.state = RECORD__STATE__STATE_RUNNING;
+    draft->vm.profile = (Record__Profile *)&launch->profile;
+    draft->vm.content = NULL;
+    draft->vm.disk_id = vm->disk_id;
+    draft->vm.run = &draft->run;
+    draft->vm.failure = NULL;
+    draft->vm.needs_identity = false;
+}
+
+void vm_draft_set_halted(VmDraft *draft, Record__State state, char *failure)
+{
+    draft->vm.state = state;
+    draft->vm.run = NULL;
+    draft->vm.failure = failure;
+}
+
+void vm_draft_set_saved(VmDraft *draft, const Record__Entry *snapshot)
+{
+    Record__Content *content = snapshot->snapshot->content;
+    vm_draft_set_halted(
+        draft, content->memory ? RECORD__STATE__STATE_SUSPENDED : RECORD__STATE__STATE_STOPPED,
+        NULL);
+    draft->entry.parent = snapshot->id;
+    draft->entry.image_name = snapshot->image_name;
+    draft->vm.profile = snapshot->snapshot->profile;
+    draft->vm.content = content;
+    draft->vm.disk_id = NULL;
+    draft->vm.needs_identity = snapshot->snapshot->needs_identity ||
+                               !g_str_equal(snapshot->snapshot->vm_id, draft->entry.id);
+}

@@ -1,0 +1,45 @@
+/* The inside of an Engine, for the files that implement engine.h.
+ *
+ * Locking. A VM's turn, keyed by its id, guards its Vm and the changing of its entry. `lock` guards
+ * only the table, is never held across anything that blocks, and so may be taken by the loop.
+ *
+ * Crashes. An operation first makes what it needs, then commits, then removes what is no longer
+ * needed. The commit is the one moment at which it takes effect; recovery removes whatever no entry
+ * names, and resumes whatever an entry says is running. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/turn.h"
+#include "engine/vm/vm.h"
+#include "snapshot/catalog.h"
+
+struct Engine {
+    int home_lock_fd;
+    GSource *reaper;
+    Platform *platform;
+    Catalog *catalog;
+    Turns *turns;
+    _Atomic Record__Accelerator accelerator;
+
+    pthread_mutex_t lock;
+    GHashTable *vms;     /* id -> Vm, for each VM entry and each that is being made */
+    GThreadPool *chores; /* ids of VMs that need attention; NULL while closing */
+};
+
+/* Adds a Vm to the table. */
+Vm *engine_add_vm(Engine *engine, const char *id);
+
+/* With the VM's turn. NULL if it has been removed. */
+Vm *engine_get_vm(Engine *engine, const char *id);
+
+/* With the VM's turn, once no entry names it. */
+void engine_discard_vm(Engine *engine, Vm *vm);
+
+/* Brings processes, disks and entries back into agreement after a restart. */
+bool engine_recover(Engine *engine, GError **error);
+
+/* NULL for an empty string. */
+static inline const char *text_or_null(const char *text)
+{
+    return text && *text ? text : NULL;
+}

@@ -1,0 +1,163 @@
+/* The engine's life, and its table of VMs. */
+#include "engine/engine-private.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
+#include "engine/host/process.h"
+#include "engine/job.h"
+#include "snapshot/label.h"
+
+enum {
+    MAX_CHORES = 16,
+    DISK_RETRY_DELAY_US = G_USEC_PER_SEC,
+};
+
+/* Beginning a job is what deals with a process that has ended. */
+static void do_chore(void *vm_id, void *data)
+{
+    g_autofree char *id = vm_id;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Job) job = job_begin(data, id, NULL, &error);
+    if (job && job->vm->run && job->vm->disk_stalled) {
+        g_warning("a disk request of '%s' has failed; it is paused, and will try again",
+                  job->entry->name);
+        g_usleep(DISK_RETRY_DELAY_US);
+        job->vm->disk_stalled = false;
+        machine_resume(job->vm->run->machine, &error);
+    }
+    if (error && !g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+        g_warning("%s", error->message);
+}
+
+static void on_vm_event(Vm *vm, void *data)
+{
+    Engine *engine = data;
+    LOCK_SCOPE(&engine->lock);
+    if (engine->chores)
+        g_thread_pool_push(engine->chores, g_strdup(vm->id), NULL);
+}
+
+Vm *engine_add_vm(Engine *engine, const char *id)
+{
+    Vm *vm = vm_new(engine->platform, id, on_vm_event, engine);
+    LOCK_SCOPE(&engine->lock);
+    g_hash_table_insert(engine->vms, vm->id, vm);
+    return vm;
+}
+
+Vm *engine_get_vm(Engine *engine, const char *id)
+{
+    LOCK_SCOPE(&engine->lock);
+    return g_hash_table_lookup(engine->vms, id);
+}
+
+void engine_discard_vm(Engine *engine, Vm *vm)
+{
+    pthread_mutex_lock(&engine->lock);
+    g_hash_table_steal(engine->vms, vm->id);
+    pthread_mutex_unlock(&engine->lock);
+    vm_discard(vm);
+}
+
+static int lock_home(const char *home, GError **error)
+{
+    if (!directory_make(home, 0700, error))
+        return -1;
+    g_autofree char *path = g_build_filename(home, "engine.lock", NULL);
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return g_steal_fd(&fd);
+    if (errno == EWOULDBLOCK)
+        fail(error, TINE_ERROR_EXISTS, "another engine is running in %s", home);
+    else
+        fail_errno(error, "cannot lock %s", path);
+    return -1;
+}
+
+/* Each VM takes about ten descriptors here, and more in the disk server. */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, 65536));
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Engine *engine_open(const char *home, GMainContext *loop, GError **error)
+{
+    auto_fd int home_lock_fd = lock_home(home, error);
+    Platform *platform = home_lock_fd >= 0 ? platform_open(home, loop, error) : NULL;
+    if (!platform)
+        return NULL;
+    Catalog *catalog = catalog_open(platform->store, error);
+    if (!catalog) {
+        platform_close(platform, true);
+        return NULL;
+    }
+
+    raise_file_limit();
+    Engine *engine = g_new(Engine, 1);
+    *engine = (Engine){
+        .home_lock_fd = g_steal_fd(&home_lock_fd),
+        .reaper = process_reap_orphans(loop),
+        .platform = platform,
+        .catalog = catalog,
+        .turns = turns_new(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_free),
+        .chores = g_thread_pool_new(do_chore, engine, MAX_CHORES, false, NULL),
+    };
+    if (engine_recover(engine, error))
+        return engine;
+    engine_close(engine);
+    return NULL;
+}
+
+void engine_close(Engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    GThreadPool *chores = g_steal_pointer(&engine->chores);
+    pthread_mutex_unlock(&engine->lock);
+    g_thread_pool_free(chores, false, true);
+
+    /* A damaged record may be that of a VM that runs. */
+    bool vms_running =
+        engine_status(engine).running_vms > 0 || catalog_damaged_count(engine->catalog) > 0;
+    g_hash_table_unref(engine->vms);
+    catalog_free(engine->catalog);
+    platform_close(engine->platform, vms_running);
+    turns_free(engine->turns);
+    g_source_destroy(engine->reaper);
+    g_source_unref(engine->reaper);
+    close(engine->home_lock_fd);
+    g_free(engine);
+}
+
+GPtrArray *engine_list(Engine *engine, Kind kinds, GHashTable *labels)
+{
+    g_autoptr(GPtrArray) all = catalog_list(engine->catalog, kinds);
+    GPtrArray *matching = entry_array_new();
+    for (size_t i = 0; i < all->len; i++)
+        if (labels_match(labels, all->pdata[i]))
+            g_ptr_array_add(matching, (void *)entry_ref(all->pdata[i]));
+    return matching;
+}
+
+Entry *engine_inspect(Engine *engine, const char *reference, GError **error)
+{
+    return catalog_resolve(engine->catalog, reference, KIND_ANY, error);
+}
+
+EngineStatus engine_status(Engine *engine)
+{
+    EngineStatus status = {.accelerator = engine->accelerator};
+    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    for (size_t i = 0; i < vms->len; i++)
+        status.running_vms += ((Entry *)vms->pdata[i])->vm->state == RECORD__STATE__STATE_RUNNING;
+    store_bytes_in_use(engine->platform->store, &status.store_bytes, NULL);
+    return status;
+}

@@ -1,0 +1,16 @@
+/* Keeps the home's disk server running. The server is a process of its own, so that guests keep
+ * their disks while the engine restarts. Calls block. */
+#pragma once
+
+#include "engine/host/runtime.h"
+
+#define DISK_SERVICE_SOCKET "disks.sock" /* in the runtime folder */
+
+typedef struct DiskService DiskService;
+
+/* Adopts the server or starts one, and starts another whenever it dies. */
+DiskService *disk_service_open(const Runtime *runtime, const char *store_directory,
+                               const char *exports_directory, GError **error);
+
+/* The server runs on, unless `stop` is set. */
+void disk_service_close(DiskService *service, bool stop);

@@ -1,0 +1,41 @@
+/* The runtime folder: all that QEMU must reach by path, which is sockets, libvirt's state and the
+ * launcher. It lies outside the home because QEMU may run as another user, who cannot enter the
+ * home, and because a socket's path must be short. The link `run` in the home leads to it. Nothing
+ * in it outlives the VMs that are running. Calls block. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "cow-store/base/error.h"
+
+/* Whom QEMU runs as: the engine's user, unless that is root. */
+typedef struct {
+    const char *name; /* NULL for the engine's user */
+    uid_t uid;
+    gid_t gid;
+} QemuUser;
+
+bool qemu_user_find(QemuUser *user, GError **error);
+
+typedef struct {
+    char *directory;
+    QemuUser user;
+    int lock_fd;
+} Runtime;
+
+/* Whether the home has one already. If not, none of its VMs can be running. */
+bool runtime_exists(const char *home);
+
+/* Opens the home's runtime folder, or makes one. */
+Runtime *runtime_open(const char *home, GError **error);
+void runtime_free(Runtime *runtime);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Runtime, runtime_free)
+
+/* Once no process uses it. */
+bool runtime_remove(const Runtime *runtime, const char *home, GError **error);
+
+/* Free with g_free(). */
+char *runtime_path(const Runtime *runtime, const char *name);
+
+/* Gives a file to QEMU's group, with this mode. */
+bool runtime_share(const Runtime *runtime, const char *path, mode_t mode, GError **error);

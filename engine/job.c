@@ -1,0 +1,155 @@
+#include "engine/job.h"
+
+#include "engine/vm/start.h"
+
+enum {
+    FAILURE_CONSOLE_LINES = 60
+};
+
+Job *job_take(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Entry) found = catalog_resolve(engine->catalog, reference, KIND_VM, error);
+    g_autoptr(Turn) turn = found ? turn_take(engine->turns, found->id, task, error) : NULL;
+    if (!turn)
+        return NULL;
+    Entry *entry = catalog_get(engine->catalog, found->id);
+    if (!entry) {
+        fail(error, TINE_ERROR_NOT_FOUND, "the VM '%s' has just been removed", found->name);
+        return NULL;
+    }
+    Job *job = g_new(Job, 1);
+    *job = (Job){engine, task, g_steal_pointer(&turn), engine_get_vm(engine, entry->id), entry};
+    return job;
+}
+
+void job_end(Job *job)
+{
+    if (job->vm)
+        vm_update_ready(job->vm);
+    turn_end(job->turn);
+    entry_unref(job->entry);
+    g_free(job);
+}
+
+bool job_commit(Job *job, const VmDraft *draft, GError **error)
+{
+    Entry *entry = catalog_commit_one(job->engine->catalog, &draft->entry, NULL, error);
+    if (!entry)
+        return false;
+    entry_unref(job->entry);
+    job->entry = entry;
+    return true;
+}
+
+bool job_require_running(const Job *job, GError **error)
+{
+    Record__State state = job->entry->vm->state;
+    if (job->vm->run)
+        return true;
+    return fail(error, TINE_ERROR_WRONG_STATE, "it %s %s; 'tine resume %s%s' starts it",
+                state == RECORD__STATE__STATE_FAILED ? "has" : "is", state_describe(state),
+                state == RECORD__STATE__STATE_FAILED ? "--cold " : "", job->entry->name);
+}
+
+Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **error)
+{
+    if (succeeded)
+        return entry_ref(job->entry);
+    fail_context(error, "cannot %s '%s'", verb, job->entry->name);
+    return NULL;
+}
+
+static bool start_and_commit(Job *job, const Launch *launch, const char *event, GError **error)
+{
+    Greeting greeting = {event, job->entry->vm->needs_identity ? job->entry->name : NULL};
+    if (!vm_start(job->vm, launch, &greeting, job->task, error))
+        return false;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    vm_draft_set_running(&draft, job->vm, launch);
+    if (job_commit(job, &draft, error))
+        return true;
+    vm_halt(job->vm, "the VM did not start");
+    return false;
+}
+
+bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
+{
+    g_autoptr(Entry) before = entry_ref(job->entry);
+    const Record__Vm *record = before->vm;
+    Content content = record->content ? content_from_record(record->content) : (Content){0};
+    g_autoptr(Launch) launch = launch_prepare(job->engine->platform, record->profile,
+                                              cold ? NULL : &content, 1, job->task, error);
+    if (!launch)
+        return false;
+    if (!record->content)
+        return vm_open_disk(job->vm, record->disk_id, error) &&
+               start_and_commit(job, launch, event, error);
+
+    if (vm_create_disk(job->vm, &content.disk, error) &&
+        start_and_commit(job, launch, event, error))
+        return true;
+    vm_delete_disk(job->vm);
+    return false;
+}
+
+bool job_halt_vm(Job *job, const char *failure, GError **error)
+{
+    Vm *vm = job->vm;
+    vm_halt(vm, failure ? "the VM has failed" : "the VM was stopped");
+    g_autofree char *lines = console_last_lines(vm->console, FAILURE_CONSOLE_LINES);
+    g_autofree char *report =
+        failure ? g_strjoin("\n", failure, *lines ? lines : NULL, NULL) : NULL;
+
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    vm_draft_set_halted(
+        &draft, failure ? RECORD__STATE__STATE_FAILED : RECORD__STATE__STATE_STOPPED, report);
+    return job_commit(job, &draft, error) && (!vm->disk || disk_flush(vm->disk, error));
+}
+
+static bool reboot(Job *job, GError **error)
+{
+    vm_halt(job->vm, "the guest rebooted");
+    g_autoptr(GError) cause = NULL;
+    if (job_start_vm(job, true, "boot", &cause))
+        return true;
+    g_autofree char *failure = g_strdup_printf("it did not boot again: %s", cause->message);
+    return job_halt_vm(job, failure, error);
+}
+
+static bool settle(Job *job, GError **error)
+{
+    Vm *vm = job->vm;
+    if (job->entry->vm->state != RECORD__STATE__STATE_RUNNING)
+        return true;
+    if (!vm->run) /* its end could not be committed at the time */
+        return job_halt_vm(job, "its process has ended", error);
+
+    MachineEnd end = machine_await_end(vm->run->machine, 0);
+    if (end == MACHINE_RUNNING)
+        return true;
+    if (end == MACHINE_REBOOTED)
+        return reboot(job, error);
+    g_autofree char *failure = end == MACHINE_POWERED_OFF ? NULL : vm_describe_end(vm, end);
+    return job_halt_vm(job, failure, error);
+}
+
+Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_take(engine, reference, task, error);
+    if (!job)
+        return NULL;
+
+    /* A reboot is the guest's own doing, so the caller giving up must not cut it short. */
+    g_autoptr(Task) own_task = task_new(NULL, NULL);
+    job->task = own_task;
+    turn_set_task(job->turn, own_task);
+    bool settled = settle(job, error);
+    turn_set_task(job->turn, task);
+    job->task = task;
+
+    if (!settled)
+        fail_context(error, "cannot record what became of '%s'", job->entry->name);
+    return settled ? g_steal_pointer(&job) : NULL;
+}

@@ -1,0 +1,180 @@
+#include <sys/sysinfo.h>
+
+#include "cow-store/store/records.h"
+#include "engine/operations/accelerator.h"
+#include "engine/operations/brood.h"
+#include "engine/operations/image.h"
+#include "snapshot/label.h"
+#include "snapshot/name.h"
+#include "snapshot/profile.h"
+
+#define DEFAULT_IMAGE "image/base"
+#define DEFAULT_MEMORY_BYTES (UINT64_C(1) << 30)
+
+/* Where a VM comes from: an entry, or a built-in image that has yet to be made. */
+typedef struct {
+    Entry *entry;
+    const Recipe *recipe;
+} Source;
+
+static void source_clear(Source *source)
+{
+    g_clear_pointer(&source->entry, entry_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
+
+static bool source_find(Engine *engine, const char *reference, Source *source, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    source->entry = catalog_resolve(engine->catalog, reference, KIND_SNAPSHOT | KIND_IMAGE, &cause);
+    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND) &&
+        (reference_take_kind(&reference) & KIND_IMAGE))
+        source->recipe = recipe_find(reference);
+    if (source->entry || source->recipe)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+static const Record__Snapshot *source_snapshot(const Source *source)
+{
+    bool is_snapshot = source->entry && entry_kind(source->entry) == KIND_SNAPSHOT;
+    return is_snapshot ? source->entry->snapshot : NULL;
+}
+
+/* What the VM gets if nothing else is asked for. */
+static Record__Profile source_profile(const Source *source)
+{
+    if (source_snapshot(source))
+        return *source_snapshot(source)->profile;
+    Record__Profile profile = RECORD__PROFILE__INIT;
+    profile.memory_bytes = DEFAULT_MEMORY_BYTES;
+    profile.cpus = 1;
+    profile.disk_bytes =
+        source->entry ? source->entry->image->disk->size_bytes : source->recipe->disk_bytes;
+    return profile;
+}
+
+static bool check_host_memory(uint64_t memory_bytes, GError **error)
+{
+    struct sysinfo host;
+    sysinfo(&host);
+    uint64_t host_bytes = ((uint64_t)host.totalram + host.totalswap) * host.mem_unit;
+    if (memory_bytes <= host_bytes)
+        return true;
+    g_autofree char *wanted = size_describe(memory_bytes);
+    g_autofree char *present = size_describe(host_bytes >> 20 << 20);
+    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of memory: this host has %s",
+                wanted, present);
+}
+
+/* Applies the options to the source's profile. Refuses before any work what cannot be done. */
+static bool choose_profile(const Source *source, const CreateOptions *options,
+                           Record__Profile *profile, GError **error)
+{
+    const Record__Profile own = source_profile(source);
+    *profile = own;
+    profile->memory_bytes = options->memory_bytes ?: own.memory_bytes;
+    profile->cpus = options->cpus ?: own.cpus;
+    profile->disk_bytes = options->disk_bytes ?: own.disk_bytes;
+    profile->accelerator = options->accelerator ?: own.accelerator;
+    if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
+        !check_host_memory(profile->memory_bytes, error))
+        return false;
+
+    if (profile->disk_bytes < own.disk_bytes) {
+        g_autofree char *size = size_describe(own.disk_bytes);
+        return fail(error, TINE_ERROR_INVALID, "its disk has %s, and a disk can only grow", size);
+    }
+    const Record__Snapshot *snapshot = source_snapshot(source);
+    if (snapshot && snapshot->content->memory && !options->cold &&
+        (profile->memory_bytes != own.memory_bytes || profile->cpus != own.cpus ||
+         profile->disk_bytes != own.disk_bytes || profile->accelerator != own.accelerator))
+        return fail(error, TINE_ERROR_INVALID,
+                    "a snapshot's memory starts only with the same sizes and accelerator; add "
+                    "--cold to boot its disk with others");
+    return true;
+}
+
+static bool grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
+{
+    if (disk->size_bytes == size_bytes)
+        return true;
+    g_autoptr(Ingest) ingest = ingest_new(store);
+    return tree_grow(ingest, disk, size_bytes, disk, error) &&
+           records_commit(store, NULL, ingest, error);
+}
+
+/* Fills in what the VM starts from. For an image, that is the snapshot of its one boot, which then
+ * becomes the source. */
+static bool choose_content(Engine *engine, Source *source, const CreateOptions *options,
+                           Record__Profile *profile, Content *content, Task *task, GError **error)
+{
+    const Record__Snapshot *snapshot = source_snapshot(source);
+    if (snapshot) {
+        *content = content_from_record(snapshot->content);
+        if (content_has_memory(content) && !options->cold)
+            return true;
+    } else {
+        content->disk = tree_from_record(source->entry->image->disk);
+        profile->boot = source->entry->image->boot;
+    }
+
+    *content = (Content){.disk = content->disk};
+    if (!grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error))
+        return false;
+    if ((!snapshot || options->accelerator) &&
+        !accelerator_choose(engine, profile, &content->disk, task, error))
+        return false;
+    if (snapshot || options->cold)
+        return true;
+
+    Entry *booted = image_boot_once(engine, source->entry, profile, &content->disk, task, error);
+    if (!booted)
+        return false;
+    source_clear(source);
+    source->entry = booted;
+    *profile = *booted->snapshot->profile;
+    *content = content_from_record(booted->snapshot->content);
+    return true;
+}
+
+static Entry *create(Engine *engine, const char *reference, const CreateOptions *options,
+                     Task *task, GError **error)
+{
+    g_auto(Source) source = {0};
+    Record__Profile profile;
+    if (!labels_check(options->labels, error) || !source_find(engine, reference, &source, error) ||
+        !choose_profile(&source, options, &profile, error))
+        return NULL;
+    g_autoptr(Claim) name =
+        catalog_claim(engine->catalog, KIND_VM, text_or_null(options->name), "vm", error);
+    if (!name || !platform_start(engine->platform, error) ||
+        !accelerator_check_offered(engine, options->accelerator, error))
+        return NULL;
+    if (!source.entry)
+        source.entry = image_build_once(engine, source.recipe, task, error);
+
+    BroodSpec spec = {
+        .profile = &profile,
+        .names = name,
+        .count = 1,
+        .labels = options->labels,
+        .event = "create",
+    };
+    if (!source.entry ||
+        !choose_content(engine, &source, options, &profile, &spec.content, task, error))
+        return NULL;
+    spec.source = source.entry;
+    g_autoptr(GPtrArray) vms = brood_start(engine, &spec, task, error);
+    return vms ? entry_ref(vms->pdata[0]) : NULL;
+}
+
+Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error)
+{
+    const char *reference = text_or_null(options->source) ?: DEFAULT_IMAGE;
+    Entry *vm = create(engine, reference, options, task, error);
+    if (!vm)
+        fail_context(error, "cannot create a VM");
+    return vm;
+}

@@ -1,0 +1,125 @@
+/* Each check fails with the error that the real work would meet, which names the fix. */
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "cow-store/base/program.h"
+#include "cow-store/disk/server.h"
+#include "engine/operations/accelerator.h"
+#include "engine/qemu/launcher.h"
+#include "images/build.h"
+#include "snapshot/profile.h"
+
+#define LOW_SPACE_BYTES (UINT64_C(4) << 30)
+
+static void finding_free(void *finding)
+{
+    g_free(((Finding *)finding)->detail);
+    g_free(finding);
+}
+
+G_GNUC_PRINTF(4, 5)
+static void report(GPtrArray *findings, const char *subject, Verdict verdict, const char *format,
+                   ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    Finding finding = {subject, verdict, g_strdup_vprintf(format, arguments)};
+    va_end(arguments);
+    g_ptr_array_add(findings, g_memdup2(&finding, sizeof finding));
+}
+
+/* Reports and clears `*error` if it is set, and otherwise `good`. Returns whether all is well. */
+static bool report_result(GPtrArray *findings, const char *subject, GError **error,
+                          const char *good)
+{
+    bool well = !*error;
+    report(findings, subject, well ? VERDICT_OK : VERDICT_PROBLEM, "%s",
+           well ? good : (*error)->message);
+    g_clear_error(error);
+    return well;
+}
+
+static bool check_programs(GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    const char *own[] = {LAUNCHER_NAME, DISK_SERVER_PLUGIN, "tine-agent", "tine-assemble"};
+    for (size_t i = 0; i < G_N_ELEMENTS(own) && !error; i++)
+        g_free(program_find_own(own[i], &error));
+    bool well = report_result(findings, "installation", &error, "Tine " TINE_VERSION);
+
+    g_autofree char *qemu = hypervisor_find_qemu(&error);
+    well &= report_result(findings, "qemu", &error, qemu);
+    g_autofree char *nbdkit = program_find("nbdkit", "nbdkit", &error);
+    well &= report_result(findings, "nbdkit", &error, nbdkit);
+
+    QemuUser user;
+    qemu_user_find(&user, &error);
+    g_autofree char *runs_as = g_strconcat("QEMU runs as ", user.name ?: g_get_user_name(), NULL);
+    well &= report_result(findings, "user", &error, runs_as);
+
+    image_check_host(&error);
+    report_result(findings, "images", &error, "they can be built here");
+    return well;
+}
+
+static void check_hypervisor(Engine *engine, GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    Board board = {0};
+    if (platform_start(engine->platform, &error))
+        hypervisor_choose_board(engine->platform->hypervisor, RECORD__ACCELERATOR__ACCELERATOR_TCG,
+                                &board, &error);
+    g_autofree char *pinned =
+        g_strconcat("new VMs get the machine type ", board.machine_type, NULL);
+    if (!report_result(findings, "libvirt", &error, pinned))
+        return;
+
+    g_autofree char *reason = NULL;
+    Record__Accelerator known = accelerator_known(engine, &reason);
+    if (known == RECORD__ACCELERATOR__ACCELERATOR_TCG)
+        report(findings, "accelerator", VERDICT_WARNING,
+               "TCG, which emulates and is slower than KVM: %s", reason);
+    else
+        report(findings, "accelerator", VERDICT_OK, "%s",
+               known ? "KVM, on which a test guest has booted"
+                     : "KVM if a test guest boots on it at the first create, and otherwise TCG");
+}
+
+static void check_ptrace(GPtrArray *findings)
+{
+    g_autofree char *scope = NULL;
+    g_file_get_contents("/proc/sys/kernel/yama/ptrace_scope", &scope, NULL, NULL);
+    if (scope && scope[0] >= (geteuid() == 0 ? '3' : '2'))
+        report(findings, "ptrace", VERDICT_PROBLEM,
+               "Yama keeps the engine from a VM's memory; set kernel.yama.ptrace_scope to 1");
+}
+
+static void check_home(Engine *engine, GPtrArray *findings)
+{
+    const char *home = engine->platform->home;
+    struct statfs status = {0};
+    statfs(home, &status);
+    uint64_t free_bytes = (uint64_t)status.f_bavail * status.f_bsize;
+    g_autofree char *space = size_describe(free_bytes >> 30 << 30 ?: free_bytes >> 20 << 20);
+    if (catalog_damaged_count(engine->catalog) > 0)
+        report(findings, "home", VERDICT_PROBLEM,
+               "%zu records in %s are damaged, and their VMs or snapshots are not listed",
+               catalog_damaged_count(engine->catalog), home);
+    else if (status.f_type == TMPFS_MAGIC)
+        report(findings, "home", VERDICT_WARNING,
+               "%s is in memory, so snapshots will not outlast the host; move TINE_HOME", home);
+    else
+        report(findings, "home", free_bytes < LOW_SPACE_BYTES ? VERDICT_WARNING : VERDICT_OK,
+               "%s has %s free%s", home, space,
+               free_bytes < LOW_SPACE_BYTES ? "; make room, or move TINE_HOME" : "");
+}
+
+GPtrArray *engine_diagnose(Engine *engine, Task *task)
+{
+    GPtrArray *findings = g_ptr_array_new_with_free_func(finding_free);
+    if (check_programs(findings))
+        check_hypervisor(engine, findings);
+    check_ptrace(findings);
+    check_home(engine, findings);
+    return findings;
+}

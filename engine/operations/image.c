@@ -1,0 +1,159 @@
+#include "engine/operations/image.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/id.h"
+#include "cow-store/base/scope.h"
+#include "engine/operations/shot.h"
+#include "engine/vm/start.h"
+#include "images/build.h"
+#include "images/initramfs.h"
+#include "snapshot/label.h"
+#include "snapshot/name.h"
+#include "snapshot/profile.h"
+
+/* Building */
+
+static bool import_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error)
+{
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "cannot open %s", path);
+    return tree_import(ingest, fd, task, "Storing the image", out, error);
+}
+
+static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
+                          GError **error)
+{
+    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    Tree disk, kernel, modules;
+    if (!import_file(ingest, files->disk, task, &disk, error) ||
+        !import_file(ingest, files->kernel, NULL, &kernel, error) ||
+        !import_file(ingest, files->modules, NULL, &modules, error))
+        return NULL;
+
+    Record__Tree trees[] = {tree_to_record(&disk), tree_to_record(&kernel),
+                            tree_to_record(&modules)};
+    Record__Boot boot = RECORD__BOOT__INIT;
+    boot.kernel = &trees[1];
+    boot.initramfs = &trees[2];
+    boot.command_line = IMAGE_KERNEL_COMMAND_LINE;
+    Record__Image image = RECORD__IMAGE__INIT;
+    image.boot = &boot;
+    image.disk = &trees[0];
+    image.added_bytes = ingest_added_bytes(ingest);
+
+    g_autofree char *id = id_generate();
+    Record__Entry entry = entry_draft(id, name, NULL);
+    entry.image_name = name;
+    entry.kind_case = RECORD__ENTRY__KIND_IMAGE;
+    entry.image = &image;
+    return catalog_commit_one(engine->catalog, &entry, ingest, error);
+}
+
+static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
+{
+    g_autoptr(Claim) claim = catalog_claim(engine->catalog, KIND_IMAGE, recipe->name, NULL, error);
+    g_autofree char *scratch = platform_path(engine->platform, HOME_SCRATCH, recipe->name);
+    if (!claim || !directory_make(scratch, 0700, error))
+        return NULL;
+
+    const QemuUser *user = &engine->platform->runtime->user;
+    bool kvm = engine->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    ImageBuildOptions options = {scratch, kvm, user->uid, user->gid};
+    g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
+    Entry *image = files ? store_image(engine, claim_name(claim, 0), files, task, error) : NULL;
+    path_remove(scratch, NULL);
+    return image;
+}
+
+Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
+{
+    g_autofree char *reference = g_strconcat("image/", recipe->name, NULL);
+    task_report(task, "Preparing the image", 0, 0);
+    g_autoptr(Turn) turn = turn_take(engine->turns, reference, task, error);
+    if (!turn)
+        return NULL;
+    Entry *image = catalog_resolve(engine->catalog, reference, KIND_IMAGE, NULL)
+                       ?: build(engine, recipe, task, error);
+    if (!image)
+        fail_context(error, "cannot build the image '%s'", recipe->name);
+    return image;
+}
+
+/* Booting */
+
+/* A hash of all that makes one boot differ from another, so that an upgrade of Tine or of QEMU
+ * leads to a new one. */
+static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
+{
+    Board board;
+    if (!hypervisor_choose_board(engine->platform->hypervisor, profile->accelerator, &board, error))
+        return NULL;
+    g_autoptr(GBytes) agent = launch_agent_archive(error);
+    if (!agent)
+        return NULL;
+    PageId agent_id = page_id_of(g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
+    g_autofree char *agent_hash = page_id_to_text(&agent_id);
+    g_autofree char *text =
+        g_strdup_printf("%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %s", image->id,
+                        PROFILE_VERSION, profile->memory_bytes, profile->cpus, profile->disk_bytes,
+                        profile->accelerator, board.machine_type, board.cpu_model, agent_hash);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+}
+
+static Entry *find_boot(Engine *engine, const char *key)
+{
+    g_autoptr(GPtrArray) snapshots = catalog_list(engine->catalog, KIND_SNAPSHOT);
+    for (size_t i = 0; i < snapshots->len; i++)
+        if (g_str_equal(((Entry *)snapshots->pdata[i])->snapshot->boot_key, key))
+            return entry_ref(snapshots->pdata[i]);
+    return NULL;
+}
+
+/* The VM is never committed: it stands in for every VM that will start from the snapshot. */
+static Entry *snapshot_boot(Engine *engine, Vm *vm, const Launch *launch, Entry *image, char *key,
+                            GError **error)
+{
+    g_autofree char *name = name_join(image->name, "boot");
+    g_autoptr(GPtrArray) labels = labels_inherit(image, NULL);
+    Record__Entry entry = entry_draft(vm->id, name, labels);
+    entry.image_name = image->name;
+    VmDraft draft;
+    vm_draft_init(&draft, &entry);
+    vm_draft_set_running(&draft, vm, launch);
+
+    ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
+    g_autoptr(Shot) shot = shot_take(engine, vm, &draft.entry, &options, error);
+    vm_halt(vm, "the image has booted");
+    if (!shot)
+        return NULL;
+    shot->snapshot.boot_key = key;
+    shot->snapshot.vm_id = shot->snapshot.vm_name = NULL;
+    return catalog_commit_one(engine->catalog, &shot->entry, shot->capture->ingest, error);
+}
+
+static Entry *boot(Engine *engine, Entry *image, const Record__Profile *profile, const Tree *disk,
+                   char *key, Task *task, GError **error)
+{
+    g_autoptr(Launch) launch = launch_prepare(engine->platform, profile, NULL, 1, task, error);
+    if (!launch)
+        return NULL;
+    g_autoptr(ScratchVm) vm = vm_new_scratch(engine->platform, disk, error);
+    if (!vm || !vm_start(vm, launch, &(Greeting){.event = "boot"}, task, error))
+        return NULL;
+    task_report(task, "Saving the booted image", 0, 0);
+    return snapshot_boot(engine, vm, launch, image, key, error);
+}
+
+Entry *image_boot_once(Engine *engine, Entry *image, const Record__Profile *profile,
+                       const Tree *disk, Task *task, GError **error)
+{
+    g_autofree char *key = boot_key(engine, image, profile, error);
+    g_autoptr(Turn) turn = key ? turn_take(engine->turns, key, task, error) : NULL;
+    if (!turn)
+        return NULL;
+    return find_boot(engine, key) ?: boot(engine, image, profile, disk, key, task, error);
+}

@@ -1,0 +1,152 @@
+#include "engine/operations/ports.h"
+
+#include "cow-store/base/file.h"
+#include "engine/forward/forward.h"
+
+enum {
+    MAX_FORWARDS = 256
+};
+
+static bool is_unix(const char *address)
+{
+    return g_str_has_prefix(address, FORWARD_UNIX_PREFIX);
+}
+
+/* Returns the address that it got. */
+static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
+{
+    Platform *platform = job->engine->platform;
+    if (g_hash_table_contains(job->vm->forwards, wanted->address))
+        return wanted->address;
+    g_autofree char *sockets = platform_path(platform, HOME_FORWARDS, NULL);
+    if (is_unix(wanted->address) && !directory_make(sockets, 0700, error))
+        return NULL;
+    Forward *forward = forward_open(platform->loop, job->vm->link, wanted->port, wanted->address,
+                                    wanted->shared, error);
+    if (!forward)
+        return NULL;
+    char *address = g_strdup(forward_get_address(forward));
+    g_hash_table_replace(job->vm->forwards, address, forward);
+    return address;
+}
+
+void job_open_forwards(Job *job)
+{
+    const Record__Vm *vm = job->entry->vm;
+    for (size_t i = 0; i < vm->n_forwards; i++) {
+        g_autoptr(GError) error = NULL;
+        if (!listen_on(job, vm->forwards[i], &error))
+            g_warning("cannot forward to '%s': %s", job->entry->name, error->message);
+    }
+}
+
+/* Whether `address` is what `wanted` would give, with any port where that asks for port 0. */
+static bool address_fits(const char *address, const char *wanted)
+{
+    if (!is_unix(wanted) && g_str_has_suffix(wanted, ":0"))
+        return strncmp(address, wanted, strlen(wanted) - 1) == 0;
+    return g_str_equal(address, wanted);
+}
+
+static const Record__Forward *find_forward(const Record__Vm *vm, const Record__Forward *wanted)
+{
+    for (size_t i = 0; i < vm->n_forwards; i++) {
+        const Record__Forward *forward = vm->forwards[i];
+        if (forward->port == wanted->port && forward->shared == wanted->shared &&
+            address_fits(forward->address, wanted->address))
+            return forward;
+    }
+    return NULL;
+}
+
+/* The VM's forwards but those to `port`. The array borrows them. */
+static GPtrArray *forwards_except(const Record__Vm *vm, uint32_t port)
+{
+    GPtrArray *forwards = g_ptr_array_new();
+    for (size_t i = 0; i < vm->n_forwards; i++)
+        if (vm->forwards[i]->port != port)
+            g_ptr_array_add(forwards, vm->forwards[i]);
+    return forwards;
+}
+
+static bool commit_forwards(Job *job, GPtrArray *forwards, GError **error)
+{
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.forwards = (Record__Forward **)forwards->pdata;
+    draft.vm.n_forwards = forwards->len;
+    return job_commit(job, &draft, error);
+}
+
+static const Record__Forward *add_forward(Job *job, Record__Forward wanted, GError **error)
+{
+    const Record__Vm *vm = job->entry->vm;
+    const Record__Forward *existing = find_forward(vm, &wanted);
+    if (existing)
+        return listen_on(job, existing, error) ? existing : NULL;
+    if (vm->n_forwards >= MAX_FORWARDS) {
+        fail(error, TINE_ERROR_EXHAUSTED, "it has %d forwards already", MAX_FORWARDS);
+        return NULL;
+    }
+    if (g_hash_table_contains(job->vm->forwards, wanted.address)) {
+        fail(error, TINE_ERROR_EXISTS, "another of its forwards has the address %s",
+             wanted.address);
+        return NULL;
+    }
+
+    wanted.address = listen_on(job, &wanted, error);
+    if (!wanted.address)
+        return NULL;
+    g_autoptr(GPtrArray) forwards = forwards_except(vm, 0);
+    g_ptr_array_add(forwards, &wanted);
+    if (commit_forwards(job, forwards, error))
+        return job->entry->vm->forwards[forwards->len - 1];
+    g_hash_table_remove(job->vm->forwards, wanted.address);
+    return NULL;
+}
+
+Entry *engine_add_forward(Engine *engine, const char *reference, const ForwardOptions *options,
+                          const Record__Forward **forward, Task *task, GError **error)
+{
+    const char *listen = text_or_null(options->listen);
+    if (listen && is_unix(listen)) {
+        fail(error, TINE_ERROR_INVALID, "a forward's address must be HOST:PORT, not a path");
+        return NULL;
+    }
+    g_autoptr(Job) job =
+        forward_check_port(options->port, error) ? job_begin(engine, reference, task, error) : NULL;
+    if (!job)
+        return NULL;
+
+    g_autofree char *socket_address =
+        g_strdup_printf(FORWARD_UNIX_PREFIX "%s/" HOME_FORWARDS "/%.12s-%u.sock",
+                        engine->platform->home, job->entry->id, options->port);
+    Record__Forward wanted = RECORD__FORWARD__INIT;
+    wanted.port = options->port;
+    wanted.shared = listen != NULL;
+    wanted.address = listen                 ? (char *)listen
+                     : options->unix_socket ? socket_address
+                                            : FORWARD_ANY_PORT;
+    *forward = add_forward(job, wanted, error);
+    return job_conclude(job, *forward != NULL, "forward to", error);
+}
+
+bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port, Task *task,
+                           GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    if (!job)
+        return false;
+    g_autoptr(Entry) before = entry_ref(job->entry);
+    const Record__Vm *vm = before->vm;
+    g_autoptr(GPtrArray) kept = forwards_except(vm, port);
+    if (kept->len == vm->n_forwards)
+        return fail(error, TINE_ERROR_NOT_FOUND, "'%s' has no forward of port %u", before->name,
+                    port);
+    if (!commit_forwards(job, kept, error))
+        return fail_context(error, "cannot remove a forward of '%s'", before->name);
+    for (size_t i = 0; i < vm->n_forwards; i++)
+        if (vm->forwards[i]->port == port)
+            g_hash_table_remove(job->vm->forwards, vm->forwards[i]->address);
+    return true;
+}

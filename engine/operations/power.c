@@ -1,0 +1,100 @@
+/* Suspend, resume and stop. */
+#include "engine/operations/shot.h"
+
+enum {
+    POWER_OFF_TIMEOUT_MS = 120 * 1000,
+    CANCEL_CHECK_MS = 100,
+};
+
+static bool suspend(Job *job, GError **error)
+{
+    if (!job_require_running(job, error))
+        return false;
+    job->vm->ready = false;
+    ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
+    g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, &options, error);
+    if (!shot)
+        return false;
+
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    vm_draft_set_saved(&draft, &shot->entry);
+    g_autoptr(Entry) snapshot = shot_commit(shot, job, &draft, error);
+    if (!snapshot)
+        return false;
+    vm_halt(job->vm, "the VM was suspended");
+    vm_delete_disk(job->vm);
+    return true;
+}
+
+Entry *engine_suspend(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    return job ? job_conclude(job, suspend(job, error), "suspend", error) : NULL;
+}
+
+bool engine_suspend_all(Engine *engine, Task *task, GError **error)
+{
+    bool succeeded = true;
+    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    for (size_t i = 0; i < vms->len; i++) {
+        g_autoptr(GError) cause = NULL;
+        g_autoptr(Job) job = job_begin(engine, ((Entry *)vms->pdata[i])->id, task, &cause);
+        if (job && job->vm->run && !suspend(job, &cause))
+            job_conclude(job, false, "suspend", &cause);
+        if (cause && succeeded && !g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND)) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            succeeded = false;
+        }
+    }
+    return succeeded;
+}
+
+static bool resume(Job *job, bool cold, GError **error)
+{
+    if (job->vm->run)
+        return fail(error, TINE_ERROR_WRONG_STATE, "it is already running");
+    if (job->entry->vm->state == RECORD__STATE__STATE_FAILED && !cold)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "it has failed, and its memory is lost; boot its disk with --cold, or roll it "
+                    "back to a snapshot");
+    return job_start_vm(job, cold, "resume", error);
+}
+
+Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    return job ? job_conclude(job, resume(job, cold, error), "resume", error) : NULL;
+}
+
+static bool shut_down(Job *job, GError **error)
+{
+    Machine *machine = job->vm->run->machine;
+    /* A quick guest is gone before its answer has been read. */
+    g_autoptr(GError) cause = NULL;
+    if (link_power_off(job->vm->link, POWER_OFF_TIMEOUT_MS, job->task, &cause))
+        for (unsigned waited_ms = 0; waited_ms < POWER_OFF_TIMEOUT_MS; waited_ms += CANCEL_CHECK_MS)
+            if (machine_await_end(machine, CANCEL_CHECK_MS) != MACHINE_RUNNING ||
+                !task_check(job->task, NULL))
+                break;
+    if (machine_await_end(machine, 0) != MACHINE_RUNNING)
+        return true;
+    return task_check(job->task, error) &&
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "the guest has not shut down (%s); --force cuts its power",
+                cause ? cause->message : "it is taking too long");
+}
+
+static bool stop(Job *job, bool force, GError **error)
+{
+    if (!job_require_running(job, error))
+        return false;
+    job->vm->ready = false;
+    return (force || shut_down(job, error)) && job_halt_vm(job, NULL, error);
+}
+
+Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    return job ? job_conclude(job, stop(job, force, error), "stop", error) : NULL;
+}

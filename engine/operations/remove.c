@@ -1,0 +1,31 @@
+#include "engine/job.h"
+
+static bool remove_vm(Job *job, bool force, GError **error)
+{
+    if (job->vm->run && !force)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "it is running; suspend or stop it first, or use --force");
+    if (!catalog_remove(job->engine->catalog, job->entry->id, error))
+        return false;
+    engine_discard_vm(job->engine, g_steal_pointer(&job->vm));
+    return true;
+}
+
+Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *task, GError **error)
+{
+    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_ANY, error);
+    if (!entry)
+        return NULL;
+    if (entry_kind(entry) != KIND_VM) {
+        if (catalog_remove(engine->catalog, entry->id, error))
+            return g_steal_pointer(&entry);
+        fail_context(error, "cannot remove '%s'", entry->name);
+        return NULL;
+    }
+
+    /* By force, it waits neither for a hung guest nor for a reboot. */
+    if (force)
+        turns_interrupt(engine->turns, entry->id);
+    g_autoptr(Job) job = (force ? job_take : job_begin)(engine, entry->id, task, error);
+    return job ? job_conclude(job, remove_vm(job, force, error), "remove", error) : NULL;
+}

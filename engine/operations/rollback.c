@@ -1,0 +1,95 @@
+/* A rollback is one commit, after which the VM is suspended in the other state, and then a resume.
+ * If that fails, both states are safe in the store. */
+#include "engine/operations/shot.h"
+#include "snapshot/profile.h"
+
+enum {
+    MAX_UNDO_DEPTH = 100
+};
+
+typedef enum {
+    ROLLBACK_KEEP,    /* saves the present state, for an undo */
+    ROLLBACK_DISCARD, /* saves nothing; what could be undone before no longer follows on */
+    ROLLBACK_UNDO,    /* saves the present state, and takes the target off the stack */
+} RollbackMode;
+
+/* The array borrows the ids. */
+static GPtrArray *next_undo_stack(const Record__Vm *vm, RollbackMode mode, const Shot *shot)
+{
+    GPtrArray *stack = g_ptr_array_new();
+    if (mode == ROLLBACK_DISCARD)
+        return stack;
+    for (size_t i = 0; i < vm->n_undo; i++)
+        g_ptr_array_add(stack, vm->undo[i]);
+    if (mode == ROLLBACK_UNDO)
+        g_ptr_array_remove_index(stack, stack->len - 1);
+    else
+        g_ptr_array_add(stack, shot->entry.id);
+    if (stack->len > MAX_UNDO_DEPTH)
+        g_ptr_array_remove_index(stack, 0);
+    return stack;
+}
+
+static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error)
+{
+    job->vm->ready = false;
+    g_autoptr(Shot) shot = NULL;
+    if (mode != ROLLBACK_DISCARD) {
+        ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
+        shot = shot_take(job->engine, job->vm, job->entry, &options, error);
+        if (!shot)
+            return false;
+    }
+
+    g_autoptr(GPtrArray) undo = next_undo_stack(job->entry->vm, mode, shot);
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    vm_draft_set_saved(&draft, target);
+    draft.vm.undo = (char **)undo->pdata;
+    draft.vm.n_undo = undo->len;
+    g_autoptr(Entry) saved = shot ? shot_commit(shot, job, &draft, error) : NULL;
+    if (shot ? !saved : !job_commit(job, &draft, error))
+        return false;
+    vm_halt(job->vm, "the VM was rolled back");
+    vm_delete_disk(job->vm);
+    return true;
+}
+
+static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error)
+{
+    const Record__Snapshot *snapshot = target->snapshot;
+    if ((snapshot->content->memory && !profile_check(snapshot->profile, error)) ||
+        !platform_start(job->engine->platform, error) || !switch_to(job, target, mode, error))
+        return false;
+    return job_start_vm(job, false, "rollback", error) ||
+           fail_context(error, "it now has the state of '%s', but did not start", target->name);
+}
+
+Entry *engine_rollback(Engine *engine, const char *reference, const char *snapshot, bool discard,
+                       Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    if (!job)
+        return NULL;
+    g_autoptr(Entry) target = catalog_resolve(engine->catalog, snapshot, KIND_SNAPSHOT, error);
+    RollbackMode mode = discard ? ROLLBACK_DISCARD : ROLLBACK_KEEP;
+    return job_conclude(job, target && roll_back(job, target, mode, error), "roll back", error);
+}
+
+static bool undo(Job *job, GError **error)
+{
+    const Record__Vm *vm = job->entry->vm;
+    if (vm->n_undo == 0)
+        return fail(error, TINE_ERROR_WRONG_STATE, "it has no rollback to undo");
+    g_autoptr(Entry) target = catalog_get(job->engine->catalog, vm->undo[vm->n_undo - 1]);
+    if (!target)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "the snapshot from before its last rollback has been removed");
+    return roll_back(job, target, ROLLBACK_UNDO, error);
+}
+
+Entry *engine_undo(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    return job ? job_conclude(job, undo(job, error), "undo in", error) : NULL;
+}

@@ -1,0 +1,82 @@
+#include "engine/operations/shot.h"
+
+#include "cow-store/base/id.h"
+#include "snapshot/label.h"
+
+Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
+                GError **error)
+{
+    g_autoptr(Shot) shot = g_new(Shot, 1);
+    *shot = (Shot){.snapshot = RECORD__SNAPSHOT__INIT};
+    if (!labels_check(options->labels, error))
+        return NULL;
+    shot->claim = catalog_claim(engine->catalog, KIND_SNAPSHOT, options->name, source->name, error);
+    shot->capture = shot->claim ? capture_take(vm, source->vm, options->mode, error) : NULL;
+    if (!shot->capture)
+        return NULL;
+
+    shot->snapshot.profile = source->vm->profile;
+    shot->snapshot.content = content_to_record(&shot->capture->content, &shot->content);
+    shot->snapshot.automatic = options->automatic;
+    shot->snapshot.pause_us = shot->capture->pause_us;
+    shot->snapshot.added_bytes = ingest_added_bytes(shot->capture->ingest);
+    shot->snapshot.vm_id = source->id;
+    shot->snapshot.vm_name = source->name;
+    shot->snapshot.needs_identity = source->vm->needs_identity;
+
+    shot->labels = labels_inherit(source, options->labels);
+    shot->entry = entry_draft(id_generate(), claim_name(shot->claim, 0), shot->labels);
+    shot->entry.parent = source->parent;
+    shot->entry.image_name = source->image_name;
+    shot->entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
+    shot->entry.snapshot = &shot->snapshot;
+    return g_steal_pointer(&shot);
+}
+
+Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error)
+{
+    const Record__Entry *drafts[] = {&shot->entry, &draft->entry};
+    g_autoptr(GPtrArray) entries =
+        catalog_commit(job->engine->catalog, drafts, 2, shot->capture->ingest, error);
+    if (!entries)
+        return NULL;
+    entry_unref(job->entry);
+    job->entry = entry_ref(entries->pdata[1]);
+    return entry_ref(entries->pdata[0]);
+}
+
+void shot_free(Shot *shot)
+{
+    g_clear_pointer(&shot->capture, capture_free);
+    g_clear_pointer(&shot->claim, claim_free);
+    g_clear_pointer(&shot->labels, g_ptr_array_unref);
+    g_free(shot->entry.id);
+    g_free(shot);
+}
+
+Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
+{
+    g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, options, error);
+    if (!shot)
+        return NULL;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.entry.parent = shot->entry.id;
+    Entry *snapshot = shot_commit(shot, job, &draft, error);
+    if (snapshot)
+        capture_rebase_disk(shot->capture);
+    return snapshot;
+}
+
+Entry *engine_snapshot(Engine *engine, const char *reference, const char *name, GHashTable *labels,
+                       Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    if (!job)
+        return NULL;
+    Entry *snapshot =
+        job_snapshot(job, &(ShotOptions){.name = text_or_null(name), .labels = labels}, error);
+    if (!snapshot)
+        fail_context(error, "cannot snapshot '%s'", job->entry->name);
+    return snapshot;
+}

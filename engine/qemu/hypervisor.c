@@ -1,0 +1,162 @@
+#include "engine/qemu/hypervisor.h"
+
+#include <fcntl.h>
+#include <libvirt/virterror.h>
+#include <stdio.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/program.h"
+#include "cow-store/base/scope.h"
+#include "engine/qemu/launcher.h"
+
+/* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
+#define TCG_CPU_MODEL "Westmere"
+
+/* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
+static const char *const kvm_cpu_models[] = {
+    "EPYC", "Skylake-Client-noTSX-IBRS", "Haswell-noTSX", "SandyBridge", "Westmere", "qemu64",
+};
+
+bool fail_libvirt(GError **error, const char *context)
+{
+    g_autofree char *message = g_strdelimit(g_strdup(virGetLastErrorMessage()), "\n", ' ');
+    return fail(error, TINE_ERROR_FAILED, "%s: %s", context, g_strchomp(message));
+}
+
+char *hypervisor_find_qemu(GError **error)
+{
+    return program_find("qemu-system-x86_64", "qemu-system-x86", error);
+}
+
+static void *run_events(void *data)
+{
+    for (;;)
+        virEventRunDefaultImpl();
+    return NULL;
+}
+
+static void ignore_error(void *data, virErrorPtr error)
+{
+}
+
+/* The embedded driver cannot be unloaded, so its event loop lasts as long as the process. */
+static void start_libvirt(void)
+{
+    virInitialize();
+    virSetErrorFunc(NULL, ignore_error);
+    virEventRegisterDefaultImpl();
+    g_thread_unref(g_thread_new("libvirt-events", run_events, NULL));
+}
+
+/* QEMU's user may have no way to the installation, so it gets a copy of the launcher. A new copy
+ * also makes libvirt probe again, and so notice a QEMU that was upgraded. */
+static bool install_launcher(Hypervisor *hypervisor, GError **error)
+{
+    g_autofree char *qemu = hypervisor_find_qemu(error);
+    g_autofree char *original = qemu ? program_find_own(LAUNCHER_NAME, error) : NULL;
+    g_autofree char *program = NULL;
+    size_t size;
+    if (!original || !g_file_get_contents(original, &program, &size, error) ||
+        !path_remove(hypervisor->emulator, error) ||
+        !g_file_set_contents_full(hypervisor->emulator, program, (gssize)size,
+                                  G_FILE_SET_CONTENTS_NONE, 0700, error) ||
+        !runtime_share(hypervisor->runtime, hypervisor->emulator, 0750, error))
+        return false;
+
+    g_autofree char *link = runtime_path(hypervisor->runtime, LAUNCHER_QEMU_NAME);
+    unlink(link);
+    return symlink(qemu, link) == 0 || fail_errno(error, "cannot make the link %s", link);
+}
+
+/* Returns the URI of a driver that keeps its state in the runtime folder. */
+static char *configure_embedded_driver(const Runtime *runtime, GError **error)
+{
+    g_autoptr(GString) settings = g_string_new("stdio_handler = \"file\"\n"
+                                               "seccomp_sandbox = 1\n"
+                                               "security_driver = \"none\"\n"
+                                               "remember_owner = 0\n"
+                                               "namespaces = []\n"
+                                               "cgroup_controllers = []\n"
+                                               "max_core = 0\n");
+    if (runtime->user.name)
+        g_string_append_printf(settings, "user = \"+%u\"\ngroup = \"+%u\"\n", runtime->user.uid,
+                               runtime->user.gid);
+
+    g_autofree char *root = runtime_path(runtime, "libvirt");
+    g_autofree char *directory = g_build_filename(root, "etc", NULL);
+    g_autofree char *path = g_build_filename(directory, "qemu.conf", NULL);
+    if (!directory_make(directory, 0700, error) || !runtime_share(runtime, root, 0710, error) ||
+        !g_file_set_contents_full(path, settings->str, -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
+        return NULL;
+
+    /* libvirt would make these under the engine's umask, which may shut QEMU out. */
+    const char *passages[] = {"lib", "run"};
+    for (size_t i = 0; i < G_N_ELEMENTS(passages); i++) {
+        g_autofree char *passage = g_build_filename(root, passages[i], NULL);
+        if (!directory_make(passage, 0700, error) || !runtime_share(runtime, passage, 0710, error))
+            return NULL;
+    }
+    return g_strdup_printf("qemu:///embed?root=%s", root);
+}
+
+Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
+{
+    g_autoptr(Hypervisor) hypervisor = g_new(Hypervisor, 1);
+    *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME)};
+    if (!install_launcher(hypervisor, error))
+        return NULL;
+
+    const char *chosen = g_getenv("TINE_LIBVIRT_URI");
+    g_autofree char *uri = chosen ? g_strdup(chosen) : configure_embedded_driver(runtime, error);
+    if (!uri)
+        return NULL;
+
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_libvirt);
+    hypervisor->connection = virConnectOpen(uri);
+    if (!hypervisor->connection) {
+        fail(error, TINE_ERROR_WRONG_STATE,
+             "cannot reach libvirt's QEMU driver, from the package libvirt-daemon-driver-qemu: %s",
+             virGetLastErrorMessage());
+        return NULL;
+    }
+    return g_steal_pointer(&hypervisor);
+}
+
+void hypervisor_free(Hypervisor *hypervisor)
+{
+    if (hypervisor->connection)
+        virConnectClose(hypervisor->connection);
+    g_free(hypervisor->emulator);
+    g_free(hypervisor);
+}
+
+static const char *best_kvm_cpu_model(const char *capabilities)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(kvm_cpu_models); i++) {
+        g_autofree char *pattern =
+            g_strdup_printf("<model usable='yes'[^>]*>%s</model>", kvm_cpu_models[i]);
+        if (g_regex_match_simple(pattern, capabilities, 0, 0))
+            return kvm_cpu_models[i];
+    }
+    return NULL;
+}
+
+bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
+                             GError **error)
+{
+    bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    g_autofree char *capabilities = virConnectGetDomainCapabilities(
+        hypervisor->connection, hypervisor->emulator, "x86_64", "pc", kvm ? "kvm" : "qemu", 0);
+    if (!capabilities)
+        return fail_libvirt(error, "libvirt cannot use QEMU");
+
+    /* libvirt answers with the version that the alias "pc" stands for. */
+    const char *machine = strstr(capabilities, "<machine>");
+    const char *cpu_model = kvm ? best_kvm_cpu_model(capabilities) : TCG_CPU_MODEL;
+    if (!machine || sscanf(machine, "<machine>%63[^<]", board->machine_type) != 1 || !cpu_model)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "QEMU offers no machine type and CPU model that Tine can use");
+    g_strlcpy(board->cpu_model, cpu_model, sizeof board->cpu_model);
+    return true;
+}

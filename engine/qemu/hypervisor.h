@@ -1,0 +1,35 @@
+/* The connection to libvirt, and what its QEMU offers. By default libvirt's QEMU driver runs inside
+ * this process, so no daemon is needed. Calls block; any thread may call. */
+#pragma once
+
+#include <libvirt/libvirt.h>
+
+#include "engine/host/runtime.h"
+#include "snapshot/records.pb-c.h"
+
+typedef struct {
+    const Runtime *runtime;
+    virConnectPtr connection;
+    char *emulator;
+} Hypervisor;
+
+/* The path of the host's QEMU. Free with g_free(). */
+char *hypervisor_find_qemu(GError **error);
+
+/* A process can embed the driver only once. */
+Hypervisor *hypervisor_open(const Runtime *runtime, GError **error);
+void hypervisor_free(Hypervisor *hypervisor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hypervisor, hypervisor_free)
+
+/* What a new VM pins: the newest machine type, and a named CPU model. */
+typedef struct {
+    char machine_type[64];
+    char cpu_model[64];
+} Board;
+
+/* Fails if QEMU does not offer the accelerator. */
+bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
+                             GError **error);
+
+/* Like fail_errno(), for this thread's last libvirt error. */
+bool fail_libvirt(GError **error, const char *context);

@@ -1,0 +1,28 @@
+/* Shared by the files that implement machine.h. */
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/qemu/machine.h"
+
+/* What libvirt's thread has heard of a machine. */
+typedef struct Watch Watch;
+
+struct Machine {
+    Hypervisor *hypervisor;
+    char *id;
+    char *directory;
+    virDomainPtr domain;
+    pid_t pid;
+    int pidfd;
+    Watch *watch;
+};
+
+Watch *watch_new(virDomainPtr domain, GError **error);
+void watch_free(Watch *watch);
+
+/* Makes a file in the machine's folder that QEMU can open with `mode`, and returns it open. */
+int machine_create_file(Machine *machine, const char *name, mode_t mode, GError **error);
+
+/* Free with g_free(). */
+char *machine_path(const Machine *machine, const char *name);

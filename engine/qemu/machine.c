@@ -1,0 +1,231 @@
+/* Starting, finding and ending QEMU processes. */
+#include "engine/qemu/machine-private.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/id.h"
+#include "cow-store/base/scope.h"
+#include "cow-store/base/unix-socket.h"
+#include "engine/host/disk-service.h"
+#include "engine/host/process.h"
+#include "engine/qemu/domain-xml.h"
+#include "engine/qemu/handover.h"
+
+/* Before the id, in the names of the domain and of the folder. */
+#define PREFIX "tine-"
+#define LOG_DIRECTORY "libvirt/log/qemu"
+
+static Machine *machine_new(Hypervisor *hypervisor, const char *id)
+{
+    Machine *machine = g_new(Machine, 1);
+    *machine = (Machine){
+        .hypervisor = hypervisor,
+        .id = g_strdup(id),
+        .directory = g_strdup_printf("%s/" PREFIX "%s", hypervisor->runtime->directory, id),
+        .pidfd = -1,
+    };
+    return machine;
+}
+
+void machine_free(Machine *machine)
+{
+    g_clear_pointer(&machine->watch, watch_free);
+    g_clear_pointer(&machine->domain, virDomainFree);
+    fd_clear(&machine->pidfd);
+    g_free(machine->directory);
+    g_free(machine->id);
+    g_free(machine);
+}
+
+const char *machine_id(const Machine *machine)
+{
+    return machine->id;
+}
+
+pid_t machine_pid(const Machine *machine)
+{
+    return machine->pid;
+}
+
+static const char *domain_name(const Machine *machine)
+{
+    return strrchr(machine->directory, '/') + 1;
+}
+
+char *machine_path(const Machine *machine, const char *name)
+{
+    return g_build_filename(machine->directory, name, NULL);
+}
+
+int machine_connect(Machine *machine, const char *socket_name, GError **error)
+{
+    g_autofree char *path = machine_path(machine, socket_name);
+    return unix_socket_connect(path, error);
+}
+
+int machine_create_file(Machine *machine, const char *name, mode_t mode, GError **error)
+{
+    g_autofree char *path = machine_path(machine, name);
+    unlink(path);
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || fchown(fd, -1, machine->hypervisor->runtime->user.gid) < 0 ||
+        fchmod(fd, mode) < 0) {
+        fail_errno(error, "cannot make %s", path);
+        return -1;
+    }
+    return g_steal_fd(&fd);
+}
+
+static bool put_file(Machine *machine, const char *name, GBytes *content, GError **error)
+{
+    auto_fd int fd = machine_create_file(machine, name, 0640, error);
+    return fd >= 0 && (file_write(fd, g_bytes_get_data(content, NULL), g_bytes_get_size(content)) ||
+                       fail_errno(error, "cannot write the %s to %s", name, machine->directory));
+}
+
+static void remove_file(Machine *machine, const char *name)
+{
+    g_autofree char *path = machine_path(machine, name);
+    unlink(path);
+}
+
+/* libvirt's API does not give the process id, but QEMU itself listens on the network socket. */
+static pid_t ask_pid(Machine *machine, GError **error)
+{
+    auto_fd int fd = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
+    struct ucred peer = {0};
+    if (fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
+        fail_errno(error, "cannot identify QEMU's process");
+    return peer.pid;
+}
+
+/* Once the domain is known to be active after this, `pid` cannot have been reused. */
+static bool take_hold(Machine *machine, pid_t pid, GError **error)
+{
+    machine->pid = pid;
+    machine->pidfd = process_open(pid);
+    if (machine->pidfd < 0)
+        return fail_errno(error, "cannot watch QEMU (process %d)", pid);
+    machine->watch = watch_new(machine->domain, error);
+    return machine->watch && (virDomainIsActive(machine->domain) == 1 ||
+                              fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended"));
+}
+
+static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
+{
+    const Runtime *runtime = machine->hypervisor->runtime;
+    /* Sticky: QEMU makes its sockets here, but cannot replace the engine's files. */
+    if (!directory_make(machine->directory, 0700, error) ||
+        !runtime_share(runtime, machine->directory, 01770, error))
+        return false;
+    if (spec->kernel && (!put_file(machine, DOMAIN_KERNEL, spec->kernel, error) ||
+                         !put_file(machine, DOMAIN_INITRAMFS, spec->initramfs, error)))
+        return false;
+
+    g_autofree char *memory_socket = machine_path(machine, DOMAIN_MEMORY_SOCKET);
+    g_autoptr(Handover) handover = handover_offer(runtime, memory_socket, spec->memory_fd, error);
+    if (!handover)
+        return false;
+
+    g_autofree char *disk_socket = runtime_path(runtime, DISK_SERVICE_SOCKET);
+    g_autofree char *xml = domain_xml(&(DomainSpec){
+        .name = domain_name(machine),
+        .profile = spec->profile,
+        .emulator = machine->hypervisor->emulator,
+        .directory = machine->directory,
+        .disk_socket = disk_socket,
+        .export_name = spec->export_name,
+        .boot = spec->kernel != NULL,
+    });
+    machine->domain =
+        virDomainCreateXML(machine->hypervisor->connection, xml, VIR_DOMAIN_START_PAUSED);
+    if (!machine->domain)
+        return fail_libvirt(error, "QEMU did not start");
+    remove_file(machine, DOMAIN_KERNEL);
+    remove_file(machine, DOMAIN_INITRAMFS);
+
+    pid_t pid = ask_pid(machine, error);
+    return pid > 0 && take_hold(machine, pid, error);
+}
+
+Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError **error)
+{
+    g_autofree char *id = id_generate();
+    g_autoptr(Machine) machine = machine_new(hypervisor, id);
+    if (launch(machine, spec, error))
+        return g_steal_pointer(&machine);
+    machine_kill(machine);
+    return NULL;
+}
+
+Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, GError **error)
+{
+    g_autoptr(Machine) machine = machine_new(hypervisor, id);
+    machine->domain = virDomainLookupByName(hypervisor->connection, domain_name(machine));
+    if (!machine->domain) {
+        fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
+        return NULL;
+    }
+    /* The query waits until libvirt has reconnected, or has found the process gone. */
+    if (!machine_turn_loop(machine, error) || !take_hold(machine, pid, error))
+        return NULL;
+    return g_steal_pointer(&machine);
+}
+
+/* libvirt writes to a log once more after its machine has gone, so each kill takes all it finds. */
+static void remove_orphaned_logs(const Runtime *runtime)
+{
+    g_autofree char *logs = runtime_path(runtime, LOG_DIRECTORY);
+    g_auto(GStrv) names = directory_list(logs);
+    for (char **name = names; *name; name++) {
+        g_autofree char *domain = g_strndup(*name, strcspn(*name, "."));
+        g_autofree char *directory = runtime_path(runtime, domain);
+        g_autofree char *log = g_build_filename(logs, *name, NULL);
+        if (access(directory, F_OK) < 0)
+            unlink(log);
+    }
+}
+
+void machine_kill(Machine *machine)
+{
+    g_clear_pointer(&machine->watch, watch_free);
+    /* virDomainDestroy() polls at 200 ms. libvirt notices a kill by itself, and cleans up. */
+    if (machine->pidfd >= 0)
+        process_kill(machine->pidfd);
+    else if (machine->domain)
+        virDomainDestroy(machine->domain);
+    path_remove(machine->directory, NULL);
+    remove_orphaned_logs(machine->hypervisor->runtime);
+}
+
+void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
+{
+    g_auto(GStrv) names = directory_list(hypervisor->runtime->directory);
+    for (char **name = names; *name; name++) {
+        const char *id = g_str_has_prefix(*name, PREFIX) ? *name + strlen(PREFIX) : "";
+        if (!id_is_valid(id) || g_hash_table_contains(keep, id))
+            continue;
+        g_autoptr(Machine) machine = machine_new(hypervisor, id);
+        machine->domain = virDomainLookupByName(hypervisor->connection, *name);
+        machine_kill(machine);
+    }
+}
+
+char *machine_last_error(Machine *machine)
+{
+    g_autofree char *path =
+        g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log", machine->hypervisor->runtime->directory,
+                        domain_name(machine));
+    g_autofree char *log = NULL;
+    if (!g_file_get_contents(path, &log, NULL, NULL))
+        return NULL;
+    const char *marker = "qemu-system-x86_64: ";
+    const char *last = g_strrstr(log, marker);
+    if (!last)
+        return NULL;
+    last += strlen(marker);
+    return g_utf8_make_valid(last, (gssize)strcspn(last, "\n"));
+}

@@ -1,0 +1,73 @@
+/* One QEMU process, as a transient libvirt domain with a folder of its own in the runtime folder.
+ * Calls block unless they say otherwise. One thread at a time may use a Machine. */
+#pragma once
+
+#include "engine/qemu/hypervisor.h"
+
+typedef struct Machine Machine;
+
+typedef struct {
+    const Record__Profile *profile;
+    int memory_fd;
+    const char *export_name;
+    /* To boot. Without these it waits for machine_load(). */
+    GBytes *kernel;
+    GBytes *initramfs;
+} MachineSpec;
+
+/* Starts QEMU, paused. */
+Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError **error);
+
+/* Takes over a process that an earlier engine launched. */
+Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, GError **error);
+
+/* Kills the machines whose ids are not in the set `keep`, and removes what they left. */
+void machine_sweep(Hypervisor *hypervisor, GHashTable *keep);
+
+/* Returns once the process is gone. */
+void machine_kill(Machine *machine);
+
+/* Leaves the process running. */
+void machine_free(Machine *machine);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
+
+/* These do not block. */
+const char *machine_id(const Machine *machine);
+pid_t machine_pid(const Machine *machine);
+
+/* Connects to one of the sockets of domain-xml.h. */
+int machine_connect(Machine *machine, const char *socket_name, GError **error);
+
+/* Pausing drains and flushes the disk. */
+bool machine_pause(Machine *machine, GError **error);
+bool machine_resume(Machine *machine, GError **error);
+
+/* Returns after QEMU's main loop has polled its sockets once more. */
+bool machine_turn_loop(Machine *machine, GError **error);
+
+/* The state of everything but RAM and disk. The machine must be paused. */
+GBytes *machine_save_devices(Machine *machine, GError **error);
+
+/* Sends that state to a machine that waits for it. The guest runs as soon as it has loaded; if it
+ * does not load, the machine ends. */
+bool machine_load(Machine *machine, GBytes *devices, GError **error);
+
+typedef enum {
+    MACHINE_RUNNING,
+    MACHINE_POWERED_OFF,
+    MACHINE_REBOOTED,
+    MACHINE_PANICKED,
+    MACHINE_DIED,
+} MachineEnd;
+
+/* How it ended, if it has, waiting up to `timeout_ms` for that. */
+MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms);
+
+/* The last thing that QEMU complained of, or NULL. Free with g_free(). */
+char *machine_last_error(Machine *machine);
+
+/* Says that the machine has ended or, with MACHINE_RUNNING, that it has paused itself over a failed
+ * disk request, which it will retry when resumed. Runs on libvirt's thread, and must neither block
+ * nor call the machine. Never runs after machine_kill() or machine_free(). */
+typedef void (*MachineEventFunc)(MachineEnd end, void *data);
+void machine_watch(Machine *machine, MachineEventFunc notify, void *data);

@@ -1,0 +1,95 @@
+/* What a machine is told through QMP. libvirt carries the commands, and follows the machine's state
+ * from QEMU's events. Its own suspend and resume would write its status file inside the pause. */
+#include "engine/qemu/machine-private.h"
+
+#include <json-glib/json-glib.h>
+#include <libvirt/libvirt-qemu.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
+
+#define DEVICES_FILE "devices"
+#define INCOMING_SOCKET "incoming.sock"
+
+enum {
+    MAX_DEVICE_STATE_BYTES = 64 << 20
+};
+
+/* `arguments` is the inside of a JSON object. */
+static bool command(Machine *machine, const char *name, const char *arguments, GError **error)
+{
+    g_autofree char *request =
+        g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}}", name, arguments);
+    g_autofree char *reply = NULL;
+    if (virDomainQemuMonitorCommand(machine->domain, request, &reply, 0) < 0)
+        return fail_libvirt(error, "QEMU does not answer");
+
+    g_autoptr(JsonNode) root = json_from_string(reply, NULL);
+    g_autoptr(JsonReader) reader = json_reader_new(root);
+    if (json_reader_read_member(reader, "return"))
+        return true;
+    json_reader_end_member(reader);
+    const char *reason =
+        json_reader_read_member(reader, "error") && json_reader_read_member(reader, "desc")
+            ? json_reader_get_string_value(reader)
+            : NULL;
+    return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ? reason : reply);
+}
+
+bool machine_pause(Machine *machine, GError **error)
+{
+    return command(machine, "stop", "", error);
+}
+
+bool machine_resume(Machine *machine, GError **error)
+{
+    return command(machine, "cont", "", error);
+}
+
+bool machine_turn_loop(Machine *machine, GError **error)
+{
+    return command(machine, "query-status", "", error);
+}
+
+static GBytes *read_device_state(int fd, GError **error)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0 || status.st_size == 0 || status.st_size > MAX_DEVICE_STATE_BYTES) {
+        fail(error, TINE_ERROR_FAILED, "QEMU's device state is missing or too large");
+        return NULL;
+    }
+    g_autofree void *data = g_malloc(status.st_size);
+    if (!file_read_at(fd, data, status.st_size, 0)) {
+        fail_errno(error, "cannot read QEMU's device state");
+        return NULL;
+    }
+    return g_bytes_new_take(g_steal_pointer(&data), status.st_size);
+}
+
+GBytes *machine_save_devices(Machine *machine, GError **error)
+{
+    auto_fd int fd = machine_create_file(machine, DEVICES_FILE, 0660, error);
+    if (fd < 0)
+        return NULL;
+    /* Despite its name, this needs no Xen. It is the one command that leaves out RAM. */
+    g_autofree char *path = machine_path(machine, DEVICES_FILE);
+    g_autofree char *arguments = g_strdup_printf("\"filename\": \"%s\", \"live\": false", path);
+    bool saved = command(machine, "xen-save-devices-state", arguments, error);
+    unlink(path);
+    return saved ? read_device_state(fd, error) : NULL;
+}
+
+bool machine_load(Machine *machine, GBytes *devices, GError **error)
+{
+    g_autofree char *path = machine_path(machine, INCOMING_SOCKET);
+    g_autofree char *arguments = g_strdup_printf("\"uri\": \"unix:%s\"", path);
+    /* Resuming a machine that waits for its state makes it run once that has come. */
+    if (!command(machine, "migrate-incoming", arguments, error) || !machine_resume(machine, error))
+        return false;
+
+    auto_fd int fd = machine_connect(machine, INCOMING_SOCKET, error);
+    return fd >= 0 && (file_write(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices)) ||
+                       fail_errno(error, "QEMU did not take the device state"));
+}

@@ -1,0 +1,87 @@
+/* After a restart, the entries are the truth. What they name is taken over; the rest was half made
+ * or half removed when the last engine ended, and goes. */
+#include "cow-store/base/file.h"
+#include "cow-store/disk/export.h"
+#include "engine/job.h"
+#include "engine/operations/ports.h"
+
+/* The ids and names that entries refer to. They are all random, so one set holds every kind. */
+static GHashTable *list_named(GPtrArray *vms)
+{
+    GHashTable *named = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < vms->len; i++) {
+        const Record__Vm *vm = ((Entry *)vms->pdata[i])->vm;
+        g_hash_table_add(named, vm->disk_id);
+        if (vm->run) {
+            g_hash_table_add(named, vm->run->id);
+            g_hash_table_add(named, vm->run->export_name);
+        }
+    }
+    return named;
+}
+
+static bool sweep(Engine *engine, GError **error)
+{
+    /* A record that cannot be read may name any of these. */
+    if (catalog_damaged_count(engine->catalog) > 0) {
+        g_warning("%zu records are damaged", catalog_damaged_count(engine->catalog));
+        return true;
+    }
+    Platform *platform = engine->platform;
+    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    g_autoptr(GHashTable) named = list_named(vms);
+    if (platform->hypervisor)
+        machine_sweep(platform->hypervisor, named);
+
+    g_auto(GStrv) exports = directory_list(platform->exports_directory);
+    for (char **name = exports; *name; name++)
+        if (!g_hash_table_contains(named, *name) &&
+            !export_remove(platform->exports_directory, *name, error))
+            return false;
+
+    g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
+    g_auto(GStrv) disk_ids = directory_list(disks);
+    for (char **id = disk_ids; *id; id++) {
+        g_autofree char *directory = platform_path(platform, HOME_DISKS, *id);
+        if (!g_hash_table_contains(named, *id) && !disk_delete(directory, error))
+            return false;
+    }
+    return true;
+}
+
+static bool recover_vm(Engine *engine, Entry *entry, GError **error)
+{
+    engine_add_vm(engine, entry->id);
+    g_autoptr(Job) job = job_take(engine, entry->id, NULL, error);
+    if (!job)
+        return false;
+    job_open_forwards(job);
+
+    /* A disk that does not open says so again when it is needed. */
+    g_autoptr(GError) cause = NULL;
+    bool has_disk = !entry->vm->content && vm_open_disk(job->vm, entry->vm->disk_id, &cause);
+    if (entry->vm->state != RECORD__STATE__STATE_RUNNING ||
+        (has_disk && engine->platform->hypervisor && vm_adopt(job->vm, entry->vm, &cause)))
+        return true;
+
+    g_autofree char *failure = g_strdup_printf("it was lost while no engine was running: %s",
+                                               cause ? cause->message : "the host has restarted");
+    return job_halt_vm(job, failure, error);
+}
+
+bool engine_recover(Engine *engine, GError **error)
+{
+    /* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
+    g_autoptr(GError) cause = NULL;
+    if (runtime_exists(engine->platform->home) && !platform_start(engine->platform, &cause) &&
+        engine_status(engine).running_vms > 0) {
+        g_propagate_prefixed_error(error, g_steal_pointer(&cause), "cannot adopt running VMs: ");
+        return false;
+    }
+
+    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    for (size_t i = 0; i < vms->len; i++)
+        if (!recover_vm(engine, vms->pdata[i], error))
+            return false;
+    return sweep(engine, error);
+}

@@ -1,0 +1,100 @@
+#include "engine/vm/launch.h"
+
+#include "cow-store/base/program.h"
+#include "images/initramfs.h"
+#include "snapshot/profile.h"
+
+/* Patching a cached image is quicker than making one, but every VM then has its own copy of the
+ * patch, and captures it again in each snapshot. So the more VMs, the smaller the patch. */
+enum {
+    MIN_PATCH_PAGES = (8 << 20) / PAGE_BYTES,
+    MAX_PATCH_PAGES = (48 << 20) / PAGE_BYTES,
+    TOTAL_PATCH_PAGES = (128 << 20) / PAGE_BYTES,
+};
+
+GBytes *launch_agent_archive(GError **error)
+{
+    g_autofree char *agent = program_find_own("tine-agent", error);
+    return agent ? initramfs_wrap_agent(agent, error) : NULL;
+}
+
+static GBytes *load(Platform *platform, const Record__Tree *record, GError **error)
+{
+    Tree tree = tree_from_record(record);
+    return tree_to_bytes(platform->store, &tree, error);
+}
+
+static GBytes *load_initramfs(Platform *platform, const Record__Boot *boot, GError **error)
+{
+    g_autoptr(GBytes) agent = launch_agent_archive(error);
+    GBytes *modules = agent ? load(platform, boot->initramfs, error) : NULL;
+    if (!modules)
+        return NULL;
+    GByteArray *both = g_bytes_unref_to_array(modules);
+    g_byte_array_append(both, g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
+    return g_byte_array_free_to_bytes(both);
+}
+
+static bool prepare_boot(Launch *launch, Platform *platform, Task *task, GError **error)
+{
+    Record__Profile *profile = &launch->profile;
+    if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board,
+                                 NULL)) {
+        profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
+        if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board,
+                                     error))
+            return false;
+    }
+    profile->version = PROFILE_VERSION;
+    profile->machine_type = launch->board.machine_type;
+    profile->cpu_model = launch->board.cpu_model;
+
+    Tree zeros = tree_empty(profile->memory_bytes);
+    launch->kernel = load(platform, profile->boot->kernel, error);
+    launch->initramfs = launch->kernel ? load_initramfs(platform, profile->boot, error) : NULL;
+    if (launch->initramfs)
+        launch->memory = memory_cache_get(platform->memory_cache, &zeros, 0, task, error);
+    return launch->memory != NULL;
+}
+
+static bool prepare_restore(Launch *launch, Platform *platform, const Content *content,
+                            size_t count, Task *task, GError **error)
+{
+    const Record__Profile *profile = &launch->profile;
+    if (!profile_check(profile, error))
+        return false;
+    if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM &&
+        !hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board, NULL))
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "its memory was saved under KVM, which QEMU cannot use here; --cold boots its "
+                    "disk alone");
+
+    size_t max_patch_pages = CLAMP(TOTAL_PATCH_PAGES / count, MIN_PATCH_PAGES, MAX_PATCH_PAGES);
+    launch->devices = tree_to_bytes(platform->store, &content->devices, error);
+    if (launch->devices)
+        launch->memory = memory_cache_get(platform->memory_cache, &content->memory, max_patch_pages,
+                                          task, error);
+    return launch->memory != NULL;
+}
+
+Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
+                       size_t count, Task *task, GError **error)
+{
+    if (!platform_start(platform, error))
+        return NULL;
+    g_autoptr(Launch) launch = g_new(Launch, 1);
+    *launch = (Launch){.profile = *profile};
+    bool prepared = content && content_has_memory(content)
+                        ? prepare_restore(launch, platform, content, count, task, error)
+                        : prepare_boot(launch, platform, task, error);
+    return prepared ? g_steal_pointer(&launch) : NULL;
+}
+
+void launch_free(Launch *launch)
+{
+    g_clear_pointer(&launch->memory, memory_image_free);
+    g_clear_pointer(&launch->devices, g_bytes_unref);
+    g_clear_pointer(&launch->kernel, g_bytes_unref);
+    g_clear_pointer(&launch->initramfs, g_bytes_unref);
+    g_free(launch);
+}

@@ -1,0 +1,80 @@
+#include "engine/vm/platform.h"
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
+
+#define CACHE_BUDGET_BYTES (UINT64_C(4) << 30)
+
+char *platform_path(const Platform *platform, const char *folder, const char *name)
+{
+    return g_build_filename(platform->home, folder, name, NULL);
+}
+
+Platform *platform_open(const char *home, GMainContext *loop, GError **error)
+{
+    g_autofree char *store_directory = g_build_filename(home, HOME_STORE, NULL);
+    g_autofree char *disks = g_build_filename(home, HOME_DISKS, NULL);
+    g_autofree char *scratch = g_build_filename(home, HOME_SCRATCH, NULL);
+    g_autoptr(Store) store = store_open(store_directory, error);
+    if (!store || !path_remove(scratch, error) || !directory_make(disks, 0700, error) ||
+        !directory_sync(home, error))
+        return NULL;
+
+    Platform *platform = g_new(Platform, 1);
+    *platform = (Platform){
+        .home = g_strdup(home),
+        .exports_directory = g_build_filename(home, HOME_EXPORTS, NULL),
+        .loop = loop,
+        .store = g_steal_pointer(&store),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return platform;
+}
+
+/* Each step is kept, so a later call goes on from the one that failed. */
+bool platform_start(Platform *platform, GError **error)
+{
+    LOCK_SCOPE(&platform->lock);
+    if (platform->disk_service)
+        return true;
+
+    if (!platform->runtime)
+        platform->runtime = runtime_open(platform->home, error);
+    if (!platform->runtime)
+        return false;
+
+    g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
+    if (!platform->memory_cache)
+        platform->memory_cache = memory_cache_open(
+            cache, platform->store, platform->runtime->user.gid, CACHE_BUDGET_BYTES, error);
+    if (!platform->memory_cache)
+        return false;
+
+    if (!platform->hypervisor)
+        platform->hypervisor = hypervisor_open(platform->runtime, error);
+    if (!platform->hypervisor)
+        return false;
+
+    g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
+    platform->disk_service =
+        disk_service_open(platform->runtime, store, platform->exports_directory, error);
+    return platform->disk_service != NULL;
+}
+
+void platform_close(Platform *platform, bool vms_running)
+{
+    if (platform->disk_service)
+        disk_service_close(platform->disk_service, !vms_running);
+    g_clear_pointer(&platform->hypervisor, hypervisor_free);
+    g_clear_pointer(&platform->memory_cache, memory_cache_free);
+
+    g_autoptr(GError) error = NULL;
+    if (platform->runtime && !vms_running &&
+        !runtime_remove(platform->runtime, platform->home, &error))
+        g_warning("%s", error->message);
+    g_clear_pointer(&platform->runtime, runtime_free);
+    store_free(platform->store);
+    g_free(platform->exports_directory);
+    g_free(platform->home);
+    g_free(platform);
+}

@@ -1,0 +1,81 @@
+/* The live side of a VM. Its link, console, disk and forwards are its own for as long as it exists,
+ * and QEMU processes come and go beneath them. What must last is in its entry, which is the
+ * caller's to commit.
+ *
+ * Calls block. Only the thread that has the VM's turn may call, or use a field not marked. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cow-store/disk/disk.h"
+#include "engine/console.h"
+#include "engine/link/link.h"
+#include "engine/qemu/machine.h"
+#include "engine/vm/launch.h"
+
+/* What a VM has while it runs. */
+typedef struct {
+    Machine *machine;
+    char *export_name;
+    Tree memory; /* the image that it maps */
+    Ram *ram;
+    int agent_fd; /* a copy of the link's socket, only for looking at its queue */
+} Run;
+
+typedef struct Vm Vm;
+
+/* The VM's process has ended, or its disk has stalled. On libvirt's thread; it must not block. */
+typedef void (*VmEventFunc)(Vm *vm, void *data);
+
+struct Vm {
+    /* Any thread may use these. */
+    char *id;
+    Link *link;
+    Console *console;
+    atomic_bool ready;        /* it runs, and no operation is about to end that */
+    atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
+
+    Platform *platform;
+    VmEventFunc notify;
+    void *notify_data;
+    Run *run;
+    char *disk_id;
+    Disk *disk;
+    GHashTable *forwards; /* address -> Forward */
+};
+
+/* `notify` may be NULL. */
+Vm *vm_new(Platform *platform, const char *id, VmEventFunc notify, void *data);
+
+/* Leaves its process and its disk as they are. */
+void vm_free(Vm *vm);
+
+/* Gives a VM that has none a live disk: a new one over a committed tree, or the one it had. */
+bool vm_create_disk(Vm *vm, const Tree *tree, GError **error);
+bool vm_open_disk(Vm *vm, const char *disk_id, GError **error);
+
+/* Once no entry names it, and no process runs. */
+void vm_delete_disk(Vm *vm);
+
+/* Starts a process on the VM's disk. The guest is then running, but has yet to answer. */
+bool vm_launch(Vm *vm, const Launch *launch, GError **error);
+
+/* Takes over the process that an earlier engine left, and lets it run. */
+bool vm_adopt(Vm *vm, const Record__Vm *record, GError **error);
+
+/* Sets `ready` by whether it runs. For the end of a turn. */
+void vm_update_ready(Vm *vm);
+
+/* Ends the process, if there is one. Streams end with `reason`, such as "the VM was stopped". */
+void vm_halt(Vm *vm, const char *reason);
+
+/* Frees a VM that no entry names, with its process and its disk. */
+void vm_discard(Vm *vm);
+
+/* A VM for the engine's own use, with a disk over `tree`, that no entry will ever name. */
+typedef Vm ScratchVm;
+ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard)
+
+/* "the guest's kernel panicked" and so on. Free with g_free(). */
+char *vm_describe_end(Vm *vm, MachineEnd end);
