@@ -57,7 +57,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     if (!machine_pause(run->machine, error) || !settle_agent_input(run, error))
         return false;
     g_autoptr(GBytes) devices = machine_save_devices(run->machine, error);
-    g_autoptr(PageSet) changed = devices ? ram_copy_changed(run->ram, error) : NULL;
+    g_autoptr(RamPages) changed = devices ? ram_copy_changed(run->ram, error) : NULL;
     if (!changed)
         return false;
     disk_seal(vm->disk);

@@ -206,7 +206,7 @@ MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max
     g_autoptr(TreeDiff) diff =
         image->fd < 0 ? open_nearest(cache, memory, max_patch_pages, image) : NULL;
     if (diff) {
-        image->patch = page_set_new(diff->numbers, diff->count, error);
+        image->patch = ram_pages_new(diff->numbers, diff->count, error);
         if (!image->patch ||
             !store_read_pages(cache->store, diff->ids, diff->count, image->patch->pages, error))
             return NULL;
@@ -214,7 +214,7 @@ MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max
     }
 
     image->tree = *memory;
-    image->patch = page_set_new(NULL, 0, error);
+    image->patch = ram_pages_new(NULL, 0, error);
     if (image->fd < 0)
         image->fd = make_image(cache, memory, task, error);
     return image->fd >= 0 ? g_steal_pointer(&image) : NULL;
@@ -223,6 +223,6 @@ MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max
 void memory_image_free(MemoryImage *image)
 {
     fd_clear(&image->fd);
-    g_clear_pointer(&image->patch, page_set_free);
+    g_clear_pointer(&image->patch, ram_pages_free);
     g_free(image);
 }

@@ -24,7 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryCache, memory_cache_free)
 typedef struct {
     int fd;
     Tree tree; /* what the file holds */
-    PageSet *patch;
+    RamPages *patch;
 } MemoryImage;
 
 /* Uses the nearest cached image that differs from `memory` in at most `max_patch_pages`, and makes

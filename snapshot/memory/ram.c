@@ -27,7 +27,7 @@ struct Ram {
     uint64_t page_count;
 };
 
-PageSet *page_set_new(const uint64_t *numbers, size_t count, GError **error)
+RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error)
 {
     void *pages = NULL;
     if (count > 0) {
@@ -40,12 +40,12 @@ PageSet *page_set_new(const uint64_t *numbers, size_t count, GError **error)
         /* It is filled while a guest is paused, where each page fault counts. */
         madvise(pages, count * PAGE_BYTES, MADV_HUGEPAGE);
     }
-    PageSet *set = g_new(PageSet, 1);
-    *set = (PageSet){count, g_memdup2(numbers, count * sizeof *numbers), pages};
+    RamPages *set = g_new(RamPages, 1);
+    *set = (RamPages){count, g_memdup2(numbers, count * sizeof *numbers), pages};
     return set;
 }
 
-void page_set_free(PageSet *set)
+void ram_pages_free(RamPages *set)
 {
     if (set->pages)
         munmap(set->pages, set->count * PAGE_BYTES);
@@ -131,7 +131,7 @@ static GArray *list_changed(Ram *ram, GError **error)
 
 /* Describes the pages of `set` from `*next` on as runs in QEMU's address space, until IOV_MAX runs
  * are filled. Moves `*next` past them. */
-static size_t gather_runs(Ram *ram, const PageSet *set, size_t *next, struct iovec *runs)
+static size_t gather_runs(Ram *ram, const RamPages *set, size_t *next, struct iovec *runs)
 {
     size_t count = 0;
     while (*next < set->count && count < IOV_MAX) {
@@ -147,7 +147,7 @@ static size_t gather_runs(Ram *ram, const PageSet *set, size_t *next, struct iov
     return count;
 }
 
-static bool transfer(Ram *ram, const PageSet *set, typeof(process_vm_readv) *move, GError **error)
+static bool transfer(Ram *ram, const RamPages *set, typeof(process_vm_readv) *move, GError **error)
 {
     struct iovec runs[IOV_MAX];
     for (size_t next = 0; next < set->count;) {
@@ -161,16 +161,16 @@ static bool transfer(Ram *ram, const PageSet *set, typeof(process_vm_readv) *mov
     return true;
 }
 
-PageSet *ram_copy_changed(Ram *ram, GError **error)
+RamPages *ram_copy_changed(Ram *ram, GError **error)
 {
     g_autoptr(GArray) numbers = list_changed(ram, error);
     if (!numbers)
         return NULL;
-    g_autoptr(PageSet) set = page_set_new((uint64_t *)(void *)numbers->data, numbers->len, error);
+    g_autoptr(RamPages) set = ram_pages_new((uint64_t *)(void *)numbers->data, numbers->len, error);
     return set && transfer(ram, set, process_vm_readv, error) ? g_steal_pointer(&set) : NULL;
 }
 
-bool ram_write(Ram *ram, const PageSet *set, GError **error)
+bool ram_write(Ram *ram, const RamPages *set, GError **error)
 {
     for (size_t i = 0; i < set->count; i++)
         g_assert(set->numbers[i] < ram->page_count);

@@ -14,12 +14,12 @@ typedef struct {
     size_t count;
     uint64_t *numbers; /* ascending */
     uint8_t *pages;    /* their content, one after the other */
-} PageSet;
+} RamPages;
 
 /* Copies `numbers`. The content is for the caller to fill. */
-PageSet *page_set_new(const uint64_t *numbers, size_t count, GError **error);
-void page_set_free(PageSet *set);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(PageSet, page_set_free)
+RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error);
+void ram_pages_free(RamPages *set);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RamPages, ram_pages_free)
 
 typedef struct Ram Ram;
 
@@ -29,7 +29,7 @@ void ram_free(Ram *ram);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ram, ram_free)
 
 /* Every page that was written since the image was mapped. The guest must be paused. */
-PageSet *ram_copy_changed(Ram *ram, GError **error);
+RamPages *ram_copy_changed(Ram *ram, GError **error);
 
 /* The guest must not have started. */
-bool ram_write(Ram *ram, const PageSet *set, GError **error);
+bool ram_write(Ram *ram, const RamPages *set, GError **error);
