@@ -45,7 +45,7 @@ size_t frame_capacity(size_t object_bytes)
     return MIN(FRAME_CONTENT_BYTES / object_bytes, FRAME_MAX_OBJECTS);
 }
 
-GBytes *frame_encode(const FrameObject *objects, size_t count, size_t object_bytes)
+GBytes *frame_compress(const FrameObject *objects, size_t count, size_t object_bytes)
 {
     g_assert(count <= frame_capacity(object_bytes));
     Compressor *compressor = compressor_of_thread();

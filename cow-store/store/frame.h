@@ -28,7 +28,7 @@ typedef struct {
 /* How many objects of this size fill a frame. */
 size_t frame_capacity(size_t object_bytes);
 
-GBytes *frame_encode(const FrameObject *objects, size_t count, size_t object_bytes);
+GBytes *frame_compress(const FrameObject *objects, size_t count, size_t object_bytes);
 
 /* These return false or NULL on damage. The content is not compared with the ids. */
 bool frame_parse(Frame *frame, const void *data, size_t size);

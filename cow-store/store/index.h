@@ -16,5 +16,5 @@ typedef struct {
 
 bool index_find(Transaction *transaction, const PageId *id, Location *location, GError **error);
 
-/* Stores `frames`, which are GBytes from frame_encode(), and indexes all their objects. */
+/* Stores `frames`, which are GBytes from frame_compress(), and indexes all their objects. */
 bool index_add_frames(Transaction *transaction, const GPtrArray *frames, GError **error);

@@ -120,7 +120,7 @@ static bool batch_pack_frame(size_t first, size_t end, void *data, GError **erro
 {
     Batch *batch = data;
     batch->frames[first / frame_capacity(batch->object_bytes)] =
-        frame_encode(batch->fresh + first, end - first, batch->object_bytes);
+        frame_compress(batch->fresh + first, end - first, batch->object_bytes);
     return true;
 }
 
