@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PROGRAMS = Path(os.environ.get("TINE_BUILD", HERE.parents[1] / "build")) / "tests/transport"
+BUILD = Path(os.environ.get("TINE_BUILD", HERE.parents[1] / "build"))
+PROGRAMS = BUILD / "tests/transport"
 # How long a test waits before it calls something a hang.
 PATIENCE_S = 60
 MIB = 1024 * 1024
