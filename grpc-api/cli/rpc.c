@@ -14,13 +14,6 @@ void message_clear(void *pointer_to_message)
     message_free(message);
 }
 
-static void *message_copy(const ProtobufCMessage *message)
-{
-    g_autofree uint8_t *packed = g_malloc(protobuf_c_message_get_packed_size(message) + 1);
-    size_t size = protobuf_c_message_pack(message, packed);
-    return protobuf_c_message_unpack(message->descriptor, NULL, size, packed);
-}
-
 static bool connect_with(int (*connector)(const char *home, GError **error), GError **error)
 {
     if (connection)
