@@ -12,12 +12,21 @@
 #include "images/debian/bootstrap.h"
 #include "images/tool.h"
 
+/* supermin 5.2 copies this folder's mode, even when the modules come from elsewhere. */
+static bool check_modules_directory(GError **error)
+{
+    return g_file_test("/lib/modules", G_FILE_TEST_IS_DIR) ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "libguestfs needs the folder /lib/modules, even if empty; make it as root");
+}
+
 bool image_check_host(GError **error)
 {
     g_autofree char *assemble = program_find_own(ASSEMBLE_PROGRAM, error);
     return assemble && program_check("supermin", "supermin", error) &&
            program_check("qemu-system-x86_64", "qemu-system-x86", error) &&
-           program_check("qemu-img", "qemu-utils", error) && bootstrap_check_host(error);
+           program_check("qemu-img", "qemu-utils", error) && check_modules_directory(error) &&
+           bootstrap_check_host(error);
 }
 
 static void take_progress(const char *line, void *task)
