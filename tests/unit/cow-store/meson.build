@@ -1,0 +1,22 @@
+store_fixture = declare_dependency(
+  link_with: static_library(
+    'store-fixture',
+    'fixture.c',
+    'served.c',
+    dependencies: [cow_store, dependency('libnbd')],
+  ),
+  dependencies: [cow_store, lmdb, dependency('libnbd')],
+)
+
+foreach name : ['store', 'tree', 'disk']
+  test(
+    name,
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),
+    depends: disk_plugin,
+    env: {'DISK_PLUGIN': disk_plugin.full_path()},
+    suite: 'cow-store',
+    timeout: 300,
+  )
+endforeach
+
+executable('measure', 'measure.c', dependencies: store_fixture)
