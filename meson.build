@@ -93,5 +93,16 @@ disk_plugin = shared_module(
 )
 
 # tine-agent
+# It is static and never sanitized, since it runs in guests. Its symbols would only fill their memory.
+tine_agent = executable(
+  'tine-agent',
+  agent_sources,
+  include_directories: root,
+  dependencies: [protobuf_c.partial_dependency(compile_args: true), threads],
+  link_args: ['-static-pie', '-s', '-lprotobuf-c'],
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
+  install: true,
+  install_dir: helper_dir,
+)
 
 subdir('tests')

@@ -1,0 +1,10 @@
+/* The guest's file systems. */
+#pragma once
+
+#include "guest-agent/core/failure.h"
+
+/* /dev, /proc, /sys and /run, with what belongs in them and the agent's home. */
+bool mounts_make_early(Failure *failure);
+
+/* Mounts the kernel's `root=`, grows it to fill its disk, and moves in with the early mounts. */
+bool mounts_enter_root(Failure *failure);

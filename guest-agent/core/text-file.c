@@ -1,0 +1,43 @@
+#include "guest-agent/core/text-file.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "guest-agent/core/scope.h"
+
+bool text_file_read(const char *path, char *text, size_t capacity)
+{
+    scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
+    if (size < 0)
+        return false;
+    if (size > 0 && text[size - 1] == '\n')
+        size--;
+    text[size] = '\0';
+    return true;
+}
+
+bool descriptor_write(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)data + done, size - done);
+        if (written < 0)
+            return false;
+        done += written;
+    }
+    return true;
+}
+
+bool text_file_set(const char *path, const char *text)
+{
+    scoped_fd fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && descriptor_write(fd, text, strlen(text));
+}
+
+/* Truncating to nothing first, or renaming over the file, would make ext4 start a write to disk. */
+bool text_file_write(const char *path, const char *text)
+{
+    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
+    size_t size = strlen(text);
+    return fd >= 0 && descriptor_write(fd, text, size) && ftruncate(fd, (off_t)size) == 0;
+}

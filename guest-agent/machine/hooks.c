@@ -1,0 +1,74 @@
+#include "guest-agent/machine/hooks.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "guest-agent/core/clock.h"
+#include "guest-agent/core/scope.h"
+#include "guest-agent/core/worker.h"
+#include "guest-agent/process/spawn.h"
+
+#define HOOKS "/etc/tine/hooks.d"
+#define HOOKS_LOG "/run/tine-hooks.log"
+
+enum {
+    /* For all of them, before the guest counts as ready. */
+    WAIT_MS = 2 * 1000,
+    /* For each, before it is killed. */
+    TIMEOUT_MS = 60 * 1000,
+};
+
+typedef struct {
+    char *event;
+    struct dirent **entries;
+    int count;
+} Round;
+
+static void round_free(Round *round)
+{
+    for (int i = 0; i < round->count; i++)
+        free(round->entries[i]);
+    free(round->entries);
+    free(round->event);
+    free(round);
+}
+
+static void *round_run(void *data)
+{
+    Round *round = data;
+    scoped_fd log = open(HOOKS_LOG, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+    for (int i = 0; i < round->count; i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, HOOKS "/%s", round->entries[i]->d_name);
+        struct stat file;
+        if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || !(file.st_mode & 0111))
+            continue;
+        char *const arguments[] = {path, round->event, NULL};
+        if (!program_run(arguments, log >= 0 ? log : STDERR_FILENO, TIMEOUT_MS))
+            dprintf(log, "tine: %s %s failed or took too long\n", path, round->event);
+    }
+    round_free(round);
+    return NULL;
+}
+
+static int entry_is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+void hooks_run(const char *event)
+{
+    Round *round = allocated(calloc(1, sizeof *round));
+    round->event = allocated(strdup(event));
+    round->count = scandir(HOOKS, &round->entries, entry_is_visible, alphasort);
+    pthread_t thread;
+    if (round->count <= 0 || thread_start(&thread, round_run, round) != 0) {
+        round_free(round);
+        return;
+    }
+    const struct timespec limit = timespec_from_ns((clock_uptime_ms() + WAIT_MS) * 1000000);
+    if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &limit) != 0)
+        pthread_detach(thread);
+}

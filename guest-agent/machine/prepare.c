@@ -1,0 +1,73 @@
+/* The path to "ready", which starts no program unless there are hooks. */
+#include <fcntl.h>
+#include <linux/random.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "guest-agent/core/clock.h"
+#include "guest-agent/core/scope.h"
+#include "guest-agent/machine/hooks.h"
+#include "guest-agent/machine/identity.h"
+#include "guest-agent/machine/requests.h"
+#include "guest-agent/machine/systemd.h"
+
+enum {
+    ENTROPY_BYTES_MAX = 512,
+};
+
+void ping_step(Stream *stream)
+{
+    Agent__Pong pong = AGENT__PONG__INIT;
+    pong.version = TINE_VERSION;
+    stream_reply(stream, &pong.base);
+}
+
+static bool clock_set(int64_t unix_ns, Failure *failure)
+{
+    const struct timespec time = timespec_from_ns(unix_ns);
+    return clock_settime(CLOCK_REALTIME, &time) == 0 ||
+           failure_from_errno(failure, "cannot set the VM's clock");
+}
+
+/* New entropy alone would reach the generator only at its next reseeding, up to a minute later. */
+static bool kernel_reseed(ProtobufCBinaryData entropy, Failure *failure)
+{
+    if (entropy.len > ENTROPY_BYTES_MAX)
+        return failure_set(failure, AGENT__CODE__CODE_INVALID, "too much entropy");
+    struct {
+        int bits;
+        int size;
+        uint8_t bytes[ENTROPY_BYTES_MAX];
+    } gift = {.bits = (int)entropy.len * 8, .size = (int)entropy.len};
+    memcpy(gift.bytes, entropy.data, entropy.len);
+
+    /* The device is opened once, so that a guest that removes it can still be forked. */
+    static _Atomic int device = -1;
+    if (device < 0)
+        device = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if (ioctl(device, RNDADDENTROPY, &gift) < 0 || ioctl(device, RNDRESEEDCRNG) < 0)
+        return failure_from_errno(failure, "cannot reseed the VM's kernel");
+    return true;
+}
+
+bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failure)
+{
+    const Agent__Prepare *prepare = request->prepare;
+    if (prepare->unix_ns && !clock_set(prepare->unix_ns, failure))
+        return false;
+    if (prepare->entropy.len > 0 && !kernel_reseed(prepare->entropy, failure))
+        return false;
+
+    if ((*prepare->hostname || *prepare->machine_id) && !systemd_await_start(worker, failure))
+        return false;
+    if (*prepare->hostname && !identity_set_hostname(prepare->hostname, failure))
+        return false;
+    if (*prepare->machine_id && !identity_set_machine_id(prepare->machine_id, failure))
+        return false;
+    if (*prepare->event)
+        hooks_run(prepare->event);
+
+    Agent__Prepared prepared = AGENT__PREPARED__INIT;
+    prepared.unix_ns = clock_read_ns(CLOCK_REALTIME);
+    return worker_send(worker, &prepared.base, failure);
+}

@@ -1,0 +1,345 @@
+/* A process has ended when its command has exited and what was in its pipes at that moment has been
+ * read. The pipes are read on until they close, for the sake of children in the background. */
+#include "guest-agent/process/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+
+#include "guest-agent/core/clock.h"
+#include "guest-agent/core/scope.h"
+#include "guest-agent/core/stream.h"
+#include "guest-agent/process/cgroup.h"
+#include "guest-agent/process/launch.h"
+#include "guest-agent/process/plumbing.h"
+#include "guest-agent/process/status.h"
+
+enum {
+    /* More than a terminal holds. Unlike a pipe, it cannot be asked. */
+    TERMINAL_BUFFER_BYTES = 128 * 1024,
+    /* A terminal has no lasting end of input, so the character is typed again and again. */
+    TERMINAL_END_INTERVAL_MS = 200,
+};
+
+struct Process {
+    uint64_t id;
+    Record *record;
+    Log *log;
+    Job job;
+    Job *on_end;
+    LIST_HEAD(, Observer) observers;
+
+    int report; /* until the child is set up */
+    Failure *failure;
+    int pidfd;        /* until it has exited */
+    size_t unread[3]; /* of what was written before that */
+    bool out_of_room;
+    int64_t next_terminal_end_ms;
+};
+
+ProcessState process_state(const Process *process)
+{
+    if (process->report >= 0)
+        return PROCESS_STARTING;
+    if (process->failure)
+        return PROCESS_STILLBORN;
+    if (process->pidfd >= 0 || process->unread[STDOUT_FILENO] || process->unread[STDERR_FILENO])
+        return PROCESS_RUNNING;
+    return PROCESS_ENDED;
+}
+
+static void process_check_report(Process *process)
+{
+    Failure failure;
+    ssize_t size = read(process->report, &failure, sizeof failure);
+    if (size < 0)
+        return;
+    if (size == sizeof failure)
+        process->failure = memcpy(allocated(malloc(sizeof failure)), &failure, sizeof failure);
+    job_close_watched(&process->report);
+}
+
+static void process_note_exit(Process *process)
+{
+    Record *record = process->record;
+    status_collect(record);
+    job_close_watched(&process->pidfd);
+    plumbing_close(process->id, record, STDIN_FILENO);
+    for (int index = STDOUT_FILENO; index <= STDERR_FILENO; index++) {
+        int waiting = 0;
+        if (record->fds[index] >= 0 && record->terminal)
+            waiting = TERMINAL_BUFFER_BYTES;
+        else if (record->fds[index] >= 0)
+            ioctl(record->fds[index], FIONREAD, &waiting);
+        process->unread[index] = waiting;
+    }
+    job_wake(process->on_end);
+}
+
+static void process_keep_time(Process *process)
+{
+    Record *record = process->record;
+    if (record->deadline_uptime_ms && !record->timed_out) {
+        record->timed_out = clock_uptime_ms() >= record->deadline_uptime_ms;
+        if (record->timed_out)
+            process_signal(process, SIGKILL);
+        else
+            job_wake_at(&process->job, record->deadline_uptime_ms);
+    }
+    if (record->terminal && record->input != INPUT_OPEN) {
+        if (clock_uptime_ms() >= process->next_terminal_end_ms) {
+            terminal_type_end(record->fds[STDOUT_FILENO], record->input == INPUT_CLOSED);
+            process->next_terminal_end_ms = clock_uptime_ms() + TERMINAL_END_INTERVAL_MS;
+        }
+        job_wake_at(&process->job, process->next_terminal_end_ms);
+    }
+}
+
+/* How much can be read without overwriting what a lossless observer has yet to take. */
+static size_t process_room(const Process *process)
+{
+    size_t room = STREAM_CHUNK_BYTES;
+    for (Observer *each = LIST_FIRST(&process->observers); each; each = LIST_NEXT(each, in_process))
+        if (each->lossless)
+            room = MIN(room, LOG_BYTES - (process->record->output_end - each->offset));
+    return room;
+}
+
+static void process_read(Process *process, int index)
+{
+    Record *record = process->record;
+    size_t room = process_room(process);
+    process->out_of_room |= room == 0;
+    if (record->fds[index] < 0 || room == 0)
+        return;
+
+    ssize_t size = log_fill(process->log, record->output_end, record->fds[index], room,
+                            index == STDERR_FILENO);
+    if (size > 0) {
+        record->output_end += size;
+        process->unread[index] -= MIN(process->unread[index], (size_t)size);
+        job_wake(&process->job);
+        return;
+    }
+    process->unread[index] = 0;
+    /* Closing a terminal would hang up on a command that has only redirected its output. */
+    bool finished = record->terminal ? errno == EIO && process->pidfd < 0 : size == 0;
+    if (finished) {
+        plumbing_close(process->id, record, index);
+        job_wake(process->on_end);
+    }
+}
+
+static void process_run(void *data)
+{
+    Process *process = data;
+    if (process->report >= 0)
+        process_check_report(process);
+    if (process->pidfd >= 0) {
+        if (poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) > 0)
+            process_note_exit(process);
+        else
+            process_keep_time(process);
+    }
+    for (Observer *each = LIST_FIRST(&process->observers); each; each = LIST_NEXT(each, in_process))
+        job_wake(each->job);
+
+    /* What the command left comes first, or a flood on stdout could hold its end up for ever. */
+    process->out_of_room = false;
+    int first = process->unread[STDOUT_FILENO] == 0 && process->unread[STDERR_FILENO] > 0
+                    ? STDERR_FILENO
+                    : STDOUT_FILENO;
+    process_read(process, first);
+    process_read(process, STDOUT_FILENO + STDERR_FILENO - first);
+}
+
+static Process *process_new(uint64_t id, Record *record, Job *on_end, Failure *failure)
+{
+    Log *log = log_open(process_file_name(id, "log").text, failure);
+    if (!log)
+        return NULL;
+    Process *process = allocated(malloc(sizeof *process));
+    *process = (Process){
+        .id = id,
+        .record = record,
+        .log = log,
+        .job = {process_run, process},
+        .on_end = on_end,
+        .report = -1,
+        .pidfd = -1,
+    };
+    return process;
+}
+
+/* From here on, the descriptors in the record pass to the next agent. */
+static void process_watch(Process *process)
+{
+    for (size_t i = 0; i < LENGTH(process->record->fds); i++) {
+        int fd = process->record->fds[i];
+        if (fd >= 0) {
+            fcntl(fd, F_SETFD, 0);
+            job_watch(&process->job, fd);
+        }
+    }
+    if (process->pidfd >= 0)
+        job_watch(&process->job, process->pidfd);
+}
+
+Process *process_start(const Agent__Start *start, Record *record, Job *on_end, Failure *failure)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0) {
+        failure_from_errno(failure, "cannot make a pipe");
+        return NULL;
+    }
+    scoped_fd report_reader = ends[0];
+    scoped_fd report_writer = ends[1];
+    Process *process = process_new(ledger_next_id(), record, on_end, failure);
+    if (!process)
+        return NULL;
+    process->pidfd = launch(process->id, start, record, process->log, report_writer, failure);
+    if (process->pidfd < 0) {
+        process_free(process);
+        return NULL;
+    }
+
+    process_watch(process);
+    record->id = process->id;
+    process->report = descriptor_take(&report_reader);
+    job_watch(&process->job, process->report);
+    return process;
+}
+
+Process *process_adopt(Record *record, Job *on_end, Failure *failure)
+{
+    Process *process = process_new(record->id, record, on_end, failure);
+    if (!process)
+        return NULL;
+    plumbing_reopen(record);
+    if (!record->exited)
+        process->pidfd = pidfd_open(record->pid, 0);
+    if (process->pidfd < 0)
+        process_note_exit(process);
+    process_watch(process);
+    return process;
+}
+
+bool process_is_spent(const Process *process)
+{
+    return process->report < 0 && process->pidfd < 0 && LIST_EMPTY(&process->observers) &&
+           process->record->fds[STDOUT_FILENO] < 0 && process->record->fds[STDERR_FILENO] < 0;
+}
+
+void process_free(Process *process)
+{
+    process->record->id = 0;
+    for (int index = 0; index < 3; index++)
+        plumbing_close(process->id, process->record, index);
+    job_forget(&process->job);
+    log_close(process->log);
+    unlink(process_file_name(process->id, "log").text);
+    free(process->failure);
+    free(process);
+}
+
+const Failure *process_failure(const Process *process)
+{
+    return process->failure;
+}
+
+uint64_t process_id(const Process *process)
+{
+    return process->id;
+}
+
+Log *process_log(const Process *process)
+{
+    return process->log;
+}
+
+uint64_t process_output_start(const Process *process)
+{
+    return MAX(process->record->output_end, LOG_BYTES) - LOG_BYTES;
+}
+
+uint64_t process_output_end(const Process *process)
+{
+    return process->record->output_end;
+}
+
+Agent__Exit process_exit(const Process *process)
+{
+    return status_describe(process->record);
+}
+
+void process_describe(const Process *process, ProcessDescription *description)
+{
+    Agent__Process *message = &description->message;
+    agent__process__init(message);
+    message->id = process->id;
+    message->pid = process->record->pid;
+    message->command = log_command(process->log, &message->n_command);
+    message->started_unix_ms = process->record->started_unix_ms;
+    message->output_start = process_output_start(process);
+    message->output_end = process_output_end(process);
+    message->terminal = process->record->terminal;
+    if (process_state(process) == PROCESS_ENDED) {
+        description->exit = process_exit(process);
+        message->exit = &description->exit;
+    }
+}
+
+void process_signal(Process *process, int signal)
+{
+    cgroup_signal(process->id, signal);
+    /* A login through PAM moves to a cgroup of systemd's, but mostly keeps its process group. */
+    if (signal == SIGKILL && process->pidfd >= 0 && !process->record->exited)
+        kill(-process->record->pid, SIGKILL);
+}
+
+bool process_write_input(Process *process, ProtobufCBinaryData *rest)
+{
+    const Record *record = process->record;
+    int fd = record->fds[record->terminal ? STDOUT_FILENO : STDIN_FILENO];
+    if (record->input == INPUT_OPEN && !bytes_drain(rest, fd) && errno == EAGAIN)
+        return false;
+    rest->len = 0;
+    return true;
+}
+
+void process_close_input(Process *process)
+{
+    if (process->record->input != INPUT_OPEN)
+        return;
+    process->record->input = INPUT_CLOSED;
+    plumbing_close(process->id, process->record, STDIN_FILENO);
+    job_wake(&process->job);
+}
+
+void process_resize(Process *process, const Agent__TerminalSize *size)
+{
+    if (process->record->terminal)
+        terminal_resize(process->record->fds[STDOUT_FILENO], size);
+}
+
+void process_observe(Process *process, Observer *observer)
+{
+    LIST_INSERT_HEAD(&process->observers, observer, in_process);
+}
+
+void process_unobserve(Process *process, Observer *observer)
+{
+    LIST_REMOVE(observer, in_process);
+    process_note_progress(process);
+    job_wake(process->on_end);
+}
+
+void process_note_progress(Process *process)
+{
+    if (process->out_of_room)
+        job_wake(&process->job);
+}
