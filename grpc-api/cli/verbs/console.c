@@ -9,12 +9,14 @@
 #include "grpc-api/cli/verbs/verbs.h"
 
 enum {
-    LEAVE_KEY = 0x1d /* Ctrl-] */
+    LEAVE_KEY = 0x1d, /* Ctrl-] */
+    LEAVE_DELAY_MS = 50,
 };
 
 typedef struct {
     Rpc *rpc;
     Relay *relay;
+    guint leaving;
     bool left;
 } Console;
 
@@ -26,6 +28,15 @@ static bool on_output(const void *response, void *data, GError **error)
     return true;
 }
 
+static gboolean on_leave(void *data)
+{
+    Console *console = data;
+    console->leaving = 0;
+    console->left = true;
+    rpc_abort(console->rpc, g_error_new_literal(TINE_ERROR, TINE_ERROR_CANCELLED, "left"));
+    return G_SOURCE_REMOVE;
+}
+
 static void on_keys(ProtobufCBinaryData keys, void *data)
 {
     Console *console = data;
@@ -35,10 +46,9 @@ static void on_keys(ProtobufCBinaryData keys, void *data)
         (ProtobufCBinaryData){leave ? (size_t)(leave - keys.data) : keys.len, keys.data};
     if (request.input.len > 0)
         rpc_send(console->rpc, &request.base);
-    if (leave || keys.len == 0) {
-        console->left = true;
-        rpc_abort(console->rpc, g_error_new_literal(TINE_ERROR, TINE_ERROR_CANCELLED, "left"));
-    }
+    /* Not at once, which would drop the keys before it. */
+    if ((leave || keys.len == 0) && !console->leaving)
+        console->leaving = g_timeout_add(LEAVE_DELAY_MS, on_leave, console);
 }
 
 static void on_drained(void *data)
@@ -66,6 +76,7 @@ static bool console_run(Invocation *invocation, GError **error)
         relay_read(relay, on_keys);
     }
     bool finished = relay_finish(relay, error);
+    g_clear_handle_id(&console.leaving, g_source_remove);
     terminal_restore();
     if (console.left) {
         g_clear_error(error);

@@ -1,0 +1,7 @@
+foreach name : ['extractor', 'invocation', 'location', 'output', 'quantity']
+  test(
+    name,
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: cli),
+    suite: 'cli',
+  )
+endforeach
