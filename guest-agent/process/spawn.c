@@ -101,13 +101,15 @@ int spawn(const Spawn *plan, pid_t *pid, Failure *failure)
         .exit_signal = SIGCHLD,
         .cgroup = cgroup,
     };
-    *pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
-    if (*pid == 0)
+    /* The child must not write to `*pid`, which may lie in the shared ledger. */
+    pid_t child = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+    if (child == 0)
         child_run(plan);
-    if (*pid < 0) {
+    if (child < 0) {
         failure_from_errno(failure, "the VM cannot start another process");
         return -1;
     }
+    *pid = child;
     return pidfd;
 }
 
