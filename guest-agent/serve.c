@@ -4,6 +4,7 @@
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/server.h"
+#include "guest-agent/files/requests.h"
 #include "guest-agent/life/device.h"
 #include "guest-agent/life/keeper.h"
 #include "guest-agent/life/replace.h"
@@ -35,6 +36,14 @@ static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_LIST_PROCESSES, .step = list_processes_step},
     {AGENT__REQUEST__KIND_WAIT, .step = wait_step},
     {AGENT__REQUEST__KIND_KILL, .step = kill_step},
+    {AGENT__REQUEST__KIND_STAT, .work = stat_work},
+    {AGENT__REQUEST__KIND_LIST_FILES, .work = list_files_work},
+    {AGENT__REQUEST__KIND_MAKE_DIRECTORY, .work = make_directory_work},
+    {AGENT__REQUEST__KIND_MOVE, .work = move_work},
+    {AGENT__REQUEST__KIND_REMOVE, .work = remove_work},
+    {AGENT__REQUEST__KIND_DOWNLOAD, .work = download_work},
+    {AGENT__REQUEST__KIND_UPLOAD, .work = upload_work},
+    {AGENT__REQUEST__KIND_WATCH, .work = watch_work},
     {AGENT__REQUEST__KIND_CONNECT, .step = connect_step},
 };
 

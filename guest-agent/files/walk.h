@@ -1,0 +1,40 @@
+/* Visits a file, or a folder and all below it, to any depth. Below the top it follows no symlink,
+ * and it passes over what is removed meanwhile. */
+#pragma once
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "guest-agent/files/place.h"
+
+typedef struct {
+    int parent;
+    const char *name;
+    struct stat status;
+    Path path;     /* for messages: begins with the top's */
+    Path relative; /* empty for the top */
+} WalkEntry;
+
+typedef bool (*Visit)(const WalkEntry *entry, void *data, Failure *failure);
+
+typedef struct {
+    const char *verb; /* for failures */
+    bool follow;      /* if the top is a symlink */
+    /* For every entry, a folder before what is in it. May be NULL. */
+    Visit before;
+    /* For every entry, a folder after what is in it. May be NULL. */
+    Visit after;
+    /* What is below the top and cannot be read is passed over, too. */
+    bool lenient;
+} Visitor;
+
+/* `path` is what messages call `top`. */
+bool walk(const Place *top, Path path, const Visitor *visitor, void *data, Failure *failure);
+
+/* The next name but "." and "..". At the end, returns NULL with errno 0. */
+const char *directory_next(DIR *directory);
+
+/* Fails with errno set. */
+DIR *directory_open(int parent, const char *name, bool follow);
+
+bool status_is_same_file(const struct stat *first, const struct stat *second);
