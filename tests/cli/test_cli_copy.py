@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import socket
 import threading
@@ -61,6 +62,18 @@ def test_a_tree_survives_a_trip_through_two_vms(tine, trees, tmp_path):
     assert tine.json("cp", "one:/root/a:b", "two:/copy") == {"entries": 8, "size_bytes": 12 << 20}
     tine("cp", "two:/copy", ".")
     assert describe(tmp_path / "copy") == describe(source)
+
+
+def test_depth_is_limited_by_neither_path_length_nor_descriptors(tine, trees):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 1024))
+
+    paths = [b"/".join([b"n" * 200] * depth) for depth in range(60)]
+    trees["web", b"/deep"] = [
+        {"entry": {"path": path, "type": "FILE_TYPE_DIRECTORY", "mode": 0o755}} for path in paths]
+    assert tine.start("cp", "web:/deep", ".", preexec_fn=few_descriptors).wait() == 0
+    assert tine.start("cp", "deep", "web:/back", preexec_fn=few_descriptors).wait() == 0
+    assert [part["entry"].path for part in trees["web", b"/back"]] == paths
 
 
 def test_a_symlink_is_followed_only_when_asked(tine, trees, tmp_path):

@@ -4,6 +4,7 @@
 #include "grpc-api/cli/copy/transfer.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/walker.h"
@@ -125,8 +126,17 @@ static bool run_to_vm(Pipeline *pipeline, GError **error)
     return rpc_finish(&pipeline->upload, error);
 }
 
+/* Each level of a tree takes a descriptor, on the way in or out. */
+static void allow_deep_trees(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 bool transfer_run(Transfer *transfer, GError **error)
 {
+    allow_deep_trees();
     g_autoptr(Progress) progress = progress_new(PROGRESS_BYTES);
     Pipeline pipeline = {
         .transfer = transfer,
