@@ -141,6 +141,25 @@ static void test_a_rebase_leaves_no_overlay(Rig *rig, const void *data)
     assert_client_reads(rig->client, rig->content, MIB, 0);
 }
 
+static void test_an_interrupted_rebase_is_finished(Rig *rig, const void *data)
+{
+    g_autofree char *spent = fixture_path(rig->server->fixture, "disk/overlay-1");
+    g_autofree char *kept = fixture_path(rig->server->fixture, "kept");
+    rig_write(rig, "older", 0, 0);
+    disk_seal(rig->disk);
+    rig_write(rig, "newer", 0, 0);
+    disk_seal(rig->disk);
+    server_commit(rig->server, rig->disk);
+    g_assert_no_errno(link(spent, kept));
+    assert_ok(disk_rebase(rig->disk, &error));
+    g_assert_no_errno(link(kept, spent));
+
+    rig_restart_server(rig);
+    assert_client_reads(rig->client, rig->content, MIB, 0);
+    disk_reopen(&rig->disk);
+    g_assert_false(g_file_test(spent, G_FILE_TEST_EXISTS));
+}
+
 static void test_damage_is_reported(Rig *rig, const void *data)
 {
     rig_write(rig, "text", 0, LIBNBD_CMD_FLAG_FUA);
@@ -206,7 +225,7 @@ static void test_a_new_disk_can_take_an_old_path(Rig *rig, const void *data)
 static void test_a_client_may_vanish_in_mid_request(Rig *rig, const void *data)
 {
     g_autofree uint8_t *buffer = g_malloc(MIB);
-    for (int round = 0; round < 30; round++) {
+    for (int round = 0; round < 200; round++) {
         g_autoptr(Client) client = server_attach(rig->server, rig->disk);
         for (int i = 0; i < 16; i++)
             assert_nbd(nbd_aio_pread(client, buffer, MIB, 0, NBD_NULL_COMPLETION, 0));
@@ -252,7 +271,6 @@ static void test_many_forks_are_served_at_once(Rig *rig, const void *data)
     }
 }
 
-/* Each sector gets a request of its own, so that the server's threads meet in every page. */
 static void test_writes_in_flight_survive_a_rebase(Rig *rig, const void *data)
 {
     for (int round = 0; round < 10; round++) {
@@ -343,6 +361,7 @@ int main(int argc, char **argv)
         test_a_flush_with_nothing_to_do_syncs_nothing);
     add("/disk/a-failed-sync-is-not-forgotten", test_a_failed_sync_is_not_forgotten);
     add("/disk/a-rebase-leaves-no-overlay", test_a_rebase_leaves_no_overlay);
+    add("/disk/an-interrupted-rebase-is-finished", test_an_interrupted_rebase_is_finished);
     add("/disk/damage-is-reported", test_damage_is_reported);
     add("/disk/an-export-serves-from-bind-to-remove", test_an_export_serves_from_bind_to_remove);
     add("/disk/wrong-arguments-are-refused", test_wrong_arguments_are_refused);

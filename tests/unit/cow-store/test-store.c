@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/wait.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
@@ -100,7 +101,7 @@ static void test_ids_with_one_prefix_stay_apart(void)
     uint8_t page[PAGE_BYTES] = {0};
     FrameObject objects[] = {{&ids[0], page}, {&ids[1], page}};
     g_autoptr(GPtrArray) frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
-    g_ptr_array_add(frames, frame_encode(objects, 2, PAGE_BYTES));
+    g_ptr_array_add(frames, frame_compress(objects, 2, PAGE_BYTES));
     g_autoptr(Transaction) transaction = NULL;
     assert_ok(transaction = transaction_begin_write(fixture->store->database, &error));
     assert_ok(index_add_frames(transaction, frames, &error));
@@ -249,6 +250,25 @@ static void test_a_damaged_record_hides_no_other(void)
     assert_table(fixture->store, "vm", "a=?;b=fine;key-to-spoil-1=?;");
 }
 
+static void test_a_dead_reader_pins_nothing(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    pid_t reader = fork();
+    if (reader == 0) {
+        Store *store = store_open_read_only(fixture->directory, NULL);
+        _exit(store && transaction_begin_read(store->database, NULL) ? 0 : 1);
+    }
+    int status;
+    g_assert_no_errno(waitpid(reader, &status, 0));
+    g_assert_cmpint(status, ==, 0);
+
+    g_autoptr(RecordBatch) batch = record_batch_new();
+    record_batch_put(batch, "vm", "a", "1", 1);
+    for (int round = 0; round < 100; round++)
+        assert_ok(records_commit(fixture->store, batch, NULL, &error));
+    g_assert_cmpuint(fixture_file_bytes(fixture), <, 100 * PAGE_BYTES);
+}
+
 /* On a small file system that only this process can see. */
 static void test_a_full_disk_is_named_and_loses_nothing(void)
 {
@@ -293,6 +313,7 @@ int main(int argc, char **argv)
                     test_tables_are_apart_ordered_and_lasting);
     g_test_add_func("/store/a-commit-is-all-or-nothing", test_a_commit_is_all_or_nothing);
     g_test_add_func("/store/a-damaged-record-hides-no-other", test_a_damaged_record_hides_no_other);
+    g_test_add_func("/store/a-dead-reader-pins-nothing", test_a_dead_reader_pins_nothing);
     g_test_add_func("/store/a-full-disk-is-named-and-loses-nothing",
                     test_a_full_disk_is_named_and_loses_nothing);
     return g_test_run();
