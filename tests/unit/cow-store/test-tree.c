@@ -36,7 +36,8 @@ static void test_any_length_comes_back(void)
 static void test_the_root_is_as_documented(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
-    uint8_t data[18 * 4096] = {[17 * 4096] = 'x'};
+    g_autofree uint8_t *data = g_malloc0(18 * 4096);
+    data[17 * 4096] = 'x';
     PageId low[16] = {[1] = page_id_of(data + 17 * 4096, 4096)};
     PageId high[16] = {[1] = page_id_of(low, sizeof low)};
     Tree expected = {page_id_of(high, sizeof high), 17 * 4096 + 1};
