@@ -38,6 +38,7 @@ struct Process {
     int pidfd;        /* until it has exited */
     size_t unread[3]; /* of what was written before that */
     bool out_of_room;
+    bool stderr_first;
     int64_t next_terminal_end_ms;
 };
 
@@ -112,13 +113,11 @@ static size_t process_room(const Process *process)
 static void process_read(Process *process, int index)
 {
     Record *record = process->record;
-    size_t room = process_room(process);
-    process->out_of_room |= room == 0;
-    if (record->fds[index] < 0 || room == 0)
+    if (record->fds[index] < 0)
         return;
 
-    ssize_t size = log_fill(process->log, record->output_end, record->fds[index], room,
-                            index == STDERR_FILENO);
+    ssize_t size = log_fill(process->log, record->output_end, record->fds[index],
+                            process_room(process), index == STDERR_FILENO);
     if (size > 0) {
         record->output_end += size;
         process->unread[index] -= MIN(process->unread[index], (size_t)size);
@@ -132,6 +131,20 @@ static void process_read(Process *process, int index)
         plumbing_close(process->id, record, index);
         job_wake(process->on_end);
     }
+}
+
+/* Stdout goes first, unless it took all the room last time: a flood must not hold stderr up. */
+static void process_read_both(Process *process)
+{
+    process->out_of_room = process_room(process) == 0;
+    if (process->out_of_room)
+        return;
+    int first = process->stderr_first ? STDERR_FILENO : STDOUT_FILENO;
+    process_read(process, first);
+    process->out_of_room = process_room(process) == 0;
+    process->stderr_first = process->out_of_room && first == STDOUT_FILENO;
+    if (!process->out_of_room)
+        process_read(process, STDOUT_FILENO + STDERR_FILENO - first);
 }
 
 static void process_run(void *data)
@@ -148,13 +161,7 @@ static void process_run(void *data)
     for (Observer *each = LIST_FIRST(&process->observers); each; each = LIST_NEXT(each, in_process))
         job_wake(each->job);
 
-    /* What the command left comes first, or a flood on stdout could hold its end up for ever. */
-    process->out_of_room = false;
-    int first = process->unread[STDOUT_FILENO] == 0 && process->unread[STDERR_FILENO] > 0
-                    ? STDERR_FILENO
-                    : STDOUT_FILENO;
-    process_read(process, first);
-    process_read(process, STDOUT_FILENO + STDERR_FILENO - first);
+    process_read_both(process);
 }
 
 static Process *process_new(uint64_t id, Record *record, Job *on_end, Failure *failure)
