@@ -12,6 +12,7 @@ agent_portable_sources = files(
   'files/info.c',
   'files/place.c',
   'files/queries.c',
+  'files/requests.c',
   'files/tree-reader.c',
   'files/tree-writer.c',
   'files/walk.c',

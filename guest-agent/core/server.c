@@ -19,7 +19,7 @@ static void server_write(void *data);
 
 static struct {
     int fd;
-    StreamChooser choose;
+    const Handler *const *tables;
     Job reading;
     Job writing;
     FrameDecoder *decoder;
@@ -66,14 +66,40 @@ static void server_accept(const Frame *frame)
     }
 }
 
+static const Handler *handler_find(const Agent__Request *request)
+{
+    for (const Handler *const *table = server.tables; request && *table; table++)
+        for (const Handler *handler = *table; handler->kind; handler++)
+            if (handler->kind == request->kind_case)
+                return handler;
+    return NULL;
+}
+
+static void first_step(Stream *stream)
+{
+    const Handler *handler = handler_find(stream->request);
+    if (!handler) {
+        Failure failure;
+        failure_set(&failure, AGENT__CODE__CODE_UNSUPPORTED,
+                    "the VM's agent, of version " TINE_VERSION ", does not know this request");
+        stream_finish(stream, &failure);
+    } else if (handler->work) {
+        worker_start(stream, handler->work);
+    } else {
+        stream->step = handler->step;
+        stream->step(stream);
+    }
+}
+
 static void server_wake_streams(void)
 {
     for (Channel *channel; (channel = session_next_changed(server.session));) {
         Stream *stream = channel_owner(channel);
-        if (stream)
-            job_wake(&stream->job);
-        else
-            stream_accept(channel, server.choose, &server.writing);
+        if (!stream) {
+            stream = stream_new(channel, &server.writing);
+            stream->step = first_step;
+        }
+        job_wake(&stream->job);
     }
 }
 
@@ -112,10 +138,10 @@ static void server_write(void *data)
     job_wake(&server.writing);
 }
 
-void server_start(int fd, StreamChooser choose)
+void server_start(int fd, const Handler *const *tables)
 {
     server.fd = fd;
-    server.choose = choose;
+    server.tables = tables;
     server.decoder = frame_decoder_new();
     server.outbox = outbox_new();
     server.session = session_new(SESSION_GUEST, server.outbox);

@@ -25,15 +25,7 @@ static void stream_run(void *data)
         stream_finish(stream, NULL);
 }
 
-static void stream_refuse(Stream *stream)
-{
-    Failure failure;
-    failure_set(&failure, AGENT__CODE__CODE_UNSUPPORTED,
-                "the VM's agent, of version " TINE_VERSION ", does not know this request");
-    stream_finish(stream, &failure);
-}
-
-void stream_accept(Channel *channel, StreamChooser choose, Job *flush)
+Stream *stream_new(Channel *channel, Job *flush)
 {
     Stream *stream = allocated(malloc(sizeof *stream));
     *stream = (Stream){.job = {stream_run, stream}, .channel = channel, .flush = flush};
@@ -42,11 +34,7 @@ void stream_accept(Channel *channel, StreamChooser choose, Job *flush)
     scoped_memory Parcel *opening = channel_take(channel);
     if (opening)
         stream->request = frame_unpack(&opening->frame, &agent__request__descriptor);
-    if (stream->request)
-        stream->step = choose(stream->request);
-    if (!stream->step)
-        stream->step = stream_refuse;
-    job_wake(&stream->job);
+    return stream;
 }
 
 static void stream_drop_received(Stream *stream)

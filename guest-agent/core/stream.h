@@ -18,6 +18,7 @@ typedef void (*StreamStep)(Stream *stream);
 struct Stream {
     /* Wake this, or have it watch a descriptor, for another step. */
     Job job;
+    StreamStep step;
     Agent__Request *request;
     /* The step's own. `free_state` runs when the stream finishes or the host goes away. */
     void *state;
@@ -26,17 +27,15 @@ struct Stream {
     bool lingers;
 
     /* Private. */
-    StreamStep step;
     Channel *channel;
     Job *flush;
     ProtobufCMessage *received;
     bool input_closed;
 };
 
-/* Serves a new channel with the step that `choose` gives for its request, if any. `flush` is woken
- * whenever there may be something to write to the host. */
-typedef StreamStep (*StreamChooser)(const Agent__Request *request);
-void stream_accept(Channel *channel, StreamChooser choose, Job *flush);
+/* Takes up a new channel. `request` is NULL if it is malformed, and the caller sets `step`. `flush`
+ * is woken whenever there may be something to write to the host. */
+Stream *stream_new(Channel *channel, Job *flush);
 
 /* Whether the host still listens, and if not, whether that is because it cancelled. */
 bool stream_is_open(const Stream *stream);

@@ -1,7 +1,9 @@
 /* The requests about files. */
 #pragma once
 
-#include "guest-agent/core/worker.h"
+#include "guest-agent/core/server.h"
+
+extern const Handler file_handlers[];
 
 bool stat_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool list_files_work(Worker *worker, const Agent__Request *request, Failure *failure);

@@ -170,8 +170,8 @@ static bool watch_check_top(Watch *watch, bool replaced, Failure *failure)
         return true;
     watch->top_status = status;
     watch_unmark_within(watch, NULL);
-    return watch_report(watch, AGENT__FILE_CHANGE__FILE_CHANGE_CREATED, path, failure) &&
-           watch_mark_top(watch, failure);
+    return watch_mark_top(watch, failure) &&
+           watch_report(watch, AGENT__FILE_CHANGE__FILE_CHANGE_CREATED, path, failure);
 }
 
 static bool watch_handle_entry(Watch *watch, const Mark *mark, const struct inotify_event *event,

@@ -1,4 +1,5 @@
 subdir('guest-agent')
+subdir('link')
 subdir('cow-store')
 subdir('snapshot')
 subdir('images')

@@ -1,0 +1,8 @@
+foreach name : ['hostile', 'link']
+  test(
+    'link-' + name,
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: agent_fixture),
+    suite: 'link',
+    timeout: 300,
+  )
+endforeach
