@@ -13,6 +13,7 @@
 
 enum {
     MAX_CHORES = 16,
+    MAX_OPEN_FILES = 65536,
     DISK_RETRY_DELAY_US = G_USEC_PER_SEC,
 };
 
@@ -78,12 +79,15 @@ static int lock_home(const char *home, GError **error)
     return -1;
 }
 
-/* Each VM takes about ten descriptors here, and more in the disk server. */
-static void raise_file_limit(void)
+void engine_prepare_process(void)
 {
+    /* Only libvirt's errors are worth logging: it warns of our QEMU options at every start. */
+    g_setenv("LIBVIRT_DEBUG", "error", false);
+
+    /* Each VM takes about ten descriptors. */
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, 65536));
+    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, MAX_OPEN_FILES));
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
@@ -99,7 +103,6 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         return NULL;
     }
 
-    raise_file_limit();
     Engine *engine = g_new(Engine, 1);
     *engine = (Engine){
         .home_lock_fd = g_steal_fd(&home_lock_fd),

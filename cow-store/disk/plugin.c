@@ -54,9 +54,20 @@ static void descriptor_limit_raise(void)
 }
 
 /* An LMDB environment must not cross a fork. */
+/* On these signals nbdkit stops serving but waits for every client to leave, which an idle guest
+ * never does. Dying at once is as safe, and lets another server take over. SIGQUIT is
+ * left as the orderly way out, which a leak checker needs. */
+static void signals_make_fatal(void)
+{
+    const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        signal(numbers[i], SIG_DFL);
+}
+
 static int plugin_after_fork(void)
 {
     g_autoptr(GError) error = NULL;
+    signals_make_fatal();
     descriptor_limit_raise();
     server = disk_server_new(store_directory, exports, &error);
     if (!server)

@@ -13,7 +13,6 @@ enum {
 /* The command that runs the server. Start it as the engine's user, once the store exists, with a
  * listening socket as descriptor DISK_SERVER_SOCKET_FD; it sets the variables of socket activation
  * itself. The process that is started becomes nbdkit, stays in the foreground and logs to stderr.
- * SIGTERM waits for clients to leave; SIGKILL is as safe, and does not.
  *
  * `plugin` is the path of DISK_SERVER_PLUGIN. Fails if nbdkit is missing. Free with g_strfreev().
  */

@@ -94,7 +94,7 @@ static void add_options(GString *xml, const DomainSpec *spec)
     option(xml, "-object",
            "memory-backend-file,id=ram,size=%" PRIu64 ",mem-path=/proc/self/fd/%d,share=off",
            spec->profile->memory_bytes, LAUNCHER_MEMORY_FD);
-    option(xml, "-machine", "memory-backend=ram");
+    option(xml, "-machine", "memory-backend=ram,suppress-vmdesc=on");
 
     /* libvirt would drop reconnect-delay. Past that delay the guest pauses, and sees no error. The
      * geometry keeps QEMU from reading the disk to guess one. */

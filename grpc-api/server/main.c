@@ -97,6 +97,7 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     broken_pipes_survive();
+    engine_prepare_process();
     g_autofree char *home = home_locate(chosen_home);
     return serve(home, ready_fd);
 }

@@ -75,7 +75,7 @@ static void server_wait_until_idle(Server *server)
 void server_free(Server *server)
 {
     server_wait_until_idle(server);
-    g_assert_cmpint(server_stop(server, SIGTERM), ==, 0);
+    g_assert_cmpint(server_stop(server, SIGQUIT), ==, 0);
     fd_clear(&server->listener);
     fixture_free(server->fixture);
     g_free(server->socket_path);

@@ -1,0 +1,66 @@
+"""One home for all the tests, so that `base` is built once and booted once for each size."""
+import importlib
+import os
+import pathlib
+import shutil
+import sys
+import tempfile
+import types
+
+import grpc
+import pytest
+from grpc_tools import protoc
+
+from harness import CHECKOUT, Tine
+
+
+@pytest.fixture(scope="session")
+def shared_home():
+    """It lies under a private folder, which QEMU's user cannot enter."""
+    kept = os.environ.get("TINE_TEST_HOME")
+    folder = pathlib.Path(tempfile.mkdtemp(prefix="tine-test-", dir="/var/tmp"))
+    tine = Tine(kept or folder / "home")
+    try:
+        tine.run("create")
+        tine.clear()
+        yield tine
+    finally:
+        tine.clear()
+        tine.run("engine", "stop")
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def tine(shared_home):
+    """Whatever a test did, removing its VMs must leave no process, disk or export."""
+    yield shared_home
+    shared_home.clear()
+    assert shared_home.qemu_pids() == []
+    assert [*shared_home.home.glob("disks/*"), *shared_home.home.glob("exports/*")] == []
+
+
+@pytest.fixture
+def vm(tine):
+    return tine.create("--name", "main")
+
+
+@pytest.fixture(scope="session")
+def messages(tmp_path_factory):
+    """Modules generated from the published .proto files."""
+    out = tmp_path_factory.mktemp("generated")
+    root = CHECKOUT / "grpc-api/proto/tine/v1"
+    assert protoc.main(["protoc", f"-I{root}", f"--python_out={out}", f"--grpc_python_out={out}",
+                        *map(str, root.glob("*.proto"))]) == 0
+    sys.path.insert(0, str(out))
+    return {path.stem: importlib.import_module(path.stem) for path in out.glob("*.py")}
+
+
+@pytest.fixture
+def api(tine, messages):
+    """Every message by its name, and a stub for each service."""
+    socket = tine.json("engine start")["socket"]
+    with grpc.insecure_channel(f"unix:{socket}") as channel:
+        names = {name: value for module in messages.values() for name, value in vars(module).items()}
+        stubs = {name.removesuffix("Stub").lower(): stub(channel)
+                 for name, stub in names.items() if name.endswith("Stub")}
+        yield types.SimpleNamespace(**names | stubs, channel=channel)

@@ -1,0 +1,166 @@
+"""A home, and the VMs in it, as a user of the `tine` command sees them."""
+import json
+import os
+import pathlib
+import select
+import signal
+import subprocess
+import time
+
+CHECKOUT = pathlib.Path(__file__).resolve().parents[2]
+BUILD = pathlib.Path(os.environ.get("TINE_BUILD", CHECKOUT / "build")).resolve()
+MIB = 1 << 20
+
+# These only keep a hang from lasting; no test passes or fails by being quick.
+COMMAND_TIMEOUT_S = 600
+WAIT_TIMEOUT_S = 180
+
+
+def wait_for(condition):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + WAIT_TIMEOUT_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def process_exists(pid):
+    """Whether it runs. A zombie does not."""
+    try:
+        return process_status(pid)["State"][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def process_status(pid):
+    lines = pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def kill(pid, number=signal.SIGKILL):
+    """Returns once the process has exited."""
+    pidfd = os.pidfd_open(pid)
+    signal.pidfd_send_signal(pidfd, number)
+    assert select.select([pidfd], [], [], WAIT_TIMEOUT_S)[0]
+    os.close(pidfd)
+
+
+class Tine:
+    def __init__(self, home, program=BUILD / "tine", wrapper=(), **environment):
+        self.home = pathlib.Path(home)
+        self.argv = [*wrapper, program]
+        self.environment = {**os.environ, "TINE_HOME": str(home), **environment}
+
+    def spawn(self, *arguments, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(self.command(arguments), env=self.environment, **pipes | options)
+
+    def command(self, arguments):
+        return [*self.argv, *(a if isinstance(a, bytes) else str(a) for a in arguments)]
+
+    def run(self, *arguments, status=0, text=True, input=None):
+        """`status=None` accepts any."""
+        result = subprocess.run(
+            self.command(arguments), env=self.environment, capture_output=True, text=text,
+            input=input or ("" if text else b""), timeout=COMMAND_TIMEOUT_S, cwd="/")
+        assert status in (None, result.returncode), f"{arguments}: {result.stderr}"
+        return result
+
+    def refuses(self, *arguments, status=1):
+        """Returns the error, which must be one line with nothing on stdout."""
+        result = self.run(*arguments, status=status)
+        assert result.stdout == ""
+        assert result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def json(self, verb, *arguments):
+        return json.loads(self.run(*verb.split(), "--json", *arguments).stdout)
+
+    def names(self, *arguments):
+        return [entry["name"] for entry in self.json("ls", *arguments)]
+
+    def create(self, *arguments):
+        return Vm(self, self.run("create", *arguments).stdout.strip())
+
+    def fork(self, source, *arguments, count=1):
+        names = self.run("fork", source, "-n", count, *arguments).stdout.split()
+        return [Vm(self, name) for name in names]
+
+    def snapshot(self, vm, *arguments):
+        return self.run("snapshot", vm, *arguments).stdout.strip()
+
+    def engine_pid(self):
+        return self.json("engine status")["pid"]
+
+    def disk_server_pid(self):
+        return int((self.home / "run/disks.pid").read_text())
+
+    def qemu_pids(self):
+        """Found without asking the engine."""
+        marker = os.fsencode((self.home / "run").resolve()) + b"/tine-"
+        pids = []
+        for path in pathlib.Path("/proc").glob("[0-9]*/cmdline"):
+            try:
+                if marker in path.read_bytes():
+                    pids.append(int(path.parent.name))
+            except OSError:
+                pass
+        return sorted(pids)
+
+    def inventory(self):
+        """All that an operation could leave behind."""
+        return {
+            "entries": [self.names(kind) for kind in ("vms", "snapshots", "images")],
+            "processes": self.qemu_pids(),
+            "files": sorted(path for pattern in ("disks/*", "exports/*", "scratch/*", "run/*")
+                            for path in self.home.glob(pattern)),
+        }
+
+    def clear(self):
+        """Removes all but images and their boots."""
+        doomed = [vm["id"] for vm in self.json("ls")]
+        doomed += [shot["id"] for shot in self.json("ls", "snapshots") if shot["vm"]]
+        if doomed:
+            self.run("rm", "--force", *doomed)
+
+
+class Vm:
+    def __init__(self, tine, name):
+        self.tine = tine
+        self.name = name
+
+    def __str__(self):
+        return self.name
+
+    def exec(self, script, *options, **expectations):
+        return self.tine.run("exec", self, *options, "--", "bash", "-c", script, **expectations)
+
+    def output(self, script, *options):
+        return self.exec(script, *options).stdout.strip()
+
+    def succeeds(self, script):
+        return self.exec(script, status=None).returncode == 0
+
+    def detach(self, script, *options):
+        """Returns the process's id."""
+        return self.output(script, "-d", *options)
+
+    def spawn(self, script, *options, **pipes):
+        return self.tine.spawn("exec", self, *options, "--", "bash", "-c", script, **pipes)
+
+    def inspect(self):
+        return self.tine.json("inspect", f"vm/{self}")
+
+    def state(self):
+        return self.inspect()["state"]
+
+    def start_memo(self):
+        """Starts a program that holds a list of words in its memory, and nowhere else."""
+        self.exec("mkfifo /run/memo.in /run/memo.out")
+        self.detach("while :; do read -r word < /run/memo.in; words+=($word);"
+                    ' echo "${words[*]}" > /run/memo.out; done')
+
+    def memo(self, word=""):
+        """Adds a word to that list, and returns the list."""
+        return self.output(f"echo {word} > /run/memo.in; cat /run/memo.out").split()

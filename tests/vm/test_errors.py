@@ -1,0 +1,73 @@
+"""What cannot be done gets one clear line, and leaves nothing behind."""
+import os
+import shutil
+
+import pytest
+
+from harness import Tine
+
+REFUSALS = [
+    ("snapshot nobody", "no VM named 'nobody'"),
+    ("fork nobody", "no VM or snapshot named 'nobody'"),
+    ("create nothing", "no snapshot or image named 'nothing'"),
+    ("create main", "only the VM of that name"),
+    ("rollback main nothing", "no snapshot named 'nothing'"),
+    ("rm nobody", "'nobody'"),
+    ("create --name main", "'main' is in use"),
+    ("fork main --name asleep", "'asleep' is in use"),
+    ("snapshot main --name kept", "'kept' is in use"),
+    ("create --name ../up", "cannot be a name"),
+    ("fork main --prefix a,b", "cannot be a name"),
+    ("snapshot main --label a,b=c", "cannot be a label's key"),
+    ("resume main", "already running"),
+    ("suspend asleep", "it is suspended"),
+    ("stop asleep", "it is suspended"),
+    ("rm main", "--force"),
+    ("create --memory 1M", "cannot have 1M of memory"),
+    ("create --memory 1000G", "this host has"),
+    ("create --memory 500000000", "whole MiB"),
+    ("create --cpus 1000", "cannot have 1000 CPUs"),
+    ("create --disk 1G", "can only grow"),
+    ("create --disk 5T", "cannot have 5T of disk"),
+    ("create kept --memory 2G", "--cold"),
+    ("fork main -n 100000", "at most 1000"),
+]
+
+
+def test_refusals_name_their_cause_and_leave_nothing(tine, vm):
+    tine.snapshot(vm, "--name", "kept")
+    tine.run("suspend", *tine.fork(vm, "--name", "asleep"))
+    before = tine.inventory()
+
+    for command, cause in REFUSALS:
+        assert cause in tine.refuses(*command.split()), command
+    assert "tine resume asleep" in tine.refuses("exec", "asleep", "true", status=125)
+
+    assert tine.inventory() == before
+    assert vm.output("echo alive") == "alive"
+
+
+@pytest.mark.parametrize("program, package", [
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("nbdkit", "nbdkit"),
+    ("mmdebstrap", "mmdebstrap"),
+])
+def test_a_missing_program_is_named_with_its_package(tmp_path, program, package):
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name in {*os.listdir("/usr/bin"), *os.listdir("/usr/sbin")} - {program}:
+        if path := shutil.which(name, path="/usr/bin:/usr/sbin"):
+            (programs / name).symlink_to(path)
+    tine = Tine(tmp_path / "home", PATH=str(programs))
+
+    try:
+        error = tine.run("create", status=1).stderr.splitlines()[-1]
+        diagnosis = tine.run("doctor", status=1).stdout
+        assert tine.inventory()["entries"] == [[], [], []]
+        runtime = (tine.home / "run").resolve()
+    finally:
+        tine.run("engine", "stop")
+
+    assert f"{program} is not on PATH; install the package {package}" in error
+    assert f"install the package {package}" in diagnosis
+    assert not runtime.exists() and list(tine.home.glob("scratch/*")) == []
