@@ -1,5 +1,8 @@
 subdir('link')
 subdir('forward')
+subdir('audit')
+subdir('secrets')
+subdir('network')
 
 engine_dependencies = [
   forward,

@@ -1,0 +1,22 @@
+/* A home's secrets, and the certificate authority that lets the engine put them into HTTPS
+ * requests. Neither is ever in the store. Any thread may call. */
+#pragma once
+
+#include "engine/link/link.h"
+
+typedef struct Vault Vault;
+
+/* These two block. Nothing is written until a secret is set. Close it after the last Network. */
+Vault *vault_open(const char *directory, GError **error);
+void vault_close(Vault *vault);
+
+/* Fails with TINE_ERROR_INVALID unless `name` can be an environment variable's. */
+bool secret_check_name(const char *name, GError **error);
+
+/* Fails with TINE_ERROR_NOT_FOUND, and says how to set it. Does not block. */
+bool vault_require(Vault *vault, const char *name, GError **error);
+
+/* Makes a running guest's commands get placeholders for exactly the secrets `names`, which ends with
+ * NULL and may be empty, and makes the guest trust the authority if there are any. Blocks. */
+bool vault_configure_guest(Vault *vault, Link *link, const char *const *names, unsigned timeout_ms,
+                           Task *task, GError **error);
