@@ -88,7 +88,14 @@ static void *call_exchange(const Call *call, const Agent__Request *request, GByt
         return NULL;
     if (upload)
         channel_send_all(channel, upload);
-    g_autofree Parcel *reply = call_await_reply(call, channel, error);
+    Observation *observation = observation_begin(call->link, request);
+    GError *failure = NULL;
+    g_autofree Parcel *reply = call_await_reply(call, channel, &failure);
+    if (reply)
+        observation_receive(observation, &reply->frame);
+    observation_end(&observation, failure);
+    if (failure)
+        g_propagate_error(error, failure);
     channel_release(channel);
     link_wake(call->link);
     return reply ? reply_unpack(&reply->frame, reply_type, error) : NULL;

@@ -1,14 +1,16 @@
 /* What the files of this folder share. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "cow-store/base/scope.h"
-#include "engine/link/link.h"
+#include "engine/link/observer.h"
 #include "guest-agent/wire/session.h"
 
 struct Link {
     GSource source;
     GMainContext *context;
-    gatomicrefcount references;
+    atomic_uint references;
 
     /* Guards all that follows, every channel, and each read and write of the socket. It is never
      * held during a handler. */
@@ -31,6 +33,10 @@ struct Link {
     bool synchronised;
     int64_t next_hello_us;
     int64_t hello_interval_us;
+
+    const LinkObserver *observer;
+    void *observer_data;
+    bool newly_connected; /* and the observer has not been told */
 };
 
 /* These need the mutex. */
@@ -43,3 +49,15 @@ Channel *link_open_channel(Link *link, const Agent__Request *request, GError **e
 
 /* Loop thread. Runs the stream's handlers, and lets go of the mutex around each. */
 void link_stream_dispatch(LinkStream *stream);
+
+/* The same for the observer's `connected`, if that is due. */
+void link_announce_connection(Link *link);
+
+/* NULL if nobody wants to know. */
+Observation *observation_begin(Link *link, const Agent__Request *request);
+
+/* These do not need the mutex, and do nothing without an observation. */
+
+void observation_send(Observation *observation, const ProtobufCMessage *message);
+void observation_receive(Observation *observation, const Frame *message);
+void observation_end(Observation **observation, const GError *error);

@@ -88,6 +88,7 @@ static void link_accept_welcome(Link *link, const Frame *frame)
             link_restart_session(link, "the VM's agent has restarted");
     } else if (welcome->nonce == link->hello.nonce && welcome->protocol == PROTOCOL_VERSION) {
         link->synchronised = true;
+        link->newly_connected = true;
         link->hello.resume = true;
         outbox_start(link->outbox);
         pthread_cond_broadcast(&link->changed);
@@ -164,6 +165,7 @@ static gboolean link_dispatch(GSource *source, GSourceFunc callback, void *data)
     if (link_is_usable(link))
         link_read(link);
     link_notify(link);
+    link_announce_connection(link);
     if (g_source_is_destroyed(source))
         return G_SOURCE_REMOVE;
 
@@ -197,7 +199,7 @@ Link *link_new(GMainContext *context)
     static GSourceFuncs functions = {.dispatch = link_dispatch, .finalize = link_finalize};
     Link *link = (Link *)g_source_new(&functions, sizeof *link);
     link->context = g_main_context_ref(context ? context : g_main_context_default());
-    g_atomic_ref_count_init(&link->references);
+    atomic_init(&link->references, 1);
     pthread_mutex_init(&link->mutex, NULL);
     pthread_cond_init(&link->changed, NULL);
     link->fd = -1;
@@ -213,19 +215,21 @@ Link *link_new(GMainContext *context)
 
 Link *link_ref(Link *link)
 {
-    g_atomic_ref_count_inc(&link->references);
+    link->references++;
     return link;
 }
 
 void link_unref(Link *link)
 {
-    if (!g_atomic_ref_count_dec(&link->references))
+    if (--link->references > 0)
         return;
     GMainContext *context = link->context;
     pthread_mutex_lock(&link->mutex);
     link_close_socket(link);
     g_source_destroy(&link->source);
     pthread_mutex_unlock(&link->mutex);
+    if (link->observer)
+        link->observer->release(link->observer_data);
     g_source_unref(&link->source);
     g_main_context_unref(context);
 }

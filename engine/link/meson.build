@@ -4,6 +4,7 @@ link = declare_dependency(
     'link',
     'call.c',
     'link.c',
+    'observer.c',
     'reply.c',
     'stream.c',
     dependencies: [base, wire],

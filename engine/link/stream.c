@@ -8,6 +8,7 @@ struct LinkStream {
     const ProtobufCMessageDescriptor *reply_type;
     const LinkStreamHandlers *handlers;
     void *data;
+    Observation *observation;
 
     bool paused;
     bool awaits_writable;
@@ -32,6 +33,7 @@ LinkStream *link_open(Link *link, const Agent__Request *request,
         .reply_type = reply_type,
         .handlers = handlers,
         .data = data,
+        .observation = observation_begin(link, request),
         .awaits_writable = !channel_is_writable(channel),
     };
     channel_set_owner(channel, stream);
@@ -47,6 +49,11 @@ static void stream_release_channel(LinkStream *stream)
 
 void link_stream_free(LinkStream *stream)
 {
+    if (stream->observation) {
+        g_autoptr(GError) error = NULL;
+        fail(&error, TINE_ERROR_CANCELLED, "the call was cancelled");
+        observation_end(&stream->observation, error);
+    }
     stream_release_channel(stream);
     stream->freed = true;
     if (stream->dispatching)
@@ -59,6 +66,7 @@ void link_stream_free(LinkStream *stream)
 static void stream_end(LinkStream *stream)
 {
     stream_release_channel(stream);
+    observation_end(&stream->observation, stream->error);
     stream->handlers->ended(stream->error, stream->data);
 }
 
@@ -78,6 +86,7 @@ static void stream_deliver(LinkStream *stream, const Frame *frame)
     } else if (frame->type == FRAME_MESSAGE) {
         ProtobufCMessage *message = reply_unpack(frame, stream->reply_type, &stream->error);
         if (message) {
+            observation_receive(stream->observation, frame);
             stream->handlers->message(message, stream->data);
             protobuf_c_message_free_unpacked(message, NULL);
         }
@@ -119,6 +128,7 @@ static void stream_send_frame(LinkStream *stream, FrameType type, const Protobuf
 {
     if (!stream->channel || stream->error)
         return;
+    observation_send(stream->observation, message);
     LOCK_SCOPE(&stream->link->mutex);
     if (!channel_send(stream->channel, type, message)) {
         fail(&stream->error, TINE_ERROR_INVALID,
