@@ -1,6 +1,6 @@
-/* A VM's network: all that lies behind its NIC. It belongs to the VM, and QEMU processes come and go
- * beneath it. Calls may block briefly, so keep them off the loop thread. Any other thread may call,
- * one at a time for each Network. */
+/* A VM's network: all that lies behind its NIC. It belongs to the VM, and QEMU processes come and
+ * go beneath it. Calls may block briefly, so keep them off the loop thread. Any other thread may
+ * call, one at a time for each Network. */
 #pragma once
 
 #include "engine/audit/audit.h"
@@ -23,12 +23,12 @@ void network_free(Network *network);
 void network_set_policy(Network *network, Policy *policy);
 
 /* Takes `fd`, the socket of QEMU's `-netdev stream`, before the guest runs. `saved` is what
- * network_save() gave with the guest's memory, or NULL for a guest that boots; the connections in it
- * are reset once the guest runs.
+ * network_save() gave with the guest's memory, or NULL for a guest that boots; the connections in
+ * it are reset once the guest runs.
  *
- * `state_path` is a file for this QEMU process alone, in which the network keeps what another engine
- * will need. If it exists, an earlier engine wrote it, and it counts in place of `saved`. The caller
- * removes it with the process. */
+ * `state_path` is a file for this QEMU process alone, in which the network keeps what another
+ * engine will need. If it exists, an earlier engine wrote it, and it counts in place of `saved`.
+ * The caller removes it with the process. */
 bool network_attach(Network *network, int fd, GBytes *saved, const char *state_path,
                     GError **error);
 
