@@ -10,6 +10,9 @@ enum {
     REASON_BYTES = 96,
 };
 
+/* The analyzer loses sight of va_start() in a file that is compiled twice, as this one is.
+ * NOLINTBEGIN(clang-analyzer-valist.Uninitialized) */
+
 bool failure_set(Failure *failure, Agent__Code code, const char *format, ...)
 {
     failure->code = code;
@@ -70,6 +73,8 @@ bool failure_from_errno(Failure *failure, const char *format, ...)
     return failure_set(failure, code_from_errno(number), "%s: %s", context,
                        strerrordesc_np(number));
 }
+
+/* NOLINTEND(clang-analyzer-valist.Uninitialized) */
 
 void failure_log(const Failure *failure)
 {

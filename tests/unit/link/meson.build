@@ -6,3 +6,9 @@ foreach name : ['hostile', 'link']
     timeout: 300,
   )
 endforeach
+
+test(
+  'link-namesakes',
+  executable('test-namesakes', 'test-namesakes.c', dependencies: [api, glib, wire]),
+  suite: 'link',
+)
