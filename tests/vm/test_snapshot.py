@@ -30,8 +30,8 @@ def test_a_suspended_vm_has_no_process_and_resumes_from_the_store_alone(tine, vm
     disk_server, runtime = tine.disk_server_pid(), (tine.home / "run").resolve()
     tine.run("engine", "stop")
     assert not process_exists(disk_server) and not runtime.exists()
-    for path in [*tine.home.iterdir(), *tine.home.glob("store/*")]:
-        if path.name not in ("store", "data.mdb"):
+    for path in tine.home.iterdir():
+        if path.name != "store":
             (shutil.rmtree if path.is_dir() else type(path).unlink)(path)
 
     tine.run("resume", vm)
