@@ -13,6 +13,13 @@ Record__Entry entry_draft(char *id, char *name, GPtrArray *labels)
     return entry;
 }
 
+void entry_draft_inherit_image(Record__Entry *entry, const Record__Entry *source)
+{
+    bool is_image = entry_kind(source) == KIND_IMAGE;
+    entry->image_id = is_image ? source->id : source->image_id;
+    entry->image_name = is_image ? source->name : source->image_name;
+}
+
 void vm_draft_init(VmDraft *draft, const Record__Entry *entry)
 {
     *draft = (VmDraft){.entry = *entry, .vm = RECORD__VM__INIT, .run = RECORD__RUN__INIT};
@@ -35,25 +42,24 @@ void vm_draft_set_running(VmDraft *draft, const Vm *vm, const Launch *launch)
     draft->vm.content = NULL;
     draft->vm.disk_id = vm->disk_id;
     draft->vm.run = &draft->run;
-    draft->vm.failure = NULL;
+    draft->vm.failure = draft->vm.last_console_lines = NULL;
     draft->vm.needs_identity = false;
 }
 
-void vm_draft_set_halted(VmDraft *draft, Record__State state, char *failure)
+void vm_draft_set_halted(VmDraft *draft, Record__State state)
 {
     draft->vm.state = state;
     draft->vm.run = NULL;
-    draft->vm.failure = failure;
+    draft->vm.failure = draft->vm.last_console_lines = NULL;
 }
 
 void vm_draft_set_saved(VmDraft *draft, const Record__Entry *snapshot)
 {
     Record__Content *content = snapshot->snapshot->content;
-    vm_draft_set_halted(
-        draft, content->memory ? RECORD__STATE__STATE_SUSPENDED : RECORD__STATE__STATE_STOPPED,
-        NULL);
+    vm_draft_set_halted(draft, content->memory ? RECORD__STATE__STATE_SUSPENDED
+                                               : RECORD__STATE__STATE_STOPPED);
     draft->entry.parent = snapshot->id;
-    draft->entry.image_name = snapshot->image_name;
+    entry_draft_inherit_image(&draft->entry, snapshot);
     draft->vm.profile = snapshot->snapshot->profile;
     draft->vm.content = content;
     draft->vm.disk_id = NULL;

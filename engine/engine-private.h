@@ -29,6 +29,9 @@ struct Engine {
 /* Adds a Vm to the table. */
 Vm *engine_add_vm(Engine *engine, const char *id);
 
+/* Has a chore look at the VM's process. Any thread may call; it does not block. */
+void engine_attend_vm(Engine *engine, Vm *vm);
+
 /* With the VM's turn. NULL if it has been removed. */
 Vm *engine_get_vm(Engine *engine, const char *id);
 

@@ -13,6 +13,8 @@
 
 enum {
     MAX_CHORES = 16,
+    /* For a guest that is rebooting as the engine stops. */
+    CLOSE_GRACE_MS = 30 * 1000,
     MAX_OPEN_FILES = 65536,
     DISK_RETRY_DELAY_US = G_USEC_PER_SEC,
 };
@@ -34,12 +36,16 @@ static void do_chore(void *vm_id, void *data)
         g_warning("%s", error->message);
 }
 
-static void on_vm_event(Vm *vm, void *data)
+void engine_attend_vm(Engine *engine, Vm *vm)
 {
-    Engine *engine = data;
     LOCK_SCOPE(&engine->lock);
     if (engine->chores)
         g_thread_pool_push(engine->chores, g_strdup(vm->id), NULL);
+}
+
+static void on_vm_event(Vm *vm, void *engine)
+{
+    engine_attend_vm(engine, vm);
 }
 
 Vm *engine_add_vm(Engine *engine, const char *id)
@@ -125,11 +131,10 @@ void engine_close(Engine *engine)
     pthread_mutex_lock(&engine->lock);
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
+    turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);
 
-    /* A damaged record may be that of a VM that runs. */
-    bool vms_running =
-        engine_status(engine).running_vms > 0 || catalog_damaged_count(engine->catalog) > 0;
+    bool vms_running = engine_status(engine).running_vms > 0;
     g_hash_table_unref(engine->vms);
     catalog_free(engine->catalog);
     platform_close(engine->platform, vms_running);

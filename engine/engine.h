@@ -71,7 +71,10 @@ Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *ta
 
 /* Reaching into a VM. */
 
-/* A reference to a running VM's link. Waits for an operation that is starting or stopping it. */
+/* A reference to a VM's link, if it runs and nothing is about to end that. Does not block. */
+Link *engine_link_if_ready(Engine *engine, const char *reference);
+
+/* Failing that, this waits for the operation under way, and gives the link or the reason. */
 Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error);
 
 /* A reference to the console of a VM in any state. Does not block. */

@@ -22,6 +22,15 @@ Job *job_take(Engine *engine, const char *reference, Task *task, GError **error)
     return job;
 }
 
+Job *job_seize(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Entry) found = catalog_resolve(engine->catalog, reference, KIND_VM, error);
+    if (!found)
+        return NULL;
+    turns_interrupt(engine->turns, found->id);
+    return job_take(engine, found->id, task, error);
+}
+
 void job_end(Job *job)
 {
     if (job->vm)
@@ -73,38 +82,43 @@ static bool start_and_commit(Job *job, const Launch *launch, const char *event, 
     return false;
 }
 
-bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
+bool job_launch_vm(Job *job, const Launch *launch, const char *event, GError **error)
 {
-    g_autoptr(Entry) before = entry_ref(job->entry);
-    const Record__Vm *record = before->vm;
-    Content content = record->content ? content_from_record(record->content) : (Content){0};
-    g_autoptr(Launch) launch = launch_prepare(job->engine->platform, record->profile,
-                                              cold ? NULL : &content, 1, job->task, error);
-    if (!launch)
-        return false;
+    const Record__Vm *record = job->entry->vm;
     if (!record->content)
         return vm_open_disk(job->vm, record->disk_id, error) &&
                start_and_commit(job, launch, event, error);
 
-    if (vm_create_disk(job->vm, &content.disk, error) &&
-        start_and_commit(job, launch, event, error))
+    Tree disk = tree_from_record(record->content->disk);
+    if (vm_create_disk(job->vm, &disk, error) && start_and_commit(job, launch, event, error))
         return true;
     vm_delete_disk(job->vm);
     return false;
+}
+
+bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
+{
+    g_autoptr(Entry) before = entry_ref(job->entry); /* which the launch borrows from */
+    const Record__Vm *record = before->vm;
+    Content content = record->content ? content_from_record(record->content) : (Content){0};
+    g_autoptr(Launch) launch = launch_prepare(job->engine->platform, record->profile,
+                                              cold ? NULL : &content, 1, job->task, error);
+    return launch && job_launch_vm(job, launch, event, error);
 }
 
 bool job_halt_vm(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
     vm_halt(vm, failure ? "the VM has failed" : "the VM was stopped");
-    g_autofree char *lines = console_last_lines(vm->console, FAILURE_CONSOLE_LINES);
-    g_autofree char *report =
-        failure ? g_strjoin("\n", failure, *lines ? lines : NULL, NULL) : NULL;
+    g_autofree char *lines =
+        failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
 
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
-    vm_draft_set_halted(
-        &draft, failure ? RECORD__STATE__STATE_FAILED : RECORD__STATE__STATE_STOPPED, report);
+    vm_draft_set_halted(&draft,
+                        failure ? RECORD__STATE__STATE_FAILED : RECORD__STATE__STATE_STOPPED);
+    draft.vm.failure = (char *)failure;
+    draft.vm.last_console_lines = lines;
     return job_commit(job, &draft, error) && (!vm->disk || disk_flush(vm->disk, error));
 }
 
@@ -114,6 +128,8 @@ static bool reboot(Job *job, GError **error)
     g_autoptr(GError) cause = NULL;
     if (job_start_vm(job, true, "boot", &cause))
         return true;
+    if (!task_check(job->task, NULL))
+        return job_halt_vm(job, NULL, error);
     g_autofree char *failure = g_strdup_printf("it did not boot again: %s", cause->message);
     return job_halt_vm(job, failure, error);
 }

@@ -8,7 +8,7 @@ engine_dependencies = [
   link,
   snapshot,
   dependency('libvirt'),
-  dependency('libvirt-qemu'),
+  dependency('libvirt-qemu', version: '>= 8.2'),
 ]
 
 engine = declare_dependency(
@@ -42,6 +42,7 @@ engine = declare_dependency(
     'recovery.c',
     'turn.c',
     'vm/capture.c',
+    'vm/kvm.c',
     'vm/launch.c',
     'vm/platform.c',
     'vm/start.c',

@@ -22,11 +22,6 @@ static GHashTable *list_named(GPtrArray *vms)
 
 static bool sweep(Engine *engine, GError **error)
 {
-    /* A record that cannot be read may name any of these. */
-    if (catalog_damaged_count(engine->catalog) > 0) {
-        g_warning("%zu records are damaged", catalog_damaged_count(engine->catalog));
-        return true;
-    }
     Platform *platform = engine->platform;
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     g_autoptr(GHashTable) named = list_named(vms);
@@ -39,6 +34,11 @@ static bool sweep(Engine *engine, GError **error)
             !export_remove(platform->exports_directory, *name, error))
             return false;
 
+    /* A record that cannot be read may name any disk. */
+    if (catalog_damaged_count(engine->catalog) > 0) {
+        g_warning("%zu records are damaged", catalog_damaged_count(engine->catalog));
+        return true;
+    }
     g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
     g_auto(GStrv) disk_ids = directory_list(disks);
     for (char **id = disk_ids; *id; id++) {
@@ -58,15 +58,25 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     job_open_forwards(job);
 
     /* A disk that does not open says so again when it is needed. */
-    g_autoptr(GError) cause = NULL;
-    bool has_disk = !entry->vm->content && vm_open_disk(job->vm, entry->vm->disk_id, &cause);
-    if (entry->vm->state != RECORD__STATE__STATE_RUNNING ||
-        (has_disk && engine->platform->hypervisor && vm_adopt(job->vm, entry->vm, &cause)))
+    if (!entry->vm->content)
+        vm_open_disk(job->vm, entry->vm->disk_id, NULL);
+    if (entry->vm->state != RECORD__STATE__STATE_RUNNING)
         return true;
 
-    g_autofree char *failure = g_strdup_printf("it was lost while no engine was running: %s",
-                                               cause ? cause->message : "the host has restarted");
-    return job_halt_vm(job, failure, error);
+    MachineEnd end = MACHINE_DIED;
+    if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm->run, &end, error))
+        return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
+                            entry->vm->run->pid);
+    if (end == MACHINE_RUNNING)
+        return true;
+
+    /* With the disk full, the engine must still start, for `rm`. A later job tries again. */
+    g_autoptr(GError) cause = NULL;
+    const char *failure = "its QEMU ended, or the host restarted, while no engine was running";
+    export_remove(engine->platform->exports_directory, entry->vm->run->export_name, NULL);
+    if (!job_halt_vm(job, end == MACHINE_POWERED_OFF ? NULL : failure, &cause))
+        g_warning("cannot record what became of '%s': %s", entry->name, cause->message);
+    return true;
 }
 
 bool engine_recover(Engine *engine, GError **error)
@@ -79,9 +89,12 @@ bool engine_recover(Engine *engine, GError **error)
         return false;
     }
 
+    /* First, since a VM that has been adopted may reboot, and so make what no entry names yet. */
+    if (!sweep(engine, error))
+        return false;
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     for (size_t i = 0; i < vms->len; i++)
         if (!recover_vm(engine, vms->pdata[i], error))
             return false;
-    return sweep(engine, error);
+    return true;
 }

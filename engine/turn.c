@@ -67,16 +67,33 @@ void turn_end(Turn *turn)
     g_free(turn);
 }
 
+static void interrupt(Turn *turn)
+{
+    if (turn && turn->task)
+        task_cancel(turn->task);
+}
+
 void turns_interrupt(Turns *turns, const char *key)
 {
     LOCK_SCOPE(&turns->lock);
-    Turn *turn = first_at(turns, key);
-    if (turn && turn->task)
-        task_cancel(turn->task);
+    interrupt(first_at(turns, key));
 }
 
 void turn_set_task(Turn *turn, Task *task)
 {
     LOCK_SCOPE(&turn->turns->lock);
     turn->task = task;
+}
+
+void turns_drain(Turns *turns, unsigned grace_ms)
+{
+    struct timespec deadline = deadline_after(grace_ms);
+    LOCK_SCOPE(&turns->lock);
+    while (turns->queue->len > 0) {
+        if (deadline_wait(&deadline, &turns->changed, &turns->lock))
+            continue;
+        for (size_t i = 0; i < turns->queue->len; i++)
+            interrupt(turns->queue->pdata[i]);
+        deadline = deadline_after(CANCEL_CHECK_MS);
+    }
 }

@@ -20,3 +20,6 @@ void turns_interrupt(Turns *turns, const char *key);
 
 /* Changes which task that is. */
 void turn_set_task(Turn *turn, Task *task);
+
+/* Blocks until every turn has ended. After `grace_ms` it cancels their tasks. */
+void turns_drain(Turns *turns, unsigned grace_ms);

@@ -1,7 +1,6 @@
 #include "cow-store/base/file.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 
 #include "cow-store/base/scope.h"
@@ -97,14 +96,30 @@ GStrv directory_list(const char *path)
     return g_strv_builder_end(names);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+/* By descriptors, so that whoever can write in a folder cannot turn this on another with a link. */
+static bool remove_at(int parent, const char *name)
 {
-    return remove(path) < 0 && errno != ENOENT ? -1 : 0;
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
+        return true;
+    if (errno != EISDIR)
+        return false;
+    /* A mount point fails here as busy, and so is not entered. */
+    if (unlinkat(parent, name, AT_REMOVEDIR) == 0)
+        return true;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return false;
+    auto_fd int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT;
+    g_autofree char *opened = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_auto(GStrv) children = directory_list(opened);
+    for (char **child = children; *child; child++)
+        if (!remove_at(fd, *child))
+            return false;
+    return unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT;
 }
 
 bool path_remove(const char *path, GError **error)
 {
-    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) < 0 && errno != ENOENT)
-        return fail_errno(error, "cannot remove %s", path);
-    return true;
+    return remove_at(AT_FDCWD, path) || fail_errno(error, "cannot remove %s", path);
 }

@@ -9,7 +9,6 @@ enum {
     TASK_POLL_US = 50 * 1000,
     ENTROPY_BYTES = 64,
     CLOCK_TOLERANCE_US = 400 * 1000,
-    CLOCK_ATTEMPTS = 4,
 };
 
 /* One time limit, for however many round trips. */
@@ -192,12 +191,11 @@ bool link_prepare(Link *link, const char *event, const char *hostname, const cha
     prepare.machine_id = (char *)machine_id;
 
     /* The time is read only once the agent listens. If the request is still held up, the clock
-     * alone is set again. */
+     * alone is set again, until it is right or the call times out. */
     const Call call = call_begin(link, timeout_ms, task);
     if (!call_await_session(&call, 0, NULL, error))
         return false;
-    bool on_time = false;
-    for (int attempt = 0; attempt < CLOCK_ATTEMPTS && !on_time; attempt++) {
+    for (bool on_time = false; !on_time;) {
         if (!call_prepare(&call, &prepare, &on_time, error))
             return false;
         agent__prepare__init(&prepare);

@@ -2,28 +2,22 @@
 #include "cow-store/base/scope.h"
 #include "engine/job.h"
 
-static Link *link_if_ready(Engine *engine, const char *id)
+Link *engine_link_if_ready(Engine *engine, const char *reference)
 {
+    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, NULL);
     LOCK_SCOPE(&engine->lock);
-    Vm *vm = g_hash_table_lookup(engine->vms, id);
+    Vm *vm = entry ? g_hash_table_lookup(engine->vms, entry->id) : NULL;
     return vm && vm->ready ? link_ref(vm->link) : NULL;
 }
 
 Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error)
 {
-    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, error);
-    if (!entry)
-        return NULL;
-    Link *link = link_if_ready(engine, entry->id);
-    if (link)
-        return link;
-
-    g_autoptr(Job) job = job_begin(engine, entry->id, task, error);
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
     if (!job)
         return NULL;
     if (job_require_running(job, error))
         return link_ref(job->vm->link);
-    fail_context(error, "cannot reach '%s'", entry->name);
+    fail_context(error, "cannot reach '%s'", job->entry->name);
     return NULL;
 }
 

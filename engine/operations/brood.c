@@ -73,7 +73,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         Member *member = &brood->members[i];
         Record__Entry entry = entry_draft(member->vm->id, member->name, labels);
         entry.created_unix_us = now_us + (int64_t)i; /* so that they list in order */
-        entry.image_name = spec->source->image_name;
+        entry_draft_inherit_image(&entry, spec->source);
         if (entry_kind(spec->source) == KIND_SNAPSHOT)
             entry.parent = spec->source->id;
         vm_draft_init(&member->draft, &entry);
@@ -81,6 +81,14 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         drafts[i] = &member->draft.entry;
     }
     return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);
+}
+
+/* What befell it while it had no entry went unheard. */
+static void admit(Engine *engine, Vm *vm)
+{
+    vm_update_ready(vm);
+    if (!vm->ready || vm->disk_stalled)
+        engine_attend_vm(engine, vm);
 }
 
 GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
@@ -101,7 +109,7 @@ GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError
     GPtrArray *entries = start_members(&brood, error) ? commit_members(&brood, error) : NULL;
     for (size_t i = 0; i < spec->count; i++) {
         if (entries)
-            vm_update_ready(members[i].vm);
+            admit(engine, members[i].vm);
         else
             engine_discard_vm(engine, members[i].vm);
         turn_end(members[i].turn);

@@ -150,7 +150,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
     g_autoptr(Claim) name =
         catalog_claim(engine->catalog, KIND_VM, text_or_null(options->name), "vm", error);
     if (!name || !platform_start(engine->platform, error) ||
-        !accelerator_check_offered(engine, options->accelerator, error))
+        !accelerator_check(engine, options->accelerator, error))
         return NULL;
     if (!source.entry)
         source.entry = image_build_once(engine, source.recipe, task, error);

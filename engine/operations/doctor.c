@@ -75,14 +75,15 @@ static void check_hypervisor(Engine *engine, GPtrArray *findings)
         return;
 
     g_autofree char *reason = NULL;
-    Record__Accelerator known = accelerator_known(engine, &reason);
-    if (known == RECORD__ACCELERATOR__ACCELERATOR_TCG)
+    KvmVerdict verdict = accelerator_verdict(engine, &reason);
+    if (verdict == KVM_UNUSABLE)
         report(findings, "accelerator", VERDICT_WARNING,
                "TCG, which emulates and is slower than KVM: %s", reason);
     else
         report(findings, "accelerator", VERDICT_OK, "%s",
-               known ? "KVM, on which a test guest has booted"
-                     : "KVM if a test guest boots on it at the first create, and otherwise TCG");
+               verdict == KVM_WORKS
+                   ? "KVM, on which a test guest has booted"
+                   : "KVM if a test guest boots on it at the first create, and otherwise TCG");
 }
 
 static void check_ptrace(GPtrArray *findings)

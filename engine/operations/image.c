@@ -47,7 +47,6 @@ static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, T
 
     g_autofree char *id = id_generate();
     Record__Entry entry = entry_draft(id, name, NULL);
-    entry.image_name = name;
     entry.kind_case = RECORD__ENTRY__KIND_IMAGE;
     entry.image = &image;
     return catalog_commit_one(engine->catalog, &entry, ingest, error);
@@ -120,7 +119,7 @@ static Entry *snapshot_boot(Engine *engine, Vm *vm, const Launch *launch, Entry 
     g_autofree char *name = name_join(image->name, "boot");
     g_autoptr(GPtrArray) labels = labels_inherit(image, NULL);
     Record__Entry entry = entry_draft(vm->id, name, labels);
-    entry.image_name = image->name;
+    entry_draft_inherit_image(&entry, image);
     VmDraft draft;
     vm_draft_init(&draft, &entry);
     vm_draft_set_running(&draft, vm, launch);

@@ -87,6 +87,9 @@ static bool shut_down(Job *job, GError **error)
 
 static bool stop(Job *job, bool force, GError **error)
 {
+    /* Seizing the turn leaves a VM that was rebooting stopped already. */
+    if (force && job->entry->vm->state == RECORD__STATE__STATE_STOPPED)
+        return true;
     if (!job_require_running(job, error))
         return false;
     job->vm->ready = false;
@@ -95,6 +98,6 @@ static bool stop(Job *job, bool force, GError **error)
 
 Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task, GError **error)
 {
-    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    g_autoptr(Job) job = (force ? job_seize : job_begin)(engine, reference, task, error);
     return job ? job_conclude(job, stop(job, force, error), "stop", error) : NULL;
 }

@@ -23,9 +23,6 @@ Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *ta
         return NULL;
     }
 
-    /* By force, it waits neither for a hung guest nor for a reboot. */
-    if (force)
-        turns_interrupt(engine->turns, entry->id);
-    g_autoptr(Job) job = (force ? job_take : job_begin)(engine, entry->id, task, error);
+    g_autoptr(Job) job = (force ? job_seize : job_begin)(engine, entry->id, task, error);
     return job ? job_conclude(job, remove_vm(job, force, error), "remove", error) : NULL;
 }

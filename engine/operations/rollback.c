@@ -1,7 +1,6 @@
 /* A rollback is one commit, after which the VM is suspended in the other state, and then a resume.
  * If that fails, both states are safe in the store. */
 #include "engine/operations/shot.h"
-#include "snapshot/profile.h"
 
 enum {
     MAX_UNDO_DEPTH = 100
@@ -58,10 +57,13 @@ static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error
 static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error)
 {
     const Record__Snapshot *snapshot = target->snapshot;
-    if ((snapshot->content->memory && !profile_check(snapshot->profile, error)) ||
-        !platform_start(job->engine->platform, error) || !switch_to(job, target, mode, error))
+    Content content = content_from_record(snapshot->content);
+    /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
+    g_autoptr(Launch) launch =
+        launch_prepare(job->engine->platform, snapshot->profile, &content, 1, job->task, error);
+    if (!launch || !switch_to(job, target, mode, error))
         return false;
-    return job_start_vm(job, false, "rollback", error) ||
+    return job_launch_vm(job, launch, "rollback", error) ||
            fail_context(error, "it now has the state of '%s', but did not start", target->name);
 }
 

@@ -27,7 +27,7 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
     shot->labels = labels_inherit(source, options->labels);
     shot->entry = entry_draft(id_generate(), claim_name(shot->claim, 0), shot->labels);
     shot->entry.parent = source->parent;
-    shot->entry.image_name = source->image_name;
+    entry_draft_inherit_image(&shot->entry, source);
     shot->entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
     shot->entry.snapshot = &shot->snapshot;
     return g_steal_pointer(&shot);

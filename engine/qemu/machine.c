@@ -60,10 +60,25 @@ char *machine_path(const Machine *machine, const char *name)
     return g_build_filename(machine->directory, name, NULL);
 }
 
+/* QEMU's user could have put a link in the socket's place, to borrow the engine's rights. */
 int machine_connect(Machine *machine, const char *socket_name, GError **error)
 {
     g_autofree char *path = machine_path(machine, socket_name);
-    return unix_socket_connect(path, error);
+    auto_fd int node = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (node < 0 || fstat(node, &status) < 0) {
+        fail_errno(error, "cannot open %s", path);
+        return -1;
+    }
+    if (!S_ISSOCK(status.st_mode) || status.st_nlink != 1) {
+        fail(error, TINE_ERROR_DENIED, "%s is not QEMU's socket", path);
+        return -1;
+    }
+    g_autofree char *checked = g_strdup_printf("/proc/self/fd/%d", node);
+    int fd = unix_socket_connect(checked, error);
+    if (fd < 0)
+        fail_context(error, "cannot reach %s", path);
+    return fd;
 }
 
 int machine_create_file(Machine *machine, const char *name, mode_t mode, GError **error)
@@ -161,18 +176,35 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
     return NULL;
 }
 
-Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, GError **error)
+static char *read_log(Machine *machine)
+{
+    g_autofree char *path =
+        g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log", machine->hypervisor->runtime->directory,
+                        domain_name(machine));
+    char *log = NULL;
+    return g_file_get_contents(path, &log, NULL, NULL) ? log : g_strdup("");
+}
+
+Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
+                       GError **error)
 {
     g_autoptr(Machine) machine = machine_new(hypervisor, id);
+    g_autoptr(GError) cause = NULL;
+    *end = MACHINE_RUNNING;
     machine->domain = virDomainLookupByName(hypervisor->connection, domain_name(machine));
-    if (!machine->domain) {
-        fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
+    /* The query waits until libvirt has reconnected, or has found the process gone. */
+    if (machine->domain && machine_turn_loop(machine, &cause) && take_hold(machine, pid, &cause))
+        return g_steal_pointer(&machine);
+    if (machine->domain && virDomainIsActive(machine->domain) == 1) {
+        g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }
-    /* The query waits until libvirt has reconnected, or has found the process gone. */
-    if (!machine_turn_loop(machine, error) || !take_hold(machine, pid, error))
-        return NULL;
-    return g_steal_pointer(&machine);
+
+    /* Nobody heard QEMU's event, so a reboot passes for a power-off. */
+    g_autofree char *log = read_log(machine);
+    *end = strstr(log, "reason=shutdown") ? MACHINE_POWERED_OFF : MACHINE_DIED;
+    machine_kill(machine);
+    return NULL;
 }
 
 /* libvirt writes to a log once more after its machine has gone, so each kill takes all it finds. */
@@ -216,12 +248,7 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
 
 char *machine_last_error(Machine *machine)
 {
-    g_autofree char *path =
-        g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log", machine->hypervisor->runtime->directory,
-                        domain_name(machine));
-    g_autofree char *log = NULL;
-    if (!g_file_get_contents(path, &log, NULL, NULL))
-        return NULL;
+    g_autofree char *log = read_log(machine);
     const char *marker = "qemu-system-x86_64: ";
     const char *last = g_strrstr(log, marker);
     if (!last)

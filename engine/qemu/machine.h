@@ -15,11 +15,21 @@ typedef struct {
     GBytes *initramfs;
 } MachineSpec;
 
+typedef enum {
+    MACHINE_RUNNING,
+    MACHINE_POWERED_OFF,
+    MACHINE_REBOOTED,
+    MACHINE_PANICKED,
+    MACHINE_DIED,
+} MachineEnd;
+
 /* Starts QEMU, paused. */
 Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError **error);
 
-/* Takes over a process that an earlier engine launched. */
-Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, GError **error);
+/* Takes over a process that an earlier engine launched. If that has ended, this returns NULL with
+ * no error, and `*end` says how. A failure leaves the process as it is. */
+Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
+                       GError **error);
 
 /* Kills the machines whose ids are not in the set `keep`, and removes what they left. */
 void machine_sweep(Hypervisor *hypervisor, GHashTable *keep);
@@ -48,17 +58,9 @@ bool machine_turn_loop(Machine *machine, GError **error);
 /* The state of everything but RAM and disk. The machine must be paused. */
 GBytes *machine_save_devices(Machine *machine, GError **error);
 
-/* Sends that state to a machine that waits for it. The guest runs as soon as it has loaded; if it
+/* Gives that state to a machine that waits for it. The guest runs as soon as it has loaded; if it
  * does not load, the machine ends. */
 bool machine_load(Machine *machine, GBytes *devices, GError **error);
-
-typedef enum {
-    MACHINE_RUNNING,
-    MACHINE_POWERED_OFF,
-    MACHINE_REBOOTED,
-    MACHINE_PANICKED,
-    MACHINE_DIED,
-} MachineEnd;
 
 /* How it ended, if it has, waiting up to `timeout_ms` for that. */
 MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms);

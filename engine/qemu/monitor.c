@@ -4,26 +4,28 @@
 
 #include <json-glib/json-glib.h>
 #include <libvirt/libvirt-qemu.h>
-#include <sys/socket.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 
 #define DEVICES_FILE "devices"
-#define INCOMING_SOCKET "incoming.sock"
 
 enum {
     MAX_DEVICE_STATE_BYTES = 64 << 20
 };
 
-/* `arguments` is the inside of a JSON object. */
-static bool command(Machine *machine, const char *name, const char *arguments, GError **error)
+/* `arguments` is the inside of a JSON object. `fd` goes with the command, unless it is -1. */
+static bool command_with_fd(Machine *machine, const char *name, const char *arguments, int fd,
+                            GError **error)
 {
     g_autofree char *request =
         g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}}", name, arguments);
     g_autofree char *reply = NULL;
-    if (virDomainQemuMonitorCommand(machine->domain, request, &reply, 0) < 0)
+    if ((fd < 0 ? virDomainQemuMonitorCommand(machine->domain, request, &reply, 0)
+                : virDomainQemuMonitorCommandWithFiles(machine->domain, request, 1, &fd, NULL, NULL,
+                                                       &reply, 0)) < 0)
         return fail_libvirt(error, "QEMU does not answer");
 
     g_autoptr(JsonNode) root = json_from_string(reply, NULL);
@@ -36,6 +38,11 @@ static bool command(Machine *machine, const char *name, const char *arguments, G
             ? json_reader_get_string_value(reader)
             : NULL;
     return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ? reason : reply);
+}
+
+static bool command(Machine *machine, const char *name, const char *arguments, GError **error)
+{
+    return command_with_fd(machine, name, arguments, -1, error);
 }
 
 bool machine_pause(Machine *machine, GError **error)
@@ -81,15 +88,15 @@ GBytes *machine_save_devices(Machine *machine, GError **error)
     return saved ? read_device_state(fd, error) : NULL;
 }
 
+/* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop
+ * in the middle of a device, and a port that was backed up then breaks its queue. */
 bool machine_load(Machine *machine, GBytes *devices, GError **error)
 {
-    g_autofree char *path = machine_path(machine, INCOMING_SOCKET);
-    g_autofree char *arguments = g_strdup_printf("\"uri\": \"unix:%s\"", path);
+    auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
+    if (fd < 0 || !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
+        return fail_errno(error, "cannot hold the device state");
     /* Resuming a machine that waits for its state makes it run once that has come. */
-    if (!command(machine, "migrate-incoming", arguments, error) || !machine_resume(machine, error))
-        return false;
-
-    auto_fd int fd = machine_connect(machine, INCOMING_SOCKET, error);
-    return fd >= 0 && (file_write(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices)) ||
-                       fail_errno(error, "QEMU did not take the device state"));
+    return command_with_fd(machine, "getfd", "\"fdname\": \"devices\"", fd, error) &&
+           machine_resume(machine, error) &&
+           command(machine, "migrate-incoming", "\"uri\": \"fd:devices\"", error);
 }

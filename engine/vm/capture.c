@@ -47,9 +47,12 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
     const Run *run = vm->run;
-    /* The pause flushes the disk too, and should find nothing to do. */
-    if (!disk_flush(vm->disk, error))
+    g_autoptr(Ram) ram = vm_open_ram(vm, error);
+    if (!ram)
         return false;
+    /* Only so that the pause, which flushes too, finds nothing to do. A disk that cannot be flushed
+     * needs its snapshot all the more. */
+    disk_flush(vm->disk, NULL);
 
     link_hold(vm->link);
     capture->holding = true;
@@ -57,7 +60,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     if (!machine_pause(run->machine, error) || !settle_agent_input(run, error))
         return false;
     g_autoptr(GBytes) devices = machine_save_devices(run->machine, error);
-    g_autoptr(RamPages) changed = devices ? ram_copy_changed(run->ram, error) : NULL;
+    g_autoptr(RamPages) changed = devices ? ram_copy_changed(ram, error) : NULL;
     if (!changed)
         return false;
     disk_seal(vm->disk);

@@ -1,6 +1,7 @@
 #include "engine/vm/launch.h"
 
 #include "cow-store/base/program.h"
+#include "engine/vm/kvm.h"
 #include "images/initramfs.h"
 #include "snapshot/profile.h"
 
@@ -35,16 +36,23 @@ static GBytes *load_initramfs(Platform *platform, const Record__Boot *boot, GErr
     return g_byte_array_free_to_bytes(both);
 }
 
-static bool prepare_boot(Launch *launch, Platform *platform, Task *task, GError **error)
+/* Why the profile's accelerator cannot be used, or NULL. */
+static char *find_obstacle(Platform *platform, const Record__Profile *profile)
+{
+    char *reason = NULL;
+    if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM)
+        kvm_verdict(platform, &reason);
+    return reason;
+}
+
+static bool prepare_boot(Launch *launch, Platform *platform, GError **error)
 {
     Record__Profile *profile = &launch->profile;
-    if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board,
-                                 NULL)) {
+    g_autofree char *obstacle = find_obstacle(platform, profile);
+    if (obstacle)
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
-        if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board,
-                                     error))
-            return false;
-    }
+    if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board, error))
+        return false;
     profile->version = PROFILE_VERSION;
     profile->machine_type = launch->board.machine_type;
     profile->cpu_model = launch->board.cpu_model;
@@ -53,7 +61,7 @@ static bool prepare_boot(Launch *launch, Platform *platform, Task *task, GError 
     launch->kernel = load(platform, profile->boot->kernel, error);
     launch->initramfs = launch->kernel ? load_initramfs(platform, profile->boot, error) : NULL;
     if (launch->initramfs)
-        launch->memory = memory_cache_get(platform->memory_cache, &zeros, 0, task, error);
+        launch->memory = memory_cache_get(platform->memory_cache, &zeros, 0, NULL, error);
     return launch->memory != NULL;
 }
 
@@ -63,11 +71,12 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
     const Record__Profile *profile = &launch->profile;
     if (!profile_check(profile, error))
         return false;
-    if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM &&
-        !hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board, NULL))
+    g_autofree char *obstacle = find_obstacle(platform, profile);
+    if (obstacle)
         return fail(error, TINE_ERROR_WRONG_STATE,
-                    "its memory was saved under KVM, which QEMU cannot use here; --cold boots its "
-                    "disk alone");
+                    "its memory was saved under KVM, which does not work here (%s); --cold boots "
+                    "its disk alone",
+                    obstacle);
 
     size_t max_patch_pages = CLAMP(TOTAL_PATCH_PAGES / count, MIN_PATCH_PAGES, MAX_PATCH_PAGES);
     launch->devices = tree_to_bytes(platform->store, &content->devices, error);
@@ -86,7 +95,7 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
     *launch = (Launch){.profile = *profile};
     bool prepared = content && content_has_memory(content)
                         ? prepare_restore(launch, platform, content, count, task, error)
-                        : prepare_boot(launch, platform, task, error);
+                        : prepare_boot(launch, platform, error);
     return prepared ? g_steal_pointer(&launch) : NULL;
 }
 

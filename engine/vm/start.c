@@ -54,10 +54,12 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
 {
     if (launch->kernel)
         task_report(task, "Booting", 0, 0);
-    if (!task_check(task, error) || !vm_launch(vm, launch, error))
-        return false;
-    if (greet(vm, launch, greeting, task, error))
-        return true;
+    vm->starting = true;
+    bool ready = task_check(task, error) && vm_launch(vm, launch, error) &&
+                 greet(vm, launch, greeting, task, error);
+    vm->starting = false;
+    if (ready || !vm->run)
+        return ready;
     explain(vm, error);
     vm_halt(vm, "the VM did not start");
     return false;

@@ -27,7 +27,6 @@ Vm *vm_new(Platform *platform, const char *id, VmEventFunc notify, void *data)
 static void run_free(Run *run)
 {
     g_clear_pointer(&run->machine, machine_free);
-    g_clear_pointer(&run->ram, ram_free);
     fd_clear(&run->agent_fd);
     g_free(run->export_name);
     g_free(run);
@@ -124,6 +123,8 @@ static void on_machine_event(MachineEnd end, void *data)
     if (end != MACHINE_RUNNING) {
         vm->ready = false;
         link_detach(vm->link, describe_end(end));
+    } else if (vm->starting) {
+        link_detach(vm->link, "a request to its disk failed, and engine.log says why");
     } else if (atomic_exchange(&vm->disk_stalled, true)) {
         return;
     }
@@ -149,8 +150,12 @@ static bool connect_machine(Vm *vm, GError **error)
     console_attach(vm->console, g_steal_fd(&console));
     link_attach(vm->link, g_steal_fd(&agent), LINK_NEW_SESSION);
     machine_watch(run->machine, on_machine_event, vm);
-    run->ram = ram_open(machine_pid(run->machine), run->memory.size_bytes, error);
-    return run->ram != NULL;
+    return true;
+}
+
+Ram *vm_open_ram(Vm *vm, GError **error)
+{
+    return ram_open(machine_pid(vm->run->machine), vm->run->memory.size_bytes, error);
 }
 
 static bool start_machine(Vm *vm, const Launch *launch, GError **error)
@@ -164,8 +169,11 @@ static bool start_machine(Vm *vm, const Launch *launch, GError **error)
     MachineSpec spec = {&launch->profile, launch->memory->fd, run->export_name, launch->kernel,
                         launch->initramfs};
     run->machine = machine_launch(vm->platform->hypervisor, &spec, error);
-    if (!run->machine || !connect_machine(vm, error) ||
-        !ram_write(run->ram, launch->memory->patch, error))
+    if (!run->machine || !connect_machine(vm, error))
+        return false;
+    /* Even with nothing to write, this refuses a VM that could never be captured. */
+    g_autoptr(Ram) ram = vm_open_ram(vm, error);
+    if (!ram || !ram_write(ram, launch->memory->patch, error))
         return false;
     return launch->devices ? machine_load(run->machine, launch->devices, error)
                            : machine_resume(run->machine, error);
@@ -185,20 +193,20 @@ bool vm_launch(Vm *vm, const Launch *launch, GError **error)
     return started;
 }
 
-bool vm_adopt(Vm *vm, const Record__Vm *record, GError **error)
+bool vm_adopt(Vm *vm, const Record__Run *record, MachineEnd *end, GError **error)
 {
+    Machine *machine = machine_adopt(vm->platform->hypervisor, record->id, record->pid, end, error);
+    if (!machine)
+        return *end != MACHINE_RUNNING;
     vm->run = g_new(Run, 1);
-    *vm->run = (Run){
-        .machine =
-            machine_adopt(vm->platform->hypervisor, record->run->id, record->run->pid, error),
-        .export_name = g_strdup(record->run->export_name),
-        .memory = tree_from_record(record->run->memory),
-        .agent_fd = -1,
-    };
-    /* The engine may have died during a capture. */
-    if (vm->run->machine && connect_machine(vm, error) && machine_resume(vm->run->machine, error))
+    *vm->run = (Run){machine, g_strdup(record->export_name), tree_from_record(record->memory), -1};
+    /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
+     */
+    g_autoptr(GError) cause = NULL;
+    if ((connect_machine(vm, &cause) && machine_resume(machine, &cause)) ||
+        machine_await_end(machine, 0) != MACHINE_RUNNING)
         return true;
-    vm_halt(vm, "the VM has failed");
+    g_propagate_error(error, g_steal_pointer(&cause));
     return false;
 }
 

@@ -17,8 +17,7 @@
 typedef struct {
     Machine *machine;
     char *export_name;
-    Tree memory; /* the image that it maps */
-    Ram *ram;
+    Tree memory;  /* the image that it maps */
     int agent_fd; /* a copy of the link's socket, only for looking at its queue */
 } Run;
 
@@ -33,6 +32,7 @@ struct Vm {
     Link *link;
     Console *console;
     atomic_bool ready;        /* it runs, and no operation is about to end that */
+    atomic_bool starting;     /* vm_start() waits for it */
     atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
 
     Platform *platform;
@@ -60,8 +60,9 @@ void vm_delete_disk(Vm *vm);
 /* Starts a process on the VM's disk. The guest is then running, but has yet to answer. */
 bool vm_launch(Vm *vm, const Launch *launch, GError **error);
 
-/* Takes over the process that an earlier engine left, and lets it run. */
-bool vm_adopt(Vm *vm, const Record__Vm *record, GError **error);
+/* Takes over the process that an earlier engine left and lets it run, or else sets `*end` to how it
+ * ended. A failure leaves the process as it is. */
+bool vm_adopt(Vm *vm, const Record__Run *record, MachineEnd *end, GError **error);
 
 /* Sets `ready` by whether it runs. For the end of a turn. */
 void vm_update_ready(Vm *vm);
@@ -76,6 +77,9 @@ void vm_discard(Vm *vm);
 typedef Vm ScratchVm;
 ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard)
+
+/* The running guest's. */
+Ram *vm_open_ram(Vm *vm, GError **error);
 
 /* "the guest's kernel panicked" and so on. Free with g_free(). */
 char *vm_describe_end(Vm *vm, MachineEnd end);

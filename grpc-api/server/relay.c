@@ -199,5 +199,9 @@ void relay_begin(Daemon *daemon, Call *call, const Method *method, const void *r
     relay->opening = opening;
     relay->first_input = translation->first_has_input ? message_copy(request) : NULL;
     relay->replies = g_byte_array_new();
-    errand_start(daemon, daemon->lookups, call, &type, NULL, relay);
+    relay->link = engine_link_if_ready(daemon->engine, relay->vm);
+    if (relay->link)
+        relay_open(relay, call);
+    else
+        errand_start(daemon, daemon->lookups, call, &type, NULL, relay);
 }

@@ -131,6 +131,8 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->created_unix_ms = entry->created_unix_us / 1000;
     vm->machine = machine_to_api(record->profile);
     vm->image = text_to_api(entry->image_name);
+    vm->image_id = text_to_api(entry->image_id);
+    vm->last_console_lines = text_to_api(record->last_console_lines);
     vm->snapshot = text_to_api(entry->parent);
     vm->failure = text_to_api(record->failure);
     vm->forwards = g_new(Tine__V1__Forward *, record->n_forwards);
@@ -153,6 +155,8 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->created_unix_ms = entry->created_unix_us / 1000;
     snapshot->machine = machine_to_api(record->profile);
     snapshot->image = text_to_api(entry->image_name);
+    snapshot->image_id = text_to_api(entry->image_id);
+    snapshot->vm_id = text_to_api(record->vm_id);
     snapshot->vm = text_to_api(record->vm_name);
     snapshot->has_memory = record->content->memory != NULL;
     return snapshot;

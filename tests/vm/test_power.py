@@ -1,4 +1,9 @@
 """Reboots, power-offs and panics keep the disk."""
+import os
+import pathlib
+import signal
+import time
+
 from harness import kill, wait_for
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -47,7 +52,8 @@ def test_a_panic_leaves_it_failed_with_the_consoles_last_lines(tine, vm):
     assert "panicked" in crash.stderr
     wait_for(lambda: vm.state() != "running")
     assert vm.state() == "failed"
-    assert "Kernel panic - not syncing: sysrq triggered crash" in vm.inspect()["failure"]
+    assert "panicked" in vm.inspect()["failure"]
+    assert "Kernel panic - not syncing: sysrq" in vm.inspect()["last_console_lines"]
     assert "--cold" in tine.refuses("resume", vm)
     tine.run("resume", vm, "--cold")
     assert vm.output("cat /root/note") == "kept"
@@ -83,3 +89,43 @@ def test_a_cold_start_gives_a_disk_more_memory_cpus_and_space(tine, vm):
     assert big.output("cat /root/note; nproc").split() == ["kept", "2"]
     assert int(big.output("free -m | awk '/Mem/ {print $2}'")) > 1900
     assert int(big.output("df -BG --output=size / | tr -dc 0-9")) >= 19
+
+
+def test_a_power_off_while_no_engine_ran_leaves_it_stopped(tine, vm):
+    pid = vm.inspect()["pid"]
+    disk_server = tine.disk_server_pid()
+    vm.exec("sysctl -q kernel.printk=1; cat /usr/bin/sync > /dev/null; echo last > /root/note")
+    # The guest's sync cannot finish, and so it cannot power off, before the engine has gone.
+    os.kill(disk_server, signal.SIGSTOP)
+    try:
+        vm.detach("sync; echo o > /proc/sysrq-trigger")
+        tine.run("engine", "stop")
+    finally:
+        os.kill(disk_server, signal.SIGCONT)
+    wait_for(lambda: is_idle(pid))
+
+    wait_for(lambda: vm.state() != "running")
+
+    assert vm.state() == "stopped"
+
+
+def is_idle(pid):
+    """Whether no thread of the process is scheduled for half a second."""
+    def switches():
+        return [path.read_text() for path in pathlib.Path(f"/proc/{pid}/task").glob("*/schedstat")]
+
+    before = switches()
+    time.sleep(0.5)
+    return switches() == before
+
+
+def test_force_does_not_wait_for_a_guest_that_will_not_shut_down(tine, vm):
+    vm.exec("systemd-run -p TimeoutStopSec=infinity -p ExecStop='sh -c \"echo stuck > /dev/console;"
+            " sleep infinity\"' sleep infinity")
+    patient = tine.spawn("stop", vm)
+    wait_for(lambda: "stuck" in tine.run("console", vm).stdout)
+
+    tine.run("stop", "--force", vm)
+
+    assert b"cancelled" in patient.communicate()[1]
+    assert vm.state() == "stopped"

@@ -83,7 +83,7 @@ def test_a_client_that_is_interrupted_ends_its_command(vm):
     client = vm.spawn(TREE)
     wait_for(lambda: sleepers(vm) == 3)
 
-    client.send_signal(signal.SIGINT)
+    client.terminate()
 
     client.communicate()
     wait_for(lambda: sleepers(vm) == 0)
