@@ -1,8 +1,5 @@
 """Reboots, power-offs and panics keep the disk."""
-import os
-import pathlib
-import signal
-import time
+import socket
 
 from harness import kill, wait_for
 
@@ -92,31 +89,15 @@ def test_a_cold_start_gives_a_disk_more_memory_cpus_and_space(tine, vm):
 
 
 def test_a_power_off_while_no_engine_ran_leaves_it_stopped(tine, vm):
-    pid = vm.inspect()["pid"]
-    disk_server = tine.disk_server_pid()
-    vm.exec("sysctl -q kernel.printk=1; cat /usr/bin/sync > /dev/null; echo last > /root/note")
-    # The guest's sync cannot finish, and so it cannot power off, before the engine has gone.
-    os.kill(disk_server, signal.SIGSTOP)
-    try:
-        vm.detach("sync; echo o > /proc/sysrq-trigger")
-        tine.run("engine", "stop")
-    finally:
-        os.kill(disk_server, signal.SIGCONT)
-    wait_for(lambda: is_idle(pid))
+    tine.run("engine", "stop")
+
+    with socket.socket(socket.AF_UNIX) as console:
+        console.connect(str(next(tine.home.glob("run/tine-*/console.sock")).resolve()))
+        console.sendall(b"\npoweroff -f\n")
+        assert any(b"Power down" in line for line in console.makefile("rb"))
 
     wait_for(lambda: vm.state() != "running")
-
     assert vm.state() == "stopped"
-
-
-def is_idle(pid):
-    """Whether no thread of the process is scheduled for half a second."""
-    def switches():
-        return [path.read_text() for path in pathlib.Path(f"/proc/{pid}/task").glob("*/schedstat")]
-
-    before = switches()
-    time.sleep(0.5)
-    return switches() == before
 
 
 def test_force_does_not_wait_for_a_guest_that_will_not_shut_down(tine, vm):

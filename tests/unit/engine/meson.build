@@ -1,0 +1,8 @@
+foreach name : ['console', 'domain-xml', 'turn']
+  test(
+    name,
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: engine),
+    env: {'G_TEST_SRCDIR': meson.current_source_dir()},
+    suite: 'engine',
+  )
+endforeach

@@ -1,0 +1,42 @@
+/* The checked-in domains are profile version 1. If what a guest sees of them has to change, that is
+ * a new version, and these files stay. */
+#include <glib.h>
+
+#include "engine/qemu/domain-xml.h"
+
+static void assert_domain(const char *file, Record__Accelerator accelerator, bool boot)
+{
+    Record__Profile profile = {
+        .version = 1,
+        .memory_bytes = 1 << 30,
+        .cpus = 2,
+        .accelerator = accelerator,
+        .machine_type = "pc-i440fx-7.2",
+        .cpu_model = "Westmere",
+        .boot = &(Record__Boot){.command_line = "root=/dev/vda </cmdline>&"},
+    };
+    g_autofree char *xml = domain_xml(&(DomainSpec){
+        "tine-1", &profile, "/run/t/tine-qemu", "/run/t/tine-1", "/run/t/disks.sock", "e", boot});
+    g_autofree char *expected = NULL;
+    g_assert_true(
+        g_file_get_contents(g_test_get_filename(G_TEST_DIST, file, NULL), &expected, NULL, NULL));
+    g_assert_cmpstr(xml, ==, expected);
+}
+
+static void test_a_boot_under_tcg(void)
+{
+    assert_domain("profile-1-boot-tcg.xml", RECORD__ACCELERATOR__ACCELERATOR_TCG, true);
+}
+
+static void test_a_restore_under_kvm(void)
+{
+    assert_domain("profile-1-restore-kvm.xml", RECORD__ACCELERATOR__ACCELERATOR_KVM, false);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/domain/boot", test_a_boot_under_tcg);
+    g_test_add_func("/domain/restore", test_a_restore_under_kvm);
+    return g_test_run();
+}
