@@ -11,7 +11,7 @@ engine_dependencies = [
   link,
   snapshot,
   dependency('libvirt'),
-  dependency('libvirt-qemu'),
+  dependency('libvirt-qemu', version: '>= 8.2'),
 ]
 
 engine = declare_dependency(
@@ -45,6 +45,7 @@ engine = declare_dependency(
     'recovery.c',
     'turn.c',
     'vm/capture.c',
+    'vm/kvm.c',
     'vm/launch.c',
     'vm/platform.c',
     'vm/start.c',
