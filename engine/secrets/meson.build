@@ -1,0 +1,22 @@
+# Secrets, and the interceptor that puts them into a guest's requests.
+secrets_dependencies = [audit, link, dependency('libsoup-3.0'), dependency('openssl', version: '>= 3.0')]
+
+secrets = declare_dependency(
+  link_with: static_library(
+    'secrets',
+    'authority.c',
+    'dialogue.c',
+    'guest.c',
+    'http/body.c',
+    'http/head.c',
+    'http/mask.c',
+    'http/request.c',
+    'http/response.c',
+    'interceptor.c',
+    'peer.c',
+    'switchboard.c',
+    'vault.c',
+    dependencies: secrets_dependencies,
+  ),
+  dependencies: secrets_dependencies,
+)

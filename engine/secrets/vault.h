@@ -13,10 +13,18 @@ void vault_close(Vault *vault);
 /* Fails with TINE_ERROR_INVALID unless `name` can be an environment variable's. */
 bool secret_check_name(const char *name, GError **error);
 
+/* These two block, and the change is durable on return. It applies to the next request. A value
+ * must be able to stand in an HTTP header. */
+bool vault_set(Vault *vault, const char *name, const void *value, size_t size, GError **error);
+bool vault_remove(Vault *vault, const char *name, GError **error);
+
+/* The names, in order. Free with g_strfreev(). */
+GStrv vault_list(Vault *vault);
+
 /* Fails with TINE_ERROR_NOT_FOUND, and says how to set it. Does not block. */
 bool vault_require(Vault *vault, const char *name, GError **error);
 
-/* Makes a running guest's commands get placeholders for exactly the secrets `names`, which ends with
- * NULL and may be empty, and makes the guest trust the authority if there are any. Blocks. */
+/* Makes a running guest's commands get placeholders for exactly the secrets `names`, which ends
+ * with NULL and may be empty, and makes the guest trust the authority if there are any. Blocks. */
 bool vault_configure_guest(Vault *vault, Link *link, const char *const *names, unsigned timeout_ms,
                            Task *task, GError **error);
