@@ -27,7 +27,7 @@ struct Engine {
 };
 
 /* Adds a Vm to the table. */
-Vm *engine_add_vm(Engine *engine, const char *id);
+Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error);
 
 /* Has a chore look at the VM's process. Any thread may call; it does not block. */
 void engine_attend_vm(Engine *engine, Vm *vm);

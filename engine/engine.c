@@ -48,9 +48,11 @@ static void on_vm_event(Vm *vm, void *engine)
     engine_attend_vm(engine, vm);
 }
 
-Vm *engine_add_vm(Engine *engine, const char *id)
+Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error)
 {
-    Vm *vm = vm_new(engine->platform, id, on_vm_event, engine);
+    Vm *vm = vm_new(engine->platform, spec, on_vm_event, engine, error);
+    if (!vm)
+        return NULL;
     LOCK_SCOPE(&engine->lock);
     g_hash_table_insert(engine->vms, vm->id, vm);
     return vm;
@@ -158,6 +160,16 @@ GPtrArray *engine_list(Engine *engine, Kind kinds, GHashTable *labels)
 Entry *engine_inspect(Engine *engine, const char *reference, GError **error)
 {
     return catalog_resolve(engine->catalog, reference, KIND_ANY, error);
+}
+
+Vault *engine_vault(Engine *engine)
+{
+    return engine->platform->vault;
+}
+
+Audit *engine_audit(Engine *engine)
+{
+    return engine->platform->audit;
 }
 
 EngineStatus engine_status(Engine *engine)

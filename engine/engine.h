@@ -7,8 +7,10 @@
 #pragma once
 
 #include "cow-store/base/task.h"
+#include "engine/audit/audit.h"
 #include "engine/console.h"
 #include "engine/link/link.h"
+#include "engine/secrets/vault.h"
 #include "snapshot/entry.h"
 
 typedef struct Engine Engine;
@@ -27,6 +29,11 @@ void engine_close(Engine *engine);
 /* Starting VMs. Each returns when they are ready; on failure no new VM remains. */
 
 typedef struct {
+    Record__Policy added; /* to the source's */
+    bool no_network;      /* leaves out the source's rules and secrets */
+} PolicyOptions;
+
+typedef struct {
     const char *source; /* an image or a snapshot; NULL for `base` */
     const char *name;
     uint64_t memory_bytes; /* 0 keeps the source's, as for the next three */
@@ -35,6 +42,7 @@ typedef struct {
     Record__Accelerator accelerator;
     bool cold;
     GHashTable *labels;
+    PolicyOptions policy;
 } CreateOptions;
 
 Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error);
@@ -46,6 +54,7 @@ typedef struct {
     const char *prefix;
     bool exact;
     GHashTable *labels;
+    PolicyOptions policy;
 } ForkOptions;
 
 /* The new VMs' entries. `*snapshot` is what they started from. */
@@ -62,6 +71,10 @@ Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task
 Entry *engine_rollback(Engine *engine, const char *reference, const char *snapshot, bool discard,
                        Task *task, GError **error);
 Entry *engine_undo(Engine *engine, const char *reference, Task *task, GError **error);
+
+/* `revoke` ends with NULL. */
+Entry *engine_change_policy(Engine *engine, const char *reference, const char *const *revoke,
+                            const Record__Policy *added, Task *task, GError **error);
 
 /* Goes on after a failure, and reports the first. */
 bool engine_suspend_all(Engine *engine, Task *task, GError **error);
@@ -91,6 +104,10 @@ Entry *engine_add_forward(Engine *engine, const char *reference, const ForwardOp
                           const Record__Forward **forward, Task *task, GError **error);
 bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port, Task *task,
                            GError **error);
+
+/* These last as long as the engine. */
+Vault *engine_vault(Engine *engine);
+Audit *engine_audit(Engine *engine);
 
 /* Looking. These three do not block, so the loop thread may call them. */
 

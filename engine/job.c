@@ -110,6 +110,7 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
     vm_halt(vm, failure ? "the VM has failed" : "the VM was stopped");
+    trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
     g_autofree char *lines =
         failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
 
@@ -125,6 +126,7 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
 static bool reboot(Job *job, GError **error)
 {
     vm_halt(job->vm, "the guest rebooted");
+    trail_note_lifecycle(job->vm->trail, "rebooted", NULL);
     g_autoptr(GError) cause = NULL;
     if (job_start_vm(job, true, "boot", &cause))
         return true;

@@ -5,10 +5,13 @@ subdir('secrets')
 subdir('network')
 
 engine_dependencies = [
+  audit,
   forward,
   images,
   json_glib,
   link,
+  network,
+  secrets,
   snapshot,
   dependency('libvirt'),
   dependency('libvirt-qemu', version: '>= 8.2'),
@@ -31,6 +34,7 @@ engine = declare_dependency(
     'operations/doctor.c',
     'operations/fork.c',
     'operations/image.c',
+    'operations/policy.c',
     'operations/ports.c',
     'operations/power.c',
     'operations/remove.c',
@@ -48,6 +52,7 @@ engine = declare_dependency(
     'vm/kvm.c',
     'vm/launch.c',
     'vm/platform.c',
+    'vm/run.c',
     'vm/start.c',
     'vm/vm.c',
     dependencies: engine_dependencies,

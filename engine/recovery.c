@@ -51,7 +51,9 @@ static bool sweep(Engine *engine, GError **error)
 
 static bool recover_vm(Engine *engine, Entry *entry, GError **error)
 {
-    engine_add_vm(engine, entry->id);
+    g_autoptr(Policy) policy = policy_new(entry->vm->policy, NULL, NULL, error);
+    if (!policy || !engine_add_vm(engine, &(VmSpec){entry->id, entry->name, policy, NULL}, error))
+        return fail_context(error, "cannot take over '%s'", entry->name);
     g_autoptr(Job) job = job_take(engine, entry->id, NULL, error);
     if (!job)
         return false;

@@ -14,6 +14,9 @@ Content content_from_record(const Record__Content *record)
         content.memory = tree_from_record(record->memory);
         content.devices = tree_from_record(record->devices);
     }
+    if (record->network)
+        content.network = tree_from_record(record->network);
+    content.has_placeholders = record->has_placeholders;
     return content;
 }
 
@@ -37,11 +40,15 @@ Record__Content *content_to_record(const Content *content, ContentDraft *draft)
         .disk = tree_to_record(&content->disk),
         .memory = tree_to_record(&content->memory),
         .devices = tree_to_record(&content->devices),
+        .network = tree_to_record(&content->network),
     };
     draft->record.disk = &draft->disk;
     if (content_has_memory(content)) {
         draft->record.memory = &draft->memory;
         draft->record.devices = &draft->devices;
     }
+    if (content->network.size_bytes > 0)
+        draft->record.network = &draft->network;
+    draft->record.has_placeholders = content->has_placeholders;
     return &draft->record;
 }

@@ -8,6 +8,8 @@ typedef struct {
     Tree disk;
     Tree memory;  /* of size 0 where there is only a disk */
     Tree devices; /* QEMU's migration stream, without the RAM */
+    Tree network; /* of size 0 where there is none */
+    bool has_placeholders;
 } Content;
 
 /* The records are from an Entry, which has been checked. */
@@ -22,7 +24,7 @@ Record__Tree tree_to_record(const Tree *tree);
 /* Room for the parts of a record. */
 typedef struct {
     Record__Content record;
-    Record__Tree disk, memory, devices;
+    Record__Tree disk, memory, devices, network;
 } ContentDraft;
 
 /* The record borrows from both arguments. */

@@ -26,7 +26,8 @@ static bool profile_is_whole(const Record__Profile *profile)
 
 static bool content_is_whole(const Record__Content *content)
 {
-    if (!content || !tree_is_whole(content->disk))
+    if (!content || !tree_is_whole(content->disk) ||
+        (content->network && !tree_is_whole(content->network)))
         return false;
     return !content->memory || (tree_is_whole(content->memory) && tree_is_whole(content->devices));
 }

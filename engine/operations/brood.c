@@ -3,6 +3,7 @@
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "engine/draft.h"
+#include "engine/operations/policy.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
 
@@ -12,6 +13,7 @@ enum {
 };
 
 typedef struct {
+    char *id;
     Turn *turn;
     Vm *vm;
     char *name;
@@ -22,11 +24,17 @@ typedef struct {
     Engine *engine;
     const BroodSpec *spec;
     const Launch *launch;
+    Policy *policy;
     Task *task;
     Member *members;
     pthread_mutex_t lock;
     GError *error; /* the first */
 } Brood;
+
+static const Record__Snapshot *source_snapshot(const BroodSpec *spec)
+{
+    return entry_kind(spec->source) == KIND_SNAPSHOT ? spec->source->snapshot : NULL;
+}
 
 static bool has_failed(Brood *brood)
 {
@@ -34,16 +42,29 @@ static bool has_failed(Brood *brood)
     return brood->error != NULL;
 }
 
-static void start_member(void *member_data, void *brood_data)
+static bool make_member(Brood *brood, Member *member, GError **error)
 {
-    Member *member = member_data;
-    Brood *brood = brood_data;
+    const BroodSpec *spec = brood->spec;
+    const Record__Snapshot *snapshot = source_snapshot(spec);
+    TrailOrigin origin = {snapshot ? snapshot->vm_id : "", snapshot ? snapshot->audit_position : 0};
+    VmSpec vm_spec = {member->id, member->name, brood->policy, *origin.vm_id ? &origin : NULL};
+    member->vm = engine_add_vm(brood->engine, &vm_spec, error);
+    if (!member->vm)
+        return false;
+    trail_note_lifecycle(member->vm->trail, spec->action, spec->source->name);
+    policy_note(member->vm, true);
+
     /* A guest that boots has no state for `exact` to keep. */
-    const char *event = brood->launch->kernel ? "boot" : brood->spec->event;
+    Greeting greeting = {brood->launch->kernel ? "boot" : spec->event, member->name};
+    return vm_create_disk(member->vm, &spec->content.disk, error) &&
+           vm_start(member->vm, brood->launch, &greeting, brood->task, error);
+}
+
+static void start_member(void *member, void *data)
+{
+    Brood *brood = data;
     g_autoptr(GError) error = NULL;
-    if (has_failed(brood) || (vm_create_disk(member->vm, &brood->spec->content.disk, &error) &&
-                              vm_start(member->vm, brood->launch, &(Greeting){event, member->name},
-                                       brood->task, &error)))
+    if (has_failed(brood) || make_member(brood, member, &error))
         return;
     LOCK_SCOPE(&brood->lock);
     if (!brood->error)
@@ -74,10 +95,11 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         Record__Entry entry = entry_draft(member->vm->id, member->name, labels);
         entry.created_unix_us = now_us + (int64_t)i; /* so that they list in order */
         entry_draft_inherit_image(&entry, spec->source);
-        if (entry_kind(spec->source) == KIND_SNAPSHOT)
+        if (source_snapshot(spec))
             entry.parent = spec->source->id;
         vm_draft_init(&member->draft, &entry);
         vm_draft_set_running(&member->draft, member->vm, brood->launch);
+        member->draft.vm.policy = (Record__Policy *)policy_record(brood->policy);
         drafts[i] = &member->draft.entry;
     }
     return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);
@@ -91,8 +113,20 @@ static void admit(Engine *engine, Vm *vm)
         engine_attend_vm(engine, vm);
 }
 
+static void dismiss(Engine *engine, Vm *vm)
+{
+    g_autoptr(Trail) trail = trail_ref(vm->trail);
+    engine_discard_vm(engine, vm);
+    trail_discard(trail);
+}
+
 GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
 {
+    const Record__Snapshot *snapshot = source_snapshot(spec);
+    g_autoptr(Policy) policy =
+        policy_inherit(snapshot ? snapshot->policy : NULL, spec->policy, error);
+    if (!policy)
+        return NULL;
     g_autoptr(Launch) launch =
         launch_prepare(engine->platform, spec->profile, &spec->content, spec->count, task, error);
     if (!launch)
@@ -100,19 +134,19 @@ GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError
 
     g_autofree Member *members = g_new0(Member, spec->count);
     for (size_t i = 0; i < spec->count; i++) {
-        g_autofree char *id = id_generate();
-        members[i].turn = turn_take(engine->turns, id, NULL, NULL);
-        members[i].vm = engine_add_vm(engine, id);
+        members[i].id = id_generate();
+        members[i].turn = turn_take(engine->turns, members[i].id, NULL, NULL);
         members[i].name = claim_name(spec->names, i);
     }
-    Brood brood = {engine, spec, launch, task, members, PTHREAD_MUTEX_INITIALIZER, NULL};
+    Brood brood = {engine, spec, launch, policy, task, members, PTHREAD_MUTEX_INITIALIZER, NULL};
     GPtrArray *entries = start_members(&brood, error) ? commit_members(&brood, error) : NULL;
     for (size_t i = 0; i < spec->count; i++) {
         if (entries)
             admit(engine, members[i].vm);
-        else
-            engine_discard_vm(engine, members[i].vm);
+        else if (members[i].vm)
+            dismiss(engine, members[i].vm);
         turn_end(members[i].turn);
+        g_free(members[i].id);
     }
     return entries;
 }

@@ -4,6 +4,7 @@
 #include "engine/operations/accelerator.h"
 #include "engine/operations/brood.h"
 #include "engine/operations/image.h"
+#include "engine/operations/policy.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
@@ -144,7 +145,9 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
 {
     g_auto(Source) source = {0};
     Record__Profile profile;
-    if (!labels_check(options->labels, error) || !source_find(engine, reference, &source, error) ||
+    if (!labels_check(options->labels, error) ||
+        !policy_check_added(engine, &options->policy.added, error) ||
+        !source_find(engine, reference, &source, error) ||
         !choose_profile(&source, options, &profile, error))
         return NULL;
     g_autoptr(Claim) name =
@@ -160,6 +163,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         .names = name,
         .count = 1,
         .labels = options->labels,
+        .policy = &options->policy,
+        .action = "created",
         .event = "create",
     };
     if (!source.entry ||

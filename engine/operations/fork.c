@@ -1,4 +1,5 @@
 #include "engine/operations/brood.h"
+#include "engine/operations/policy.h"
 #include "engine/operations/shot.h"
 #include "snapshot/label.h"
 
@@ -6,7 +7,7 @@ enum {
     MAX_FORKS = 1000
 };
 
-static bool check_options(const ForkOptions *options, GError **error)
+static bool check_options(Engine *engine, const ForkOptions *options, GError **error)
 {
     if (options->count > MAX_FORKS)
         return fail(error, TINE_ERROR_INVALID, "one request can make at most %d forks", MAX_FORKS);
@@ -15,7 +16,8 @@ static bool check_options(const ForkOptions *options, GError **error)
     if (text_or_null(options->name) && options->count > 1)
         return fail(error, TINE_ERROR_INVALID, "%u forks cannot share one name; give a prefix",
                     options->count);
-    return labels_check(options->labels, error);
+    return labels_check(options->labels, error) &&
+           policy_check_added(engine, &options->policy.added, error);
 }
 
 static Claim *claim_names(Engine *engine, const ForkOptions *options, Entry *source, GError **error)
@@ -39,7 +41,7 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
                               Entry **snapshot_out, Task *task, GError **error)
 {
     g_autoptr(Claim) names =
-        check_options(options, error) ? claim_names(engine, options, source, error) : NULL;
+        check_options(engine, options, error) ? claim_names(engine, options, source, error) : NULL;
     g_autoptr(Entry) snapshot = names ? snapshot_source(engine, source, task, error) : NULL;
     if (!snapshot)
         return NULL;
@@ -51,6 +53,8 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         .names = names,
         .count = MAX(options->count, 1),
         .labels = options->labels,
+        .policy = &options->policy,
+        .action = "forked",
         .event = options->exact ? NULL : "fork",
     };
     GPtrArray *vms = brood_start(engine, &spec, task, error);

@@ -24,6 +24,7 @@ static bool suspend(Job *job, GError **error)
         return false;
     vm_halt(job->vm, "the VM was suspended");
     vm_delete_disk(job->vm);
+    trail_note_lifecycle(job->vm->trail, "suspended", snapshot->name);
     return true;
 }
 
@@ -58,7 +59,10 @@ static bool resume(Job *job, bool cold, GError **error)
         return fail(error, TINE_ERROR_WRONG_STATE,
                     "it has failed, and its memory is lost; boot its disk with --cold, or roll it "
                     "back to a snapshot");
-    return job_start_vm(job, cold, "resume", error);
+    if (!job_start_vm(job, cold, "resume", error))
+        return false;
+    trail_note_lifecycle(job->vm->trail, "resumed", cold ? "cold" : NULL);
+    return true;
 }
 
 Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *task, GError **error)

@@ -7,7 +7,9 @@ static bool remove_vm(Job *job, bool force, GError **error)
                     "it is running; suspend or stop it first, or use --force");
     if (!catalog_remove(job->engine->catalog, job->entry->id, error))
         return false;
+    g_autoptr(Trail) trail = trail_ref(job->vm->trail);
     engine_discard_vm(job->engine, g_steal_pointer(&job->vm));
+    trail_note_lifecycle(trail, "removed", NULL);
     return true;
 }
 

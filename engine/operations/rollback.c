@@ -51,6 +51,7 @@ static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error
         return false;
     vm_halt(job->vm, "the VM was rolled back");
     vm_delete_disk(job->vm);
+    trail_note_lifecycle(job->vm->trail, "rolled_back", target->name);
     return true;
 }
 

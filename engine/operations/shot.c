@@ -23,6 +23,8 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
     shot->snapshot.vm_id = source->id;
     shot->snapshot.vm_name = source->name;
     shot->snapshot.needs_identity = source->vm->needs_identity;
+    shot->snapshot.policy = source->vm->policy;
+    shot->snapshot.audit_position = shot->capture->audit_position;
 
     shot->labels = labels_inherit(source, options->labels);
     shot->entry = entry_draft(id_generate(), claim_name(shot->claim, 0), shot->labels);
@@ -63,8 +65,10 @@ Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
     vm_draft_init(&draft, job->entry);
     draft.entry.parent = shot->entry.id;
     Entry *snapshot = shot_commit(shot, job, &draft, error);
-    if (snapshot)
-        capture_rebase_disk(shot->capture);
+    if (!snapshot)
+        return NULL;
+    capture_rebase_disk(shot->capture);
+    trail_note_lifecycle(job->vm->trail, "snapshotted", snapshot->name);
     return snapshot;
 }
 

@@ -23,6 +23,3 @@ void watch_free(Watch *watch);
 
 /* Makes a file in the machine's folder that QEMU can open with `mode`, and returns it open. */
 int machine_create_file(Machine *machine, const char *name, mode_t mode, GError **error);
-
-/* Free with g_free(). */
-char *machine_path(const Machine *machine, const char *name);

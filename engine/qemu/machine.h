@@ -45,6 +45,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
 const char *machine_id(const Machine *machine);
 pid_t machine_pid(const Machine *machine);
 
+/* A file in its folder, which goes with the process. Free with g_free(). */
+char *machine_path(const Machine *machine, const char *name);
+
 /* Connects to one of the sockets of domain-xml.h. */
 int machine_connect(Machine *machine, const char *socket_name, GError **error);
 

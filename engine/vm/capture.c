@@ -43,6 +43,12 @@ static bool let_go(Capture *capture, GError **error)
     return resumed;
 }
 
+static bool take_bytes(Capture *capture, GBytes *bytes, Tree *out, GError **error)
+{
+    return tree_from_bytes(capture->ingest, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
+                           out, error);
+}
+
 static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
@@ -63,22 +69,27 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     g_autoptr(RamPages) changed = devices ? ram_copy_changed(ram, error) : NULL;
     if (!changed)
         return false;
+    g_autoptr(GBytes) network = network_save(vm->network);
     disk_seal(vm->disk);
     if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
 
     Content *content = &capture->content;
-    return tree_update(capture->ingest, &run->memory, changed->numbers, changed->pages,
+    content->has_placeholders = vm_has_secrets(vm);
+    return trail_mark(vm->trail, &capture->audit_position, error) &&
+           tree_update(capture->ingest, &run->memory, changed->numbers, changed->pages,
                        changed->count, &content->memory, error) &&
-           tree_from_bytes(capture->ingest, g_bytes_get_data(devices, NULL),
-                           g_bytes_get_size(devices), &content->devices, error);
+           take_bytes(capture, devices, &content->devices, error) &&
+           take_bytes(capture, network, &content->network, error);
 }
 
 Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError **error)
 {
     g_autoptr(Capture) capture = g_new(Capture, 1);
     *capture = (Capture){.ingest = ingest_new(vm->platform->store), .vm = vm};
+    if (!vm->run && !trail_mark(vm->trail, &capture->audit_position, error))
+        return NULL;
     if (record->content) {
         capture->content = content_from_record(record->content);
         return g_steal_pointer(&capture);

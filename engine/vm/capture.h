@@ -14,6 +14,7 @@ typedef struct {
     Content content; /* durable once `ingest` is committed */
     Ingest *ingest;
     uint64_t pause_us;
+    uint64_t audit_position;
 
     Vm *vm;
     bool holding;

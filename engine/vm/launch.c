@@ -78,6 +78,13 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
                     "its disk alone",
                     obstacle);
 
+    launch->has_placeholders = content->has_placeholders;
+    if (content->network.size_bytes > 0) {
+        launch->network = tree_to_bytes(platform->store, &content->network, error);
+        if (!launch->network)
+            return false;
+    }
+
     size_t max_patch_pages = CLAMP(TOTAL_PATCH_PAGES / count, MIN_PATCH_PAGES, MAX_PATCH_PAGES);
     launch->devices = tree_to_bytes(platform->store, &content->devices, error);
     if (launch->devices)
@@ -103,6 +110,7 @@ void launch_free(Launch *launch)
 {
     g_clear_pointer(&launch->memory, memory_image_free);
     g_clear_pointer(&launch->devices, g_bytes_unref);
+    g_clear_pointer(&launch->network, g_bytes_unref);
     g_clear_pointer(&launch->kernel, g_bytes_unref);
     g_clear_pointer(&launch->initramfs, g_bytes_unref);
     g_free(launch);

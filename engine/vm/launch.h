@@ -14,6 +14,9 @@ typedef struct {
     GBytes *devices;
     GBytes *kernel;
     GBytes *initramfs;
+    /* What the guest remembers, if it goes on from a snapshot. */
+    GBytes *network;
+    bool has_placeholders;
 } Launch;
 
 /* For `count` VMs that go on from `content`, or that boot if that is NULL or has no memory. A boot

@@ -10,24 +10,36 @@ char *platform_path(const Platform *platform, const char *folder, const char *na
     return g_build_filename(platform->home, folder, name, NULL);
 }
 
+static bool open_folders(Platform *platform, GError **error)
+{
+    g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
+    g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
+    g_autofree char *scratch = platform_path(platform, HOME_SCRATCH, NULL);
+    platform->store = store_open(store, error);
+    if (!platform->store || !path_remove(scratch, error) || !directory_make(disks, 0700, error))
+        return false;
+
+    g_autofree char *audit = platform_path(platform, HOME_AUDIT, NULL);
+    g_autofree char *secrets = platform_path(platform, HOME_SECRETS, NULL);
+    platform->audit = audit_open(audit, platform->loop, error);
+    platform->vault = platform->audit ? vault_open(secrets, error) : NULL;
+    return platform->vault && directory_sync(platform->home, error);
+}
+
 Platform *platform_open(const char *home, GMainContext *loop, GError **error)
 {
-    g_autofree char *store_directory = g_build_filename(home, HOME_STORE, NULL);
-    g_autofree char *disks = g_build_filename(home, HOME_DISKS, NULL);
-    g_autofree char *scratch = g_build_filename(home, HOME_SCRATCH, NULL);
-    g_autoptr(Store) store = store_open(store_directory, error);
-    if (!store || !path_remove(scratch, error) || !directory_make(disks, 0700, error) ||
-        !directory_sync(home, error))
-        return NULL;
-
     Platform *platform = g_new(Platform, 1);
     *platform = (Platform){
         .home = g_strdup(home),
         .exports_directory = g_build_filename(home, HOME_EXPORTS, NULL),
         .loop = loop,
-        .store = g_steal_pointer(&store),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    if (!open_folders(platform, error)) {
+        platform_close(platform, true);
+        return NULL;
+    }
+    platform->hub = network_hub_new(platform->vault);
     return platform;
 }
 
@@ -73,7 +85,10 @@ void platform_close(Platform *platform, bool vms_running)
         !runtime_remove(platform->runtime, platform->home, &error))
         g_warning("%s", error->message);
     g_clear_pointer(&platform->runtime, runtime_free);
-    store_free(platform->store);
+    g_clear_pointer(&platform->hub, network_hub_free);
+    g_clear_pointer(&platform->vault, vault_close);
+    g_clear_pointer(&platform->audit, audit_close);
+    g_clear_pointer(&platform->store, store_free);
     g_free(platform->exports_directory);
     g_free(platform->home);
     g_free(platform);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/host/disk-service.h"
+#include "engine/network/network.h"
 #include "engine/qemu/hypervisor.h"
 #include "snapshot/memory/cache.h"
 
@@ -14,12 +15,17 @@
 #define HOME_CACHE "cache"
 #define HOME_FORWARDS "forwards"
 #define HOME_SCRATCH "scratch"
+#define HOME_AUDIT "audit"
+#define HOME_SECRETS "secrets"
 
 typedef struct {
     char *home;
     char *exports_directory;
     GMainContext *loop;
     Store *store;
+    Audit *audit;
+    Vault *vault;
+    NetworkHub *hub;
 
     /* These are set, and stay so, once platform_start() has succeeded. */
     pthread_mutex_t lock;

@@ -25,6 +25,8 @@ static bool greet(Vm *vm, const Launch *launch, const Greeting *greeting, Task *
 {
     if (launch->kernel && !await_boot(vm, task, error))
         return false;
+    if ((launch->has_placeholders || vm_has_secrets(vm)) && !vm_configure_secrets(vm, task, error))
+        return false;
     if (!greeting->event)
         return link_ping(vm->link, ANSWER_TIMEOUT_MS, task, error);
     return link_prepare(vm->link, launch->kernel ? "boot" : greeting->event, greeting->hostname,

@@ -1,45 +1,64 @@
 #include "engine/vm/vm.h"
 
-#include <fcntl.h>
-
 #include "cow-store/base/id.h"
-#include "cow-store/base/scope.h"
-#include "cow-store/disk/export.h"
 #include "engine/forward/forward.h"
-#include "engine/qemu/domain-xml.h"
 
-Vm *vm_new(Platform *platform, const char *id, VmEventFunc notify, void *data)
+enum {
+    CONFIGURE_TIMEOUT_MS = 120 * 1000
+};
+
+Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *data, GError **error)
 {
+    Trail *trail = audit_trail(platform->audit, spec->id, spec->name, spec->origin, error);
+    if (!trail)
+        return NULL;
     Vm *vm = g_new(Vm, 1);
     *vm = (Vm){
-        .id = g_strdup(id),
+        .id = g_strdup(spec->id),
         .link = link_new(platform->loop),
         .console = console_new(platform->loop),
+        .trail = trail,
         .platform = platform,
         .notify = notify,
         .notify_data = data,
+        .network = network_new(platform->hub, trail),
         .forwards =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)forward_close),
     };
+    trail_follow_link(trail, vm->link);
+    vm_set_policy(vm, spec->policy);
     return vm;
 }
 
-static void run_free(Run *run)
+void vm_set_policy(Vm *vm, Policy *policy)
 {
-    g_clear_pointer(&run->machine, machine_free);
-    fd_clear(&run->agent_fd);
-    g_free(run->export_name);
-    g_free(run);
+    g_clear_pointer(&vm->policy, policy_unref);
+    vm->policy = policy_ref(policy);
+    network_set_policy(vm->network, policy);
+}
+
+bool vm_has_secrets(const Vm *vm)
+{
+    return policy_secret_names(vm->policy)[0] != NULL;
+}
+
+bool vm_configure_secrets(Vm *vm, Task *task, GError **error)
+{
+    return vault_configure_guest(vm->platform->vault, vm->link, policy_secret_names(vm->policy),
+                                 CONFIGURE_TIMEOUT_MS, task, error);
 }
 
 void vm_free(Vm *vm)
 {
-    g_clear_pointer(&vm->run, run_free);
+    vm_abandon_run(vm);
     g_hash_table_unref(vm->forwards);
     link_detach(vm->link, "the engine is stopping");
     link_unref(vm->link);
     console_detach(vm->console);
     console_unref(vm->console);
+    network_free(vm->network);
+    policy_unref(vm->policy);
+    trail_unref(vm->trail);
     g_clear_pointer(&vm->disk, disk_free);
     g_free(vm->disk_id);
     g_free(vm->id);
@@ -56,8 +75,17 @@ void vm_discard(Vm *vm)
 ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error)
 {
     g_autofree char *id = id_generate();
-    g_autoptr(ScratchVm) vm = vm_new(platform, id, NULL, NULL);
-    return vm_create_disk(vm, tree, error) ? g_steal_pointer(&vm) : NULL;
+    g_autoptr(Policy) closed = policy_new(NULL, NULL, NULL, NULL);
+    g_autoptr(ScratchVm) vm =
+        vm_new(platform, &(VmSpec){id, "scratch", closed, NULL}, NULL, NULL, error);
+    return vm && vm_create_disk(vm, tree, error) ? g_steal_pointer(&vm) : NULL;
+}
+
+void vm_discard_scratch(ScratchVm *vm)
+{
+    g_autoptr(Trail) trail = trail_ref(vm->trail);
+    vm_discard(vm);
+    trail_discard(trail);
 }
 
 /* The disk */
@@ -93,146 +121,4 @@ void vm_delete_disk(Vm *vm)
     if (!disk_delete(directory, &error))
         g_warning("%s", error->message);
     g_clear_pointer(&vm->disk_id, g_free);
-}
-
-/* The process */
-
-static const char *describe_end(MachineEnd end)
-{
-    switch (end) {
-    case MACHINE_POWERED_OFF:
-        return "the guest powered off";
-    case MACHINE_REBOOTED:
-        return "the guest rebooted";
-    case MACHINE_PANICKED:
-        return "the guest's kernel panicked";
-    default:
-        return "QEMU died";
-    }
-}
-
-char *vm_describe_end(Vm *vm, MachineEnd end)
-{
-    g_autofree char *complaint = end == MACHINE_DIED ? machine_last_error(vm->run->machine) : NULL;
-    return g_strjoin(": ", describe_end(end), complaint, NULL);
-}
-
-static void on_machine_event(MachineEnd end, void *data)
-{
-    Vm *vm = data;
-    if (end != MACHINE_RUNNING) {
-        vm->ready = false;
-        link_detach(vm->link, describe_end(end));
-    } else if (vm->starting) {
-        link_detach(vm->link, "a request to its disk failed, and engine.log says why");
-    } else if (atomic_exchange(&vm->disk_stalled, true)) {
-        return;
-    }
-    if (vm->notify)
-        vm->notify(vm, vm->notify_data);
-}
-
-/* The agent's socket is connected before any device state loads: a port that was backed up when it
- * was captured would stall otherwise. */
-static bool connect_machine(Vm *vm, GError **error)
-{
-    Run *run = vm->run;
-    auto_fd int console = machine_connect(run->machine, DOMAIN_CONSOLE_SOCKET, error);
-    if (console < 0)
-        return false;
-    auto_fd int agent = machine_connect(run->machine, DOMAIN_AGENT_SOCKET, error);
-    if (agent < 0)
-        return false;
-    run->agent_fd = fcntl(agent, F_DUPFD_CLOEXEC, 0);
-    if (run->agent_fd < 0)
-        return fail_errno(error, "cannot keep the agent's socket");
-
-    console_attach(vm->console, g_steal_fd(&console));
-    link_attach(vm->link, g_steal_fd(&agent), LINK_NEW_SESSION);
-    machine_watch(run->machine, on_machine_event, vm);
-    return true;
-}
-
-Ram *vm_open_ram(Vm *vm, GError **error)
-{
-    return ram_open(machine_pid(vm->run->machine), vm->run->memory.size_bytes, error);
-}
-
-static bool start_machine(Vm *vm, const Launch *launch, GError **error)
-{
-    Run *run = vm->run;
-    const char *exports = vm->platform->exports_directory;
-    run->export_name = export_create(exports, launch->profile.disk_bytes, error);
-    if (!run->export_name || !export_bind(exports, run->export_name, vm->disk, error))
-        return false;
-
-    MachineSpec spec = {&launch->profile, launch->memory->fd, run->export_name, launch->kernel,
-                        launch->initramfs};
-    run->machine = machine_launch(vm->platform->hypervisor, &spec, error);
-    if (!run->machine || !connect_machine(vm, error))
-        return false;
-    /* Even with nothing to write, this refuses a VM that could never be captured. */
-    g_autoptr(Ram) ram = vm_open_ram(vm, error);
-    if (!ram || !ram_write(ram, launch->memory->patch, error))
-        return false;
-    return launch->devices ? machine_load(run->machine, launch->devices, error)
-                           : machine_resume(run->machine, error);
-}
-
-bool vm_launch(Vm *vm, const Launch *launch, GError **error)
-{
-    vm->run = g_new(Run, 1);
-    *vm->run = (Run){.memory = launch->memory->tree, .agent_fd = -1};
-
-    /* What QEMU received before the load would be written into RAM that the load then disowns. */
-    link_hold(vm->link);
-    bool started = start_machine(vm, launch, error);
-    link_release(vm->link);
-    if (!started)
-        vm_halt(vm, "the VM did not start");
-    return started;
-}
-
-bool vm_adopt(Vm *vm, const Record__Run *record, MachineEnd *end, GError **error)
-{
-    Machine *machine = machine_adopt(vm->platform->hypervisor, record->id, record->pid, end, error);
-    if (!machine)
-        return *end != MACHINE_RUNNING;
-    vm->run = g_new(Run, 1);
-    *vm->run = (Run){machine, g_strdup(record->export_name), tree_from_record(record->memory), -1};
-    /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
-     */
-    g_autoptr(GError) cause = NULL;
-    if ((connect_machine(vm, &cause) && machine_resume(machine, &cause)) ||
-        machine_await_end(machine, 0) != MACHINE_RUNNING)
-        return true;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
-}
-
-void vm_update_ready(Vm *vm)
-{
-    /* In this order, an end that comes in between is not overwritten. */
-    vm->ready = vm->run != NULL;
-    if (vm->run && machine_await_end(vm->run->machine, 0) != MACHINE_RUNNING)
-        vm->ready = false;
-}
-
-void vm_halt(Vm *vm, const char *reason)
-{
-    Run *run = g_steal_pointer(&vm->run);
-    vm->ready = false;
-    if (!run)
-        return;
-    if (run->machine)
-        machine_kill(run->machine);
-    link_detach(vm->link, reason);
-    console_detach(vm->console);
-    vm->disk_stalled = false;
-
-    g_autoptr(GError) error = NULL;
-    if (run->export_name &&
-        !export_remove(vm->platform->exports_directory, run->export_name, &error))
-        g_warning("%s", error->message);
-    run_free(run);
 }

@@ -1,6 +1,6 @@
-/* The live side of a VM. Its link, console, disk and forwards are its own for as long as it exists,
- * and QEMU processes come and go beneath them. What must last is in its entry, which is the
- * caller's to commit.
+/* The live side of a VM. Its link, console, network, disk and forwards are its own for as long as
+ * it exists, and QEMU processes come and go beneath them. What must last is in its entry, which is
+ * the caller's to commit.
  *
  * Calls block. Only the thread that has the VM's turn may call, or use a field not marked. */
 #pragma once
@@ -31,6 +31,7 @@ struct Vm {
     char *id;
     Link *link;
     Console *console;
+    Trail *trail;
     atomic_bool ready;        /* it runs, and no operation is about to end that */
     atomic_bool starting;     /* vm_start() waits for it */
     atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
@@ -39,13 +40,31 @@ struct Vm {
     VmEventFunc notify;
     void *notify_data;
     Run *run;
+    Network *network;
+    Policy *policy;
     char *disk_id;
     Disk *disk;
     GHashTable *forwards; /* address -> Forward */
 };
 
+typedef struct {
+    const char *id;
+    const char *name;
+    Policy *policy;
+    const TrailOrigin *origin; /* of its audit record, if that is new; may be NULL */
+} VmSpec;
+
 /* `notify` may be NULL. */
-Vm *vm_new(Platform *platform, const char *id, VmEventFunc notify, void *data);
+Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *data, GError **error);
+
+/* Applies to its network at once. */
+void vm_set_policy(Vm *vm, Policy *policy);
+
+/* Whether its policy has any. */
+bool vm_has_secrets(const Vm *vm);
+
+/* Gives the running guest the placeholders of its policy, and no others. */
+bool vm_configure_secrets(Vm *vm, Task *task, GError **error);
 
 /* Leaves its process and its disk as they are. */
 void vm_free(Vm *vm);
@@ -64,6 +83,9 @@ bool vm_launch(Vm *vm, const Launch *launch, GError **error);
  * ended. A failure leaves the process as it is. */
 bool vm_adopt(Vm *vm, const Record__Run *record, MachineEnd *end, GError **error);
 
+/* Lets go of the process, if there is one, and leaves it running. */
+void vm_abandon_run(Vm *vm);
+
 /* Sets `ready` by whether it runs. For the end of a turn. */
 void vm_update_ready(Vm *vm);
 
@@ -76,7 +98,8 @@ void vm_discard(Vm *vm);
 /* A VM for the engine's own use, with a disk over `tree`, that no entry will ever name. */
 typedef Vm ScratchVm;
 ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard)
+void vm_discard_scratch(ScratchVm *vm);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard_scratch)
 
 /* The running guest's. */
 Ram *vm_open_ram(Vm *vm, GError **error);

@@ -36,6 +36,7 @@ static const struct {
     {&command_cp, NULL, "copy"},
     {&command_watch, NULL, ""},
     {&command_forward, NULL, "port"},
+    {&command_policy, "Network and audit", "allow firewall"},
     {&command_doctor, "The engine", ""},
     {&command_engine_start, NULL, ""},
     {&command_engine_status, NULL, "status"},

@@ -180,6 +180,19 @@ static void *invocation_own(Invocation *invocation, void *memory)
     return memory;
 }
 
+char **invocation_texts(Invocation *invocation, const char *option, size_t *count)
+{
+    char **texts = g_new(char *, invocation->given->len);
+    g_ptr_array_add(invocation->owned, texts);
+    *count = 0;
+    for (size_t i = 0; i < invocation->given->len; i++) {
+        const Given *given = &g_array_index(invocation->given, Given, i);
+        if (g_str_equal(given->option->name, option))
+            texts[(*count)++] = given->text;
+    }
+    return texts;
+}
+
 void invocation_put(Invocation *invocation, ProtobufCMessage *request, const char *field,
                     const char *key, const char *value)
 {

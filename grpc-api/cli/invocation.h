@@ -71,6 +71,9 @@ bool invocation_has(const Invocation *invocation, const char *option);
 char *invocation_text(const Invocation *invocation, const char *option);
 uint64_t invocation_number(const Invocation *invocation, const char *option);
 
+/* Every value given to `option`, in order. The invocation owns the array. */
+char **invocation_texts(Invocation *invocation, const char *option, size_t *count);
+
 /* Sets an entry in a request's map of strings. The invocation owns the memory. */
 void invocation_put(Invocation *invocation, ProtobufCMessage *request, const char *field,
                     const char *key, const char *value);

@@ -28,6 +28,7 @@ cli = declare_dependency(
     'verbs/exec.c',
     'verbs/forward.c',
     'verbs/listing.c',
+    'verbs/policy.c',
     'verbs/proc.c',
     'verbs/result.c',
     'verbs/watch.c',

@@ -109,6 +109,38 @@ static Tine__V1__Machine *machine_to_api(const Record__Profile *profile)
     return machine;
 }
 
+Record__Policy policy_from_api(const Tine__V1__Policy *given)
+{
+    Record__Policy policy = RECORD__POLICY__INIT;
+    if (given) {
+        policy.allow = given->allow;
+        policy.n_allow = given->n_allow;
+        policy.secrets = given->secrets;
+        policy.n_secrets = given->n_secrets;
+        policy.pcap = given->pcap;
+    }
+    return policy;
+}
+
+static char **texts_to_api(char *const *texts, size_t count, size_t *copied)
+{
+    char **copies = g_new(char *, count);
+    for (*copied = 0; *copied < count; ++*copied)
+        copies[*copied] = text_to_api(texts[*copied]);
+    return copies;
+}
+
+static Tine__V1__Policy *policy_to_api(const Record__Policy *record)
+{
+    Tine__V1__Policy *policy = message_new(&tine__v1__policy__descriptor);
+    if (record) {
+        policy->allow = texts_to_api(record->allow, record->n_allow, &policy->n_allow);
+        policy->secrets = texts_to_api(record->secrets, record->n_secrets, &policy->n_secrets);
+        policy->pcap = record->pcap;
+    }
+    return policy;
+}
+
 Tine__V1__Forward *forward_to_api(const Record__Forward *record)
 {
     Tine__V1__Forward *forward = message_new(&tine__v1__forward__descriptor);
@@ -135,6 +167,7 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->last_console_lines = text_to_api(record->last_console_lines);
     vm->snapshot = text_to_api(entry->parent);
     vm->failure = text_to_api(record->failure);
+    vm->policy = policy_to_api(record->policy);
     vm->forwards = g_new(Tine__V1__Forward *, record->n_forwards);
     for (; vm->n_forwards < record->n_forwards; vm->n_forwards++)
         vm->forwards[vm->n_forwards] = forward_to_api(record->forwards[vm->n_forwards]);
@@ -159,6 +192,7 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->vm_id = text_to_api(record->vm_id);
     snapshot->vm = text_to_api(record->vm_name);
     snapshot->has_memory = record->content->memory != NULL;
+    snapshot->policy = policy_to_api(record->policy);
     return snapshot;
 }
 

@@ -15,6 +15,9 @@ Tine__V1__Accelerator accelerator_to_api(Record__Accelerator accelerator);
 bool accelerator_from_api(Tine__V1__Accelerator given, Record__Accelerator *accelerator,
                           GError **error);
 
+/* Borrows the strings. `given` may be NULL. */
+Record__Policy policy_from_api(const Tine__V1__Policy *given);
+
 /* No kinds mean all. */
 bool kinds_from_api(const Tine__V1__Kind *given, size_t count, Kind *kinds, GError **error);
 

@@ -27,6 +27,7 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
         .disk_bytes = request->disk_bytes,
         .cold = request->cold,
         .labels = labels,
+        .policy = {policy_from_api(request->policy), request->no_network},
     };
     if (!accelerator_from_api(request->accelerator, &options.accelerator, error))
         return NULL;
@@ -94,6 +95,7 @@ static void *fork_vms(Engine *engine, const void *message, Task *task, GError **
         .prefix = request->prefix,
         .exact = request->exact,
         .labels = labels,
+        .policy = {policy_from_api(request->policy), request->no_network},
     };
     g_autoptr(Entry) snapshot = NULL;
     g_autoptr(GPtrArray) forks = engine_fork(engine, &options, &snapshot, task, error);
@@ -120,6 +122,16 @@ static void *undo(Engine *engine, const void *message, Task *task, GError **erro
 {
     const Tine__V1__UndoRequest *request = message;
     return vm_answer(engine_undo(engine, request->vm, task, error));
+}
+
+static void *change_policy(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__ChangePolicyRequest *request = message;
+    g_autofree const char **revoke = g_new0(const char *, request->n_revoke + 1);
+    for (size_t i = 0; i < request->n_revoke; i++)
+        revoke[i] = request->revoke[i];
+    Record__Policy added = policy_from_api(request->add);
+    return vm_answer(engine_change_policy(engine, request->vm, revoke, &added, task, error));
 }
 
 static void *list(Engine *engine, const void *message, Task *task, GError **error)
@@ -155,6 +167,7 @@ const Method vms_methods[] = {
     {"Fork", answer_in_turn, .answer = fork_vms},
     {"Rollback", answer_in_turn, .answer = rollback},
     {"Undo", answer_in_turn, .answer = undo},
+    {"ChangePolicy", answer_in_turn, .answer = change_policy},
     {"List", answer_at_once, .answer = list},
     {"Inspect", answer_at_once, .answer = inspect},
     {"Remove", answer_in_turn, .answer = remove_resource},

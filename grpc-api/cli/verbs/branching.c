@@ -3,6 +3,7 @@
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/verbs/policy.h"
 #include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -73,6 +74,9 @@ static bool create_run(Invocation *invocation, GError **error)
     request.disk_bytes = invocation_number(invocation, "disk");
     request.accelerator = (Tine__V1__Accelerator)invocation_number(invocation, "accel");
     request.cold = invocation_has(invocation, "cold");
+    Tine__V1__Policy policy = policy_from_options(invocation);
+    request.policy = &policy;
+    request.no_network = invocation_has(invocation, "no-network");
     invocation_put_pairs(invocation, &request.base, "labels", "label");
 
     Creation creation = {.invocation = invocation};
@@ -98,7 +102,7 @@ const Command command_create = {
         OPTION("accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)",
                accelerator_parse),
         OPTION("cold", 0, NULL, "Boot the disk without the memory, which allows another size"),
-        OPTION_LABEL("Add a label"), &option_json),
+        POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label"), &option_json),
     .most_arguments = 1,
     .run = create_run,
 };
@@ -132,6 +136,9 @@ static bool fork_run(Invocation *invocation, GError **error)
     request.name = invocation_text(invocation, "name");
     request.prefix = invocation_text(invocation, "prefix");
     request.exact = invocation_has(invocation, "exact");
+    Tine__V1__Policy policy = policy_from_options(invocation);
+    request.policy = &policy;
+    request.no_network = invocation_has(invocation, "no-network");
     invocation_put_pairs(invocation, &request.base, "labels", "label");
     if (*request.name && (*request.prefix || request.count > 1))
         return invocation_misuse(invocation, error,
@@ -153,7 +160,8 @@ const Command command_fork = {
         OPTION("name", 0, "NAME", "The name of a single fork"),
         OPTION("prefix", 0, "P", "Name them P-1, P-2 and so on (default: the source's name)"),
         OPTION("exact", 0, NULL, "Leave clock, randomness and identity as captured"),
-        OPTION_LABEL("Add a label to those of the source"), &option_json),
+        POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label to those of the source"),
+        &option_json),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = fork_run,
@@ -171,7 +179,7 @@ static bool rollback_run(Invocation *invocation, GError **error)
 const Command command_rollback = {
     .name = "rollback",
     .arguments = "VM SNAPSHOT",
-    .summary = "Put a snapshot's state under a VM's name and ports",
+    .summary = "Put a snapshot's state under a VM's name, ports and policy",
     .example = "tine rollback dev before-upgrade",
     .options = OPTIONS(
         OPTION("discard", 0, NULL, "Take no snapshot first, so that undo cannot reverse it"),

@@ -1,0 +1,72 @@
+#include "engine/operations/policy.h"
+
+#include "engine/job.h"
+
+bool policy_check_added(Engine *engine, const Record__Policy *added, GError **error)
+{
+    g_autoptr(Policy) policy = policy_new(NULL, NULL, added, error);
+    if (!policy)
+        return false;
+    for (const char *const *name = policy_secret_names(policy); *name; name++)
+        if (!vault_require(engine->platform->vault, *name, error))
+            return false;
+    return true;
+}
+
+Policy *policy_inherit(const Record__Policy *inherited, const PolicyOptions *options,
+                       GError **error)
+{
+    Record__Policy closed = RECORD__POLICY__INIT;
+    closed.pcap = inherited && inherited->pcap;
+    return policy_new(options->no_network ? &closed : inherited, NULL, &options->added, error);
+}
+
+void policy_note(Vm *vm, bool is_new)
+{
+    const Record__Policy *policy = policy_record(vm->policy);
+    g_autoptr(GString) flags = g_string_new(NULL);
+    for (size_t i = 0; i < policy->n_allow; i++)
+        g_string_append_printf(flags, " --allow %s", policy->allow[i]);
+    for (size_t i = 0; i < policy->n_secrets; i++)
+        g_string_append_printf(flags, " --secret %s", policy->secrets[i]);
+    if (policy->pcap)
+        g_string_append(flags, " --pcap");
+    if (flags->len > 0 || !is_new)
+        trail_note_lifecycle(vm->trail, "policy_changed", flags->len ? flags->str + 1 : "closed");
+}
+
+static bool change_policy(Job *job, const char *const *revoke, const Record__Policy *added,
+                          GError **error)
+{
+    Vm *vm = job->vm;
+    if (!revoke[0] && added->n_allow == 0 && added->n_secrets == 0 && !added->pcap)
+        return true;
+    if (!policy_check_added(job->engine, added, error))
+        return false;
+    g_autoptr(Policy) policy = policy_new(job->entry->vm->policy, revoke, added, error);
+    if (!policy)
+        return false;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.policy = (Record__Policy *)policy_record(policy);
+    if (!job_commit(job, &draft, error))
+        return false;
+
+    /* The guest is asked nothing unless it must be, so that one that hangs can still be cut off. */
+    bool secrets_change = added->n_secrets > 0 || !g_strv_equal(policy_secret_names(vm->policy),
+                                                                policy_secret_names(policy));
+    vm_set_policy(vm, policy);
+    policy_note(vm, false);
+    return !vm->run || !secrets_change || vm_configure_secrets(vm, job->task, error) ||
+           fail_context(error, "the new policy applies, but the guest has its old placeholders");
+}
+
+Entry *engine_change_policy(Engine *engine, const char *reference, const char *const *revoke,
+                            const Record__Policy *added, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    if (!job)
+        return NULL;
+    return job_conclude(job, change_policy(job, revoke, added, error), "change the policy of",
+                        error);
+}
