@@ -45,7 +45,7 @@ engine = declare_dependency(
     'qemu/hypervisor.c',
     'qemu/machine.c',
     'qemu/monitor.c',
-    'qemu/watch.c',
+    'qemu/observer.c',
     'recovery.c',
     'turn.c',
     'vm/capture.c',

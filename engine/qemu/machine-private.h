@@ -6,7 +6,7 @@
 #include "engine/qemu/machine.h"
 
 /* What libvirt's thread has heard of a machine. */
-typedef struct Watch Watch;
+typedef struct Observer Observer;
 
 struct Machine {
     Hypervisor *hypervisor;
@@ -15,11 +15,11 @@ struct Machine {
     virDomainPtr domain;
     pid_t pid;
     int pidfd;
-    Watch *watch;
+    Observer *observer;
 };
 
-Watch *watch_new(virDomainPtr domain, GError **error);
-void watch_free(Watch *watch);
+Observer *observer_new(virDomainPtr domain, GError **error);
+void observer_free(Observer *observer);
 
 /* Makes a file in the machine's folder that QEMU can open with `mode`, and returns it open. */
 int machine_create_file(Machine *machine, const char *name, mode_t mode, GError **error);

@@ -32,7 +32,7 @@ static Machine *machine_new(Hypervisor *hypervisor, const char *id)
 
 void machine_free(Machine *machine)
 {
-    g_clear_pointer(&machine->watch, watch_free);
+    g_clear_pointer(&machine->observer, observer_free);
     g_clear_pointer(&machine->domain, virDomainFree);
     fd_clear(&machine->pidfd);
     g_free(machine->directory);
@@ -124,9 +124,9 @@ static bool take_hold(Machine *machine, pid_t pid, GError **error)
     machine->pidfd = process_open(pid);
     if (machine->pidfd < 0)
         return fail_errno(error, "cannot watch QEMU (process %d)", pid);
-    machine->watch = watch_new(machine->domain, error);
-    return machine->watch && (virDomainIsActive(machine->domain) == 1 ||
-                              fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended"));
+    machine->observer = observer_new(machine->domain, error);
+    return machine->observer && (virDomainIsActive(machine->domain) == 1 ||
+                                 fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended"));
 }
 
 static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
@@ -223,7 +223,7 @@ static void remove_orphaned_logs(const Runtime *runtime)
 
 void machine_kill(Machine *machine)
 {
-    g_clear_pointer(&machine->watch, watch_free);
+    g_clear_pointer(&machine->observer, observer_free);
     /* virDomainDestroy() polls at 200 ms. libvirt notices a kill by itself, and cleans up. */
     if (machine->pidfd >= 0)
         process_kill(machine->pidfd);

@@ -13,7 +13,7 @@ void connection_schedule(Call *call)
         call->in_scheduled.data = call;
         g_queue_push_tail_link(&call->connection->scheduled, &call->in_scheduled);
     }
-    wire_wake(call->connection->wire);
+    carrier_wake(call->connection->carrier);
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *data)
@@ -179,13 +179,13 @@ static void connection_closed(void *data)
 
 Connection *connection_new(int fd, GMainContext *context, const Side *side, void *owner)
 {
-    static const WireHandlers handlers = {.work = connection_work, .closed = connection_closed};
+    static const CarrierHandlers handlers = {.work = connection_work, .closed = connection_closed};
     Connection *connection = g_new0(Connection, 1);
     connection->side = side;
     connection->owner = owner;
     connection->context = context;
     connection->session = session_new(connection);
-    connection->wire = wire_new(fd, connection->session, context, &handlers, connection);
+    connection->carrier = carrier_new(fd, connection->session, context, &handlers, connection);
     return connection;
 }
 
@@ -197,7 +197,7 @@ void connection_free(Connection *connection, const GError *error)
         connection_closed(connection);
         calls_advance(connection);
     }
-    wire_free(connection->wire);
+    carrier_free(connection->carrier);
     nghttp2_session_del(connection->session);
     g_free(connection);
 }

@@ -11,7 +11,7 @@
 
 #include "cow-store/base/byte-queue.h"
 #include "grpc-api/transport/call.h"
-#include "grpc-api/transport/wire.h"
+#include "grpc-api/transport/carrier.h"
 
 enum {
     CONNECTION_CALL_LIMIT = 1024,
@@ -41,7 +41,7 @@ struct Connection {
     void *owner;
     GMainContext *context;
     nghttp2_session *session;
-    Wire *wire;
+    Carrier *carrier;
     bool closed;
     GQueue calls;
     GQueue scheduled;

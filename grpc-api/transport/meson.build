@@ -11,7 +11,7 @@ transport = declare_dependency(
     'message.c',
     'server.c',
     'status.c',
-    'wire.c',
+    'carrier.c',
     dependencies: [base, nghttp2, protobuf_c],
   ),
   dependencies: [base, protobuf_c],

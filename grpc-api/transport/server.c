@@ -186,7 +186,7 @@ void server_drain(Server *server)
         nghttp2_submit_goaway(connection->session, NGHTTP2_FLAG_NONE,
                               nghttp2_session_get_last_proc_stream_id(connection->session),
                               NGHTTP2_NO_ERROR, NULL, 0);
-        wire_wake(connection->wire);
+        carrier_wake(connection->carrier);
     }
 }
 

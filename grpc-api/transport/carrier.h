@@ -6,21 +6,21 @@
 #include <nghttp2/nghttp2.h>
 #include <stdbool.h>
 
-typedef struct Wire Wire;
+typedef struct Carrier Carrier;
 
 typedef struct {
-    /* Runs between reading and writing: whenever bytes have moved, and after wire_wake(). */
+    /* Runs between reading and writing: whenever bytes have moved, and after carrier_wake(). */
     void (*work)(void *data);
     /* The socket is closed, and the session is no longer used. `work` still runs when woken. */
     void (*closed)(void *data);
-} WireHandlers;
+} CarrierHandlers;
 
 /* Takes over `fd`, and borrows `session`. */
-Wire *wire_new(int fd, nghttp2_session *session, GMainContext *context,
-               const WireHandlers *handlers, void *data);
+Carrier *carrier_new(int fd, nghttp2_session *session, GMainContext *context,
+                     const CarrierHandlers *handlers, void *data);
 
 /* May be called from `work`. */
-void wire_free(Wire *wire);
+void carrier_free(Carrier *carrier);
 
 /* There is work to do, or something to send. */
-void wire_wake(Wire *wire);
+void carrier_wake(Carrier *carrier);
