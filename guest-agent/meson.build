@@ -20,6 +20,7 @@ agent_portable_sources = files(
   'ports/connect.c',
   'process/environment.c',
   'process/log.c',
+  'process/presets.c',
   'process/user.c',
 )
 
@@ -32,11 +33,13 @@ agent_sources = agent_portable_sources + wire_sources + files(
   'life/keeper.c',
   'life/replace.c',
   'life/standby.c',
+  'machine/configure.c',
   'machine/hooks.c',
   'machine/identity.c',
   'machine/power.c',
   'machine/prepare.c',
   'machine/systemd.c',
+  'machine/trust.c',
   'main.c',
   'process/cgroup.c',
   'process/launch.c',

@@ -23,6 +23,7 @@ static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_AWAIT_BOOT, .work = await_boot_work},
     {AGENT__REQUEST__KIND_POWER_OFF, .work = power_off_work},
     {AGENT__REQUEST__KIND_REPLACE, .work = replace_work},
+    {AGENT__REQUEST__KIND_CONFIGURE, .work = configure_work},
     {AGENT__REQUEST__KIND_EXEC, .step = exec_step},
     {AGENT__REQUEST__KIND_ATTACH, .step = attach_step},
     {AGENT__REQUEST__KIND_LIST_PROCESSES, .step = list_processes_step},

@@ -5,5 +5,6 @@
 
 void ping_step(Stream *stream);
 bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failure);
+bool configure_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool await_boot_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool power_off_work(Worker *worker, const Agent__Request *request, Failure *failure);

@@ -3,16 +3,36 @@
 #include <string.h>
 
 #include "guest-agent/core/scope.h"
+#include "guest-agent/process/presets.h"
 
-static void environment_set(char **environment, const char *name, const char *value)
+static void environment_set(char ***environment, const char *name, const char *value)
 {
     size_t length = strlen(name);
-    char **slot = environment;
-    while (*slot && !(strncmp(*slot, name, length) == 0 && (*slot)[length] == '='))
-        slot++;
-    free(*slot);
-    *slot = allocated(malloc(length + strlen(value) + 2));
-    sprintf(*slot, "%s=%s", name, value);
+    char **variables = *environment;
+    size_t place = 0;
+    while (variables[place] &&
+           !(strncmp(variables[place], name, length) == 0 && variables[place][length] == '='))
+        place++;
+    if (!variables[place]) {
+        variables = *environment = allocated(reallocarray(variables, place + 2, sizeof(char *)));
+        variables[place + 1] = NULL;
+    }
+    free(variables[place]);
+    variables[place] = allocated(malloc(length + strlen(value) + 2));
+    sprintf(variables[place], "%s=%s", name, value);
+}
+
+static void environment_add_presets(char ***environment)
+{
+    scoped_file *presets = presets_open();
+    scoped_memory char *preset = NULL;
+    size_t capacity = 0;
+    while (presets && getdelim(&preset, &capacity, '\0', presets) > 0) {
+        char *value = preset;
+        const char *name = strsep(&value, "=");
+        if (value)
+            environment_set(environment, name, value);
+    }
 }
 
 char **environment_new(const Agent__Start *start, const User *user, Failure *failure)
@@ -30,14 +50,14 @@ char **environment_new(const Agent__Start *start, const User *user, Failure *fai
         {"PATH", ENVIRONMENT_PATH}, {"HOME", user->home},   {"USER", user->name},
         {"LOGNAME", user->name},    {"SHELL", user->shell}, {"LANG", "C.UTF-8"},
     };
-    char **environment =
-        allocated(calloc(LENGTH(defaults) + start->n_environment + 2, sizeof(char *)));
+    char **environment = allocated(calloc(1, sizeof(char *)));
     for (size_t i = 0; i < LENGTH(defaults); i++)
-        environment_set(environment, defaults[i][0], defaults[i][1]);
+        environment_set(&environment, defaults[i][0], defaults[i][1]);
     if (start->terminal)
-        environment_set(environment, "TERM", "xterm-256color");
+        environment_set(&environment, "TERM", "xterm-256color");
+    environment_add_presets(&environment);
     for (size_t i = 0; i < start->n_environment; i++)
-        environment_set(environment, start->environment[i]->key, start->environment[i]->value);
+        environment_set(&environment, start->environment[i]->key, start->environment[i]->value);
     return environment;
 }
 

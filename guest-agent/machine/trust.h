@@ -1,0 +1,10 @@
+/* Making the guest's programs trust a certificate authority. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+/* Does what update-ca-certificates would, without its seconds of work, and nothing if it is done
+ * already. Writes the variables that some programs also need to `presets`. A full or read-only disk
+ * is only logged, so that such a VM still starts. */
+void trust_add(const char *certificate, uint32_t subject_hash, FILE *presets);
