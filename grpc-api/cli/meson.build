@@ -31,6 +31,7 @@ cli = declare_dependency(
     'verbs/policy.c',
     'verbs/proc.c',
     'verbs/result.c',
+    'verbs/secret.c',
     'verbs/watch.c',
     dependencies: [api, home, transport],
   ),

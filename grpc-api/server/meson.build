@@ -10,6 +10,7 @@ tined_sources = files(
   'processes-service.c',
   'relay.c',
   'resource.c',
+  'secrets-service.c',
   'service.c',
   'vms-service.c',
 )

@@ -2,6 +2,7 @@
 
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
+#include "grpc-api/proto/tine/v1/secrets.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 typedef struct {
@@ -96,5 +97,6 @@ void services_route(Daemon *daemon)
     service_route(daemon, &tine__v1__files__descriptor, files_methods);
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
     service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
+    service_route(daemon, &tine__v1__secrets__descriptor, secrets_methods);
     service_route(daemon, &tine__v1__vms__descriptor, vms_methods);
 }

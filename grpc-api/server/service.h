@@ -36,6 +36,7 @@ extern const Method engine_methods[];
 extern const Method files_methods[];
 extern const Method ports_methods[];
 extern const Method processes_methods[];
+extern const Method secrets_methods[];
 extern const Method vms_methods[];
 
 void services_route(Daemon *daemon);

@@ -8,7 +8,7 @@
 #include "grpc-api/cli/streams/last-act.h"
 
 static struct termios original;
-static bool is_raw;
+static bool is_changed;
 
 Tine__V1__TerminalSize terminal_size(void)
 {
@@ -26,22 +26,37 @@ static void apply(void *settings)
     tcsetattr(STDIN_FILENO, TCSANOW, settings);
 }
 
+static void terminal_change(void (*change)(struct termios *settings))
+{
+    if (is_changed || tcgetattr(STDIN_FILENO, &original) < 0)
+        return;
+    is_changed = true;
+    last_act_set(apply, &original);
+    struct termios changed = original;
+    change(&changed);
+    apply(&changed);
+}
+
 void terminal_make_raw(void)
 {
-    if (is_raw || tcgetattr(STDIN_FILENO, &original) < 0)
-        return;
-    is_raw = true;
-    last_act_set(apply, &original);
-    struct termios raw = original;
-    cfmakeraw(&raw);
-    apply(&raw);
+    terminal_change(cfmakeraw);
+}
+
+static void echo_stop(struct termios *settings)
+{
+    settings->c_lflag &= ~(tcflag_t)(ECHO | ECHONL);
+}
+
+void terminal_hide_input(void)
+{
+    terminal_change(echo_stop);
 }
 
 void terminal_restore(void)
 {
-    if (!is_raw)
+    if (!is_changed)
         return;
     apply(&original);
     last_act_set(NULL, NULL);
-    is_raw = false;
+    is_changed = false;
 }

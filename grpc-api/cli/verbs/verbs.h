@@ -10,5 +10,6 @@ extern const Command command_exec, command_shell, command_proc_logs, command_con
 extern const Command command_proc_ls, command_proc_wait, command_proc_kill;
 extern const Command command_cp, command_watch, command_forward;
 extern const Command command_policy;
+extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,
     command_engine_stop;
