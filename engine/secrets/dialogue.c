@@ -126,6 +126,8 @@ static void request_begin(Dialogue *dialogue)
 
 static void upload_relay(Dialogue *dialogue)
 {
+    if (!dialogue->uploading)
+        return;
     ByteQueue content = {0};
     Reading reading = body_read(&dialogue->upload, &dialogue->guest->input, &content);
     body_write(&dialogue->upload, &content, &dialogue->server->output, reading == READING_DONE);
@@ -143,10 +145,11 @@ static bool dialogue_has_switched(const Dialogue *dialogue)
 static void guest_hear(Dialogue *dialogue)
 {
     Peer *guest = dialogue->guest;
-    if (!dialogue->uploading && !dialogue->response)
+    upload_relay(dialogue);
+    if (!dialogue->over && !dialogue->uploading && !dialogue->response) {
         request_begin(dialogue);
-    if (dialogue->uploading)
         upload_relay(dialogue);
+    }
     if (!dialogue->uploading && dialogue_has_switched(dialogue))
         bytes_move(&guest->input, &dialogue->server->output, guest->input.size);
     /* Input that is left over while it listens will never be finished. */

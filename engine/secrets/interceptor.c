@@ -74,7 +74,7 @@ static void dialogue_begin(Connection *connection)
         return;
     g_autofree char *reason =
         g_strdup_printf("no request was sent, since TLS with a trusted certificate failed: %s",
-                        server->failure ? server->failure : "it closed the connection");
+                        server->failure ? server->failure : "the handshake broke off");
     dialogue_blame_server(connection->dialogue, reason);
 }
 
@@ -89,7 +89,8 @@ static void opening_examine(Connection *connection, bool out_of_patience)
         connection->relaying = !connection->secured;
         return;
     }
-    if (!peer_is_ready(server) && !server->ended)
+    bool guest_gave_up = guest->ended && out_of_patience;
+    if (!peer_is_ready(server) && !server->ended && !guest_gave_up)
         return;
 
     Reading request = head_recognise(&guest->input);
@@ -119,8 +120,7 @@ static bool guest_is_wanted(const Connection *connection)
     if (guest->ended || peer_is_full(&connection->server))
         return false;
     if (connection->dialogue)
-        return guest->input.size == 0 ||
-               (dialogue_is_listening(connection->dialogue) && !peer_is_full(guest));
+        return guest->input.size == 0 || dialogue_is_listening(connection->dialogue);
     return guest->input.size < HEAD_BYTES_MAX;
 }
 
@@ -154,9 +154,10 @@ static GIOCondition watch_query(Connection *connection, void *watch)
 /* How long nothing need happen before that means something, or -1. */
 static int connection_patience_ms(const Connection *connection)
 {
+    const Peer *guest = &connection->guest;
+    bool has_begun = guest->input.size > 0 || guest->ended || connection->server.ended;
     if (connection_is_opening(connection))
-        return connection->guest.input.size > 0 || connection->server.ended ? OPENING_PATIENCE_MS
-                                                                            : -1;
+        return has_begun ? OPENING_PATIENCE_MS : -1;
     bool is_holding = connection->dialogue && dialogue_is_holding(connection->dialogue);
     return is_holding && server_is_wanted(connection) ? PAUSE_MS : -1;
 }

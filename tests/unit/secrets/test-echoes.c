@@ -1,0 +1,173 @@
+/* A server that sends a value back. */
+#include "cow-store/base/scope.h"
+#include "engine/secrets/http/mask.h"
+#include "tests/unit/secrets/fixture.h"
+
+#define CHUNKED_OK OK "Transfer-Encoding: chunked\r\n\r\n"
+#define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+
+static char *mask_in_two(const Mask *mask, const char *text, size_t cut, Sequel sequel)
+{
+    ByteQueue input = {0};
+    ByteQueue output = {0};
+    byte_queue_append(&input, text, cut);
+    mask_apply(mask, &input, &output, sequel, false);
+    byte_queue_append(&input, text + cut, strlen(text) - cut + 1);
+    mask_apply(mask, &input, &output, SEQUEL_NONE, false);
+    char *masked = g_strdup((const char *)byte_queue_front(&output));
+    byte_queue_clear(&input);
+    byte_queue_clear(&output);
+    return masked;
+}
+
+static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const void *data)
+{
+    g_autoptr(Mask) mask = mask_new();
+    mask_add(mask, "abab", "1");
+    mask_add(mask, "ababc", "2");
+    const char *text = "aababc\nabababc aba ababab";
+    for (size_t cut = 0; cut <= strlen(text); cut++) {
+        for (Sequel sequel = SEQUEL_SOON; sequel <= SEQUEL_LATE; sequel++) {
+            g_autofree char *masked = mask_in_two(mask, text, cut, sequel);
+            g_assert_cmpstr(masked, ==, "a2\n1abc aba 1ab");
+        }
+    }
+}
+
+static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
+{
+    g_autoptr(Mask) mask = mask_new();
+    mask_add_spellings(mask, VALUE, "$");
+    for (const char *const *guess = (const char *const[]){"\nis s3", "\nis s4", NULL}; *guess;
+         guess++) {
+        ByteQueue input = {0};
+        ByteQueue output = {0};
+        byte_queue_append(&input, *guess, strlen(*guess));
+        mask_apply(mask, &input, &output, SEQUEL_SOON, false);
+        g_assert_cmpuint(output.size, ==, 1);
+        byte_queue_clear(&input);
+        byte_queue_clear(&output);
+    }
+}
+
+static void test_other_spellings_are_found(Fixture *fixture, const void *data)
+{
+    g_autoptr(Mask) mask = mask_new();
+    mask_add_spellings(mask, VALUE, "$");
+    g_autofree char *masked = mask_in_two(mask,
+                                          "s3cr3t%2F%22value%22%2B0123456789 "
+                                          "s3cr3t/\\\"value\\\"+0123456789 "
+                                          "s3cr3t\\/\\\"value\\\"+0123456789",
+                                          0, SEQUEL_SOON);
+    g_assert_cmpstr(masked, ==, "$ $ $");
+    for (const char *text = "ab:" VALUE; *text != *VALUE; text++) {
+        g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));
+        g_autofree char *rest = mask_in_two(mask, encoded, 0, SEQUEL_SOON);
+        g_assert_cmpuint(strlen(rest), <=, strlen("YWI6$Q=="));
+    }
+}
+
+static void test_a_short_body_gets_a_new_length(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET "\r\n");
+    end_say(&fixture->server,
+            "HTTP/1.1 401 " VALUE "\r\nContent-Length: 27\r\nX-Got: " VALUE "\r\n\r\n<" VALUE ">");
+    assert_hears(&fixture->guest, "HTTP/1.1 401 $\r\nContent-Length: 46\r\nX-Got: $\r\n\r\n<$>");
+}
+
+static void test_a_long_body_keeps_its_length(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET_WITH_SECRET);
+    end_say(&fixture->server, OK "Content-Length: 1000000\r\n\r\n" VALUE "\n");
+    assert_hears(&fixture->guest, OK "Content-Length: 1000000\r\n\r\n");
+    g_autofree char *expected = g_strdup_printf("%.*s\n", (int)strlen(VALUE), fixture->placeholder);
+    assert_hears(&fixture->guest, expected);
+}
+
+static void test_a_value_is_found_across_chunks(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET_WITH_SECRET);
+    end_say(&fixture->server, CHUNKED_OK);
+    for (const char *next = "<" VALUE "> s3cr"; *next; next++)
+        end_say(&fixture->server, (char[]){'1', '\r', '\n', *next, '\r', '\n', '\0'});
+    end_say(&fixture->server, "0\r\nX-Got: " VALUE "\r\n\r\n");
+    assert_hears(&fixture->guest, CHUNKED_OK);
+    g_assert_cmpstr(end_hear_chunks(&fixture->guest), ==, "<$> s3cr");
+}
+
+static void test_a_pause_lets_the_rest_through(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET_WITH_SECRET);
+    end_say(&fixture->server, OK "\r\nwaiting... s3cr");
+    assert_hears(&fixture->guest, OK "\r\nwaiting... ");
+    end_say(&fixture->server, VALUE + strlen("s3cr"));
+    fd_clear(&fixture->server.fd);
+    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, "$");
+}
+
+static void test_basic_credentials_go_both_ways(Fixture *fixture, const void *data)
+{
+    g_autofree char *credentials = g_strconcat("git:", fixture->placeholder, NULL);
+    g_autofree char *sent = g_base64_encode((const guchar *)credentials, strlen(credentials));
+    g_autofree char *real = g_base64_encode((const guchar *)"git:" VALUE, strlen("git:" VALUE));
+    g_autofree char *request = g_strdup_printf(GET "Authorization: Basic %s\r\n\r\n", sent);
+    const char *head = fixture_ask(fixture, request);
+    assert_has(head, real);
+
+    g_autofree char *response = g_strconcat(CHUNKED_OK "28\r\n", real, "\r\n0\r\n\r\n", NULL);
+    end_say(&fixture->server, response);
+    assert_hears(&fixture->guest, CHUNKED_OK);
+    g_assert_cmpstr(end_hear_chunks(&fixture->guest), ==, sent);
+}
+
+static void test_an_echo_cannot_be_packed_or_sliced(Fixture *fixture, const void *data)
+{
+    const char *head =
+        fixture_ask(fixture, GET "X-Key: $\r\nAccept-Encoding: gzip\r\nRange: bytes=3-4\r\n\r\n");
+    g_assert_cmpstr(head, ==, GET "Accept-Encoding: identity\r\nX-Key: " VALUE "\r\n\r\n");
+    end_say(&fixture->server, OK "Content-Encoding: gzip\r\nContent-Length: 6\r\n\r\npacked");
+    const char *response = end_hear(&fixture->guest, NULL);
+    assert_has(response, "HTTP/1.1 502 ");
+    g_assert_null(strstr(response, "packed"));
+}
+
+static void test_a_request_without_a_secret_keeps_its_range(Fixture *fixture, const void *data)
+{
+    const char *request = GET "Range: bytes=3-4\r\n\r\n";
+    g_assert_cmpstr(fixture_ask(fixture, request), ==, request);
+}
+
+static void test_websocket_frames_are_masked(Fixture *fixture, const void *data)
+{
+    const char *head = fixture_ask(
+        fixture, GET UPGRADE "X-Key: $\r\nSec-WebSocket-Extensions: permessage-deflate\r\n\r\n");
+    g_assert_cmpstr(head, ==, GET UPGRADE "X-Key: " VALUE "\r\n\r\n");
+    end_say(&fixture->server, "HTTP/1.1 101 Go\r\n" UPGRADE "\r\n\x81\x04s3cr\x81\x1a\ns3cr");
+    assert_hears(&fixture->guest, "HTTP/1.1 101 Go\r\n" UPGRADE "\r\n\x81\x04s3cr\x81\x1a\n");
+    end_say(&fixture->server, VALUE + strlen("s3cr"));
+    g_autofree char *payload = end_read(&fixture->guest, strlen(VALUE));
+    g_assert_cmpmem(payload, strlen(payload), fixture->placeholder, strlen(VALUE));
+
+    end_say(&fixture->guest, GET_WITH_SECRET);
+    assert_hears(&fixture->server, GET_WITH_SECRET);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    fixture_add("/echoes/a-value-is-found-wherever-it-is-cut",
+                test_a_value_is_found_wherever_it_is_cut);
+    fixture_add("/echoes/what-is-held-tells-nothing", test_what_is_held_tells_nothing);
+    fixture_add("/echoes/other-spellings-are-found", test_other_spellings_are_found);
+    fixture_add("/echoes/a-short-body-gets-a-new-length", test_a_short_body_gets_a_new_length);
+    fixture_add("/echoes/a-long-body-keeps-its-length", test_a_long_body_keeps_its_length);
+    fixture_add("/echoes/a-value-is-found-across-chunks", test_a_value_is_found_across_chunks);
+    fixture_add("/echoes/a-pause-lets-the-rest-through", test_a_pause_lets_the_rest_through);
+    fixture_add("/echoes/basic-credentials-go-both-ways", test_basic_credentials_go_both_ways);
+    fixture_add("/echoes/an-echo-cannot-be-packed-or-sliced",
+                test_an_echo_cannot_be_packed_or_sliced);
+    fixture_add("/echoes/a-request-without-a-secret-keeps-its-range",
+                test_a_request_without_a_secret_keeps_its_range);
+    fixture_add("/echoes/websocket-frames-are-masked", test_websocket_frames_are_masked);
+    return g_test_run();
+}
