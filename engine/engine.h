@@ -7,7 +7,8 @@
 #pragma once
 
 #include "cow-store/base/task.h"
-#include "engine/audit/audit.h"
+#include "engine/audit/reader.h"
+#include "engine/audit/watch.h"
 #include "engine/console.h"
 #include "engine/link/link.h"
 #include "engine/secrets/vault.h"
@@ -108,6 +109,18 @@ bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port,
 /* These last as long as the engine. */
 Vault *engine_vault(Engine *engine);
 Audit *engine_audit(Engine *engine);
+
+/* Audit records. These two take a VM, a snapshot or a removed VM. */
+
+AuditReader *engine_read_audit(Engine *engine, const char *reference, GError **error);
+AuditReader *engine_read_capture(Engine *engine, const char *reference, GError **error);
+
+/* These two are for the loop thread. Without a reference, the first watches every VM. */
+
+AuditWatch *engine_watch_audit(Engine *engine, const char *reference, GSourceFunc ready, void *data,
+                               GError **error);
+GBytes *engine_list_denials(Engine *engine, const char *reference, uint64_t process_id,
+                            GError **error);
 
 /* Looking. These three do not block, so the loop thread may call them. */
 

@@ -29,6 +29,7 @@ engine = declare_dependency(
     'job.c',
     'operations/accelerator.c',
     'operations/access.c',
+    'operations/audit.c',
     'operations/brood.c',
     'operations/create.c',
     'operations/doctor.c',

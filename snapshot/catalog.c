@@ -12,8 +12,6 @@
 #define TABLE "entries"
 
 enum {
-    /* So that a mistyped name is unlikely to mean something by accident. */
-    MIN_ID_PREFIX_LENGTH = 4,
     GENERATED_SUFFIX_LENGTH = 6,
     MAX_HEIRS = 4096,
 };

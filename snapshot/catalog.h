@@ -6,6 +6,11 @@
 #include "cow-store/store/ingest.h"
 #include "snapshot/entry.h"
 
+enum {
+    /* So that a mistyped name is unlikely to mean something by accident. */
+    MIN_ID_PREFIX_LENGTH = 4,
+};
+
 typedef struct Catalog Catalog;
 
 /* A damaged record is left in the store and counted, so that the others stay in reach. */

@@ -99,5 +99,8 @@ bool trail_open_file(Trail *trail, const TrailOrigin *origin, GError **error);
 /* Writes what is queued. */
 bool trail_flush(Trail *trail, GError **error);
 
+/* Settles and writes, for a reader. Returns how many bytes the disk has refused. */
+uint64_t trail_catch_up(Trail *trail);
+
 /* Makes what is written durable. `position` may be NULL. */
 bool trail_sync(Trail *trail, uint64_t *position, GError **error);

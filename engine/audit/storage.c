@@ -208,10 +208,24 @@ bool trail_sync(Trail *trail, uint64_t *position, GError **error)
     return trail->name_is_durable;
 }
 
-bool trail_mark(Trail *trail, uint64_t *position, GError **error)
+static bool trail_settle_and_flush(Trail *trail, GError **error)
 {
     pthread_mutex_lock(&trail->audit->mutex);
     trail_settle(trail);
     pthread_mutex_unlock(&trail->audit->mutex);
-    return trail_flush(trail, error) && trail_sync(trail, position, error);
+    return trail_flush(trail, error);
+}
+
+uint64_t trail_catch_up(Trail *trail)
+{
+    if (trail_settle_and_flush(trail, NULL))
+        return 0;
+    LOCK_SCOPE(&trail->file_mutex);
+    LOCK_SCOPE(&trail->audit->mutex);
+    return trail->writing.size + trail->items.size;
+}
+
+bool trail_mark(Trail *trail, uint64_t *position, GError **error)
+{
+    return trail_settle_and_flush(trail, error) && trail_sync(trail, position, error);
 }

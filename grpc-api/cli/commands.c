@@ -26,6 +26,8 @@ static const struct {
     {&command_ls, "Looking around", "images list ps snapshots"},
     {&command_inspect, NULL, "describe info show"},
     {&command_tree, NULL, ""},
+    {&command_audit, NULL, "history"},
+    {&command_events, NULL, ""},
     {&command_exec, "Inside a VM", "run"},
     {&command_shell, NULL, "sh ssh"},
     {&command_console, NULL, ""},

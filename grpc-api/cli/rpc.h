@@ -5,11 +5,13 @@
  * call that was on it. */
 #pragma once
 
+#include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 #include "grpc-api/transport/client.h"
 
+#define AUDIT (&tine__v1__audit__descriptor)
 #define ENGINE (&tine__v1__engine__descriptor)
 #define FILES (&tine__v1__files__descriptor)
 #define PORTS (&tine__v1__ports__descriptor)

@@ -1,4 +1,5 @@
 tined_sources = files(
+  'audit-service.c',
   'console-call.c',
   'daemon.c',
   'engine-service.c',

@@ -1,5 +1,6 @@
 #include "grpc-api/server/service.h"
 
+#include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
@@ -93,6 +94,7 @@ static void service_route(Daemon *daemon, const ProtobufCServiceDescriptor *serv
 
 void services_route(Daemon *daemon)
 {
+    service_route(daemon, &tine__v1__audit__descriptor, audit_methods);
     service_route(daemon, &tine__v1__engine__descriptor, engine_methods);
     service_route(daemon, &tine__v1__files__descriptor, files_methods);
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);

@@ -32,6 +32,7 @@ void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void
 void answer_send(Call *call, void *response, const GError *error);
 
 /* Each ends with a method that has no name. */
+extern const Method audit_methods[];
 extern const Method engine_methods[];
 extern const Method files_methods[];
 extern const Method ports_methods[];

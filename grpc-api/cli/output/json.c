@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 typedef struct {
@@ -192,6 +193,13 @@ static bool field_is_shown(const ProtobufCMessage *message, const ProtobufCField
     return !g_str_equal(field->name, "pid") || G_STRUCT_MEMBER(int32_t, message, field->offset);
 }
 
+static bool field_is_kind(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+{
+    return (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+           (message->descriptor == &tine__v1__resource__descriptor ||
+            message->descriptor == &tine__v1__event__descriptor);
+}
+
 static void write_field(Writer *writer, const ProtobufCMessage *message,
                         const ProtobufCFieldDescriptor *field)
 {
@@ -214,7 +222,7 @@ static void write_fields(Writer *writer, const ProtobufCMessage *message)
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
         if (!field_is_shown(message, field))
             continue;
-        if (message->descriptor == &tine__v1__resource__descriptor) {
+        if (field_is_kind(message, field)) {
             write_key(writer, "kind");
             write_string(writer, field->name);
             write_fields(writer, G_STRUCT_MEMBER(ProtobufCMessage *, message, field->offset));

@@ -2,7 +2,7 @@
  *
  * This is not protobuf's own mapping. Keys keep their snake_case, 64-bit numbers stay numbers, an
  * enum is its last words in lower case, and what is absent or unspecified is null. A `pid` of 0 is
- * left out. A Resource is the object that it holds, plus `kind`. */
+ * left out. A Resource or an Event has the fields of the object that it holds, plus `kind`. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

@@ -7,6 +7,7 @@
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/streams/relay.h"
 #include "grpc-api/cli/streams/terminal.h"
+#include "grpc-api/cli/verbs/audit.h"
 
 typedef struct {
     Rpc rpc;
@@ -158,6 +159,8 @@ bool attachment_exec(Invocation *invocation, Tine__V1__Start *start, GError **er
         text_report("the command was killed after its timeout of %s",
                     invocation_text(invocation, "timeout"));
     invocation->status = exit_status(&attachment.exit);
+    if (invocation->status != 0)
+        denials_report(start->vm, attachment.id);
     return true;
 }
 

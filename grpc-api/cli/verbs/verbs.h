@@ -6,6 +6,7 @@
 extern const Command command_create, command_snapshot, command_fork, command_rollback, command_undo;
 extern const Command command_suspend, command_resume, command_stop, command_rm;
 extern const Command command_ls, command_inspect, command_tree;
+extern const Command command_audit, command_events;
 extern const Command command_exec, command_shell, command_proc_logs, command_console;
 extern const Command command_proc_ls, command_proc_wait, command_proc_kill;
 extern const Command command_cp, command_watch, command_forward;

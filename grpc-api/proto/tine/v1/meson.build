@@ -1,4 +1,4 @@
-api_protos = files('files.proto', 'processes.proto', 'secrets.proto', 'vms.proto')
+api_protos = files('audit.proto', 'files.proto', 'processes.proto', 'secrets.proto', 'vms.proto')
 install_data(api_protos, install_dir: get_option('datadir') / 'tine/proto/tine/v1')
 
 api_sources = []

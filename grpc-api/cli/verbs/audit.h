@@ -1,0 +1,6 @@
+#pragma once
+
+#include <stdint.h>
+
+/* Says on stderr what the VM was denied while a process ran that has just failed, if anything. */
+void denials_report(const char *vm, uint64_t process_id);
