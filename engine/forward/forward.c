@@ -20,11 +20,14 @@ struct Forward {
     Link *link;
     uint32_t guest_port;
     char *address;
-    bool checks_owner;
-    int fd; /* the listener's */
+    uint16_t private_port; /* 0 unless it is on TCP, and not shared */
+    int fd;                /* the listener's */
     Listener *listener;
     GQueue tunnels; /* loop thread only */
 };
+
+/* How many there are on each port. Ports are the host's, so this belongs to no one engine. */
+static _Atomic uint8_t private_forwards[UINT16_MAX + 1];
 
 /* NULL for a TCP address. */
 static const char *address_get_path(const char *address)
@@ -42,7 +45,7 @@ static bool peer_is_trusted(int fd)
 static void on_accepted(int fd, void *data)
 {
     Forward *forward = data;
-    if (forward->tunnels.length >= TUNNEL_LIMIT || (forward->checks_owner && !peer_is_trusted(fd)))
+    if (forward->tunnels.length >= TUNNEL_LIMIT || (forward->private_port && !peer_is_trusted(fd)))
         tcp_socket_reset(fd);
     else
         tunnel_open(&forward->tunnels, fd, forward->context, forward->link, forward->guest_port);
@@ -78,7 +81,10 @@ Forward *forward_open(GMainContext *context, Link *link, uint32_t guest_port, co
     forward->link = link_ref(link);
     forward->guest_port = guest_port;
     forward->address = path ? g_strdup(address) : bound;
-    forward->checks_owner = !path && !shared;
+    if (!path && !shared) {
+        forward->private_port = g_ascii_strtoull(strrchr(bound, ':') + 1, NULL, 10);
+        private_forwards[forward->private_port]++;
+    }
     forward->fd = fd;
     forward->listener = listener_new(fd, context, on_accepted, forward);
     return forward;
@@ -96,10 +102,17 @@ const char *forward_get_address(const Forward *forward)
     return forward->address;
 }
 
+bool forward_is_private(uint16_t host_port)
+{
+    return private_forwards[host_port] > 0;
+}
+
 static void forward_free(void *data)
 {
     Forward *forward = data;
     listener_free(forward->listener);
+    if (forward->private_port)
+        private_forwards[forward->private_port]--;
     while (forward->tunnels.head)
         tunnel_reset(forward->tunnels.head->data);
     link_unref(forward->link);

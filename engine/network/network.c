@@ -1,8 +1,8 @@
 /* Each call is carried to the hub's thread, which alone touches a gateway. */
 #include "engine/network/network.h"
 
-#include "engine/network/gateway.h"
-#include "engine/network/state.h"
+#include "engine/network/formats/state.h"
+#include "engine/network/gateway/gateway.h"
 
 struct Network {
     NetworkHub *hub;

@@ -1,4 +1,4 @@
-#include "engine/network/door.h"
+#include "engine/network/gateway/door.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -1,12 +1,12 @@
-#include "engine/network/wire.h"
+#include "engine/network/gateway/wire.h"
 
 #include <sys/socket.h>
 
 #include "cow-store/base/byte-queue.h"
 #include "cow-store/base/scope.h"
-#include "engine/network/bytes.h"
-#include "engine/network/packet.h"
-#include "engine/network/watch.h"
+#include "engine/network/formats/bytes.h"
+#include "engine/network/formats/packet.h"
+#include "engine/network/gateway/watch.h"
 
 enum {
     LENGTH_BYTES = 4,

@@ -1,7 +1,7 @@
-#include "engine/network/state.h"
+#include "engine/network/formats/state.h"
 
-#include "engine/network/bytes.h"
-#include "engine/network/rule.h"
+#include "engine/network/formats/bytes.h"
+#include "engine/network/rules/rule.h"
 
 enum {
     VERSION = 1,

@@ -1,4 +1,4 @@
-#include "engine/network/address.h"
+#include "engine/network/rules/address.h"
 
 #include <arpa/inet.h>
 #include <glib.h>

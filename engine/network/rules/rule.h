@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cow-store/base/error.h"
-#include "engine/network/address.h"
+#include "engine/network/rules/address.h"
 
 /* The name of the host's loopback. */
 #define HOST_NAME "host.tine.internal"

@@ -1,4 +1,4 @@
-#include "engine/network/rule.h"
+#include "engine/network/rules/rule.h"
 
 enum {
     LABEL_LENGTH_LIMIT = 63

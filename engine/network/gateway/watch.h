@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 
 typedef struct Watch Watch;
 
@@ -17,3 +18,4 @@ void watch_set_fd(Watch *watch, int fd, GIOCondition events);
 
 /* Fires once. A negative delay cancels. */
 void watch_set_timer(Watch *watch, int delay_ms);
+bool watch_has_timer(Watch *watch);

@@ -1,4 +1,4 @@
-#include "engine/network/policy-private.h"
+#include "engine/network/rules/policy-private.h"
 #include "engine/secrets/vault.h"
 
 enum {

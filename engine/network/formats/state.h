@@ -10,8 +10,8 @@
 #pragma once
 
 #include "cow-store/base/error.h"
-#include "engine/network/names.h"
-#include "engine/network/packet.h"
+#include "engine/network/formats/names.h"
+#include "engine/network/formats/packet.h"
 
 enum {
     STATE_LIMIT_BYTES = 2 * 1024 * 1024

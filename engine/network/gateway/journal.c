@@ -1,4 +1,4 @@
-#include "engine/network/journal.h"
+#include "engine/network/gateway/journal.h"
 
 #include <fcntl.h>
 

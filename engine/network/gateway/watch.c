@@ -1,4 +1,4 @@
-#include "engine/network/watch.h"
+#include "engine/network/gateway/watch.h"
 
 struct Watch {
     GSource source;
@@ -51,4 +51,9 @@ void watch_set_timer(Watch *watch, int delay_ms)
 {
     int64_t when = g_get_monotonic_time() + delay_ms * G_TIME_SPAN_MILLISECOND;
     g_source_set_ready_time(&watch->source, delay_ms < 0 ? -1 : when);
+}
+
+bool watch_has_timer(Watch *watch)
+{
+    return g_source_get_ready_time(&watch->source) >= 0;
 }

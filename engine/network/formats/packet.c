@@ -1,11 +1,11 @@
-#include "engine/network/packet.h"
+#include "engine/network/formats/packet.h"
 
 #include <net/ethernet.h>
 #include <netinet/ip_icmp.h>
 #include <netinet/tcp.h>
 
-#include "engine/network/address.h"
-#include "engine/network/bytes.h"
+#include "engine/network/formats/bytes.h"
+#include "engine/network/rules/address.h"
 
 enum {
     ARP_BYTES = 28,

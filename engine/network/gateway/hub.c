@@ -1,14 +1,12 @@
-#include "engine/network/hub.h"
+#include "engine/network/gateway/hub.h"
 
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "engine/network/door.h"
-
 enum {
-    /* A connection takes up to three, and guests must leave the engine some of its own. */
-    DESCRIPTORS_PER_FLOW = 4
+    /* A connection takes up to four, and guests must leave the engine some of its own. */
+    DESCRIPTORS_PER_FLOW = 5
 };
 
 typedef struct {
@@ -37,13 +35,9 @@ static void *hub_run(void *data)
 
 NetworkHub *network_hub_new(Vault *vault)
 {
-    struct rlimit descriptors = {0};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-
     NetworkHub *hub = g_new0(NetworkHub, 1);
     hub->vault = vault;
     hub->context = g_main_context_new();
-    hub->spare_flows = descriptors.rlim_cur / DESCRIPTORS_PER_FLOW;
     int failure = pthread_create(&hub->thread, NULL, hub_run, hub);
     if (failure)
         g_error("cannot start the network's thread: %s", g_strerror(failure));
@@ -79,4 +73,20 @@ void hub_call(NetworkHub *hub, LoopFunc function, void *data)
     loop_post(hub->context, call_run, &call);
     TEMP_FAILURE_RETRY(sem_wait(&call.done));
     sem_destroy(&call.done);
+}
+
+bool hub_open_door(NetworkHub *hub, const char *beside, GError **error)
+{
+    if (!hub->door) {
+        g_autofree char *path = g_strconcat(beside, ".door", NULL);
+        hub->door = door_new(path, error);
+    }
+    return hub->door != NULL;
+}
+
+bool hub_has_room(const NetworkHub *hub)
+{
+    struct rlimit descriptors;
+    return getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
+           hub->flow_count < descriptors.rlim_cur / DESCRIPTORS_PER_FLOW;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/network/policy.h"
-#include "engine/network/rule.h"
+#include "engine/network/rules/rule.h"
 
 typedef struct {
     bool allowed;

@@ -1,4 +1,4 @@
-#include "engine/network/names.h"
+#include "engine/network/formats/names.h"
 
 #define RANGE_FIRST 0xc6120000U
 #define RANGE_SIZE 0x20000U

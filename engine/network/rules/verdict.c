@@ -1,9 +1,9 @@
 /* A connection by name passes two tests. A rule must match the name, and the address that it leads
  * to must be public or opened by a rule of its own. So whoever controls a name's DNS records cannot
  * steer a guest into the host's networks. */
-#include "engine/network/verdict.h"
+#include "engine/network/rules/verdict.h"
 
-#include "engine/network/policy-private.h"
+#include "engine/network/rules/policy-private.h"
 
 /* For a look-up, which a rule allows whatever port it has. */
 enum {

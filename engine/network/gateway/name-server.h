@@ -1,0 +1,21 @@
+/* The guest's DNS server. No query is passed on: the host resolves a name that the policy allows,
+ * to see that it exists, and the guest is given the address that stands for it. Any other name does
+ * not exist. Hub thread only. */
+#pragma once
+
+#include "engine/network/gateway/gateway.h"
+
+typedef struct NameServer NameServer;
+
+NameServer *name_server_new(Gateway *gateway);
+void name_server_free(NameServer *server);
+
+bool name_server_is_at(const Tuple *tuple);
+
+void name_server_input(NameServer *server, const Packet *datagram);
+
+/* Takes over `fd`, which carries a TCP connection, and serves it until it is closed. */
+void name_server_serve(NameServer *server, int fd);
+
+/* Denies the waiting queries that the present policy does not allow. */
+void name_server_review(NameServer *server);

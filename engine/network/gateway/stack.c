@@ -1,0 +1,320 @@
+/* libslirp speaks the TCP. It has no hook on connect and no way to end one connection, so each
+ * connection has a Slirp of its own, which is small and is simply freed.
+ *
+ * That Slirp is `restricted`: it opens no socket, but for one forward, from the address that the
+ * guest called to the door. When the handshake is over it connects there, and announces the new
+ * descriptor. At that moment the real socket is put in the descriptor's place. From then on
+ * libslirp reads and writes the real socket, so backpressure, half-close and resets need no relay.
+ *
+ * Sequence numbers are followed from outside, to tell when a connection is idle or over. */
+#include "engine/network/gateway/stack.h"
+
+#include <fcntl.h>
+#include <libslirp.h>
+#include <netinet/tcp.h>
+
+#include "cow-store/base/scope.h"
+#include "engine/forward/tcp-socket.h"
+#include "engine/network/gateway/watch.h"
+
+enum {
+    TICK_MS = 500, /* libslirp's, for retransmission */
+    /* A guest that has closed its socket forgets it after a minute, and tells nobody. */
+    ORPHAN_CHECK_MS = 75 * 1000,
+    NEVER = INT_MAX,
+};
+
+/* What one end has sent, and what the other has said of it. */
+typedef struct {
+    uint32_t next;
+    uint32_t acknowledged;
+    uint16_t window;
+    bool closed;
+} Progress;
+
+struct Stack {
+    Gateway *gateway;
+    Tuple tuple;
+    Slirp *slirp;
+    FrameSink to_slirp;
+    int fd;
+    int slirp_fd; /* the same socket, and -1 until the handshake is over */
+    Progress from_guest;
+    Progress to_guest;
+    bool broke;
+
+    Watch *watch;
+    int wanted_events; /* these two are SLIRP_POLL_* */
+    int ready_events;
+    int timer_ms;
+
+    StackEndFunc ended;
+    void *data;
+};
+
+static bool sequence_is_after(uint32_t one, uint32_t other)
+{
+    return (int32_t)(one - other) > 0;
+}
+
+static void sequence_advance(uint32_t *number, uint32_t to)
+{
+    if (sequence_is_after(to, *number))
+        *number = to;
+}
+
+static void progress_note_sent(Progress *progress, const Packet *segment)
+{
+    sequence_advance(&progress->next, packet_sequence_end(segment));
+    progress->closed |= segment->tcp.flags & TH_FIN;
+}
+
+static void progress_note_reply(Progress *progress, const Packet *segment)
+{
+    sequence_advance(&progress->acknowledged, segment->tcp.acknowledged);
+    progress->window = segment->tcp.window;
+}
+
+static bool progress_is_over(const Progress *progress)
+{
+    return progress->closed && progress->acknowledged == progress->next;
+}
+
+static bool stack_is_closed(const Stack *stack)
+{
+    return progress_is_over(&stack->from_guest) && progress_is_over(&stack->to_guest);
+}
+
+/* libslirp's calls */
+
+static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
+{
+    Stack *stack = data;
+    Packet segment;
+    if (!packet_parse(frame, size, TO_GUEST, &segment) || segment.kind != PACKET_TCP)
+        return (ssize_t)size;
+
+    stack->broke |= segment.tcp.flags & TH_RST;
+    if (segment.tcp.flags & TH_SYN)
+        stack->to_guest.next = stack->to_guest.acknowledged = segment.tcp.sequence;
+    progress_note_sent(&stack->to_guest, &segment);
+    progress_note_reply(&stack->from_guest, &segment);
+    stack->gateway->to_guest.write(frame, size, stack->gateway->to_guest.data);
+    return (ssize_t)size;
+}
+
+static void on_slirp_opened(int fd, void *data)
+{
+    Stack *stack = data;
+    door_clear(stack->gateway->hub->door);
+    stack->broke |= dup3(stack->fd, fd, O_CLOEXEC) < 0;
+    stack->slirp_fd = fd;
+}
+
+static void on_slirp_closing(int fd, void *data)
+{
+    Stack *stack = data;
+    stack->broke = true;
+}
+
+static int64_t on_slirp_clock(void *data)
+{
+    return g_get_monotonic_time() * 1000;
+}
+
+static void on_slirp_complaint(const char *message, void *data)
+{
+    Stack *stack = data;
+    stack->broke = true;
+}
+
+/* It asks to be polled, which follows every call into it anyway. */
+static void on_slirp_notify(void *data)
+{
+}
+
+static int on_slirp_wants(int fd, int events, void *data)
+{
+    Stack *stack = data;
+    stack->wanted_events = events;
+    return 0;
+}
+
+static int on_slirp_asks(int index, void *data)
+{
+    const Stack *stack = data;
+    return stack->ready_events;
+}
+
+/* Waiting */
+
+/* libslirp would tick for as long as it has a connection. It need not while that is idle. */
+static int stack_choose_delay_ms(const Stack *stack, uint32_t slirp_delay_ms)
+{
+    const Progress *sent = &stack->to_guest;
+    if (slirp_delay_ms < TICK_MS)
+        return (int)slirp_delay_ms;
+    if (sent->acknowledged != sent->next || (!sent->closed && sent->window < PACKET_SEGMENT_LIMIT))
+        return TICK_MS;
+    return stack->from_guest.closed && !sent->closed ? ORPHAN_CHECK_MS : NEVER;
+}
+
+static void stack_watch(Stack *stack)
+{
+    uint32_t slirp_delay_ms = UINT32_MAX;
+    stack->wanted_events = 0;
+    slirp_pollfds_fill(stack->slirp, &slirp_delay_ms, on_slirp_wants, stack);
+
+    bool reads = (stack->wanted_events & SLIRP_POLL_IN) && !wire_is_congested(stack->gateway->wire);
+    bool writes = stack->wanted_events & SLIRP_POLL_OUT;
+    watch_set_fd(stack->watch, stack->fd, (reads ? G_IO_IN : 0) | (writes ? G_IO_OUT : 0));
+
+    int delay_ms = stack_choose_delay_ms(stack, slirp_delay_ms);
+    if (delay_ms < stack->timer_ms) {
+        stack->timer_ms = delay_ms;
+        watch_set_timer(stack->watch, delay_ms);
+    }
+}
+
+static bool stack_is_done(const Stack *stack)
+{
+    return stack_is_closed(stack) && !(stack->wanted_events & SLIRP_POLL_OUT);
+}
+
+static void stack_settle(Stack *stack)
+{
+    stack_watch(stack);
+    if (stack->broke || stack_is_done(stack))
+        stack->ended(!stack_is_closed(stack), stack->data);
+}
+
+/* A socket that still exists takes this for a keep-alive. Otherwise the guest sends a reset. */
+static void stack_probe_guest(Stack *stack)
+{
+    const Packet probe = {
+        .tuple = stack->tuple,
+        .tcp = {TH_ACK, stack->to_guest.next - 1, stack->from_guest.acknowledged,
+                stack->from_guest.window},
+    };
+    packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &probe);
+}
+
+static void on_ready(GIOCondition ready, void *data)
+{
+    Stack *stack = data;
+    if (!ready && stack->timer_ms == ORPHAN_CHECK_MS)
+        stack_probe_guest(stack);
+    if (!watch_has_timer(stack->watch))
+        stack->timer_ms = NEVER;
+
+    /* It is told only of what it asked for: it would answer a hang-up by reading, room or none. */
+    int possible =
+        (ready & ~G_IO_OUT ? SLIRP_POLL_IN : 0) | (ready & ~G_IO_IN ? SLIRP_POLL_OUT : 0);
+    stack->ready_events = possible & stack->wanted_events;
+    if (stack->ready_events & SLIRP_POLL_IN && ready & G_IO_ERR)
+        stack->ready_events = SLIRP_POLL_IN; /* a failed write would pass for an orderly end */
+    else if (ready & G_IO_ERR)
+        stack->broke = true;
+    slirp_pollfds_poll(stack->slirp, stack->broke, on_slirp_asks, stack);
+    stack_settle(stack);
+}
+
+void stack_resume(Stack *stack)
+{
+    stack_watch(stack);
+}
+
+/* From the guest */
+
+static void on_frame_for_slirp(const uint8_t *frame, size_t size, void *data)
+{
+    Stack *stack = data;
+    slirp_input(stack->slirp, frame, (int)size);
+}
+
+/* libslirp keeps a whole buffer for each segment that comes early, be it of one byte. The wire does
+ * not reorder, so all that is beyond a gap or the window is emptied, for the guest to send again.
+ */
+static Packet stack_trim(const Stack *stack, const Packet *segment)
+{
+    const Progress *progress = &stack->from_guest;
+    Packet trimmed = *segment;
+    if (sequence_is_after(segment->tcp.sequence, progress->next) ||
+        sequence_is_after(segment->tcp.sequence + segment->size,
+                          progress->acknowledged + progress->window)) {
+        trimmed.size = 0;
+        trimmed.tcp.flags &= ~TH_FIN;
+        trimmed.tcp.sequence = progress->next;
+    }
+    return trimmed;
+}
+
+void stack_input(Stack *stack, const Packet *segment)
+{
+    if (!(segment->tcp.flags & TH_ACK) ||
+        sequence_is_after(segment->tcp.acknowledged, stack->to_guest.next))
+        return;
+    Packet trimmed = stack_trim(stack, segment);
+    progress_note_sent(&stack->from_guest, &trimmed);
+    progress_note_reply(&stack->to_guest, &trimmed);
+
+    /* On the very last ACK, libslirp would throw away what it has yet to write to the socket. */
+    if (!stack_is_closed(stack))
+        packet_write_tcp(&stack->to_slirp, FROM_GUEST, &trimmed);
+    stack->broke |= stack->slirp_fd < 0 && stack->to_guest.closed; /* it could not reach the door */
+    stack_settle(stack);
+}
+
+Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended, void *data)
+{
+    static const SlirpCb callbacks = {
+        .send_packet = on_slirp_frame,
+        .guest_error = on_slirp_complaint,
+        .clock_get_ns = on_slirp_clock,
+        .register_poll_fd = on_slirp_opened,
+        .unregister_poll_fd = on_slirp_closing,
+        .notify = on_slirp_notify,
+    };
+    /* Its network is 0.0.0.0/0, since a forward must lie inside it. */
+    const SlirpConfig config = {
+        .version = 4,
+        .restricted = true,
+        .in_enabled = true,
+        .vhost = {htonl(GATEWAY_V4)},
+        .disable_host_loopback = true,
+        .disable_dns = true,
+        .disable_dhcp = true,
+    };
+    Stack *stack = g_new(Stack, 1);
+    *stack = (Stack){
+        .gateway = gateway,
+        .tuple = syn->tuple,
+        .to_slirp = {on_frame_for_slirp, stack},
+        .fd = fd,
+        .slirp_fd = -1,
+        .from_guest = {.next = packet_sequence_end(syn), .acknowledged = syn->tcp.sequence},
+        .watch = watch_new(gateway->hub->context, on_ready, stack),
+        .timer_ms = NEVER,
+        .ended = ended,
+        .data = data,
+    };
+    stack->slirp = slirp_new(&config, &callbacks, stack);
+    slirp_add_unix(stack->slirp, door_get_path(gateway->hub->door),
+                   &(struct in_addr){htonl(syn->tuple.address)}, syn->tuple.port);
+    slirp_pollfds_poll(stack->slirp, false, on_slirp_asks, stack); /* sets its clock */
+    packet_write_arp(&stack->to_slirp, FROM_GUEST, GUEST_V4);
+    packet_write_tcp(&stack->to_slirp, FROM_GUEST, syn);
+    stack_watch(stack);
+    return stack;
+}
+
+void stack_free(Stack *stack)
+{
+    watch_free(stack->watch);
+    slirp_cleanup(stack->slirp);
+    if (stack_is_done(stack))
+        close(stack->fd);
+    else
+        tcp_socket_reset(stack->fd);
+    g_free(stack);
+}

@@ -1,0 +1,21 @@
+/* The far end of one of a guest's TCP connections, joined to a socket. Hub thread only. */
+#pragma once
+
+#include "engine/network/gateway/gateway.h"
+
+typedef struct Stack Stack;
+
+/* If it `broke`, the guest may still think that the connection is open. It must free the stack. */
+typedef void (*StackEndFunc)(bool broke, void *data);
+
+/* Answers `syn`. Takes over `fd`, a connected stream socket. `ended` is not called from in here. */
+Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended, void *data);
+
+/* Resets the socket, unless both sides have closed. Sends nothing to the guest. */
+void stack_free(Stack *stack);
+
+/* A segment from the guest, other than a SYN or a reset. It may end the stack. */
+void stack_input(Stack *stack, const Packet *segment);
+
+/* The wire is no longer congested. */
+void stack_resume(Stack *stack);
