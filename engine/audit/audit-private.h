@@ -7,7 +7,7 @@
 #include "cow-store/base/scope.h"
 #include "engine/audit/audit.h"
 #include "engine/audit/denials.h"
-#include "engine/audit/journal.h"
+#include "engine/audit/logbook.h"
 #include "engine/audit/throttle.h"
 
 #define SUFFIX_TRAIL ".trail"

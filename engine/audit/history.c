@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     AuditReader reader;
     GQueue chapters;        /* still to be read, oldest first */
-    JournalReader *journal; /* of the first, once it is open */
+    LogbookReader *logbook; /* of the first, once it is open */
     int64_t last_unix_us;
     uint64_t unwritten_bytes;
 } History;
@@ -34,7 +34,7 @@ static void history_free(AuditReader *reader)
 {
     History *history = (History *)reader;
     g_queue_clear_full(&history->chapters, chapter_free);
-    g_clear_pointer(&history->journal, journal_close);
+    g_clear_pointer(&history->logbook, logbook_close);
     g_free(history);
 }
 
@@ -61,14 +61,14 @@ static void history_add_gap(History *history, Audit__GapCause cause, uint64_t si
 static void history_end_chapter(History *history, GByteArray *piece)
 {
     const Chapter *chapter = g_queue_peek_head(&history->chapters);
-    uint64_t reached = history->journal ? journal_end(history->journal) : 0;
+    uint64_t reached = history->logbook ? logbook_end(history->logbook) : 0;
     if (chapter->end != UINT64_MAX)
         history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_DAMAGED, chapter->end - reached,
                         piece);
     if (history->chapters.length == 1)
         history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_UNWRITTEN, history->unwritten_bytes,
                         piece);
-    g_clear_pointer(&history->journal, journal_close);
+    g_clear_pointer(&history->logbook, logbook_close);
     chapter_free(g_queue_pop_head(&history->chapters));
 }
 
@@ -78,9 +78,9 @@ static bool history_step(History *history, GByteArray *piece, GError **error)
     g_autoptr(Audit__Item) item = NULL;
     uint64_t damaged_bytes = 0;
     if (!chapter->is_gone) {
-        if (!history->journal)
-            history->journal = journal_open(chapter->path, 0, chapter->end, error);
-        if (!history->journal || !journal_next(history->journal, &item, &damaged_bytes, error))
+        if (!history->logbook)
+            history->logbook = logbook_open(chapter->path, 0, chapter->end, error);
+        if (!history->logbook || !logbook_next(history->logbook, &item, &damaged_bytes, error))
             return false;
     }
     history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_DAMAGED, damaged_bytes, piece);
@@ -106,7 +106,7 @@ static bool history_prepend(History *history, Audit *audit, const char *vm_id, u
 {
     g_autofree char *path = audit_path(audit, vm_id, SUFFIX_TRAIL);
     g_autoptr(GError) cause = NULL;
-    *header = journal_read_header(path, &cause);
+    *header = logbook_read_header(path, &cause);
     if (cause && cause->code != TINE_ERROR_NOT_FOUND && cause->code != TINE_ERROR_DAMAGED) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;
@@ -172,7 +172,7 @@ char *audit_find_name(Audit *audit, const char *name)
     int64_t latest_unix_us = INT64_MIN;
     for (char **id = ids; *id; id++) {
         g_autofree char *path = audit_path(audit, *id, SUFFIX_TRAIL);
-        g_autoptr(Audit__Item) item = journal_read_header(path, NULL);
+        g_autoptr(Audit__Item) item = logbook_read_header(path, NULL);
         if (item && g_str_equal(item->header->vm_name, name) &&
             item->header->created_unix_us > latest_unix_us) {
             latest = *id;

@@ -1,9 +1,9 @@
-journal = custom_target(input: 'journal.proto', kwargs: compile_proto)
+logbook = custom_target(input: 'logbook.proto', kwargs: compile_proto)
 
 audit = declare_dependency(
   link_with: static_library(
     'audit',
-    journal,
+    logbook,
     'audit.c',
     'commands.c',
     'denials.c',
@@ -11,7 +11,7 @@ audit = declare_dependency(
     'file-access.c',
     'follow.c',
     'history.c',
-    'journal.c',
+    'logbook.c',
     'notes.c',
     'pcap.c',
     'storage.c',
@@ -19,6 +19,6 @@ audit = declare_dependency(
     'watch.c',
     dependencies: [link, dependency('zlib')],
   ),
-  sources: journal[1],
+  sources: logbook[1],
   dependencies: link,
 )

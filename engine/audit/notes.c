@@ -19,7 +19,7 @@ void trail_queue_running(Trail *trail)
         processes[i] = &g_array_index(trail->running, Audit__Process, i);
     if (trail->items.size >= QUEUED_ITEM_BYTES_MAX)
         return;
-    journal_encode(&trail->items, &running.base);
+    logbook_encode(&trail->items, &running.base);
     trail->bytes_since_running = 0;
 }
 
@@ -30,7 +30,7 @@ static void trail_queue_unwritten(Trail *trail)
     const Audit__Gap gap =
         gap_make(AUDIT__GAP_CAUSE__GAP_CAUSE_UNWRITTEN, trail->unwritten_events, "events");
     const Audit__Event event = event_wrap(&gap.base);
-    trail->bytes_since_running += journal_encode(&trail->items, &event.base);
+    trail->bytes_since_running += logbook_encode(&trail->items, &event.base);
     trail->unwritten_events = 0;
 }
 
@@ -42,7 +42,7 @@ void trail_queue_event(const Audit__Event *event, void *data)
         return;
     }
     trail_queue_unwritten(trail);
-    trail->bytes_since_running += journal_encode(&trail->items, &event->base);
+    trail->bytes_since_running += logbook_encode(&trail->items, &event->base);
     if (trail->running->len > 0 && trail->bytes_since_running > RUNNING_REACH_BYTES / 2)
         trail_queue_running(trail);
 }
@@ -149,6 +149,6 @@ void trail_capture_frame(Trail *trail, const void *frame, size_t size)
     if (trail->packets.size + size > QUEUED_PACKET_BYTES_MAX)
         throttle_omit(trail->throttle, TOPIC_CAPTURE, size, g_get_monotonic_time());
     else
-        journal_encode(&trail->packets, &packet.base);
+        logbook_encode(&trail->packets, &packet.base);
     trail_wake_writer(trail);
 }

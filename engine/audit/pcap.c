@@ -1,4 +1,4 @@
-/* A capture is stored as a journal, which survives torn writes, and becomes pcap as it is read. */
+/* A capture is stored as a logbook, which survives torn writes, and becomes pcap as it is read. */
 #include "engine/audit/audit-private.h"
 #include "engine/audit/reader.h"
 
@@ -26,7 +26,7 @@ enum {
 
 typedef struct {
     AuditReader reader;
-    GQueue journals; /* oldest first */
+    GQueue logbooks; /* oldest first */
     int64_t until_unix_us;
     bool begun;
 } Pcap;
@@ -34,7 +34,7 @@ typedef struct {
 static void pcap_free(AuditReader *reader)
 {
     Pcap *pcap = (Pcap *)reader;
-    g_queue_clear_full(&pcap->journals, (GDestroyNotify)journal_close);
+    g_queue_clear_full(&pcap->logbooks, (GDestroyNotify)logbook_close);
     g_free(pcap);
 }
 
@@ -62,13 +62,13 @@ static bool pcap_read(AuditReader *reader, GByteArray *piece, GError **error)
     if (!pcap->begun)
         pcap_add_header(piece);
     pcap->begun = true;
-    while (pcap->journals.length > 0 && piece->len < AUDIT_PIECE_BYTES) {
+    while (pcap->logbooks.length > 0 && piece->len < AUDIT_PIECE_BYTES) {
         g_autoptr(Audit__Item) item = NULL;
         uint64_t damaged_bytes = 0;
-        if (!journal_next(g_queue_peek_head(&pcap->journals), &item, &damaged_bytes, error))
+        if (!logbook_next(g_queue_peek_head(&pcap->logbooks), &item, &damaged_bytes, error))
             return false;
         if (!item)
-            journal_close(g_queue_pop_head(&pcap->journals));
+            logbook_close(g_queue_pop_head(&pcap->logbooks));
         else if (item->kind_case == AUDIT__ITEM__KIND_PACKET &&
                  item->packet->unix_us <= pcap->until_unix_us)
             pcap_add_packet(piece, item->packet);
@@ -82,10 +82,10 @@ static bool pcap_open_file(Pcap *pcap, Audit *audit, const char *vm_id, const ch
     g_autofree char *path = audit_path(audit, vm_id, suffix);
     if (!g_file_test(path, G_FILE_TEST_EXISTS))
         return true;
-    JournalReader *journal = journal_open(path, 0, UINT64_MAX, error);
-    if (journal)
-        g_queue_push_tail(&pcap->journals, journal);
-    return journal != NULL;
+    LogbookReader *logbook = logbook_open(path, 0, UINT64_MAX, error);
+    if (logbook)
+        g_queue_push_tail(&pcap->logbooks, logbook);
+    return logbook != NULL;
 }
 
 static bool pcap_open_files(Pcap *pcap, Audit *audit, const char *vm_id, GError **error)
@@ -111,7 +111,7 @@ AuditReader *audit_read_capture(Audit *audit, const char *vm_id, int64_t until_u
     g_autoptr(AuditReader) reader = &pcap->reader;
     if (!pcap_open_files(pcap, audit, vm_id, error))
         return NULL;
-    if (pcap->journals.length > 0 || may_be_empty)
+    if (pcap->logbooks.length > 0 || may_be_empty)
         return g_steal_pointer(&reader);
     fail(error, TINE_ERROR_NOT_FOUND,
          "no packets were captured; 'tine policy VM --pcap' begins a capture");

@@ -34,10 +34,10 @@ static void trail_recall_running(Trail *trail, const char *vm_id, uint64_t posit
 {
     g_autofree char *path = audit_path(trail->audit, vm_id, SUFFIX_TRAIL);
     uint64_t start = position - MIN(position, RUNNING_REACH_BYTES);
-    g_autoptr(JournalReader) reader = journal_open(path, start, position, NULL);
+    g_autoptr(LogbookReader) reader = logbook_open(path, start, position, NULL);
     uint64_t damaged_bytes = 0;
     Audit__Item *item;
-    while (reader && journal_next(reader, &item, &damaged_bytes, NULL) && item) {
+    while (reader && logbook_next(reader, &item, &damaged_bytes, NULL) && item) {
         if (item->kind_case == AUDIT__ITEM__KIND_RUNNING) {
             g_array_set_size(trail->running, 0);
             for (size_t i = 0; i < MIN(item->running->n_processes, RUNNING_MAX); i++) {
@@ -56,7 +56,7 @@ static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin 
                               GError **error)
 {
     Audit__Header header = AUDIT__HEADER__INIT;
-    header.version = JOURNAL_VERSION;
+    header.version = LOGBOOK_VERSION;
     header.vm_id = trail->vm_id;
     header.vm_name = trail->vm_name;
     header.created_unix_us = g_get_real_time();
@@ -65,11 +65,11 @@ static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin 
         header.origin_position = origin->position;
         trail_recall_running(trail, origin->vm_id, origin->position);
     }
-    journal_encode(&trail->items, &header.base);
+    logbook_encode(&trail->items, &header.base);
     if (trail->running->len > 0)
         trail_queue_running(trail);
     trail->size = trail->durable_size = trail->items.size;
-    trail->sync_due_us = g_get_monotonic_time() + SYNC_DELAY_US;
+    trail->sync_due_us = 0;
 
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0 && queue_write(&trail->items, fd) && fdatasync(fd) == 0)
@@ -88,7 +88,7 @@ bool trail_open_file(Trail *trail, const TrailOrigin *origin, GError **error)
 
     /* Damage is for readers to report. It must not keep a VM from running. */
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Audit__Item) header = journal_read_header(path, &cause);
+    g_autoptr(Audit__Item) header = logbook_read_header(path, &cause);
     if (!header && cause->code != TINE_ERROR_DAMAGED) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;

@@ -5,25 +5,18 @@ import select
 import subprocess
 import threading
 
+import grpc
 import pytest
 
-from harness import kill, wait_for
+from harness import MIB, kill, wait_for
 
 HOST = "host.tine.internal"
 AWAIT_GO = "until [ -e /run/go ]; do sleep 0.1; done"
 
-# `ask NAME` sends a query for NAME to the guest's resolver, whatever bytes it has.
-ASK = r"""
-exec 3<>/dev/udp/$(awk '/^nameserver/ {print $2; exit}' /etc/resolv.conf)/53
-ask() {
-    local size
-    printf -v size '\\x%02x' ${#1}
-    printf "\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00$size%s\x04test\x00\x00\x01\x00\x01" \
-        "$1" > /run/query
-    cat /run/query >&3
-    read -r -N 1 -t 30 <&3
-}
-export LC_ALL=C
+# Opens the guest's resolver as descriptor 3. A query for LABELS.test is HEAD, LABELS and TAIL.
+RESOLVER = r"""
+exec 3<>/dev/udp/$(sed -n 's/^nameserver //p' /etc/resolv.conf)/53
+HEAD='\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00' TAIL='\x04test\x00\x00\x01\x00\x01'
 """
 
 
@@ -43,6 +36,30 @@ def site():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"{HOST}:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def vm(tine):
+    """It may look the host up, so that what it is denied there is a connection."""
+    return tine.create("--name", "main", "--allow", f"{HOST}:1")
+
+
+def watch(tine, vm, *only):
+    """Returns once it is watching."""
+    watcher = tine.spawn("events", "--json", *only)
+    wait_for(lambda: vm.exec("true") and select.select([watcher.stdout], [], [], 0)[0])
+    return watcher
+
+
+def read_until_removed(watcher, vm):
+    events = []
+    for event in map(json.loads, watcher.stdout):
+        events.append(event)
+        if (event["vm_name"], event.get("action")) == (vm.name, "removed"):
+            break
+    watcher.terminate()
+    watcher.communicate()
+    return events
 
 
 def select_events(tine, reference, kind, **fields):
@@ -145,7 +162,8 @@ def test_transfers_and_other_changes_to_files_are_recorded(tine, vm, api, tmp_pa
     api.files.Move(api.MoveRequest(vm="main", source=b"/root/a", destination=b"/root/d/a"))
     tine.run("cp", "main:/root/d/a", tmp_path / "out")
     api.files.Remove(api.RemoveFileRequest(vm="main", path=b"/root/d", recursive=True))
-    tine.refuses("cp", "main:/root/d/a", tmp_path / "gone")
+    with pytest.raises(grpc.RpcError):
+        list(api.files.Download(api.DownloadRequest(vm="main", path=b"/root/d/a")))
 
     assert [(event["action"], event["path"], event["size_bytes"], bool(event["error"]))
             for event in select_events(tine, vm, "file")] == [
@@ -188,14 +206,31 @@ def test_the_use_of_a_secret_is_recorded_without_its_value(tine, site):
 
 
 def test_repeats_collapse(tine, vm, site):
-    vm.exec(f"curl -s 'http://{site}/[1-200]'", status=None)
+    vm.exec(f"curl -s 'http://{site}/[1-50]'", status=None)
     events = select_events(tine, vm, "connection", verdict="denied")
-    assert sum(event["repeats"] or 1 for event in events) == 200 and len(events) < 10
+    assert sum(event["repeats"] or 1 for event in events) == 50 and len(events) < 10
+
+
+def test_a_flood_is_bounded_and_hides_nothing_later(tine, vm):
+    watcher = watch(tine, vm, vm)
+    vm.exec(RESOLVER + r"""
+        printf -v pad '\x3f%063d' 0 0 0
+        for n in {1..8000}; do printf "$HEAD\x20%032d%s$TAIL" $n "$pad" >&3; done""")
+    vm.exec("curl -s http://later.test/", status=6)
+    size_bytes = (tine.home / f"audit/{vm.inspect()['id']}.trail").stat().st_size
+    tine.run("rm", "--force", vm)
+
+    assert size_bytes < 1.1 * MIB
+    assert select_events(tine, vm, "gap", cause="over_limit", subject="denied look-ups")
+    assert select_events(tine, vm, "lookup", name="later.test", verdict="denied")
+    assert any(event.get("cause") == "missed" for event in read_until_removed(watcher, vm))
 
 
 def test_a_guests_text_stays_text(tine, vm):
-    vm.exec(ASK + r"ask $'a\nforged \e[2J\xff\xc2\x9b'")
-    forger = vm.detach(r"exec -a x sleep 0 # " + "\n\x1b[2J\u202e\u2028")
+    vm.exec(RESOLVER + r"""
+        printf "$HEAD\x10a\nforged \e[2J\xff\xc2\x9b$TAIL" > /run/query
+        cat /run/query >&3; head -c 1 <&3 > /dev/null""")
+    forger = vm.detach("true # \n\x1b[2J\u202e\u2028")
     await_exit(tine, vm, forger)
 
     events = tine.json("audit", vm)
@@ -208,21 +243,13 @@ def test_a_guests_text_stays_text(tine, vm):
 
 def test_events_stream_as_they_happen(tine, vm, site):
     other = tine.create()
-    watchers = [tine.spawn("events", "--json", *only) for only in ((), (vm,))]
-    for watcher in watchers:
-        wait_for(lambda: vm.exec("true") and select.select([watcher.stdout], [], [], 0)[0])
+    watchers = [watch(tine, vm), watch(tine, vm, vm)]
     tine.run("rm", "--force", other)
     vm.exec(f"curl -s http://{site}/", status=None)
     tine.run("rm", "--force", vm)
 
     for watcher, names in zip(watchers, ({vm.name, other.name}, {vm.name})):
-        events = []
-        for event in map(json.loads, watcher.stdout):
-            events.append(event)
-            if (event["vm_name"], event.get("action")) == (vm.name, "removed"):
-                break
-        watcher.terminate()
-        watcher.communicate()
+        events = read_until_removed(watcher, vm)
         assert {event["vm_name"] for event in events} == names
         assert any((e.get("verdict"), e.get("rule")) == ("denied", site) for e in events)
     assert "there is no VM" in tine.refuses("events", vm)

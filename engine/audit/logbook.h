@@ -5,35 +5,35 @@
 
 #include "cow-store/base/byte-queue.h"
 #include "cow-store/base/error.h"
-#include "engine/audit/journal.pb-c.h"
+#include "engine/audit/logbook.pb-c.h"
 
 enum {
-    JOURNAL_VERSION = 1,
+    LOGBOOK_VERSION = 1,
 };
 
 /* Adds a Header, Event, Running or Packet to `queue`, and returns the bytes that it takes. With a
  * NULL queue it only measures. */
-size_t journal_encode(ByteQueue *queue, const ProtobufCMessage *content);
+size_t logbook_encode(ByteQueue *queue, const ProtobufCMessage *content);
 
 void item_free(Audit__Item *item);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Audit__Item, item_free)
 
 /* Its calls block. */
-typedef struct JournalReader JournalReader;
+typedef struct LogbookReader LogbookReader;
 
 /* Reads from the offset `start` up to `end`, or to the file's present end if that comes first. */
-JournalReader *journal_open(const char *path, uint64_t start, uint64_t end, GError **error);
-void journal_close(JournalReader *reader);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(JournalReader, journal_close)
+LogbookReader *logbook_open(const char *path, uint64_t start, uint64_t end, GError **error);
+void logbook_close(LogbookReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LogbookReader, logbook_close)
 
 /* Where reading will stop. */
-uint64_t journal_end(const JournalReader *reader);
+uint64_t logbook_end(const LogbookReader *reader);
 
 /* `*item` is NULL at the end. `*damaged_bytes` grows by what was passed over on the way, which does
  * not include an unfinished last item: that may still be being written. */
-bool journal_next(JournalReader *reader, Audit__Item **item, uint64_t *damaged_bytes,
+bool logbook_next(LogbookReader *reader, Audit__Item **item, uint64_t *damaged_bytes,
                   GError **error);
 
 /* The first item of a trail. Fails with TINE_ERROR_DAMAGED unless it is a header, and with
  * TINE_ERROR_UNSUPPORTED for another version. */
-Audit__Item *journal_read_header(const char *path, GError **error);
+Audit__Item *logbook_read_header(const char *path, GError **error);
