@@ -100,9 +100,11 @@ def test_a_record_is_inherited_and_outlasts_its_vm(tine, vm):
 
     assert scripts(tine, "main") == [("main", ": before"), ("main", ": after")]
     assert scripts(tine, "child") == [("main", ": before"), ("child", ": own")]
-    assert lifecycle(tine, "main") == [("main", a) for a in ("created", "snapshotted", "removed")]
-    assert [action for _, action in lifecycle(tine, "child") if action != "snapshotted"] == [
-        "created", "forked", "suspended", "resumed", "policy_changed", "stopped", "removed"]
+    assert lifecycle(tine, "main") == [
+        ("main", action) for action in ("created", "policy_changed", "snapshotted", "removed")]
+    assert lifecycle(tine, "child") == lifecycle(tine, "main")[:2] + [
+        ("child", action)
+        for action in ("forked", "suspended", "resumed", "policy_changed", "stopped", "removed")]
 
     tine.run("rm", "--force", tine.create("--name", "child"))
     assert scripts(tine, "vm/child") == []
@@ -150,9 +152,10 @@ def test_exits_are_recorded_after_fork_resume_restart_and_rollback(tine, vm):
 
 def test_a_reboot_is_recorded_and_ends_commands(tine, vm):
     process = vm.detach("sleep infinity")
+    before = lifecycle(tine, vm)
     vm.exec("echo b > /proc/sysrq-trigger", status=None)
     assert await_exit(tine, vm, process)["error"] == "the guest no longer has it"
-    wait_for(lambda: ("main", "rebooted") in lifecycle(tine, vm))
+    wait_for(lambda: lifecycle(tine, vm) == before + [("main", "rebooted")])
 
 
 def test_transfers_and_other_changes_to_files_are_recorded(tine, vm, api, tmp_path):
