@@ -80,8 +80,8 @@ void trail_wake_writer(Trail *trail);
 /* Queues what has only been counted so far. */
 void trail_settle(Trail *trail);
 
-/* A ThrottleKeepFunc. */
-void trail_queue_event(const Audit__Event *event, void *trail);
+/* A ThrottleKeepFunc, whose data is the trail. */
+void trail_queue_event(const Audit__Event *event, void *data);
 void trail_queue_running(Trail *trail);
 
 void watches_offer(Audit *audit, const Audit__Event *event, bool from_guest);

@@ -133,7 +133,7 @@ bool logbook_next(LogbookReader *reader, Audit__Item **item, uint64_t *damaged_b
     for (*item = NULL; !*item;) {
         uint8_t *front = input->size > 0 ? (uint8_t *)byte_queue_front(input) : NULL;
         const uint8_t *delimiter = front ? memchr(front, DELIMITER, input->size) : NULL;
-        if (delimiter || input->size > ITEM_BYTES_MAX) {
+        if (front && (delimiter || input->size > ITEM_BYTES_MAX)) {
             size_t size = delimiter ? (size_t)(delimiter - front) : input->size;
             *item = item_decode(front, size);
             *damaged_bytes += *item ? 0 : size;

@@ -1,6 +1,8 @@
 /* The server relays messages between tine.v1 and the agent without translating them. */
 #include <glib.h>
 
+#include "engine/audit/logbook.pb-c.h"
+#include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "guest-agent/wire/agent.pb-c.h"
@@ -64,10 +66,17 @@ static void test_files(void)
     EXPECT_NAMESAKE(file_event);
 }
 
+/* So it does with the events of an audit record. */
+static void test_events(void)
+{
+    expect_same_encoding(&audit__events__descriptor, &tine__v1__events__descriptor);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/namesakes/processes", test_processes);
     g_test_add_func("/namesakes/files", test_files);
+    g_test_add_func("/namesakes/events", test_events);
     return g_test_run();
 }
