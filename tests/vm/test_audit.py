@@ -103,8 +103,8 @@ def test_a_record_is_inherited_and_outlasts_its_vm(tine, vm):
     assert lifecycle(tine, "main") == [
         ("main", action) for action in ("created", "policy_changed", "snapshotted", "removed")]
     assert lifecycle(tine, "child") == lifecycle(tine, "main")[:2] + [
-        ("child", action)
-        for action in ("forked", "suspended", "resumed", "policy_changed", "stopped", "removed")]
+        ("child", action) for action in ("forked", "policy_changed", "suspended", "resumed",
+                                         "policy_changed", "stopped", "removed")]
 
     tine.run("rm", "--force", tine.create("--name", "child"))
     assert scripts(tine, "vm/child") == []
