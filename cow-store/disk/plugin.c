@@ -4,6 +4,7 @@
 
 #include <nbdkit-plugin.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "cow-store/disk/connection.h"
@@ -53,21 +54,24 @@ static void descriptor_limit_raise(void)
     }
 }
 
-/* An LMDB environment must not cross a fork. */
-/* On these signals nbdkit stops serving but waits for every client to leave, which an idle guest
- * never does. Dying at once is as safe, and lets another server take over. SIGQUIT is
- * left as the orderly way out, which a leak checker needs. */
-static void signals_make_fatal(void)
+static void signals_arrange(void)
 {
+    /* nbdkit 1.32 asks for SIGTERM at its parent's exit, even without --exit-with-parent. */
+    prctl(PR_SET_PDEATHSIG, 0);
+
+    /* On these it stops serving but waits for every client to leave, which an idle guest never
+     * does. Dying at once is as safe, and lets another server take over. SIGQUIT stays the orderly
+     * way out, which a leak checker needs. */
     const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         signal(numbers[i], SIG_DFL);
 }
 
+/* An LMDB environment must not cross a fork. */
 static int plugin_after_fork(void)
 {
     g_autoptr(GError) error = NULL;
-    signals_make_fatal();
+    signals_arrange();
     descriptor_limit_raise();
     server = disk_server_new(store_directory, exports, &error);
     if (!server)

@@ -7,6 +7,11 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+enum {
+    QUIET_SAMPLE_MS = 500,
+    QUIET_CPU_US = 15 * 1000,
+};
+
 int process_open(pid_t pid)
 {
     return pidfd_open(pid, 0);
@@ -21,6 +26,25 @@ static bool await_exit(int pidfd, int timeout_ms)
 bool process_is_alive(int pidfd)
 {
     return !await_exit(pidfd, 0);
+}
+
+static int64_t cpu_time_us(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0)
+        clock_gettime(clock, &used);
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
+
+void process_await_quiet(pid_t pid, unsigned timeout_ms)
+{
+    for (unsigned waited_ms = 0; waited_ms < timeout_ms; waited_ms += QUIET_SAMPLE_MS) {
+        int64_t before_us = cpu_time_us(pid);
+        g_usleep(QUIET_SAMPLE_MS * 1000);
+        if (cpu_time_us(pid) - before_us < QUIET_CPU_US)
+            return;
+    }
 }
 
 void process_kill(int pidfd)

@@ -10,6 +10,9 @@ int process_open(pid_t pid);
 
 bool process_is_alive(int pidfd);
 
+/* Blocks until the process uses next to no CPU, or for at most `timeout_ms`. */
+void process_await_quiet(pid_t pid, unsigned timeout_ms);
+
 /* Blocks until it is gone. */
 void process_kill(int pidfd);
 

@@ -6,6 +6,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "engine/host/process.h"
 #include "engine/operations/shot.h"
 #include "engine/vm/start.h"
 #include "images/build.h"
@@ -13,6 +14,10 @@
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
+
+enum {
+    MAX_SETTLING_MS = 10 * 1000
+};
 
 /* Building */
 
@@ -143,6 +148,8 @@ static Entry *boot(Engine *engine, Entry *image, const Record__Profile *profile,
     g_autoptr(ScratchVm) vm = vm_new_scratch(engine->platform, disk, error);
     if (!vm || !vm_start(vm, launch, &(Greeting){.event = "boot"}, task, error))
         return NULL;
+    /* Whatever the guest has yet to do, every VM made from it would do again. */
+    process_await_quiet(machine_pid(vm->run->machine), MAX_SETTLING_MS);
     task_report(task, "Saving the booted image", 0, 0);
     return snapshot_boot(engine, vm, launch, image, key, error);
 }

@@ -10,11 +10,14 @@
 #include "engine/qemu/launcher.h"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
-#define TCG_CPU_MODEL "Westmere"
+#define BASIC_CPU_MODEL "Westmere"
 
 /* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
 static const char *const kvm_cpu_models[] = {
-    "EPYC", "Skylake-Client-noTSX-IBRS", "Haswell-noTSX", "SandyBridge", "Westmere", "qemu64",
+    "EPYC",
+    "Skylake-Client-noTSX-IBRS",
+    "Haswell-noTSX",
+    "SandyBridge",
 };
 
 bool fail_libvirt(GError **error, const char *context)
@@ -139,7 +142,8 @@ static const char *best_kvm_cpu_model(const char *capabilities)
         if (g_regex_match_simple(pattern, capabilities, 0, 0))
             return kvm_cpu_models[i];
     }
-    return NULL;
+    /* Inside another VM every model may lack some minor feature. QEMU then leaves that one out. */
+    return BASIC_CPU_MODEL;
 }
 
 bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
@@ -153,10 +157,9 @@ bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator acceler
 
     /* libvirt answers with the version that the alias "pc" stands for. */
     const char *machine = strstr(capabilities, "<machine>");
-    const char *cpu_model = kvm ? best_kvm_cpu_model(capabilities) : TCG_CPU_MODEL;
-    if (!machine || sscanf(machine, "<machine>%63[^<]", board->machine_type) != 1 || !cpu_model)
-        return fail(error, TINE_ERROR_WRONG_STATE,
-                    "QEMU offers no machine type and CPU model that Tine can use");
+    const char *cpu_model = kvm ? best_kvm_cpu_model(capabilities) : BASIC_CPU_MODEL;
+    if (!machine || sscanf(machine, "<machine>%63[^<]", board->machine_type) != 1)
+        return fail(error, TINE_ERROR_WRONG_STATE, "QEMU offers no machine type that Tine can use");
     g_strlcpy(board->cpu_model, cpu_model, sizeof board->cpu_model);
     return true;
 }

@@ -18,6 +18,11 @@
 #define PREFIX "tine-"
 #define LOG_DIRECTORY "libvirt/log/qemu"
 
+enum {
+    MAX_ENDING_MS = 20 * 1000,
+    POLL_MS = 20,
+};
+
 static Machine *machine_new(Hypervisor *hypervisor, const char *id)
 {
     Machine *machine = g_new(Machine, 1);
@@ -185,6 +190,17 @@ static char *read_log(Machine *machine)
     return g_file_get_contents(path, &log, NULL, NULL) ? log : g_strdup("");
 }
 
+/* libvirt ends the process of a guest that it finds shut down, and that takes a moment. */
+static bool await_inactive(Machine *machine)
+{
+    for (int waited_ms = 0; virDomainIsActive(machine->domain) == 1; waited_ms += POLL_MS) {
+        if (waited_ms >= MAX_ENDING_MS)
+            return false;
+        g_usleep(POLL_MS * 1000);
+    }
+    return true;
+}
+
 Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
                        GError **error)
 {
@@ -195,7 +211,7 @@ Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, Machin
     /* The query waits until libvirt has reconnected, or has found the process gone. */
     if (machine->domain && machine_turn_loop(machine, &cause) && take_hold(machine, pid, &cause))
         return g_steal_pointer(&machine);
-    if (machine->domain && virDomainIsActive(machine->domain) == 1) {
+    if (machine->domain && !await_inactive(machine)) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }

@@ -58,12 +58,12 @@ def test_a_restarted_engine_adopts_running_vms(tine, vm, number):
     vm.start_memo()
     vm.memo("before")
     writer = vm.detach("until test -e /run/stop; do date >> /root/log; sync; done")
-    pid = vm.inspect()["pid"]
+    pids = vm.inspect()["pid"], tine.disk_server_pid()
 
     kill(tine.engine_pid(), number)
 
     assert vm.memo("after") == ["before", "after"]
-    assert vm.inspect()["pid"] == pid
+    assert (vm.inspect()["pid"], tine.disk_server_pid()) == pids
     vm.exec("touch /run/stop")
     tine.run("proc", "wait", vm, writer)
     [child] = tine.fork(vm)

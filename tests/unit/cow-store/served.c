@@ -2,18 +2,12 @@
 
 #include <dlfcn.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "cow-store/disk/server.h"
-
-static void die_with_parent(void *data)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
 
 /* A plugin that was built with AddressSanitizer needs its library loaded before all others.
  * Naming p11-kit delays that library's constructor: were it the first to allocate, the sanitizer
@@ -36,7 +30,7 @@ static void server_start(Server *server)
                                       server->exports, &error));
     assert_ok(g_spawn_async_with_pipes_and_fds(
         NULL, (const char *const *)argv, (const char *const *)environment,
-        G_SPAWN_DO_NOT_REAP_CHILD, die_with_parent, NULL, -1, -1, -1, &server->listener,
+        G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, -1, &server->listener,
         &(int){DISK_SERVER_SOCKET_FD}, 1, &server->pid, NULL, NULL, NULL, &error));
 }
 
