@@ -35,7 +35,8 @@ void job_open_forwards(Job *job)
     const Record__Vm *vm = job->entry->vm;
     for (size_t i = 0; i < vm->n_forwards; i++) {
         g_autoptr(GError) error = NULL;
-        if (!listen_on(job, vm->forwards[i], &error))
+        listen_on(job, vm->forwards[i], &error);
+        if (error)
             g_warning("cannot forward to '%s': %s", job->entry->name, error->message);
     }
 }

@@ -52,7 +52,7 @@ def messages(tmp_path_factory):
     assert protoc.main(["protoc", f"-I{root}", f"--python_out={out}", f"--grpc_python_out={out}",
                         *map(str, root.glob("*.proto"))]) == 0
     sys.path.insert(0, str(out))
-    return {path.stem: importlib.import_module(path.stem) for path in out.glob("*.py")}
+    return [importlib.import_module(path.stem) for path in out.glob("*.py")]
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def api(tine, messages):
     """Every message by its name, and a stub for each service."""
     socket = tine.json("engine start")["socket"]
     with grpc.insecure_channel(f"unix:{socket}") as channel:
-        names = {name: value for module in messages.values() for name, value in vars(module).items()}
+        names = {name: value for module in messages for name, value in vars(module).items()}
         stubs = {name.removesuffix("Stub").lower(): stub(channel)
                  for name, stub in names.items() if name.endswith("Stub")}
         yield types.SimpleNamespace(**names | stubs, channel=channel)

@@ -92,7 +92,8 @@ def test_the_example_in_the_manual_runs(tine, tmp_path):
     (tmp_path / "example.py").write_text(example)
     (tmp_path / "grpc-api").symlink_to(CHECKOUT / "grpc-api")
     socket = tine.json("engine start")["socket"]
-    commands = commands.replace("python3", sys.executable).replace("/var/lib/tine/tine.sock", socket)
+    commands = commands.replace("python3", sys.executable)
+    commands = commands.replace("/var/lib/tine/tine.sock", socket)
 
     output = subprocess.check_output(["sh", "-ec", commands], cwd=tmp_path,
                                      timeout=COMMAND_TIMEOUT_S)

@@ -79,8 +79,8 @@ def test_forks_of_a_busy_vm_with_two_cpus_are_consistent(tine):
                                 "for d in a b; do cd /root/$d; cat *.sum | sha256sum -c; done")
         assert checked.count(": OK") >= 10
         assert member.output("nproc; cat /sys/fs/ext4/vda/errors_count").split() == ["2", "0"]
-        member.exec("echo u > /proc/sysrq-trigger; until dmesg | grep 'Remount complete'; do :; done;"
-                    "e2fsck -fn /dev/vda")
+        member.exec("echo u > /proc/sysrq-trigger;"
+                    "until dmesg | grep 'Remount complete'; do :; done; e2fsck -fn /dev/vda")
 
 
 def test_forks_are_numbered_on_from_names_in_use(tine, vm):

@@ -20,8 +20,8 @@ def folder():
 
 def without_checkout(user):
     """A command prefix that hides the checkout and the build, and runs as `user`."""
-    hide = ["sh", "-ec", 'for d in "$1" "$2"; do mount -t tmpfs none "$d"; done; shift 2; exec "$@"',
-            "sh", BUILD, CHECKOUT]
+    script = 'for d in "$1" "$2"; do mount -t tmpfs none "$d"; done; shift 2; exec "$@"'
+    hide = ["sh", "-ec", script, "sh", BUILD, CHECKOUT]
     if os.geteuid() == 0:
         return ["unshare", "--mount", *hide,
                 "setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
