@@ -6,7 +6,8 @@
 #include "cow-store/base/scope.h"
 
 enum {
-    /* Nothing is written when a connection ends, so after this much the file is begun again. */
+    /* Nothing is written when a connection ends, so the file is begun again once it has grown by
+     * this much and a quarter. */
     GROWTH_LIMIT_BYTES = 4096
 };
 
@@ -30,7 +31,7 @@ static bool journal_rewrite(Journal *journal, GError **error)
     size_t size;
     const void *bytes = g_bytes_get_data(state, &size);
     bool written = file_replace(journal->path, bytes, size, false, error);
-    journal->room_bytes = written ? GROWTH_LIMIT_BYTES : 0;
+    journal->room_bytes = written ? GROWTH_LIMIT_BYTES + size / 4 : 0;
     return written;
 }
 

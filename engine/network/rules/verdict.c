@@ -79,7 +79,8 @@ static Verdict deny_for_want_of(const Rule *rule)
 
 static Verdict judge_name(const Policy *policy, const Target *target)
 {
-    if (!host_name_is_valid(target->name))
+    /* A host called "public" has no rule of its own, and must not pass that one off as such. */
+    if (!host_name_is_valid(target->name) || g_str_equal(target->name, "public"))
         return (Verdict){0};
     Verdict verdict = policy_search(policy, rule_matches_name, target);
     if (verdict.allowed)

@@ -1,0 +1,350 @@
+"""What a guest can reach. The engine runs in a network namespace, where every server is ours."""
+import contextlib
+import hashlib
+import http.server
+import os
+import pathlib
+import random
+import socket
+import subprocess
+import threading
+
+import pytest
+
+from git_package import make_repository
+from harness import MIB, WAIT_TIMEOUT_S, Tine, kill, process_status, wait_for
+from namespace import OWN_ADDRESS, Namespace
+
+HOST = "host.tine.internal"
+HOSTS = f"""
+127.0.1.1 {socket.gethostname()}  # libvirt looks this up
+11.0.0.1 shop.test api.shop.test other.test
+2a00:7::1 six.test
+127.0.0.1 loopback.test
+10.7.0.1 private.test
+169.254.7.1 link.test
+::ffff:10.7.0.1 mapped.test
+{OWN_ADDRESS} own.test
+"""
+RAW_PORT = 7000
+NO_NAME, REFUSED = "6", "7"  # curl's statuses
+
+
+class Pages(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        self.server.visits.append(self.path)
+
+
+class World(Namespace):
+    """Has web servers on ports 80 and 81, and a name server for the host that knows no name."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.www = folder / "www"
+        self.www.mkdir()
+        (self.www / "index.html").write_text("hello")
+        self.visits = []
+        self.queries = []
+        for serve, server in ((self.serve_pages, self.listen(80)),
+                              (self.serve_pages, self.listen(81)),
+                              (self.serve_names, self.bind(socket.SOCK_DGRAM, 53))):
+            threading.Thread(target=serve, args=[server], daemon=True).start()
+
+    def listen(self, port):
+        listener = self.bind(socket.SOCK_STREAM, port)
+        listener.listen(1024)
+        return listener
+
+    def serve_pages(self, listener):
+        while True:
+            connection, peer = listener.accept()
+            with connection, contextlib.suppress(ConnectionError):
+                Pages(connection, peer, self, directory=self.www)
+
+    def serve_names(self, server):
+        while True:
+            query, peer = server.recvfrom(512)
+            self.queries.append(query)
+            server.sendto(query[:2] + b"\x81\x83" + query[4:], peer)
+
+
+@pytest.fixture(scope="module")
+def world(shared_home, tmp_path_factory):
+    shared_home.run("engine", "stop")
+    world = World(tmp_path_factory.mktemp("world"))
+    yield world
+    shared_home.run("engine", "stop")
+    world.close()
+
+
+@pytest.fixture
+def tine(world, tine):
+    world.hosts.write_text(HOSTS)
+    world.visits.clear()
+    world.queries.clear()
+    inside = Tine(tine.home, wrapper=world.wrapper)
+    engine = inside.json("engine start")["pid"]
+    assert os.readlink(f"/proc/{engine}/ns/net") == os.readlink(f"/proc/{world.holder.pid}/ns/net")
+    return inside
+
+
+@pytest.fixture
+def accept(world):
+    """Returns the next connection to RAW_PORT."""
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(world.listen(RAW_PORT))
+        listener.settimeout(WAIT_TIMEOUT_S)
+
+        def next_connection():
+            connection = stack.enter_context(listener.accept()[0])
+            connection.settimeout(WAIT_TIMEOUT_S)
+            return connection
+        yield next_connection
+
+
+def create(tine, *rules):
+    return tine.create(*(f"--allow={rule}" for rule in rules))
+
+
+def fetch(vm, *hosts):
+    """For each host its page, or curl's status if there is none. A hang would give 28."""
+    return vm.output(r"curl -gs -m 100 -w '%{onerror}%{exitcode} ' "
+                     + " ".join(f"'http://{host}/'" for host in hosts) + "; true"
+                     ).replace("hello", "hello ").split()
+
+
+def perl(program):
+    return f"perl -MIO::Socket -E '{program}'"
+
+
+def wanted_rules(tine, vm):
+    return {event["rule"] for event in tine.json("audit", vm) if event.get("verdict") == "denied"}
+
+
+def address_of(vm, name):
+    return vm.output(f"getent ahostsv4 {name}").split()[0]
+
+
+def start_reader(vm, accept):
+    """Leaves a process blocked in read(), after traffic both ways. Returns the server's end."""
+    vm.detach(f"rm -f /run/read; exec 3<> /dev/tcp/shop.test/{RAW_PORT}; echo hello >&3;"
+              " cat <&3 &> /run/read; echo ended >> /run/read")
+    server = accept()
+    assert server.recv(100) == b"hello\n"
+    server.sendall(b"welcome\n")
+    vm.exec("until grep -qs welcome /run/read; do sleep 0.05; done", "--timeout=100s")
+    return server
+
+
+def await_reader(vm):
+    return vm.output("until grep -q ended /run/read; do sleep 0.05; done; cat /run/read",
+                     "--timeout=100s")
+
+
+def test_everything_is_denied_by_default_and_each_denial_names_its_rule(tine, vm, world):
+    assert fetch(vm, "shop.test", HOST) == [NO_NAME] * 2
+    assert fetch(vm, "11.0.0.1", "10.0.2.2", "10.0.2.3", "10.0.2.16") == [REFUSED] * 4
+    assert "refused" in vm.exec("exec 3<> /dev/udp/11.0.0.1/53; echo >&3; cat <&3", status=1).stderr
+    assert world.visits == world.queries == []
+
+    assert wanted_rules(tine, vm) == {"shop.test", HOST, "11.0.0.1:80", "11.0.0.1:53", ""}
+    tine.run("policy", vm, "--allow", "shop.test", "--allow", HOST, "--allow", "11.0.0.1:80")
+    assert fetch(vm, "shop.test", HOST, "11.0.0.1") == ["hello"] * 3
+
+
+def test_a_rule_allows_what_it_names_and_no_more(tine, world):
+    vm = create(tine, "Shop.Test.:80", "*.shop.test", "six.test", "11.0.0.8/29:81")
+    allowed = ["shop.test", "api.shop.test:81", "six.test", "11.0.0.9:81"]
+    assert fetch(vm, *allowed) == ["hello"] * 4
+    assert fetch(vm, "shop.test:81", "11.0.0.1", "11.0.0.9", "11.0.0.16:81") == [REFUSED] * 4
+    assert fetch(vm, "other.test", "myshop.test", "absent.shop.test") == [NO_NAME] * 3
+
+    assert len(world.visits) == len(allowed)
+    assert world.queries and all(b"\6absent" in query for query in world.queries)
+    assert "shop.test:81" in wanted_rules(tine, vm)
+    assert "as in shop.test" in tine.refuses("policy", vm, "--allow", "https://shop.test/cart")
+
+
+def test_the_hosts_networks_stay_closed_until_a_rule_names_them(tine, world):
+    names = ["loopback.test", "private.test", "link.test", "mapped.test", "own.test"]
+    addresses = ["10.7.0.1", "169.254.7.1", OWN_ADDRESS]
+    vm = create(tine, "public", "0.0.0.0/0", "*.test")
+    assert fetch(vm, *names, *addresses, HOST) == [REFUSED] * 8 + [NO_NAME]
+    assert world.visits == []
+    assert fetch(vm, "shop.test", "11.0.0.1") == ["hello"] * 2
+    assert wanted_rules(tine, vm) == {HOST, *(f"{host}:80" for host in (HOST, *addresses))}
+
+    tine.run("policy", vm, f"--allow={HOST}:80", "--allow=10.0.0.0/8", "--allow=169.254.7.1",
+             f"--allow={OWN_ADDRESS}")
+    assert fetch(vm, *names, *addresses, HOST) == ["hello"] * 9
+    assert fetch(vm, "loopback.test:81", "169.254.7.2", "10.0.2.2") == [REFUSED] * 3
+
+
+def test_a_name_that_is_rebound_to_a_private_address_leads_nowhere(tine, world):
+    vm = create(tine, "shop.test")
+    cached = address_of(vm, "shop.test")
+    world.hosts.write_text("10.7.0.1 shop.test\n")
+    fork, = tine.fork(vm)
+    assert fetch(fork, cached) == [REFUSED]
+    assert wanted_rules(tine, fork) == {"10.7.0.1:80"}
+
+
+def test_udp_and_dns_over_tcp_work_by_name(tine, world):
+    vm = create(tine, "shop.test:9000", "shop.test:9001", "shop.test:80")
+    with world.bind(socket.SOCK_DGRAM, 9000) as server:
+        server.settimeout(WAIT_TIMEOUT_S)
+        client = vm.spawn("exec 3<> /dev/udp/shop.test/9000;"
+                          " dd if=/dev/zero bs=5000 count=1 >&3; dd bs=64k count=1 <&3 | wc -c")
+        datagram, peer = server.recvfrom(65536)
+        assert datagram == bytes(5000)
+        with world.socket(socket.SOCK_DGRAM) as answerer:
+            answerer.sendto(b"from a stranger", ("127.0.0.1", peer[1]))
+        source = socket.inet_pton(socket.AF_INET6, "::ffff:11.0.0.1") + bytes(4)
+        server.sendmsg([bytes(9000)], [(socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, source)], 0, peer)
+        assert client.communicate(timeout=WAIT_TIMEOUT_S)[0] == b"9000\n"
+
+    closed = vm.exec("exec 3<> /dev/udp/shop.test/9001; echo >&3; cat <&3", status=1)
+    assert "refused" in closed.stderr
+    assert fetch(vm, "shop.test:9001") == [REFUSED]
+    vm.exec("echo options use-vc >> /etc/resolv.conf")
+    assert fetch(vm, "shop.test", "other.test") == ["hello", NO_NAME]
+
+
+def test_apt_installs_git_and_git_clones(tine, world):
+    vm = create(tine, "shop.test:80", f"{HOST}:81")
+    make_repository(world.www / "debian", vm.output("ldconfig -p").split())
+    subprocess.run("git init -q project; cd project; echo cloned > note; git add note;"
+                   " git -c user.name=A -c user.email=a@example.com commit -qm Note;"
+                   " git update-server-info", shell=True, check=True, cwd=world.www)
+
+    vm.exec("rm -f /etc/apt/sources.list.d/*;"
+            " echo 'deb [trusted=yes] http://shop.test/debian ./' > /etc/apt/sources.list;"
+            " apt-get update && apt-get install -y git")
+    assert vm.output(f"git clone -q http://{HOST}:81/project/.git && cat project/note") == "cloned"
+    denied = vm.exec("git clone http://other.test/project/.git other", status=128)
+    assert "Could not resolve host" in denied.stderr
+
+
+def test_either_side_can_close_its_half_and_no_byte_is_lost(tine, accept):
+    vm = create(tine, "shop.test")
+    data = random.randbytes(4 * MIB)
+    client = vm.spawn(perl(f"""
+        sub dial {{ $s = IO::Socket::INET->new("shop.test:{RAW_PORT}") }}
+        dial; undef $/; print $s scalar <$s>; $s->shutdown(1);
+        dial; print $s "asked"; $s->shutdown(1); print <$s>""") + " | sha256sum")
+    first = accept()
+    first.sendall(data)
+    first.shutdown(socket.SHUT_WR)
+    assert first.makefile("rb").read() == data
+
+    with accept() as second:
+        assert second.recv(100, socket.MSG_WAITALL) == b"asked"
+        second.sendall(data)
+    digest = client.communicate(timeout=WAIT_TIMEOUT_S)[0].split()[0]
+    assert digest.decode() == hashlib.sha256(data).hexdigest()
+
+
+def test_siblings_cannot_reach_each_other_even_through_a_private_forward(tine, world):
+    vm = create(tine, HOST, "public", "10.0.0.0/8", "loopback.test")
+    sibling, = tine.fork(vm)
+    sibling.detach(perl(r"""$l = IO::Socket::INET->new(LocalPort => 80, Listen => 9);
+        while ($c = $l->accept) { print $c "HTTP/1.0 200 OK\r\n\r\nhello"; <$c> }"""))
+    wait_for(lambda: sibling.output("ss -Hltn sport 80"))
+    port = int(tine.run("forward", sibling, 80).stdout.split(":")[1])
+    with world.socket(socket.SOCK_STREAM) as owner:
+        owner.connect(("127.0.0.1", port))
+        assert owner.recv(4, socket.MSG_WAITALL) == b"HTTP"
+
+    ways = [f"{host}:{port}" for host in (HOST, "loopback.test", "10.0.2.2")] + ["10.0.2.15"]
+    assert fetch(vm, *ways, HOST) == [REFUSED] * 4 + ["hello"]
+
+
+def test_revoking_a_rule_resets_its_connections_and_voids_cached_answers(tine, accept):
+    vm = create(tine, "shop.test", "other.test")
+    cached = address_of(vm, "shop.test")
+    server = start_reader(vm, accept)
+    tine.run("policy", vm, "--revoke", "other.test")
+    server.sendall(b"unharmed\n")
+    wait_for(lambda: vm.succeeds("grep unharmed /run/read"))
+
+    tine.run("policy", vm, "--revoke", "shop.test")
+    with pytest.raises(ConnectionResetError):
+        server.recv(1)
+    assert "reset by peer" in await_reader(vm)
+    assert fetch(vm, cached, "shop.test") == [REFUSED, NO_NAME]
+
+
+def test_a_secret_allows_nothing_and_goes_only_to_its_host(tine, accept):
+    tine.run("secret", "set", "NETWORKED", input="hunter2")
+    vm = tine.create("--secret", "NETWORKED@shop.test")
+    assert fetch(vm, "shop.test") == [NO_NAME]
+    tine.run("policy", vm, "--allow", "shop.test", "--allow", "other.test")
+
+    for name in "other.test", "shop.test":  # they have the same address
+        client = vm.spawn(f'curl -s -H "Key: $NETWORKED" {name}:{RAW_PORT}')
+        head = b"".join(iter(accept().makefile("rb").readline, b"\r\n"))
+        assert (b"hunter2" in head) == (name == "shop.test")
+        tine.run("policy", vm, "--revoke", name if name == "other.test" else "NETWORKED")
+        client.communicate(timeout=WAIT_TIMEOUT_S)
+        assert client.returncode == 56  # the connection was reset
+    tine.run("secret", "rm", "NETWORKED")
+
+
+def test_forks_get_the_policy_the_names_and_a_reset_while_the_parent_goes_on(tine, accept):
+    vm = create(tine, "shop.test")
+    cached = address_of(vm, "shop.test")
+    server = start_reader(vm, accept)
+    fork, = tine.fork(vm)
+    offline, = tine.fork(vm, "--no-network")
+
+    assert "reset by peer" in await_reader(fork) and "reset by peer" in await_reader(offline)
+    assert fetch(fork, cached, "shop.test") == ["hello"] * 2
+    assert fetch(offline, cached, "shop.test") == [REFUSED, NO_NAME]
+    server.sendall(b"goodbye\n")
+    server.close()
+    assert await_reader(vm).split() == ["welcome", "goodbye", "ended"]
+
+
+@pytest.mark.parametrize("cut", ["resume", "rollback", "restart", "kill"])
+def test_a_cut_connection_is_reset_and_cached_answers_still_work(tine, accept, cut):
+    vm = create(tine, "shop.test", "other.test:80")
+    cached = address_of(vm, "other.test")
+    start_reader(vm, accept)
+    if cut == "resume":
+        tine.run("suspend", vm)
+        tine.run("resume", vm)
+    elif cut == "rollback":
+        tine.run("rollback", vm, tine.snapshot(vm), "--discard")
+    elif cut == "restart":
+        tine.run("engine", "stop")
+    else:
+        kill(tine.engine_pid())
+
+    assert "reset by peer" in await_reader(vm)
+    assert fetch(vm, cached, f"{cached}:81") == ["hello", REFUSED]
+
+
+def test_thousands_of_connections_leak_nothing(tine):
+    vm = create(tine, "shop.test:80", "shop.test:9")
+    engine = tine.engine_pid()
+
+    def sockets():
+        return subprocess.run(["find", f"/proc/{engine}/fd", "-lname", "socket:*"],
+                              capture_output=True).stdout.count(b"\n")
+
+    def churn(rounds):
+        """Each round has one that ends well, one that is dropped, one refused and one denied."""
+        assert vm.output(perl(r"""$ip = inet_aton("shop.test");
+            sub dial { socket($s, AF_INET, SOCK_STREAM, 0); connect($s, sockaddr_in(shift, $ip)) }
+            for (1..%d) { dial(80); syswrite($s, "GET /\r\n\r\n"); $good += <$s> eq "hello";
+                          dial(80); setsockopt($s, SOL_SOCKET, SO_LINGER, pack("ii", 1, 0));
+                          $good += !dial(9) + !dial(81) }
+            print $good""" % rounds)) == str(3 * rounds)
+        wait_for(lambda: sockets() <= idle)
+        return int(process_status(engine)["RssAnon"].split()[0]) * 1024
+
+    idle = sockets()
+    before = churn(50)
+    growth = churn(1000) - before
+    keeps_what_is_freed = "libasan" in pathlib.Path(f"/proc/{engine}/maps").read_text()
+    assert growth < 2 * MIB or keeps_what_is_freed
