@@ -18,7 +18,8 @@
 #include "engine/network/gateway/watch.h"
 
 enum {
-    TICK_MS = 500, /* libslirp's, for retransmission */
+    /* libslirp asks for about this, to retransmit, and for far less while it owes an ACK. */
+    TICK_MS = 500,
     /* A guest that has closed its socket forgets it after a minute, and tells nobody. */
     ORPHAN_CHECK_MS = 75 * 1000,
     NEVER = INT_MAX,
@@ -152,7 +153,7 @@ static int on_slirp_asks(int index, void *data)
 static int stack_choose_delay_ms(const Stack *stack, uint32_t slirp_delay_ms)
 {
     const Progress *sent = &stack->to_guest;
-    if (slirp_delay_ms < TICK_MS)
+    if (slirp_delay_ms < TICK_MS / 2)
         return (int)slirp_delay_ms;
     if (sent->acknowledged != sent->next || (!sent->closed && sent->window < PACKET_SEGMENT_LIMIT))
         return TICK_MS;

@@ -4,6 +4,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "engine/network/gateway/hub.h"
 #include "tests/unit/network/fixture.h"
 
 enum {
@@ -139,6 +140,34 @@ static void test_the_journal_stays_small_and_current(Fixture *fixture, const voi
     call_await(&call, TH_SYN);
 }
 
+/* Sources are numbered as they come, so the one that runs this is the last. */
+static void timers_count(void *data)
+{
+    unsigned *count = data;
+    GSource *current = g_main_current_source();
+    *count = 0;
+    for (unsigned id = 1; id < g_source_get_id(current); id++) {
+        GSource *source = g_main_context_find_source_by_id(g_source_get_context(current), id);
+        *count += source && g_source_get_ready_time(source) >= 0;
+    }
+}
+
+static void test_an_idle_connection_keeps_no_timer(Fixture *fixture, const void *data)
+{
+    auto_fd int server = -1;
+    Call call = call_open(fixture, 1, &server);
+    g_assert_true(file_write(server, "x", 1));
+    call_await(&call, TH_PUSH);
+    unsigned count;
+    hub_call(fixture->hub, timers_count, &count);
+    g_assert_cmpuint(count, ==, 1);
+
+    g_assert_cmpuint(call_await(&call, TH_ACK).size, ==, 1); /* it is sent again */
+    call_send(&call, TH_ACK, NULL, 0);
+    for (; count > 0; g_usleep(10 * G_TIME_SPAN_MILLISECOND))
+        hub_call(fixture->hub, timers_count, &count);
+}
+
 static void test_an_oversized_frame_is_skipped(Fixture *fixture, const void *data)
 {
     static const uint8_t frame[100 * 1000];
@@ -169,6 +198,7 @@ int main(int argc, char **argv)
     fixture_add("/gateway/bound", test_connections_are_bounded);
     fixture_add("/gateway/cut", test_a_cut_connection_is_saved_until_the_guest_has_let_go);
     fixture_add("/gateway/journal", test_the_journal_stays_small_and_current);
+    fixture_add("/gateway/idle", test_an_idle_connection_keeps_no_timer);
     fixture_add("/gateway/oversized", test_an_oversized_frame_is_skipped);
     fixture_add("/gateway/damaged", test_damaged_state_is_refused);
     return g_test_run();

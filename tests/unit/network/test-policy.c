@@ -125,9 +125,9 @@ static void test_closed_addresses_open_only_to_the_rule_that_is_suggested(void)
 {
     const char *wide = "public a.test 0.0.0.0/0 0.0.0.0/1 128.0.0.0/1 10.0.0.0/7 ::/0";
     for (size_t i = 0; i < G_N_ELEMENTS(closed_addresses); i++) {
-        g_assert_cmpint(judge(wide, NULL, closed_addresses[i])[0], ==, '-');
+        g_assert_true(judge(wide, NULL, closed_addresses[i])[0] == '-');
         const char *denial = judge(wide, "a.test", closed_addresses[i]);
-        g_assert_cmpint(denial[0], ==, '-');
+        g_assert_true(denial[0] == '-');
         g_autofree char *opened = g_strconcat("a.test ", denial + 1, NULL);
         g_assert_cmpstr(judge(opened, "a.test", closed_addresses[i]), ==, "+a.test");
     }
