@@ -1,6 +1,5 @@
 """Secrets: the server gets the value, and nothing else does."""
 import base64
-import hashlib
 import http.server
 import json
 import os
@@ -14,6 +13,7 @@ import threading
 
 import pytest
 
+from git_package import make_repository
 from harness import MIB, kill, wait_for
 
 HOST = "host.tine.internal"
@@ -22,21 +22,28 @@ CURL = 'curl -sS -H "Authorization: Bearer $TOKEN"'
 
 
 class Echo(http.server.BaseHTTPRequestHandler):
-    """Serves the server's `files`, and otherwise sends back what it was sent."""
+    """Wants credentials. Sends back what it was sent, or a file if the server has a `folder`."""
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
         credentials = self.headers.get("Authorization", "")
-        self.server.heard.append(credentials)
         upload = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = self.server.files.get(self.path, upload or credentials.encode())
-        self.send_response(404 if body is None else 200)
-        self.send_header("X-Heard", credentials)
-        self.send_header("Content-Length", len(body or b""))
-        self.end_headers()
-        self.wfile.write(body or b"")
+        if not credentials:
+            return self.answer(401, b"", **{"WWW-Authenticate": 'Basic realm="test"'})
+        self.server.heard.append(credentials)
+        if not self.server.folder:
+            return self.answer(200, upload or credentials.encode(), Heard=credentials)
+        path = self.server.folder / self.path[1:].partition("?")[0]
+        return self.answer(200, path.read_bytes()) if path.is_file() else self.answer(404, b"")
 
     do_POST = do_GET
+
+    def answer(self, status, body, **headers):
+        self.send_response(status)
+        for name, text in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, text)
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass
@@ -69,9 +76,9 @@ def certificates(shared_home, tmp_path_factory):
 def serve(certificates):
     servers = []
 
-    def start(certificate=None):
+    def start(certificate=None, folder=None):
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo)
-        server.heard, server.files = [], {}
+        server.heard, server.folder = [], folder
         server.url = f"{'https' if certificate else 'http'}://{HOST}:{server.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -150,20 +157,24 @@ def test_large_bodies_arrive_whole(vm, serve):
             f" {CURL} --data-binary @/run/body {serve('good').url} | cmp - /run/body")
 
 
-def test_apt_uses_the_value(vm, value, serve):
-    server = serve("good")
-    index = b"Package: private-thing\nVersion: 1\nArchitecture: all\nDescription: a thing\n"
-    release = f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} Packages\n"
-    server.files = {"/./InRelease": None, "/./Release.gpg": None, "/./Release": release.encode(),
-                    "/./Packages": index}
+def test_apt_and_git_use_the_value(vm, value, serve, tmp_path):
+    server = serve("good", tmp_path)
+    make_repository(tmp_path / "debian", vm.output("ldconfig -p").split())
+    subprocess.run("git init -q --bare project; cd project; git update-ref HEAD $(git -c"
+                   " user.name=A -c user.email=a@example.com commit-tree -m Private"
+                   " $(git mktree < /dev/null)); git update-server-info",
+                   shell=True, check=True, cwd=tmp_path)
 
-    found = vm.output(f"""set -e; cd /etc/apt; rm -f sources.list.d/*
-        echo 'deb [trusted=yes] {server.url} ./' > sources.list
+    vm.exec(f"""set -e; cd /etc/apt; rm -f sources.list.d/*
+        echo 'deb [trusted=yes] {server.url}/debian ./' > sources.list
         echo "machine {HOST} login apt password $TOKEN" > auth.conf
-        apt-get update >&2; apt-cache pkgnames private""")
+        apt-get update; apt-get install -y git""")
+    subject = vm.output(f"""set -e; ln -sf git-remote-http /usr/bin/git-remote-https
+        git clone -q https://git:$TOKEN@{HOST}:{server.server_port}/project
+        git -C project log --format=%s""")
 
-    assert found == "private-thing"
-    assert set(server.heard) == {basic(f"apt:{value}")}
+    assert subject == "Private"
+    assert set(server.heard) == {basic(f"apt:{value}"), basic(f"git:{value}")}
 
 
 def test_other_hosts_get_only_the_placeholder(tine, vm, serve):
@@ -253,6 +264,13 @@ def guest_memory_has(pid, needles):
     return found
 
 
+def disk_changes(tine):
+    """All that running guests have written since their last snapshots."""
+    overlays = [path for path in tine.home.glob("disks/*/*") if path.is_file()]
+    archive = ["tar", "--create", "--sparse", "--absolute-names", "--warning=no-file-changed"]
+    return subprocess.run([*archive, *overlays], stdout=subprocess.PIPE).stdout
+
+
 def process_descriptions():
     for path in pathlib.Path("/proc").glob("[0-9]*"):
         for part in ("cmdline", "environ"):
@@ -277,6 +295,7 @@ def test_the_value_is_nowhere_to_be_found(tine, vm, value, serve):
     # Finding the placeholder shows that a search looks in the right place.
     assert guest_memory_has(vm.inspect()["pid"], needles) == {placeholder}
     assert search(tine.run("audit", vm, "--pcap", "-", text=False).stdout) == {placeholder}
+    assert search(disk_changes(tine)) == {placeholder}
     restored = tine.create(tine.snapshot(vm))
     assert guest_memory_has(restored.inspect()["pid"], needles) == {placeholder}
     from_disk = restored.exec("dd if=kept iflag=direct bs=4096", text=False).stdout
