@@ -8,22 +8,32 @@
 #include "engine/secrets/http/response.h"
 #include "engine/secrets/vault-private.h"
 
+enum {
+    HTTPS_PORT = 443
+};
+
 struct Dialogue {
     Vault *vault;
     const Interception *interception;
     Peer *guest;
     Peer *server;
+    bool secured;
 
+    bool is_spent; /* the server may be out of step, so no further request goes out */
     bool uploading;
     Body upload;
     Response *response; /* NULL unless one is due */
     bool over;
 };
 
-Dialogue *dialogue_new(Vault *vault, const Interception *interception, Peer *guest, Peer *server)
+Dialogue *dialogue_new(Vault *vault, const Interception *interception, Peer *guest, Peer *server,
+                       bool secured)
 {
-    Dialogue dialogue = {
-        .vault = vault, .interception = interception, .guest = guest, .server = server};
+    Dialogue dialogue = {.vault = vault,
+                         .interception = interception,
+                         .guest = guest,
+                         .server = server,
+                         .secured = secured};
     return g_memdup2(&dialogue, sizeof dialogue);
 }
 
@@ -90,6 +100,15 @@ static void secrets_note(const Interception *interception, GArray *secrets)
     }
 }
 
+/* A server that ignores a body reads it as the next request, whose own body could then be the head
+ * that follows, with a value in it. */
+static bool body_may_be_ignored(const Head *request, const Body *body)
+{
+    const char *const expecting[] = {"POST", "PUT", "PATCH", NULL};
+    bool has_body = body->encoding == SOUP_ENCODING_CHUNKED || body->left > 0;
+    return has_body && !g_strv_contains(expecting, request->method);
+}
+
 static void request_send(Dialogue *dialogue, Head *request)
 {
     g_autoptr(GArray) secrets = secrets_fetch(dialogue);
@@ -100,6 +119,13 @@ static void request_send(Dialogue *dialogue, Head *request)
                         "tine: the request has too many placeholders\n");
         return;
     }
+    if (outcome == REWRITING_WITH_SECRET && !dialogue->secured &&
+        dialogue->interception->port == HTTPS_PORT) {
+        dialogue_refuse(dialogue, SOUP_STATUS_BAD_REQUEST,
+                        "tine: a secret goes to port 443 only by HTTPS\n");
+        return;
+    }
+    dialogue->is_spent = body_may_be_ignored(request, &dialogue->upload);
     secrets_note(dialogue->interception, secrets);
     body_put_framing(&dialogue->upload, request->fields);
     head_write(request, &dialogue->server->output);
@@ -146,7 +172,10 @@ static void guest_hear(Dialogue *dialogue)
 {
     Peer *guest = dialogue->guest;
     upload_relay(dialogue);
-    if (!dialogue->over && !dialogue->uploading && !dialogue->response) {
+    bool is_between = !dialogue->over && !dialogue->uploading && !dialogue->response;
+    if (is_between && dialogue->is_spent) {
+        dialogue_end(dialogue, false);
+    } else if (is_between) {
         request_begin(dialogue);
         upload_relay(dialogue);
     }

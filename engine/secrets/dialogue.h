@@ -7,7 +7,8 @@
 typedef struct Dialogue Dialogue;
 
 /* All of these must outlive it. */
-Dialogue *dialogue_new(Vault *vault, const Interception *interception, Peer *guest, Peer *server);
+Dialogue *dialogue_new(Vault *vault, const Interception *interception, Peer *guest, Peer *server,
+                       bool secured);
 void dialogue_free(Dialogue *dialogue);
 
 /* Moves what it can between the peers, and closes them when it is time. `server_paused` says that

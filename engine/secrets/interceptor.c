@@ -14,6 +14,9 @@ enum {
     OPENING_PATIENCE_MS = 2000,
     /* After this much silence, a server is taken to have paused. */
     PAUSE_MS = 200,
+    /* Once the guest has been told the end, its own is no longer noticed; so silence stands for it.
+     */
+    LINGER_MS = 60 * 1000,
 };
 
 typedef struct {
@@ -68,8 +71,8 @@ static bool connection_secure(Connection *connection)
 static void dialogue_begin(Connection *connection)
 {
     Peer *server = &connection->server;
-    connection->dialogue =
-        dialogue_new(connection->vault, &connection->interception, &connection->guest, server);
+    connection->dialogue = dialogue_new(connection->vault, &connection->interception,
+                                        &connection->guest, server, connection->secured);
     if (peer_is_ready(server))
         return;
     g_autofree char *reason =
@@ -170,6 +173,8 @@ static void connection_await(Connection *connection, bool out_of_patience)
     watch_update(connection, &connection->server_watch, &connection->server,
                  server_is_wanted(connection) ? G_IO_IN : 0);
     int patience_ms = out_of_patience ? -1 : connection_patience_ms(connection);
+    if (connection->guest.closed)
+        patience_ms = LINGER_MS;
     g_source_set_ready_time(
         &connection->source,
         patience_ms < 0 ? -1 : g_get_monotonic_time() + patience_ms * G_TIME_SPAN_MILLISECOND);
@@ -200,6 +205,8 @@ static gboolean connection_dispatch(GSource *source, GSourceFunc callback, void 
         peer_receive(&connection->server);
 
     bool out_of_patience = !guest_events && !server_events;
+    if (out_of_patience && connection->guest.closed)
+        return G_SOURCE_REMOVE;
     if (connection_is_opening(connection))
         opening_examine(connection, out_of_patience);
     if (connection->dialogue)

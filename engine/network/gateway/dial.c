@@ -40,10 +40,14 @@ static bool address_is_own(const Address *address)
     return found;
 }
 
+/* Listing the interfaces is slow, so a flood of packets that are denied anyway is spared it. */
 static void dial_aim(Dial *dial, const Address *address)
 {
     dial->target.address = address;
-    dial->target.is_own = !address_find_closed_range(address) && address_is_own(address);
+    dial->target.is_own = false;
+    if (!address_find_closed_range(address) &&
+        policy_judge_connection(dial->gateway->policy, &dial->target).allowed)
+        dial->target.is_own = address_is_own(address);
 }
 
 /* Such a port lets in the engine's own user, which is who a guest's connections come from. */

@@ -23,6 +23,8 @@ enum {
     /* A guest that has closed its socket forgets it after a minute, and tells nobody. */
     ORPHAN_CHECK_MS = 75 * 1000,
     NEVER = INT_MAX,
+    /* Several windows of full segments. */
+    UNSETTLED_LIMIT = 256,
 };
 
 /* What one end has sent, and what the other has said of it. */
@@ -42,6 +44,7 @@ struct Stack {
     int slirp_fd; /* the same socket, and -1 until the handshake is over */
     Progress from_guest;
     Progress to_guest;
+    unsigned unsettled; /* segments given to libslirp since it last acknowledged all */
     bool broke;
 
     Watch *watch;
@@ -100,6 +103,8 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
         stack->to_guest.next = stack->to_guest.acknowledged = segment.tcp.sequence;
     progress_note_sent(&stack->to_guest, &segment);
     progress_note_reply(&stack->from_guest, &segment);
+    if (stack->from_guest.acknowledged == stack->from_guest.next)
+        stack->unsettled = 0;
     stack->gateway->to_guest.write(frame, size, stack->gateway->to_guest.data);
     return (ssize_t)size;
 }
@@ -235,12 +240,15 @@ static void on_frame_for_slirp(const uint8_t *frame, size_t size, void *data)
 
 /* libslirp keeps a whole buffer for each segment that comes early, be it of one byte. The wire does
  * not reorder, so all that is beyond a gap or the window is emptied, for the guest to send again.
- */
+ * A segment that libslirp drops opens a gap that cannot be seen from here, so what may pile up
+ * behind one is counted too. */
 static Packet stack_trim(const Stack *stack, const Packet *segment)
 {
     const Progress *progress = &stack->from_guest;
     Packet trimmed = *segment;
-    if (sequence_is_after(segment->tcp.sequence, progress->next) ||
+    bool piles_up = stack->unsettled >= UNSETTLED_LIMIT &&
+                    sequence_is_after(segment->tcp.sequence, progress->acknowledged);
+    if (piles_up || sequence_is_after(segment->tcp.sequence, progress->next) ||
         sequence_is_after(segment->tcp.sequence + segment->size,
                           progress->acknowledged + progress->window)) {
         trimmed.size = 0;
@@ -256,6 +264,8 @@ void stack_input(Stack *stack, const Packet *segment)
         sequence_is_after(segment->tcp.acknowledged, stack->to_guest.next))
         return;
     Packet trimmed = stack_trim(stack, segment);
+    if (stack->unsettled < UNSETTLED_LIMIT && (trimmed.size > 0 || trimmed.tcp.flags & TH_FIN))
+        stack->unsettled++;
     progress_note_sent(&stack->from_guest, &trimmed);
     progress_note_reply(&stack->to_guest, &trimmed);
 

@@ -147,22 +147,18 @@ void tcp_flows_input(Gateway *gateway, const Packet *segment)
     }
 }
 
-static bool flow_may_keep_secrets(const Flow *flow)
+static bool flow_has_its_secrets(const Flow *flow)
 {
     if (!flow->secrets)
         return true;
     g_auto(GStrv) bound = policy_find_secrets(flow->gateway->policy, dial_get_target(flow->dial));
-    for (char **name = flow->secrets; *name; name++) {
-        if (!g_strv_contains((const char *const *)bound, *name))
-            return false;
-    }
-    return true;
+    return g_strv_equal((const char *const *)bound, (const char *const *)flow->secrets);
 }
 
 static gboolean flow_review(void *tuple, void *value, void *data)
 {
     Flow *flow = value;
-    if (!flow->dial || (dial_review(flow->dial) && flow_may_keep_secrets(flow)))
+    if (!flow->dial || (dial_review(flow->dial) && flow_has_its_secrets(flow)))
         return false;
     flow_reset_guest(flow);
     return true;

@@ -1,4 +1,6 @@
 /* What is hard to bring about with a real guest. */
+#include <dlfcn.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -28,6 +30,38 @@ static void test_bytes_beyond_a_gap_wait_to_be_sent_again(Fixture *fixture, cons
     call_send(&call, TH_ACK, "one", 3);
     call_send(&call, TH_ACK | TH_FIN, "two", 3);
     server_expect(server, "onetwo");
+}
+
+static size_t heap_bytes(void)
+{
+    size_t (*sanitized)(void) = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
+    return sanitized ? sanitized() : mallinfo2().uordblks;
+}
+
+static void test_segments_do_not_pile_up_behind_one_that_libslirp_dropped(Fixture *fixture,
+                                                                          const void *data)
+{
+    auto_fd int server = -1;
+    Call call = call_open(fixture, 1, &server);
+    Call stale = call;
+    g_assert_cmpint(send(server, "x", 1, 0), ==, 1);
+    call_await(&call, TH_PUSH);
+    /* libslirp takes a third duplicate ACK for nothing else, and so misses its FIN. */
+    call_send(&stale, TH_ACK, NULL, 0);
+    call_send(&stale, TH_ACK, NULL, 0);
+    call_send(&stale, TH_ACK | TH_FIN, NULL, 0);
+    call.next.tcp.sequence = stale.next.tcp.sequence;
+    size_t before = heap_bytes();
+
+    for (uint16_t round = 0; round < 50; round++) {
+        for (int i = 0; i < 100; i++)
+            call_send(&(Call){fixture, call.next}, TH_ACK | TH_FIN, NULL, 0);
+        Call marker = {fixture, {.tuple = {fixture->host, fixture->port, 2}}};
+        call_send(&marker, TH_ACK, NULL, 0);
+        call_await(&marker, TH_RST);
+    }
+
+    g_assert_cmpuint(heap_bytes(), <, before + 2 * 1024 * 1024);
 }
 
 static void test_a_reset_passes_either_way(Fixture *fixture, const void *data)
@@ -193,6 +227,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     fixture_add("/gateway/gap", test_bytes_beyond_a_gap_wait_to_be_sent_again);
+    fixture_add("/gateway/pile", test_segments_do_not_pile_up_behind_one_that_libslirp_dropped);
     fixture_add("/gateway/reset", test_a_reset_passes_either_way);
     fixture_add("/gateway/slow-server", test_a_slow_server_holds_the_guest_back_and_loses_nothing);
     fixture_add("/gateway/bound", test_connections_are_bounded);

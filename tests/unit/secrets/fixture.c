@@ -52,7 +52,7 @@ void fixture_connect(Fixture *fixture, const char *host)
         .guest_fd = end_open(&fixture->guest, fixture->placeholder),
         .server_fd = end_open(&fixture->server, fixture->placeholder),
         .host = host,
-        .port = 443,
+        .port = fixture->port,
         .secret_names = (const char *const[]){"TOKEN", "UNSET", NULL},
     };
     interceptor_serve(fixture->vault, &interception);
@@ -62,7 +62,7 @@ static void fixture_set_up(Fixture *fixture, const void *data)
 {
     signal(SIGPIPE, SIG_IGN);
     *uses = '\0';
-    *fixture = (Fixture){.guest.fd = -1, .server.fd = -1};
+    *fixture = (Fixture){.port = 8080, .guest.fd = -1, .server.fd = -1};
     fixture->folder = g_dir_make_tmp("tine-secrets-XXXXXX", NULL);
     g_autofree char *public_path = g_build_filename(fixture->folder, "public.pem", NULL);
     fixture->public_authority = authority_open(public_path, NULL);

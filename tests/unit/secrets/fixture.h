@@ -26,6 +26,7 @@ typedef struct {
     Vault *vault;
     char *placeholder;
     Authority *public_authority; /* which the host trusts */
+    uint16_t port;               /* of the next connection */
     End guest;
     End server;
 } Fixture;

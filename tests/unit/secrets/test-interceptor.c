@@ -20,7 +20,7 @@ static void test_only_headers_get_the_value(Fixture *fixture, const void *data)
     assert_has(head, "PUT /a/../%41?$ HTTP/1.1\r\n");
     assert_has(head, "X-Key: <" VALUE ">," VALUE "\r\n");
     g_assert_cmpstr(end_hear_chunks(&fixture->server), ==, "$");
-    g_assert_cmpstr(fixture_uses(), ==, "TOKEN@" HOST ":443 ");
+    g_assert_cmpstr(fixture_uses(), ==, "TOKEN@" HOST ":8080 ");
 }
 
 static void test_another_hosts_secret_stays_out(Fixture *fixture, const void *data)
@@ -187,6 +187,24 @@ static void test_bodies_flow_in_bounded_memory(Fixture *fixture, const void *dat
     answer(fixture);
 }
 
+static void test_port_443_gets_no_value_in_the_clear(Fixture *fixture, const void *data)
+{
+    fixture->port = 443;
+    fixture_connect(fixture, HOST);
+    end_say(&fixture->guest, GET_WITH_SECRET);
+    assert_has(end_hear(&fixture->guest, NULL), "only by HTTPS");
+    assert_ends(&fixture->server);
+    g_assert_cmpstr(fixture_uses(), ==, "");
+}
+
+static void test_no_value_follows_a_body_that_may_be_ignored(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET "Content-Length: 4\r\n\r\nPOST" GET_WITH_SECRET);
+    answer(fixture);
+    g_assert_cmpstr(end_hear(&fixture->server, NULL), ==, "POST");
+    assert_ends(&fixture->guest);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -207,5 +225,9 @@ int main(int argc, char **argv)
     fixture_add("/interceptor/bodies-flow-in-bounded-memory", test_bodies_flow_in_bounded_memory);
     fixture_add("/interceptor/a-response-may-come-before-the-body",
                 test_a_response_may_come_before_the_body);
+    fixture_add("/interceptor/port-443-gets-no-value-in-the-clear",
+                test_port_443_gets_no_value_in_the_clear);
+    fixture_add("/interceptor/no-value-follows-a-body-that-may-be-ignored",
+                test_no_value_follows_a_body_that_may_be_ignored);
     return g_test_run();
 }
