@@ -31,12 +31,13 @@ glib = dependency('glib-2.0', version: '>= 2.74')
 json_glib = dependency('json-glib-1.0')
 protobuf_c = dependency('libprotobuf-c')
 threads = dependency('threads')
+protoc = find_program('protoc')
 
 # For custom_target(input: 'NAME.proto', kwargs: compile_proto), in the folder of the file.
 compile_proto = {
   'output': ['@BASENAME@.pb-c.c', '@BASENAME@.pb-c.h'],
   'command': [
-    find_program('protoc'),
+    protoc,
     '--proto_path=@SOURCE_ROOT@',
     '--c_out=@BUILD_ROOT@',
     '@INPUT@',
@@ -54,13 +55,10 @@ subdir('grpc-api')
 # The programs are declared here so that they lie side by side in the build folder, where they
 # find each other without being installed.
 
-# tine
 tine = executable('tine', cli_main, dependencies: cli, install: true)
 
-# tined
 tined = executable('tined', tined_sources, dependencies: [api, engine, home, transport], install: true)
 
-# tine-qemu
 executable(
   'tine-qemu',
   launcher_sources,
@@ -70,7 +68,6 @@ executable(
   install_dir: helper_dir,
 )
 
-# tine-assemble
 tine_assemble = executable(
   'tine-assemble',
   assemble_sources,
@@ -79,7 +76,6 @@ tine_assemble = executable(
   install_dir: helper_dir,
 )
 
-# nbdkit-tine-plugin.so
 disk_plugin = shared_module(
   'nbdkit-tine-plugin',
   disk_plugin_sources,
@@ -92,7 +88,6 @@ disk_plugin = shared_module(
   install_dir: helper_dir,
 )
 
-# tine-agent
 # It is static and never sanitized, since it runs in guests. Its symbols would only fill their memory.
 tine_agent = executable(
   'tine-agent',

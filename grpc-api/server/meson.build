@@ -15,3 +15,5 @@ tined_sources = files(
   'service.c',
   'vms-service.c',
 )
+subdir('browser')
+subdir('images')

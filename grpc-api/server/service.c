@@ -1,7 +1,9 @@
 #include "grpc-api/server/service.h"
 
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
+#include "grpc-api/proto/tine/v1/browser.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
+#include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
@@ -95,8 +97,10 @@ static void service_route(Daemon *daemon, const ProtobufCServiceDescriptor *serv
 void services_route(Daemon *daemon)
 {
     service_route(daemon, &tine__v1__audit__descriptor, audit_methods);
+    service_route(daemon, &tine__v1__browser__descriptor, browser_methods);
     service_route(daemon, &tine__v1__engine__descriptor, engine_methods);
     service_route(daemon, &tine__v1__files__descriptor, files_methods);
+    service_route(daemon, &tine__v1__images__descriptor, images_methods);
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
     service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
     service_route(daemon, &tine__v1__secrets__descriptor, secrets_methods);

@@ -33,8 +33,10 @@ void answer_send(Call *call, void *response, const GError *error);
 
 /* Each ends with a method that has no name. */
 extern const Method audit_methods[];
+extern const Method browser_methods[];
 extern const Method engine_methods[];
 extern const Method files_methods[];
+extern const Method images_methods[];
 extern const Method ports_methods[];
 extern const Method processes_methods[];
 extern const Method secrets_methods[];

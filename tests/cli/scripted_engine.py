@@ -24,9 +24,10 @@ PATIENCE_S = 60
 
 def load_api():
     """The package's services and message classes, in a pool that no other suite shares."""
-    protos = sorted((ROOT / "grpc-api/proto/tine/v1").glob("*.proto"))
+    folder = ROOT / "grpc-api/proto"
+    protos = sorted(folder.glob("tine/v1/*.proto"))
     with tempfile.NamedTemporaryFile() as output:
-        subprocess.run(["protoc", f"-I{ROOT}", f"-o{output.name}", *protos], check=True)
+        subprocess.run(["protoc", f"-I{folder}", f"-o{output.name}", *protos], check=True)
         files = descriptor_pb2.FileDescriptorSet.FromString(output.read()).file
     services = [service for file in files for service in file.service]
     return services, message_factory.GetMessages(list(files))

@@ -48,11 +48,11 @@ def vm(tine):
 def messages(tmp_path_factory):
     """Modules generated from the published .proto files."""
     out = tmp_path_factory.mktemp("generated")
-    root = CHECKOUT / "grpc-api/proto/tine/v1"
+    root = CHECKOUT / "grpc-api/proto"
     assert protoc.main(["protoc", f"-I{root}", f"--python_out={out}", f"--grpc_python_out={out}",
-                        *map(str, root.glob("*.proto"))]) == 0
+                        *map(str, root.glob("tine/v1/*.proto"))]) == 0
     sys.path.insert(0, str(out))
-    return [importlib.import_module(path.stem) for path in out.glob("*.py")]
+    return [importlib.import_module(f"tine.v1.{path.stem}") for path in out.glob("tine/v1/*.py")]
 
 
 @pytest.fixture

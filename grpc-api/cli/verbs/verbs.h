@@ -10,6 +10,8 @@ extern const Command command_audit, command_events;
 extern const Command command_exec, command_shell, command_proc_logs, command_console;
 extern const Command command_proc_ls, command_proc_wait, command_proc_kill;
 extern const Command command_cp, command_watch, command_forward;
+extern const Command command_screenshot, command_view;
+extern const Command command_image_build, command_image_import;
 extern const Command command_policy;
 extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,

@@ -1,0 +1,1 @@
+tined_sources += files('service.c')

@@ -1,0 +1,1 @@
+tined_sources += files('build.c', 'import.c', 'service.c')
