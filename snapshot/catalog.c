@@ -290,16 +290,29 @@ static void stage(RecordBatch *batch, GPtrArray *entries, const Record__Entry *d
     g_ptr_array_add(entries, (void *)entry);
 }
 
+/* For drafts that were made before the removal and are committed after it. */
+static void note_heir(Catalog *catalog, Entry *removed)
+{
+    if (g_hash_table_size(catalog->heirs) == MAX_HEIRS)
+        g_hash_table_remove_all(catalog->heirs);
+    if (entry_kind(removed) == KIND_SNAPSHOT)
+        g_hash_table_insert(catalog->heirs, g_strdup(removed->id), g_strdup(removed->parent));
+}
+
+/* `removed` may be NULL. */
 static bool apply(Catalog *catalog, RecordBatch *batch, Ingest *ingest, GPtrArray *entries,
-                  const char *removed_id, GError **error)
+                  GPtrArray *removed, GError **error)
 {
     if (!records_commit(catalog->store, batch, ingest, error))
         return false;
     LOCK_SCOPE(&catalog->lock);
     for (size_t i = 0; i < entries->len; i++)
         remember(catalog, entries->pdata[i]);
-    if (removed_id)
-        g_hash_table_remove(catalog->entries, removed_id);
+    for (size_t i = 0; removed && i < removed->len; i++) {
+        Entry *entry = removed->pdata[i];
+        note_heir(catalog, entry);
+        g_hash_table_remove(catalog->entries, entry->id);
+    }
     return true;
 }
 
@@ -328,26 +341,68 @@ Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *
     return entries ? entry_ref(entries->pdata[0]) : NULL;
 }
 
+/* Also those that were being taken when some other image went. */
+static void add_boots_of_lost_images(Catalog *catalog, GPtrArray *removed)
+{
+    g_autoptr(GPtrArray) snapshots = select_entries(catalog, KIND_SNAPSHOT, NULL, NULL);
+    for (size_t i = 0; i < snapshots->len; i++) {
+        Entry *snapshot = snapshots->pdata[i];
+        Entry *image = g_hash_table_lookup(catalog->entries, snapshot->image_id);
+        if (*snapshot->snapshot->boot_key && (!image || g_ptr_array_find(removed, image, NULL)))
+            g_ptr_array_add(removed, (void *)entry_ref(snapshot));
+    }
+}
+
+static char *surviving_parent(Catalog *catalog, Entry *entry, GPtrArray *removed)
+{
+    for (Entry *parent; (parent = g_hash_table_lookup(catalog->entries, entry->parent)) &&
+                        g_ptr_array_find(removed, parent, NULL);)
+        entry = parent;
+    return entry->parent;
+}
+
+static void stage_removals(Catalog *catalog, RecordBatch *batch, GPtrArray *entries,
+                           GPtrArray *removed)
+{
+    for (size_t i = 0; i < removed->len; i++) {
+        Entry *entry = removed->pdata[i];
+        g_autoptr(GPtrArray) children = select_entries(catalog, KIND_ANY, has_parent, entry->id);
+        for (size_t j = 0; j < children->len; j++)
+            if (!g_ptr_array_find(removed, children->pdata[j], NULL))
+                stage(batch, entries, children->pdata[j],
+                      surviving_parent(catalog, entry, removed));
+        record_batch_delete(batch, TABLE, entry->id);
+    }
+}
+
+Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
+                            GError **error)
+{
+    g_autoptr(RecordBatch) batch = record_batch_new();
+    g_autoptr(GPtrArray) entries = entry_array_new();
+    LOCK_SCOPE(&catalog->write_lock);
+    g_autoptr(GPtrArray) removed = select_entries(catalog, KIND_IMAGE, has_name, draft->name);
+    g_ptr_array_remove(removed, g_hash_table_lookup(catalog->entries, draft->id));
+    add_boots_of_lost_images(catalog, removed);
+    stage(batch, entries, draft, living_parent(catalog, draft->parent));
+    stage_removals(catalog, batch, entries, removed);
+    return apply(catalog, batch, ingest, entries, removed, error) ? entry_ref(entries->pdata[0])
+                                                                  : NULL;
+}
+
 bool catalog_remove(Catalog *catalog, const char *id, GError **error)
 {
     LOCK_SCOPE(&catalog->write_lock);
-    g_autoptr(Entry) entry = catalog_get(catalog, id);
+    Entry *entry = catalog_get(catalog, id);
     if (!entry)
         return fail(error, TINE_ERROR_NOT_FOUND, "it has been removed already");
 
+    g_autoptr(GPtrArray) removed = entry_array_new();
+    g_ptr_array_add(removed, (void *)entry);
+    if (entry_kind(entry) == KIND_IMAGE)
+        add_boots_of_lost_images(catalog, removed);
     g_autoptr(RecordBatch) batch = record_batch_new();
-    g_autoptr(GPtrArray) children = select_entries(catalog, KIND_ANY, has_parent, id);
     g_autoptr(GPtrArray) adopted = entry_array_new();
-    for (size_t i = 0; i < children->len; i++)
-        stage(batch, adopted, children->pdata[i], entry->parent);
-    record_batch_delete(batch, TABLE, id);
-    if (!apply(catalog, batch, NULL, adopted, id, error))
-        return false;
-
-    /* For drafts that were made before this and are committed after it. */
-    if (g_hash_table_size(catalog->heirs) == MAX_HEIRS)
-        g_hash_table_remove_all(catalog->heirs);
-    if (entry_kind(entry) == KIND_SNAPSHOT)
-        g_hash_table_insert(catalog->heirs, g_strdup(id), g_strdup(entry->parent));
-    return true;
+    stage_removals(catalog, batch, adopted, removed);
+    return apply(catalog, batch, NULL, adopted, removed, error);
 }

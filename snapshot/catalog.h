@@ -55,5 +55,11 @@ GPtrArray *catalog_commit(Catalog *catalog, const Record__Entry *const *drafts, 
 Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
                           GError **error);
 
-/* Its children become its parent's, in the same transaction. */
+/* Commits an image, whose name need not be claimed: another image of that name is removed in the
+ * same transaction. */
+Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
+                            GError **error);
+
+/* Its children become its parent's, in the same transaction. An image takes the snapshots of its
+ * boots with it. */
 bool catalog_remove(Catalog *catalog, const char *id, GError **error);

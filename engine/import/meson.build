@@ -1,0 +1,1 @@
+engine_sources += files('spool.c')

@@ -87,6 +87,47 @@ Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError
     return image;
 }
 
+/* Users' images */
+
+bool image_check_naming(const ImageNaming *naming, GError **error)
+{
+    const char *name = text_or_null(naming->name);
+    if (name && recipe_find(name))
+        return fail(error, TINE_ERROR_INVALID, "'%s' is the name of a built-in image; choose another",
+                    name);
+    return (!name || name_check(name, error)) && labels_check(naming->labels, error);
+}
+
+static bool has_same_content(Entry *old, const Record__Entry *draft)
+{
+    Record__Image image = *draft->image;
+    image.added_bytes = old->image->added_bytes;
+    Record__Entry entry = *draft;
+    entry.id = old->id;
+    entry.created_unix_us = old->created_unix_us;
+    entry.image = &image;
+    g_autoptr(GBytes) old_bytes = entry_serialize(old);
+    g_autoptr(GBytes) new_bytes = entry_serialize(&entry);
+    return g_bytes_equal(old_bytes, new_bytes);
+}
+
+Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Image *image,
+                    Ingest *ingest, GError **error)
+{
+    const char *name = text_or_null(naming->name);
+    g_autoptr(Claim) generated =
+        name ? NULL : catalog_claim(engine->catalog, KIND_IMAGE, NULL, "image", NULL);
+    g_autofree char *id = id_generate();
+    g_autoptr(GPtrArray) labels = labels_inherit(NULL, naming->labels);
+    Record__Entry draft = entry_draft(id, (char *)name ?: claim_name(generated, 0), labels);
+    draft.kind_case = RECORD__ENTRY__KIND_IMAGE;
+    draft.image = (Record__Image *)image;
+
+    g_autoptr(Entry) old = catalog_resolve(engine->catalog, draft.name, KIND_IMAGE, NULL);
+    bool unchanged = old && has_same_content(old, &draft);
+    return catalog_commit_image(engine->catalog, unchanged ? old : &draft, ingest, error);
+}
+
 /* Booting */
 
 /* A hash of all that makes one boot differ from another, so that an upgrade of Tine or of QEMU

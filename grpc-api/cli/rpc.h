@@ -7,6 +7,7 @@
 
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
+#include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 #include "grpc-api/transport/client.h"
@@ -14,6 +15,7 @@
 #define AUDIT (&tine__v1__audit__descriptor)
 #define ENGINE (&tine__v1__engine__descriptor)
 #define FILES (&tine__v1__files__descriptor)
+#define IMAGES (&tine__v1__images__descriptor)
 #define PORTS (&tine__v1__ports__descriptor)
 #define PROCESSES (&tine__v1__processes__descriptor)
 #define VMS (&tine__v1__vms__descriptor)

@@ -5,7 +5,8 @@
 enum {
     /* Cancelled errands count until a thread gets to them, so the limits on calls are not enough.
      */
-    ERRAND_LIMIT = 4096
+    ERRAND_LIMIT = 4096,
+    CANCEL_CHECK_NS = 100 * 1000 * 1000,
 };
 
 typedef struct {
@@ -14,7 +15,7 @@ typedef struct {
     uint64_t total;
 } Report;
 
-typedef struct {
+struct Errand {
     Daemon *daemon;
     GList in_errands;
     Call *call; /* NULL once it has ended */
@@ -26,7 +27,11 @@ typedef struct {
 
     pthread_mutex_t mutex;
     Report report; /* under the mutex; it has a step while a delivery is on its way */
-} Errand;
+    /* Also under the mutex: what errand_send() waits for. */
+    const ProtobufCMessage *outgoing;
+    bool congested;
+    pthread_cond_t sent;
+};
 
 static Report report_exchange(Errand *errand, Report report)
 {
@@ -52,6 +57,40 @@ static void on_progress(const char *step, uint64_t done, uint64_t total, void *d
     if (!overtaken.step)
         loop_post(errand->daemon->context, report_deliver, errand);
     g_free(overtaken.step);
+}
+
+static void outgoing_deliver(void *data)
+{
+    Errand *errand = data;
+    LOCK_SCOPE(&errand->mutex);
+    if (errand->call)
+        call_send(errand->call, errand->outgoing);
+    errand->outgoing = NULL;
+    errand->congested = errand->call && call_is_congested(errand->call);
+    pthread_cond_signal(&errand->sent);
+}
+
+static void on_call_drained(Call *call, void *data)
+{
+    Errand *errand = data;
+    LOCK_SCOPE(&errand->mutex);
+    errand->congested = false;
+    pthread_cond_signal(&errand->sent);
+}
+
+bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error)
+{
+    LOCK_SCOPE(&errand->mutex);
+    errand->outgoing = message;
+    loop_post(errand->daemon->context, outgoing_deliver, errand);
+    while (errand->outgoing || (errand->congested && task_check(errand->task, NULL))) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        long nanoseconds = until.tv_nsec + CANCEL_CHECK_NS;
+        until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        pthread_cond_timedwait(&errand->sent, &errand->mutex, &until);
+    }
+    return task_check(errand->task, error);
 }
 
 static void errand_work(void *data)
@@ -91,6 +130,7 @@ static void errand_done(void *data)
     g_queue_unlink(&errand->daemon->errands, &errand->in_errands);
     task_free(errand->task);
     g_clear_error(&errand->error);
+    pthread_cond_destroy(&errand->sent);
     pthread_mutex_destroy(&errand->mutex);
     g_free(errand);
 }
@@ -105,7 +145,14 @@ static void on_call_ended(Call *call, const GError *error, void *data)
 void errand_start(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
                   ErrandProgressFunc progress, void *data)
 {
-    static const CallHandlers handlers = {.ended = on_call_ended};
+    Errand *unused;
+    errand_start_sending(daemon, pool, call, type, progress, data, &unused);
+}
+
+void errand_start_sending(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
+                          ErrandProgressFunc progress, void *data, Errand **handle)
+{
+    static const CallHandlers handlers = {.drained = on_call_drained, .ended = on_call_ended};
     if (daemon->errands.length >= ERRAND_LIMIT) {
         if (type->discard)
             type->discard(data);
@@ -125,6 +172,8 @@ void errand_start(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type
         .task = task_new(progress ? on_progress : NULL, errand),
     };
     pthread_mutex_init(&errand->mutex, NULL);
+    pthread_cond_init(&errand->sent, NULL);
+    *handle = errand;
     g_queue_push_tail_link(&daemon->errands, &errand->in_errands);
     call_set_paused(call, true);
     server_hand_over(call, &handlers, errand);

@@ -21,4 +21,14 @@ typedef void (*ErrandProgressFunc)(Call *call, const char *step, uint64_t done, 
 void errand_start(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
                   ErrandProgressFunc progress, void *data);
 
+typedef struct Errand Errand;
+
+/* The same, for work that sends messages as it goes. Sets `*handle` before the work begins. */
+void errand_start_sending(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
+                          ErrandProgressFunc progress, void *data, Errand **handle);
+
+/* For the work's thread. Blocks while the client is behind, and fails once the task is cancelled.
+ */
+bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error);
+
 void errands_cancel(Daemon *daemon);

@@ -1,1 +1,1 @@
-cli_sources += files('verb.c')
+cli_sources += files('image-call.c', 'verb.c')

@@ -1,0 +1,183 @@
+/* Input gathers in memory until there is a batch, which an errand writes while the call is paused.
+ * The requests of both methods have the same fields, so they are read by name. */
+#include "grpc-api/server/images/intake.h"
+
+#include "cow-store/base/scope.h"
+#include "engine/import/spool.h"
+#include "grpc-api/server/resource.h"
+
+#define MAX_INPUT_BYTES (UINT64_C(1) << 40)
+
+enum {
+    BATCH_BYTES = 4 << 20
+};
+
+typedef struct {
+    Daemon *daemon;
+    const ImageMaker *maker;
+    ImageOrder order;
+    GByteArray *batch;
+    uint64_t zero_bytes; /* after the batch */
+    uint64_t stored_bytes;
+    Entry *image;
+} Intake;
+
+/* NULL unless the message has such a field and, in a oneof, has chosen it. */
+static const void *field_find(const ProtobufCMessage *message, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+    if (!field || ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+                   G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) != field->id))
+        return NULL;
+    return G_STRUCT_MEMBER_P(message, field->offset);
+}
+
+static void *close_input(void *fd)
+{
+    close(GPOINTER_TO_INT(fd));
+    return NULL;
+}
+
+static void intake_free(void *data)
+{
+    Intake *intake = data;
+    /* Freeing a large file's blocks is too slow for the loop. */
+    if (intake->order.input_fd >= 0)
+        g_thread_unref(g_thread_new("close", close_input, GINT_TO_POINTER(intake->order.input_fd)));
+    g_hash_table_unref(intake->order.naming.labels);
+    message_free((ProtobufCMessage *)intake->order.start);
+    g_byte_array_unref(intake->batch);
+    g_clear_pointer(&intake->image, entry_unref);
+    g_free(intake);
+}
+
+static bool batch_write(void *data, Engine *engine, Task *task, GError **error)
+{
+    Intake *intake = data;
+    int *fd = &intake->order.input_fd;
+    if (*fd < 0 && (*fd = spool_open(engine, error)) < 0)
+        return false;
+    uint64_t end = intake->stored_bytes + intake->batch->len + intake->zero_bytes;
+    if (!spool_append(*fd, intake->batch->data, intake->batch->len, intake->stored_bytes, error) ||
+        !spool_append(*fd, NULL, 0, end, error))
+        return false;
+    intake->stored_bytes = end;
+    intake->zero_bytes = 0;
+    g_byte_array_set_size(intake->batch, 0);
+    return true;
+}
+
+/* Making the image */
+
+static bool make_work(void *data, Engine *engine, Task *task, GError **error)
+{
+    Intake *intake = data;
+    if (batch_write(intake, engine, task, error))
+        intake->image = intake->maker->make(engine, &intake->order, task, error);
+    fd_clear(&intake->order.input_fd);
+    return intake->image != NULL;
+}
+
+static void make_report(Call *call, const char *step, uint64_t done, uint64_t total)
+{
+    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
+    progress.step = (char *)step;
+    progress.done = done;
+    progress.total = total;
+    Tine__V1__ImageEvent event = TINE__V1__IMAGE_EVENT__INIT;
+    event.event_case = TINE__V1__IMAGE_EVENT__EVENT_PROGRESS;
+    event.progress = &progress;
+    call_send(call, &event.base);
+}
+
+static void make_succeeded(void *data, Call *call)
+{
+    Intake *intake = data;
+    Tine__V1__Resource *resource = resource_to_api(intake->image);
+    Tine__V1__ImageEvent event = TINE__V1__IMAGE_EVENT__INIT;
+    event.event_case = TINE__V1__IMAGE_EVENT__EVENT_IMAGE;
+    event.image = resource->image;
+    call_send(call, &event.base);
+    server_finish(call, NULL);
+    message_free(&resource->base);
+    intake_free(intake);
+}
+
+/* Receiving */
+
+static void listen_for_input(void *data, Call *call);
+
+static void on_received(Call *call, const ProtobufCMessage *request, void *data)
+{
+    static const ErrandType type = {batch_write, listen_for_input, intake_free};
+    Intake *intake = data;
+    const ProtobufCBinaryData *bytes = field_find(request, "data");
+    const uint64_t *zero_bytes = field_find(request, "zero_bytes");
+    uint64_t room = MAX_INPUT_BYTES - intake->stored_bytes - intake->batch->len;
+    if (intake->daemon->stopping) {
+        daemon_turn_away(call);
+    } else if (!bytes && !zero_bytes) {
+        server_finish_with_status(call, STATUS_INVALID_ARGUMENT,
+                                  "the requests after the first must carry input");
+    } else if ((bytes ? bytes->len : *zero_bytes) > room) {
+        server_finish_with_status(call, STATUS_RESOURCE_EXHAUSTED, "the input is over 1 TiB");
+    } else {
+        if (bytes)
+            g_byte_array_append(intake->batch, bytes->data, (guint)bytes->len);
+        else
+            intake->zero_bytes = *zero_bytes;
+        if (intake->zero_bytes > 0 || intake->batch->len >= BATCH_BYTES)
+            errand_start(intake->daemon, intake->daemon->operations, call, &type, NULL, intake);
+    }
+}
+
+static void on_input_closed(Call *call, void *data)
+{
+    static const ErrandType type = {make_work, make_succeeded, intake_free};
+    Intake *intake = data;
+    if (intake->daemon->stopping)
+        daemon_turn_away(call);
+    else
+        errand_start_sending(intake->daemon, intake->daemon->operations, call, &type, make_report,
+                             intake, &intake->order.errand);
+}
+
+static void on_ended(Call *call, const GError *error, void *data)
+{
+    intake_free(data);
+}
+
+static void listen_for_input(void *data, Call *call)
+{
+    static const CallHandlers handlers = {
+        .received = on_received,
+        .input_closed = on_input_closed,
+        .ended = on_ended,
+    };
+    server_hand_over(call, &handlers, data);
+}
+
+void intake_begin(Daemon *daemon, Call *call, const ImageMaker *maker, const void *request)
+{
+    ProtobufCMessage *const *given = field_find(request, "start");
+    if (!given) {
+        server_finish_with_status(call, STATUS_INVALID_ARGUMENT,
+                                  "the first request must say what to make");
+        return;
+    }
+    ProtobufCMessage *start = message_copy(*given);
+    ImageNaming naming = {*(char *const *)field_find(start, "name"), labels_from_api(start)};
+    Intake *intake = g_new(Intake, 1);
+    *intake = (Intake){
+        .daemon = daemon,
+        .maker = maker,
+        .order = {.start = start, .naming = naming, .input_fd = -1},
+        .batch = g_byte_array_new(),
+    };
+    listen_for_input(intake, call);
+
+    g_autoptr(GError) error = NULL;
+    if (!image_check_naming(&naming, &error) || (maker->check && !maker->check(start, &error)))
+        server_finish(call, error);
+}
