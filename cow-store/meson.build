@@ -31,4 +31,9 @@ cow_store = declare_dependency(
 )
 
 # What only the disk server runs.
-disk_plugin_sources = files('disk/connection.c', 'disk/plugin.c', 'disk/volume.c')
+disk_plugin_sources = files(
+  'disk/connection.c',
+  'disk/plugin.c',
+  'disk/read-ahead.c',
+  'disk/volume.c',
+)

@@ -9,11 +9,13 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/overlay.h"
+#include "cow-store/disk/read-ahead.h"
 #include "cow-store/tree/walk.h"
 
 struct Volume {
     Store *store;
     DiskFolder *folder;
+    ReadAhead *ahead;
     uint64_t size_bytes;
 
     pthread_rwlock_t lock; /* over the rest */
@@ -87,6 +89,7 @@ Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
     g_autoptr(Volume) volume = g_new0(Volume, 1);
     volume->store = store;
     volume->folder = folder;
+    volume->ahead = read_ahead_new(store);
     volume->overlays = g_ptr_array_new_with_free_func((GDestroyNotify)overlay_free);
     lock_init(&volume->lock);
     if (!volume_claim(folder, error) || !volume_load(volume, error))
@@ -97,6 +100,7 @@ Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
 
 void volume_free(Volume *volume)
 {
+    read_ahead_free(volume->ahead);
     g_ptr_array_unref(volume->overlays);
     pthread_rwlock_destroy(&volume->lock);
     disk_folder_free(volume->folder);
@@ -130,11 +134,13 @@ static bool layers_read(const Volume *volume, size_t depth, uint8_t *out, uint64
 {
     if (start == end)
         return true;
-    if (depth == 0)
+    PageRun rest = {start / PAGE_BYTES, page_count_for(end)}, run;
+    if (depth == 0) {
+        read_ahead_note(volume->ahead, &volume->base.tree, rest);
         return tree_read(volume->store, &volume->base.tree, out, end - start, start, error);
+    }
 
     const Overlay *overlay = overlay_at(volume, depth - 1);
-    PageRun rest = {start / PAGE_BYTES, page_count_for(end)}, run;
     uint64_t done = start;
     while (page_set_next_run(overlay->pages, &rest, &run)) {
         uint64_t from = MAX(run.first * PAGE_BYTES, start), to = MIN(run.end * PAGE_BYTES, end);

@@ -1,69 +1,260 @@
+/* A frame is decompressed for one of its objects, and its others are listed as well, so that
+ * neighbours need no look-up in the index. An object is hashed when it is first read. Frames are
+ * listed before they are decompressed, so that a second thread waits rather than do the same work.
+ *
+ * Frames fill slabs, in the order in which they come. A slab is a mapping the size of a huge page:
+ * it costs one fault to get, and unlike memory from malloc() it is really gone when it is dropped.
+ * A thread that lives for as long as there are slabs drops those that nobody uses. */
 #include "cow-store/store/frame-cache.h"
+
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #include "cow-store/base/scope.h"
 
-typedef struct {
-    uint64_t frame;
-    GBytes *content;
-    GList link;
-} Entry;
-
-struct FrameCache {
-    pthread_mutex_t mutex;
-    GHashTable *entries; /* by frame number; owns them */
-    GQueue by_use;       /* the latest first */
-    size_t used_bytes;
-    size_t budget_bytes;
+enum {
+    SLAB_BYTES = 2 << 20,
+    CACHE_LINE_BYTES = 64,
+    TICKS_UNTIL_IDLE = 4,
 };
 
-static void entry_free(void *data)
+/* Lies at the start of its mapping. Objects follow it upwards, and their content comes down from
+ * the end. */
+typedef struct Slab Slab;
+
+typedef struct {
+    PageId id;
+    Slab *slab;
+    const uint8_t *content;
+    uint32_t bytes;
+    bool loading;
+    atomic_bool verified;
+} Object;
+
+struct Slab {
+    atomic_uint references; /* the cache's, and one for each thread that is using an object */
+    GList link;
+    uint64_t used_at_tick;
+    uint8_t *content;
+    size_t count;
+    Object objects[];
+};
+
+struct FrameCache {
+    size_t max_slabs;
+    unsigned tick_ms;
+
+    pthread_mutex_t mutex; /* over the rest, and what is not atomic in a slab */
+    pthread_cond_t loaded;
+    GHashTable *objects; /* a set of Object, which can be searched by PageId */
+    GQueue slabs;        /* the latest used first */
+    Slab *filling;
+
+    pthread_cond_t emptied;
+    pthread_t sweeper;
+    bool sweeper_exists, sweeping;
+    uint64_t tick;
+};
+
+static Slab *slab_new(void)
 {
-    Entry *entry = data;
-    g_bytes_unref(entry->content);
-    g_free(entry);
+    uint8_t *room =
+        mmap(NULL, 2 * SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        g_error("out of memory for the cache of frames");
+    size_t lead = SLAB_BYTES - (uintptr_t)room % SLAB_BYTES;
+    uint8_t *start = room + lead;
+    munmap(room, lead);
+    if (lead < SLAB_BYTES)
+        munmap(start + SLAB_BYTES, SLAB_BYTES - lead);
+    madvise(start, SLAB_BYTES, MADV_HUGEPAGE);
+
+    Slab *slab = (Slab *)start;
+    *slab = (Slab){.references = 1, .link.data = slab, .content = start + SLAB_BYTES};
+    return slab;
 }
 
-FrameCache *frame_cache_new(size_t budget_bytes)
+static void slab_unref(Slab *slab)
 {
-    FrameCache *cache = g_new0(FrameCache, 1);
-    pthread_mutex_init(&cache->mutex, NULL);
-    cache->entries = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, entry_free);
-    cache->budget_bytes = budget_bytes;
+    if (--slab->references == 0)
+        munmap(slab, SLAB_BYTES);
+}
+
+/* The caller of these holds the mutex. */
+
+static void object_unlist(FrameCache *cache, const Object *object)
+{
+    if (g_hash_table_lookup(cache->objects, object) == object)
+        g_hash_table_remove(cache->objects, object);
+}
+
+static void drop_oldest_slab(FrameCache *cache)
+{
+    Slab *slab = g_queue_pop_tail_link(&cache->slabs)->data;
+    for (size_t i = 0; i < slab->count; i++)
+        object_unlist(cache, &slab->objects[i]);
+    if (cache->filling == slab)
+        cache->filling = NULL;
+    slab_unref(slab);
+}
+
+static void *sweep(void *data)
+{
+    FrameCache *cache = data;
+    pthread_setname_np(pthread_self(), "cache-sweeper");
+    LOCK_SCOPE(&cache->mutex);
+    while (cache->slabs.length > 0) {
+        int64_t due_us = g_get_monotonic_time() + cache->tick_ms * G_TIME_SPAN_MILLISECOND;
+        struct timespec due = {due_us / G_USEC_PER_SEC, due_us % G_USEC_PER_SEC * 1000};
+        pthread_cond_clockwait(&cache->emptied, &cache->mutex, CLOCK_MONOTONIC, &due);
+        cache->tick++;
+        for (const Slab *oldest; (oldest = g_queue_peek_tail(&cache->slabs)) &&
+                                 cache->tick - oldest->used_at_tick > TICKS_UNTIL_IDLE;)
+            drop_oldest_slab(cache);
+    }
+    cache->sweeping = false;
+    return NULL;
+}
+
+/* Where a thread cannot be had, the next slab tries again. */
+static void sweeper_start(FrameCache *cache)
+{
+    if (cache->sweeper_exists)
+        pthread_join(cache->sweeper, NULL);
+    cache->sweeper_exists = pthread_create(&cache->sweeper, NULL, sweep, cache) == 0;
+    cache->sweeping = cache->sweeper_exists;
+}
+
+static Slab *slab_with_room(FrameCache *cache, size_t count, size_t content_bytes)
+{
+    Slab *slab = cache->filling;
+    if (slab && (size_t)(slab->content - (uint8_t *)&slab->objects[slab->count]) >=
+                    count * sizeof(Object) + content_bytes)
+        return slab;
+    if (cache->slabs.length == cache->max_slabs)
+        drop_oldest_slab(cache);
+    cache->filling = slab_new();
+    g_queue_push_head_link(&cache->slabs, &cache->filling->link);
+    if (!cache->sweeping)
+        sweeper_start(cache);
+    return cache->filling;
+}
+
+static void slab_use(FrameCache *cache, Slab *slab)
+{
+    slab->references++;
+    slab->used_at_tick = cache->tick;
+    g_queue_unlink(&cache->slabs, &slab->link);
+    g_queue_push_head_link(&cache->slabs, &slab->link);
+}
+
+/* These take the mutex themselves. */
+
+/* The caller gets a reference to the object's slab. */
+static Object *object_find(FrameCache *cache, const PageId *id)
+{
+    LOCK_SCOPE(&cache->mutex);
+    Object *object;
+    while ((object = g_hash_table_lookup(cache->objects, id)) && object->loading)
+        pthread_cond_wait(&cache->loaded, &cache->mutex);
+    if (object)
+        slab_use(cache, object->slab);
+    return object;
+}
+
+/* Gives the frame's objects, with a reference to their slab, or NULL if `slot` is listed by now. */
+static Object *objects_list(FrameCache *cache, const Frame *frame, size_t slot)
+{
+    LOCK_SCOPE(&cache->mutex);
+    if (g_hash_table_contains(cache->objects, &frame->ids[slot]))
+        return NULL;
+    size_t lines = (frame->count * frame->object_bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES;
+    Slab *slab = slab_with_room(cache, frame->count, lines * CACHE_LINE_BYTES);
+    slab_use(cache, slab);
+    slab->content -= lines * CACHE_LINE_BYTES;
+    Object *objects = &slab->objects[slab->count];
+    slab->count += frame->count;
+    for (size_t i = 0; i < frame->count; i++) {
+        objects[i] = (Object){frame->ids[i], slab, slab->content + i * frame->object_bytes,
+                              frame->object_bytes, .loading = true};
+        g_hash_table_add(cache->objects, &objects[i]);
+    }
+    return objects;
+}
+
+static void objects_announce(FrameCache *cache, Object *objects, size_t count)
+{
+    LOCK_SCOPE(&cache->mutex);
+    for (size_t i = 0; i < count; i++)
+        objects[i].loading = false;
+    pthread_cond_broadcast(&cache->loaded);
+}
+
+/* Gives up the caller's reference. A damaged object is forgotten, so that it hides no sound copy.
+ */
+static bool object_read(FrameCache *cache, Object *object, void *out, size_t size)
+{
+    if (!object->verified && page_id_matches(&object->id, object->content, object->bytes))
+        object->verified = true;
+    bool sound = object->verified && object->bytes == size;
+    if (!sound) {
+        LOCK_SCOPE(&cache->mutex);
+        object_unlist(cache, object);
+    } else if (out) {
+        memcpy(out, object->content, size);
+    }
+    slab_unref(object->slab);
+    return sound;
+}
+
+FrameCache *frame_cache_new(size_t budget_bytes, unsigned idle_ms)
+{
+    FrameCache *cache = g_new(FrameCache, 1);
+    *cache = (FrameCache){
+        .max_slabs = MAX(budget_bytes / SLAB_BYTES, 1),
+        .tick_ms = idle_ms / TICKS_UNTIL_IDLE,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .loaded = PTHREAD_COND_INITIALIZER,
+        .objects = page_id_set_new(NULL),
+        .emptied = PTHREAD_COND_INITIALIZER,
+    };
     return cache;
 }
 
 void frame_cache_free(FrameCache *cache)
 {
-    g_hash_table_unref(cache->entries);
-    pthread_mutex_destroy(&cache->mutex);
+    pthread_mutex_lock(&cache->mutex);
+    while (cache->slabs.length > 0)
+        drop_oldest_slab(cache);
+    pthread_cond_signal(&cache->emptied);
+    pthread_mutex_unlock(&cache->mutex);
+    if (cache->sweeper_exists)
+        pthread_join(cache->sweeper, NULL);
+    g_hash_table_unref(cache->objects);
     g_free(cache);
 }
 
-GBytes *frame_cache_get(FrameCache *cache, uint64_t frame)
+bool frame_cache_read(FrameCache *cache, const PageId *id, void *out, size_t size)
 {
-    LOCK_SCOPE(&cache->mutex);
-    Entry *entry = g_hash_table_lookup(cache->entries, &frame);
-    if (!entry)
-        return NULL;
-    g_queue_unlink(&cache->by_use, &entry->link);
-    g_queue_push_head_link(&cache->by_use, &entry->link);
-    return g_bytes_ref(entry->content);
+    Object *object = object_find(cache, id);
+    return object && object_read(cache, object, out, size);
 }
 
-void frame_cache_put(FrameCache *cache, uint64_t frame, GBytes *content)
+bool frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, void *out, size_t size)
+{
+    Object *objects;
+    while (!(objects = objects_list(cache, frame, slot)))
+        if (frame_cache_read(cache, &frame->ids[slot], out, size))
+            return true;
+    /* What a damaged frame leaves there is judged by the ids, like anything else. */
+    frame_decompress(frame, (void *)objects->content);
+    objects_announce(cache, objects, frame->count);
+    return object_read(cache, &objects[slot], out, size);
+}
+
+size_t frame_cache_bytes(FrameCache *cache)
 {
     LOCK_SCOPE(&cache->mutex);
-    if (g_hash_table_contains(cache->entries, &frame))
-        return;
-    Entry *entry = g_new(Entry, 1);
-    *entry = (Entry){frame, g_bytes_ref(content), {.data = entry}};
-    g_hash_table_insert(cache->entries, &entry->frame, entry);
-    g_queue_push_head_link(&cache->by_use, &entry->link);
-    cache->used_bytes += g_bytes_get_size(content);
-
-    while (cache->used_bytes > cache->budget_bytes) {
-        Entry *oldest = g_queue_pop_tail_link(&cache->by_use)->data;
-        cache->used_bytes -= g_bytes_get_size(oldest->content);
-        g_hash_table_remove(cache->entries, &oldest->frame);
-    }
+    return (size_t)cache->slabs.length * SLAB_BYTES;
 }

@@ -1,17 +1,21 @@
-/* The decompressed content of the frames that were used last. Frame numbers are never reused, so
- * nothing in it goes stale. Private to this folder. Any thread may call. */
+/* The objects of the frames that were used last, by id. An id names its content, so nothing here
+ * goes stale, but neither does it show what the store has. Private to this folder. Any thread may
+ * call. */
 #pragma once
 
-#include <glib.h>
-#include <stdint.h>
+#include "cow-store/store/frame.h"
 
 typedef struct FrameCache FrameCache;
 
-FrameCache *frame_cache_new(size_t budget_bytes);
+/* What goes unused for `idle_ms` is given back to the kernel. */
+FrameCache *frame_cache_new(size_t budget_bytes, unsigned idle_ms);
 void frame_cache_free(FrameCache *cache);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameCache, frame_cache_free)
 
-/* A new reference, or NULL. */
-GBytes *frame_cache_get(FrameCache *cache, uint64_t frame);
+/* False unless the cache has `size` bytes that match `id`. `out` may be NULL, to verify only. */
+bool frame_cache_read(FrameCache *cache, const PageId *id, void *out, size_t size);
 
-/* Takes a reference of its own. */
-void frame_cache_put(FrameCache *cache, uint64_t frame, GBytes *content);
+/* Takes in all of `frame`, and reads one of its objects likewise. False means damage. */
+bool frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, void *out, size_t size);
+
+size_t frame_cache_bytes(FrameCache *cache);

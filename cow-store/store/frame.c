@@ -87,11 +87,8 @@ bool frame_parse(Frame *frame, const void *data, size_t size)
     return true;
 }
 
-GBytes *frame_decompress(const Frame *frame)
+bool frame_decompress(const Frame *frame, void *content)
 {
     size_t size = frame->count * frame->object_bytes;
-    g_autofree void *content = g_malloc(size);
-    if (ZSTD_decompress(content, size, frame->compressed, frame->compressed_bytes) != size)
-        return NULL;
-    return g_bytes_new_take(g_steal_pointer(&content), size);
+    return ZSTD_decompress(content, size, frame->compressed, frame->compressed_bytes) == size;
 }

@@ -30,6 +30,6 @@ size_t frame_capacity(size_t object_bytes);
 
 GBytes *frame_compress(const FrameObject *objects, size_t count, size_t object_bytes);
 
-/* These return false or NULL on damage. The content is not compared with the ids. */
+/* These return false on damage. The content is not compared with the ids. */
 bool frame_parse(Frame *frame, const void *data, size_t size);
-GBytes *frame_decompress(const Frame *frame);
+bool frame_decompress(const Frame *frame, void *content);

@@ -11,6 +11,7 @@ bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t
 /* As store_read_object(), but also finds the nodes that the ingest has yet to commit. */
 bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error);
 
+/* With `out` NULL, it only brings the object into the cache. */
 bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error);
 
 typedef struct {

@@ -1,6 +1,5 @@
 #include "cow-store/store/page.h"
 
-#include <glib.h>
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <string.h>
@@ -31,6 +30,12 @@ PageId page_id_of(const void *data, size_t size)
     return id;
 }
 
+bool page_id_matches(const PageId *id, const void *data, size_t size)
+{
+    PageId actual = page_id_of(data, size);
+    return page_id_equal(&actual, id);
+}
+
 bool page_id_is_zero(const PageId *id)
 {
     return page_id_equal(id, &(PageId){0});
@@ -39,6 +44,23 @@ bool page_id_is_zero(const PageId *id)
 bool page_id_equal(const PageId *a, const PageId *b)
 {
     return memcmp(a, b, sizeof *a) == 0;
+}
+
+static unsigned member_hash(const void *id)
+{
+    unsigned hash;
+    memcpy(&hash, id, sizeof hash);
+    return hash;
+}
+
+static gboolean member_equal(const void *a, const void *b)
+{
+    return page_id_equal(a, b);
+}
+
+GHashTable *page_id_set_new(GDestroyNotify free_member)
+{
+    return g_hash_table_new_full(member_hash, member_equal, free_member, NULL);
 }
 
 char *page_id_to_text(const PageId *id)

@@ -1,6 +1,7 @@
 /* The unit of storage, and its name. Any thread may call. */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,8 +20,12 @@ typedef struct {
 bool bytes_are_zero(const void *data, size_t size);
 
 PageId page_id_of(const void *data, size_t size);
+bool page_id_matches(const PageId *id, const void *data, size_t size);
 bool page_id_is_zero(const PageId *id);
 bool page_id_equal(const PageId *a, const PageId *b);
+
+/* A set of structs that each begin with a PageId, by which they are found. */
+GHashTable *page_id_set_new(GDestroyNotify free_member);
 
 /* 64 hexadecimal digits. Free with g_free(). */
 char *page_id_to_text(const PageId *id);

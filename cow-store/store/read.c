@@ -14,19 +14,6 @@ enum {
     MAX_CACHED_STREAM_PAGES = 8192,
 };
 
-/* The frame that a thread is reading from. */
-typedef struct {
-    uint64_t number;
-    GBytes *content;
-} OpenFrame;
-
-static void open_frame_clear(OpenFrame *frame)
-{
-    g_clear_pointer(&frame->content, g_bytes_unref);
-}
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OpenFrame, open_frame_clear)
-
 static bool fail_damaged(GError **error, const PageId *id, const char *problem)
 {
     g_autofree char *text = page_id_to_text(id);
@@ -40,55 +27,20 @@ static bool object_find(Transaction *transaction, const PageId *id, Location *lo
            (location->frame_number != 0 || fail_damaged(error, id, "is missing"));
 }
 
-/* Makes `frame` the one that holds `id`, and gives the slot. */
-static bool frame_open(Store *store, const PageId *id, bool keep, OpenFrame *frame, size_t *slot,
-                       GError **error)
-{
-    g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
-    Location location;
-    if (!transaction || !object_find(transaction, id, &location, error))
-        return false;
-    *slot = location.slot;
-    open_frame_clear(frame);
-    frame->number = location.frame_number;
-    frame->content = frame_cache_get(store->cache, frame->number);
-    if (frame->content)
-        return true;
-    frame->content = frame_decompress(&location.frame);
-    if (!frame->content)
-        return fail_damaged(error, id, "is in a frame that does not decompress");
-    if (keep)
-        frame_cache_put(store->cache, frame->number, frame->content);
-    return true;
-}
-
-static const uint8_t *frame_verify(const OpenFrame *frame, size_t slot, const PageId *id,
-                                   size_t size, GError **error)
-{
-    const uint8_t *object = g_bytes_get_region(frame->content, size, slot * size, 1);
-    if (object) {
-        PageId actual = page_id_of(object, size);
-        if (page_id_equal(&actual, id))
-            return object;
-    }
-    fail_damaged(error, id, "does not match its name");
-    return NULL;
-}
-
 bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error)
 {
     if (page_id_is_zero(id)) {
-        memset(out, 0, size);
+        if (out)
+            memset(out, 0, size);
         return true;
     }
-    g_auto(OpenFrame) frame = {0};
-    size_t slot;
-    if (!frame_open(store, id, true, &frame, &slot, error))
-        return false;
-    const uint8_t *object = frame_verify(&frame, slot, id, size, error);
-    if (object)
-        memcpy(out, object, size);
-    return object != NULL;
+    if (frame_cache_read(store->cache, id, out, size))
+        return true;
+    g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
+    Location location;
+    return transaction && object_find(transaction, id, &location, error) &&
+           (frame_cache_load(store->cache, &location.frame, location.slot, out, size) ||
+            fail_damaged(error, id, "does not match its name"));
 }
 
 typedef struct {
@@ -149,25 +101,58 @@ static size_t run_length(const Fetch *fetches, size_t count)
     return length;
 }
 
+/* The frame that a thread is streaming from. */
+typedef struct {
+    uint64_t number;
+    uint8_t pages[FRAME_CONTENT_BYTES / PAGE_BYTES][PAGE_BYTES];
+} OpenFrame;
+
+/* Makes `frame` the one that holds `id`, and gives the slot. */
+static bool frame_open(Store *store, const PageId *id, OpenFrame *frame, size_t *slot,
+                       GError **error)
+{
+    g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
+    Location location;
+    if (!transaction || !object_find(transaction, id, &location, error))
+        return false;
+    if (location.frame.object_bytes != PAGE_BYTES)
+        return fail_damaged(error, id, "does not match its name");
+    *slot = location.slot;
+    frame->number = location.frame_number;
+    return frame_decompress(&location.frame, frame->pages) ||
+           fail_damaged(error, id, "is in a frame that does not decompress");
+}
+
 static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
 {
     const Stream *stream = data;
-    bool keep = stream->count <= MAX_CACHED_STREAM_PAGES;
-    g_auto(OpenFrame) frame = {0};
+    g_autofree OpenFrame *frame = g_new(OpenFrame, 1);
+    frame->number = 0;
     end = stream_align(stream, end);
     for (size_t next = stream_align(stream, first), length; next < end; next += length) {
         const Fetch *run = &stream->fetches[next];
         size_t slot = run->slot;
-        if (frame.number != run->frame_number &&
-            !frame_open(stream->store, &run->request->id, keep, &frame, &slot, error))
+        if (frame->number != run->frame_number &&
+            !frame_open(stream->store, &run->request->id, frame, &slot, error))
             return false;
-        length = frame.number == run->frame_number ? run_length(run, end - next) : 1;
+        length = frame->number == run->frame_number ? run_length(run, end - next) : 1;
         for (size_t i = 0; i < length; i++)
-            if (!frame_verify(&frame, slot + i, &run[i].request->id, PAGE_BYTES, error))
-                return false;
-        const void *pages =
-            g_bytes_get_region(frame.content, PAGE_BYTES, slot * PAGE_BYTES, length);
-        if (!stream->sink(run->request->position, pages, length, stream->data, error))
+            if (!page_id_matches(&run[i].request->id, frame->pages[slot + i], PAGE_BYTES))
+                return fail_damaged(error, &run[i].request->id, "does not match its name");
+        if (!stream->sink(run->request->position, frame->pages[slot], length, stream->data, error))
+            return false;
+    }
+    return true;
+}
+
+static bool stream_deliver_cached(size_t first, size_t end, void *data, GError **error)
+{
+    const Stream *stream = data;
+    uint8_t page[PAGE_BYTES];
+    for (size_t i = first; i < end; i++) {
+        const PageRequest *request = stream->fetches[i].request;
+        if (!store_read_object(stream->store, &request->id, page, sizeof page, error) ||
+            !stream->sink(request->position, page, 1, stream->data, error))
             return false;
     }
     return true;
@@ -185,7 +170,9 @@ bool store_stream_pages(Store *store, const PageRequest *requests, size_t count,
     if (!parallel_for(count, LOOKUPS_PER_STRIDE, stream_locate, &stream, error))
         return false;
     qsort(fetches, count, sizeof *fetches, fetch_compare);
-    return parallel_for(count, PAGES_PER_STRIDE, stream_deliver, &stream, error);
+    ParallelFunc deliver =
+        count <= MAX_CACHED_STREAM_PAGES ? stream_deliver_cached : stream_deliver;
+    return parallel_for(count, PAGES_PER_STRIDE, deliver, &stream, error);
 }
 
 static bool copy_pages(uint64_t position, const void *pages, size_t count, void *out,
@@ -200,9 +187,10 @@ bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, 
     g_autofree PageRequest *requests = g_new(PageRequest, count);
     size_t stored = 0;
     for (size_t i = 0; i < count; i++) {
+        uint8_t *page = (uint8_t *)out + i * PAGE_BYTES;
         if (page_id_is_zero(&ids[i]))
-            memset((uint8_t *)out + i * PAGE_BYTES, 0, PAGE_BYTES);
-        else
+            memset(page, 0, PAGE_BYTES);
+        else if (!frame_cache_read(store->cache, &ids[i], page, PAGE_BYTES))
             requests[stored++] = (PageRequest){ids[i], i};
     }
     return store_stream_pages(store, requests, stored, copy_pages, out, error);

@@ -12,7 +12,10 @@
 #define FORMAT "tine store 1\n"
 
 enum {
-    FRAME_CACHE_BYTES = 64 << 20
+    CACHE_IDLE_MS = 15 * 1000,
+    MIN_CACHE_BYTES = 64 << 20,
+    MAX_CACHE_BYTES = 1 << 30,
+    RAM_PER_CACHE = 16,
 };
 
 static bool format_check(const char *directory, GError **error)
@@ -48,11 +51,11 @@ static bool store_lock(Store *store, const char *directory, GError **error)
     return fail_errno(error, "cannot lock the store in %s", directory);
 }
 
-static Store *store_new(void)
+static Store *store_new(size_t cache_bytes)
 {
     Store *store = g_new0(Store, 1);
     store->lock_fd = -1;
-    store->cache = frame_cache_new(FRAME_CACHE_BYTES);
+    store->cache = frame_cache_new(cache_bytes, CACHE_IDLE_MS);
     return store;
 }
 
@@ -66,7 +69,7 @@ static bool store_attach(Store *store, const char *directory, bool writable, GEr
 
 Store *store_open(const char *directory, GError **error)
 {
-    g_autoptr(Store) store = store_new();
+    g_autoptr(Store) store = store_new(MIN_CACHE_BYTES);
     if (!directory_make(directory, 0700, error) || !store_lock(store, directory, error))
         return NULL;
     g_autofree char *format = g_build_filename(directory, "format", NULL);
@@ -83,7 +86,9 @@ Store *store_open(const char *directory, GError **error)
 
 Store *store_open_read_only(const char *directory, GError **error)
 {
-    g_autoptr(Store) store = store_new();
+    /* The writer comes back mostly to nodes, but a reader to the disks of all guests. */
+    long share = sysconf(_SC_PHYS_PAGES) / RAM_PER_CACHE * sysconf(_SC_PAGESIZE);
+    g_autoptr(Store) store = store_new(CLAMP(share, MIN_CACHE_BYTES, MAX_CACHE_BYTES));
     return store_attach(store, directory, false, error) ? g_steal_pointer(&store) : NULL;
 }
 

@@ -92,20 +92,33 @@ GBytes *tree_to_bytes(Store *store, const Tree *tree, GError **error)
 
 typedef struct {
     Store *store;
-    uint8_t *out;
-    uint64_t start; /* in bytes */
+    uint8_t *out;   /* where the byte at `start` goes */
+    uint64_t start; /* of what is still to be filled, in bytes */
     uint64_t end;
 } Range;
 
+/* Gives the place of the next `size` bytes. */
+static uint8_t *range_take(Range *range, size_t size)
+{
+    range->start += size;
+    range->out += size;
+    return range->out - size;
+}
+
 static bool range_fill(uint64_t number, const PageId *id, void *data, GError **error)
 {
-    const Range *range = data;
+    Range *range = data;
+    size_t gap = MAX(number * PAGE_BYTES, range->start) - range->start;
+    memset(range_take(range, gap), 0, gap);
+
+    size_t skipped = range->start % PAGE_BYTES;
+    size_t size = MIN(PAGE_BYTES - skipped, range->end - range->start);
+    if (size == PAGE_BYTES)
+        return store_read_object(range->store, id, range_take(range, size), size, error);
     uint8_t page[PAGE_BYTES];
     if (!store_read_object(range->store, id, page, sizeof page, error))
         return false;
-    uint64_t start = MAX(number * PAGE_BYTES, range->start);
-    size_t size = MIN(PAGE_BYTES - start % PAGE_BYTES, range->end - start);
-    memcpy(range->out + (start - range->start), page + start % PAGE_BYTES, size);
+    memcpy(range_take(range, size), page + skipped, size);
     return true;
 }
 
@@ -118,8 +131,10 @@ bool tree_read(Store *store, const Tree *tree, void *out, size_t size, uint64_t 
                     tree->size_bytes);
     if (size == 0)
         return true;
-    memset(out, 0, size);
     Range range = {store, out, offset, offset + size};
-    return tree_walk(store, tree, offset / PAGE_BYTES, page_count_for(range.end), range_fill,
-                     &range, error);
+    if (!tree_walk(store, tree, offset / PAGE_BYTES, page_count_for(range.end), range_fill, &range,
+                   error))
+        return false;
+    memset(range.out, 0, range.end - range.start);
+    return true;
 }

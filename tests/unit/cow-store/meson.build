@@ -8,7 +8,7 @@ store_fixture = declare_dependency(
   dependencies: [cow_store, lmdb, dependency('libnbd')],
 )
 
-foreach name : ['store', 'tree', 'disk']
+foreach name : ['store', 'frame-cache', 'tree', 'disk']
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),

@@ -53,17 +53,27 @@ Server *server_new(void)
     return server;
 }
 
+/* Threads that the plugin starts for itself have names of their own. */
+static unsigned server_connection_count(const Server *server)
+{
+    g_autofree char *folder = g_strdup_printf("/proc/%d/task", server->pid);
+    g_auto(GStrv) threads = directory_list(folder);
+    unsigned count = 0;
+    for (char **thread = threads; *thread; thread++) {
+        g_autofree char *path = g_build_filename(folder, *thread, "comm", NULL);
+        g_autofree char *name = file_load(path, NULL, NULL);
+        count += g_strcmp0(name, "nbdkit\n") == 0;
+    }
+    return count - 1;
+}
+
 /* Once it is told to quit, nbdkit no longer frees connections, which would count as leaks. */
 static void server_wait_until_idle(Server *server)
 {
     /* A refusal shows that it is up, and has accepted all earlier clients. */
     g_assert_null(server_connect(server, ""));
-    g_autofree char *path = g_strdup_printf("/proc/%d/task", server->pid);
-    for (;; g_usleep(1000)) {
-        g_auto(GStrv) threads = directory_list(path);
-        if (g_strv_length(threads) <= 1)
-            return;
-    }
+    while (server_connection_count(server) > 0)
+        g_usleep(1000);
 }
 
 void server_free(Server *server)
