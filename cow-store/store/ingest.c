@@ -1,10 +1,13 @@
 /* Objects come in by the batch, in three steps: all cores hash them and look them up, one thread
  * picks those that are new, and all cores pack these into frames. Frames wait in memory for a
- * commit, so the write transaction is never held while anything is hashed or compressed.
+ * commit, so the write transaction is never held while anything is hashed or compressed. When
+ * they make a full load, a thread commits it while the next is gathered, so that the cores work
+ * while the disk does.
  *
  * Two ingests that meet the same new page at the same time both store it. Either copy will do. */
 #include "cow-store/store/ingest.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "cow-store/store/index.h"
@@ -26,12 +29,21 @@ typedef struct {
     uint8_t node[];
 } Held;
 
+/* The objects of one commit. */
+typedef struct {
+    GHashTable *held;  /* a set of Held */
+    GPtrArray *frames; /* GBytes: the held objects, encoded */
+    size_t bytes;
+} Load;
+
 struct Ingest {
     Store *store;
-    GHashTable *held;  /* a set of Held, which can be searched by PageId */
-    GPtrArray *frames; /* GBytes: the held objects, encoded */
-    size_t held_bytes;
     uint64_t added_bytes;
+    Load gathered;
+    Load sent; /* does not change while the committer runs */
+    bool committing;
+    pthread_t committer;
+    GError *commit_error; /* the committer's until it is joined */
 };
 
 typedef struct {
@@ -45,32 +57,53 @@ typedef struct {
     void **frames;      /* where their frames go */
 } Batch;
 
-static unsigned id_hash(const void *id)
+static Load load_new(void)
 {
-    unsigned hash;
-    memcpy(&hash, id, sizeof hash);
-    return hash;
+    return (Load){
+        .held = page_id_set_new(g_free),
+        .frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
+    };
 }
 
-static gboolean id_equal(const void *a, const void *b)
+static void load_empty(Load *load)
 {
-    return page_id_equal(a, b);
+    g_hash_table_remove_all(load->held);
+    g_ptr_array_set_size(load->frames, 0);
+    load->bytes = 0;
+}
+
+static void load_clear(Load *load)
+{
+    g_hash_table_unref(load->held);
+    g_ptr_array_unref(load->frames);
+}
+
+static bool load_commit(const Load *load, Transaction *transaction, GError **error)
+{
+    return index_add_frames(transaction, load->frames, error) &&
+           transaction_commit(transaction, error);
 }
 
 Ingest *ingest_new(Store *store)
 {
-    Ingest *ingest = g_new0(Ingest, 1);
-    ingest->store = store;
-    ingest->held = g_hash_table_new_full(id_hash, id_equal, g_free, NULL);
-    ingest->frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    Ingest *ingest = g_new(Ingest, 1);
+    *ingest = (Ingest){.store = store, .gathered = load_new(), .sent = load_new()};
     return ingest;
 }
 
 void ingest_free(Ingest *ingest)
 {
-    g_hash_table_unref(ingest->held);
-    g_ptr_array_unref(ingest->frames);
+    ingest_wait(ingest, NULL);
+    g_clear_error(&ingest->commit_error);
+    load_clear(&ingest->gathered);
+    load_clear(&ingest->sent);
     g_free(ingest);
+}
+
+static const Held *held_find(const Ingest *ingest, const PageId *id)
+{
+    return g_hash_table_lookup(ingest->gathered.held, id)
+               ?: g_hash_table_lookup(ingest->sent.held, id);
 }
 
 uint64_t ingest_added_bytes(const Ingest *ingest)
@@ -103,14 +136,14 @@ static size_t ingest_hold_fresh(Ingest *ingest, Batch *batch)
     size_t node_bytes = batch->object_bytes < PAGE_BYTES ? batch->object_bytes : 0;
     size_t fresh = 0;
     for (size_t i = 0; i < batch->count; i++) {
-        if (batch->stored[i] || g_hash_table_contains(ingest->held, &batch->ids[i]))
+        if (batch->stored[i] || held_find(ingest, &batch->ids[i]))
             continue;
         const uint8_t *content = batch->objects + i * batch->object_bytes;
         Held *held = g_malloc(sizeof *held + node_bytes);
         held->id = batch->ids[i];
         held->node_bytes = node_bytes;
         memcpy(held->node, content, node_bytes);
-        g_hash_table_add(ingest->held, held);
+        g_hash_table_add(ingest->gathered.held, held);
         batch->fresh[fresh++] = (FrameObject){&batch->ids[i], content};
     }
     return fresh;
@@ -133,30 +166,57 @@ static void ingest_pack(Ingest *ingest, Batch *batch, size_t fresh)
 
     size_t bytes = fresh * INDEX_ENTRY_BYTES;
     for (size_t i = 0; i < frame_count; i++) {
-        g_ptr_array_add(ingest->frames, frames[i]);
+        g_ptr_array_add(ingest->gathered.frames, frames[i]);
         bytes += g_bytes_get_size(frames[i]);
     }
-    ingest->held_bytes += bytes;
+    ingest->gathered.bytes += bytes;
     ingest->added_bytes += bytes;
+}
+
+bool ingest_wait(Ingest *ingest, GError **error)
+{
+    if (ingest->committing)
+        pthread_join(ingest->committer, NULL);
+    ingest->committing = false;
+    if (ingest->commit_error) {
+        g_propagate_error(error, g_error_copy(ingest->commit_error));
+        return false;
+    }
+    load_empty(&ingest->sent);
+    return true;
 }
 
 bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error)
 {
-    if (!index_add_frames(transaction, ingest->frames, error) ||
-        !transaction_commit(transaction, error))
+    if (!load_commit(&ingest->gathered, transaction, error))
         return false;
-    g_hash_table_remove_all(ingest->held);
-    g_ptr_array_set_size(ingest->frames, 0);
-    ingest->held_bytes = 0;
+    load_empty(&ingest->gathered);
     return true;
+}
+
+static void *sent_commit(void *data)
+{
+    Ingest *ingest = data;
+    GError **error = &ingest->commit_error;
+    g_autoptr(Transaction) transaction = transaction_begin_write(ingest->store->database, error);
+    if (transaction)
+        load_commit(&ingest->sent, transaction, error);
+    return NULL;
 }
 
 static bool ingest_make_room(Ingest *ingest, GError **error)
 {
-    if (ingest->held_bytes < MAX_HELD_BYTES && g_hash_table_size(ingest->held) < MAX_HELD_OBJECTS)
+    Load full = ingest->gathered;
+    if (full.bytes < MAX_HELD_BYTES && g_hash_table_size(full.held) < MAX_HELD_OBJECTS)
         return true;
-    g_autoptr(Transaction) transaction = transaction_begin_write(ingest->store->database, error);
-    return transaction && ingest_commit(ingest, transaction, error);
+    if (!ingest_wait(ingest, error))
+        return false;
+    ingest->gathered = ingest->sent;
+    ingest->sent = full;
+    ingest->committing = pthread_create(&ingest->committer, NULL, sent_commit, ingest) == 0;
+    if (!ingest->committing)
+        sent_commit(ingest);
+    return true;
 }
 
 bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
@@ -185,7 +245,7 @@ bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t
 
 bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error)
 {
-    const Held *held = g_hash_table_lookup(ingest->held, id);
+    const Held *held = held_find(ingest, id);
     if (!held || held->node_bytes != size)
         return store_read_object(ingest->store, id, out, size, error);
     memcpy(out, held->node, size);

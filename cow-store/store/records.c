@@ -131,6 +131,8 @@ static bool change_apply(const Change *change, Transaction *transaction, GError 
 
 bool records_commit(Store *store, const RecordBatch *batch, Ingest *ingest, GError **error)
 {
+    if (ingest && !ingest_wait(ingest, error))
+        return false;
     g_autoptr(Transaction) transaction = transaction_begin_write(store->database, error);
     if (!transaction)
         return false;

@@ -11,5 +11,8 @@ struct Store {
     FrameCache *cache;
 };
 
+/* Waits for what `ingest` is committing by itself. Call it before a write transaction begins. */
+bool ingest_wait(Ingest *ingest, GError **error);
+
 /* Commits `transaction` together with the frames that `ingest` holds. */
 bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error);

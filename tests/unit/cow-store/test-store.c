@@ -287,6 +287,13 @@ static void test_a_full_disk_is_named_and_loses_nothing(void)
     assert_fails(records_commit(fixture->store, NULL, ingest, &error), TINE_ERROR_EXHAUSTED);
     assert_tree_holds(fixture->store, &kept, data, MIB);
 
+    /* A load that was lost on the way fails the final commit, however small that is. */
+    g_autofree uint8_t *load = random_bytes(32 * MIB);
+    g_autoptr(Ingest) large = ingest_new(fixture->store);
+    assert_ok(tree_from_bytes(large, load, 32 * MIB, &lost, &error));
+    for (int round = 0; round < 2; round++)
+        assert_fails(records_commit(fixture->store, NULL, large, &error), TINE_ERROR_EXHAUSTED);
+
     g_assert_no_errno(mount("tmpfs", fixture->directory, "tmpfs", MS_REMOUNT, "size=16m"));
     Tree retried = fixture_put(fixture, data, 8 * MIB);
     assert_tree_holds(fixture->store, &retried, data, 8 * MIB);
