@@ -14,20 +14,32 @@ struct Disk {
     DiskFolder *folder;
     DiskBase base;
     DiskBase ingested; /* what disk_rebase() makes the base */
+
+    bool settling;
+    pthread_t settler;
+    GError *settle_error; /* the settler's until it is joined */
 };
+
+static void *settle(void *data)
+{
+    Disk *disk = data;
+    disk_folder_sync(disk->folder, &disk->settle_error);
+    return NULL;
+}
 
 static bool disk_populate(Disk *disk, const char *directory, GError **error)
 {
     disk->folder = disk_folder_open(directory, error);
-    if (!disk->folder)
+    if (!disk->folder || !disk_folder_write_first_base(disk->folder, &disk->base, error) ||
+        !disk_folder_go_live(disk->folder, disk->base.first_overlay, error))
         return false;
-    g_autofree char *parent = g_path_get_dirname(disk->folder->path);
-    return disk_folder_write_base(disk->folder, &disk->base, error) &&
-           directory_sync(parent, error) &&
-           disk_folder_go_live(disk->folder, disk->base.first_overlay, error);
+    disk->settling = pthread_create(&disk->settler, NULL, settle, disk) == 0;
+    if (!disk->settling)
+        settle(disk);
+    return true;
 }
 
-Disk *disk_create(const char *directory, const Tree *tree, GError **error)
+Disk *disk_begin(const char *directory, const Tree *tree, GError **error)
 {
     if (tree->size_bytes == 0 || tree->size_bytes % PAGE_BYTES != 0) {
         fail(error, TINE_ERROR_INVALID, "a disk's size must be a multiple of %d, not %" PRIu64,
@@ -41,6 +53,26 @@ Disk *disk_create(const char *directory, const Tree *tree, GError **error)
     g_autoptr(Disk) disk = g_new0(Disk, 1);
     disk->base = disk->ingested = (DiskBase){*tree, 1};
     if (!disk_populate(disk, directory, error)) {
+        disk_delete(directory, NULL);
+        return NULL;
+    }
+    return g_steal_pointer(&disk);
+}
+
+bool disk_settle(Disk *disk, GError **error)
+{
+    if (disk->settling)
+        pthread_join(disk->settler, NULL);
+    disk->settling = false;
+    if (disk->settle_error)
+        g_propagate_error(error, g_error_copy(disk->settle_error));
+    return !disk->settle_error;
+}
+
+Disk *disk_create(const char *directory, const Tree *tree, GError **error)
+{
+    g_autoptr(Disk) disk = disk_begin(directory, tree, error);
+    if (disk && !disk_settle(disk, error)) {
         disk_delete(directory, NULL);
         return NULL;
     }
@@ -63,7 +95,7 @@ static bool disk_recover(Disk *disk, GError **error)
 }
 
 /* The generation rises first, so a server that misses an overlay also finds that it must reload. */
-static bool disk_publish_base(Disk *disk, GError **error)
+static bool disk_publish_base(Disk *disk, bool synced, GError **error)
 {
     disk->folder->live->generation++;
     g_autoptr(GArray) spent =
@@ -71,7 +103,7 @@ static bool disk_publish_base(Disk *disk, GError **error)
     if (!spent)
         return false;
     /* A base that a crash left renamed but unsynced must be durable before they go. */
-    if (spent->len > 0 && !directory_sync(disk->folder->path, error))
+    if (spent->len > 0 && !synced && !directory_sync(disk->folder->path, error))
         return false;
     for (size_t i = 0; i < spent->len; i++) {
         g_autofree char *name = overlay_name(g_array_index(spent, uint64_t, i));
@@ -86,7 +118,8 @@ Disk *disk_open(const char *directory, GError **error)
     g_autoptr(Disk) disk = g_new0(Disk, 1);
     disk->folder = disk_folder_open(directory, error);
     if (!disk->folder || !disk_folder_read_base(disk->folder, &disk->base, error) ||
-        (!disk->folder->live && !disk_recover(disk, error)) || !disk_publish_base(disk, error))
+        (!disk->folder->live && !disk_recover(disk, error)) ||
+        !disk_publish_base(disk, false, error))
         return NULL;
     disk->ingested = disk->base;
     return g_steal_pointer(&disk);
@@ -94,6 +127,8 @@ Disk *disk_open(const char *directory, GError **error)
 
 void disk_free(Disk *disk)
 {
+    disk_settle(disk, NULL);
+    g_clear_error(&disk->settle_error);
     g_clear_pointer(&disk->folder, disk_folder_free);
     g_free(disk);
 }
@@ -117,7 +152,8 @@ Tree disk_base(const Disk *disk)
 
 bool disk_flush(Disk *disk, GError **error)
 {
-    return overlays_flush(disk->folder, disk->base.tree.size_bytes, error);
+    return disk_settle(disk, error) &&
+           overlays_flush(disk->folder, disk->base.tree.size_bytes, error);
 }
 
 void disk_seal(Disk *disk)
@@ -162,5 +198,5 @@ bool disk_rebase(Disk *disk, GError **error)
     if (!disk_folder_write_base(disk->folder, &disk->ingested, error))
         return false;
     disk->base = disk->ingested;
-    return disk_publish_base(disk, error);
+    return disk_publish_base(disk, true, error);
 }

@@ -17,6 +17,12 @@ typedef struct Disk Disk;
  * the disk is read, and its size must be a whole number of pages. */
 Disk *disk_create(const char *directory, const Tree *tree, GError **error);
 
+/* disk_create() in two halves, so that a VM can start while its disk's folder is synced. The disk
+ * can be used in every way at once, but commit no record that names it until disk_settle() has
+ * succeeded. That may be called again, and on any disk. */
+Disk *disk_begin(const char *directory, const Tree *tree, GError **error);
+bool disk_settle(Disk *disk, GError **error);
+
 /* Finishes what a crash interrupted. After a restart of the host, the disk is served only once this
  * has been called, and holds every write that was flushed. */
 Disk *disk_open(const char *directory, GError **error);

@@ -91,10 +91,36 @@ bool disk_folder_read_base(const DiskFolder *folder, DiskBase *base, GError **er
     return true;
 }
 
-bool disk_folder_write_base(const DiskFolder *folder, const DiskBase *base, GError **error)
+static BaseFile base_encode(const DiskBase *base)
 {
     BaseFile file = {BASE_FORMAT, *base, {{0}}};
     file.checksum = page_id_of(&file, offsetof(BaseFile, checksum));
+    return file;
+}
+
+bool disk_folder_write_first_base(const DiskFolder *folder, const DiskBase *base, GError **error)
+{
+    BaseFile file = base_encode(base);
+    auto_fd int fd = openat(folder->fd, "base", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || !file_write(fd, &file, sizeof file))
+        return fail_errno(error, "cannot write %s/base", folder->path);
+    return true;
+}
+
+bool disk_folder_sync(const DiskFolder *folder, GError **error)
+{
+    const char *names[] = {"base", ".", ".."};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        auto_fd int fd = openat(folder->fd, names[i], O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || fsync(fd) < 0)
+            return fail_errno(error, "cannot sync %s/%s", folder->path, names[i]);
+    }
+    return true;
+}
+
+bool disk_folder_write_base(const DiskFolder *folder, const DiskBase *base, GError **error)
+{
+    BaseFile file = base_encode(base);
     g_autofree char *path = g_build_filename(folder->path, "base", NULL);
     return file_replace(path, &file, sizeof file, true, error);
 }

@@ -37,6 +37,10 @@ bool disk_folder_go_live(DiskFolder *folder, uint64_t active_overlay, GError **e
 
 bool disk_folder_read_base(const DiskFolder *folder, DiskBase *base, GError **error);
 
+/* For a new folder, which nothing names yet. Only the second makes it and its base durable. */
+bool disk_folder_write_first_base(const DiskFolder *folder, const DiskBase *base, GError **error);
+bool disk_folder_sync(const DiskFolder *folder, GError **error);
+
 /* Atomic and durable. */
 bool disk_folder_write_base(const DiskFolder *folder, const DiskBase *base, GError **error);
 

@@ -21,6 +21,16 @@ int fdatasync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-n
     return -1;
 }
 
+static _Atomic bool fail_folder_syncs;
+
+int fsync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+{
+    if (!fail_folder_syncs)
+        return (int)syscall(SYS_fsync, fd);
+    errno = EIO;
+    return -1;
+}
+
 /* A served disk of 1 MiB, with a client. */
 typedef struct {
     Server *server;
@@ -123,6 +133,47 @@ static void test_a_failed_sync_is_not_forgotten(Rig *rig, const void *data)
     fail_next_sync = true;
     assert_fails(disk_flush(rig->disk, &error), TINE_ERROR_FAILED);
     g_assert_cmpint(nbd_flush(rig->client, 0), <, 0);
+}
+
+static void test_a_begun_disk_serves_and_tells_if_it_settled(Rig *rig, const void *data)
+{
+    g_autofree char *directory = fixture_path(rig->server->fixture, "begun");
+    Tree base = disk_base(rig->disk);
+    g_autoptr(Disk) disk = NULL;
+    fail_folder_syncs = true;
+    assert_fails(disk_create(directory, &base, &error), TINE_ERROR_FAILED);
+    assert_ok(disk = disk_begin(directory, &base, &error));
+    g_autoptr(Client) client = server_attach(rig->server, disk);
+    assert_client_reads(client, rig->content, MIB, 0);
+    assert_fails(disk_settle(disk, &error), TINE_ERROR_FAILED);
+    fail_folder_syncs = false;
+    assert_fails(disk_settle(disk, &error), TINE_ERROR_FAILED);
+    assert_fails(disk_flush(disk, &error), TINE_ERROR_FAILED);
+    assert_ok(disk_settle(rig->disk, &error));
+}
+
+/* The reader comes to damage after the threads that read ahead of it, and leaves while they work.
+ */
+static void test_reading_ahead_changes_no_answer(Rig *rig, const void *data)
+{
+    Fixture *fixture = rig->server->fixture;
+    g_autofree uint8_t *content = random_bytes(16 * MIB);
+    memset(content + 3 * MIB, 0, MIB + PAGE_BYTES);
+    Tree base = fixture_put(fixture, content, 16 * MIB);
+    const uint64_t spoiled = 9 * MIB, step = MIB / 8;
+    fixture_damage(fixture, content + spoiled + 100, 32);
+    rig_restart_server(rig);
+
+    g_autoptr(Disk) disk = server_create_disk(rig->server, "long", &base);
+    g_autoptr(Client) client = server_attach(rig->server, disk);
+    assert_nbd(nbd_pwrite(client, memset(content + 6 * MIB, 'x', 5000), 5000, 6 * MIB, 0));
+    g_autofree uint8_t *refused = g_malloc(step);
+    for (uint64_t offset = 0; offset < 10 * MIB; offset += step) {
+        if (offset == spoiled)
+            g_assert_cmpint(nbd_pread(client, refused, step, offset, 0), <, 0);
+        else
+            assert_client_reads(client, content + offset, step, offset);
+    }
 }
 
 static void test_a_rebase_leaves_no_overlay(Rig *rig, const void *data)
@@ -360,6 +411,9 @@ int main(int argc, char **argv)
     add("/disk/a-flush-with-nothing-to-do-syncs-nothing",
         test_a_flush_with_nothing_to_do_syncs_nothing);
     add("/disk/a-failed-sync-is-not-forgotten", test_a_failed_sync_is_not_forgotten);
+    add("/disk/a-begun-disk-serves-and-tells-if-it-settled",
+        test_a_begun_disk_serves_and_tells_if_it_settled);
+    add("/disk/reading-ahead-changes-no-answer", test_reading_ahead_changes_no_answer);
     add("/disk/a-rebase-leaves-no-overlay", test_a_rebase_leaves_no_overlay);
     add("/disk/an-interrupted-rebase-is-finished", test_an_interrupted_rebase_is_finished);
     add("/disk/damage-is-reported", test_damage_is_reported);
