@@ -47,6 +47,7 @@ engine_sources = files(
   'qemu/observer.c',
   'recovery.c',
   'turn.c',
+  'vm/boot-archive.c',
   'vm/capture.c',
   'vm/kvm.c',
   'vm/launch.c',

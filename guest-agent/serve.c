@@ -9,6 +9,7 @@
 #include "guest-agent/life/replace.h"
 #include "guest-agent/machine/requests.h"
 #include "guest-agent/ports/connect.h"
+#include "guest-agent/process/config.h"
 #include "guest-agent/process/requests.h"
 #include "guest-agent/process/table.h"
 
@@ -24,6 +25,7 @@ static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_POWER_OFF, .work = power_off_work},
     {AGENT__REQUEST__KIND_REPLACE, .work = replace_work},
     {AGENT__REQUEST__KIND_CONFIGURE, .work = configure_work},
+    {AGENT__REQUEST__KIND_SETTLE, .work = settle_work},
     {AGENT__REQUEST__KIND_EXEC, .step = exec_step},
     {AGENT__REQUEST__KIND_ATTACH, .step = attach_step},
     {AGENT__REQUEST__KIND_LIST_PROCESSES, .step = list_processes_step},
@@ -41,6 +43,7 @@ void serve(void)
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK_BYTES);
     loop_init();
     keeper_watch();
+    config_load();
     table_load();
     server_start(device_open(), tables);
     loop_run();

@@ -17,3 +17,10 @@ GBytes *initramfs_wrap_agent(const char *agent_path, GError **error)
     packer_add_file(packer, "init", 0755, agent, size);
     return packer_finish(packer, error);
 }
+
+GBytes *initramfs_wrap_config(const void *config, size_t size, GError **error)
+{
+    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
+    packer_add_file(packer, "config", 0600, config, size);
+    return packer_finish(packer, error);
+}

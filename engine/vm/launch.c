@@ -1,8 +1,6 @@
 #include "engine/vm/launch.h"
 
-#include "cow-store/base/program.h"
 #include "engine/vm/kvm.h"
-#include "images/initramfs.h"
 #include "snapshot/profile.h"
 
 /* Patching a cached image is quicker than making one, but every VM then has its own copy of the
@@ -13,27 +11,10 @@ enum {
     TOTAL_PATCH_PAGES = (128 << 20) / PAGE_BYTES,
 };
 
-GBytes *launch_agent_archive(GError **error)
-{
-    g_autofree char *agent = program_find_own("tine-agent", error);
-    return agent ? initramfs_wrap_agent(agent, error) : NULL;
-}
-
 static GBytes *load(Platform *platform, const Record__Tree *record, GError **error)
 {
     Tree tree = tree_from_record(record);
     return tree_to_bytes(platform->store, &tree, error);
-}
-
-static GBytes *load_initramfs(Platform *platform, const Record__Boot *boot, GError **error)
-{
-    g_autoptr(GBytes) agent = launch_agent_archive(error);
-    GBytes *modules = agent ? load(platform, boot->initramfs, error) : NULL;
-    if (!modules)
-        return NULL;
-    GByteArray *both = g_bytes_unref_to_array(modules);
-    g_byte_array_append(both, g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
-    return g_byte_array_free_to_bytes(both);
 }
 
 /* Why the profile's accelerator cannot be used, or NULL. */
@@ -59,7 +40,8 @@ static bool prepare_boot(Launch *launch, Platform *platform, GError **error)
 
     Tree zeros = tree_empty(profile->memory_bytes);
     launch->kernel = load(platform, profile->boot->kernel, error);
-    launch->initramfs = launch->kernel ? load_initramfs(platform, profile->boot, error) : NULL;
+    if (launch->kernel)
+        launch->initramfs = boot_archive_load(platform->store, profile->boot, error);
     if (launch->initramfs)
         launch->memory = memory_cache_get(platform->memory_cache, &zeros, 0, NULL, error);
     return launch->memory != NULL;

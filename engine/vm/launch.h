@@ -2,6 +2,7 @@
  * block. A Launch does not change, so threads may share it. */
 #pragma once
 
+#include "engine/vm/boot-archive.h"
 #include "engine/vm/platform.h"
 #include "snapshot/content.h"
 
@@ -25,6 +26,3 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
                        size_t count, Task *task, GError **error);
 void launch_free(Launch *launch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Launch, launch_free)
-
-/* This release's agent, as it is added to an initramfs. */
-GBytes *launch_agent_archive(GError **error);

@@ -24,17 +24,17 @@ GHashTable *labels_from_api(const void *request)
     return table;
 }
 
-static void labels_to_api(Entry *entry, ProtobufCMessage *message)
+static void labels_to_api(Record__Label *const *records, size_t count, ProtobufCMessage *message)
 {
     const ProtobufCFieldDescriptor *field = labels_field(message);
-    Label **labels = g_new(Label *, entry->n_labels);
-    for (size_t i = 0; i < entry->n_labels; i++) {
+    Label **labels = g_new(Label *, count);
+    for (size_t i = 0; i < count; i++) {
         labels[i] = message_new(field->descriptor);
-        labels[i]->key = text_to_api(entry->labels[i]->key);
-        labels[i]->value = text_to_api(entry->labels[i]->value);
+        labels[i]->key = text_to_api(records[i]->key);
+        labels[i]->value = text_to_api(records[i]->value);
     }
     G_STRUCT_MEMBER(Label **, message, field->offset) = labels;
-    G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) = entry->n_labels;
+    G_STRUCT_MEMBER(size_t, message, field->quantifier_offset) = count;
 }
 
 char *text_to_api(const char *text)
@@ -159,7 +159,7 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->state = state_to_api(record->state);
     if (record->state == RECORD__STATE__STATE_RUNNING && record->run)
         vm->pid = record->run->pid;
-    labels_to_api(entry, &vm->base);
+    labels_to_api(entry->labels, entry->n_labels, &vm->base);
     vm->created_unix_ms = entry->created_unix_us / 1000;
     vm->machine = machine_to_api(record->profile);
     vm->image = text_to_api(entry->image_name);
@@ -184,7 +184,7 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->pause_ms = (double)record->pause_us / 1000;
     snapshot->added_bytes = record->added_bytes;
     snapshot->automatic = record->automatic;
-    labels_to_api(entry, &snapshot->base);
+    labels_to_api(entry->labels, entry->n_labels, &snapshot->base);
     snapshot->created_unix_ms = entry->created_unix_us / 1000;
     snapshot->machine = machine_to_api(record->profile);
     snapshot->image = text_to_api(entry->image_name);
@@ -196,15 +196,34 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     return snapshot;
 }
 
-static Tine__V1__Image *image_to_api(Entry *entry)
+static Tine__V1__ImageConfig *config_to_api(const Record__Config *record)
+{
+    Tine__V1__ImageConfig *config = message_new(&tine__v1__image_config__descriptor);
+    if (!record)
+        return config;
+    config->environment =
+        texts_to_api(record->environment, record->n_environment, &config->n_environment);
+    config->directory = text_to_api(record->directory);
+    config->user = text_to_api(record->user);
+    config->entrypoint =
+        texts_to_api(record->entrypoint, record->n_entrypoint, &config->n_entrypoint);
+    config->command = texts_to_api(record->command, record->n_command, &config->n_command);
+    config->exposed_ports =
+        texts_to_api(record->exposed_ports, record->n_exposed_ports, &config->n_exposed_ports);
+    labels_to_api(record->labels, record->n_labels, &config->base);
+    return config;
+}
+
+Tine__V1__Image *image_to_api(Entry *entry)
 {
     Tine__V1__Image *image = message_new(&tine__v1__image__descriptor);
     image->id = text_to_api(entry->id);
     image->name = text_to_api(entry->name);
-    labels_to_api(entry, &image->base);
+    labels_to_api(entry->labels, entry->n_labels, &image->base);
     image->created_unix_ms = entry->created_unix_us / 1000;
     image->disk_bytes = entry->image->disk->size_bytes;
     image->added_bytes = entry->image->added_bytes;
+    image->config = config_to_api(entry->image->boot->config);
     return image;
 }
 

@@ -7,6 +7,7 @@
 
 Tine__V1__Vm *vm_to_api(Entry *entry);
 Tine__V1__Snapshot *snapshot_to_api(Entry *entry);
+Tine__V1__Image *image_to_api(Entry *entry);
 Tine__V1__Resource *resource_to_api(Entry *entry);
 Tine__V1__ListResponse *list_to_api(GPtrArray *entries);
 Tine__V1__Forward *forward_to_api(const Record__Forward *record);

@@ -16,6 +16,7 @@
 #include "guest-agent/life/keeper.h"
 #include "guest-agent/life/standby.h"
 #include "guest-agent/process/cgroup.h"
+#include "guest-agent/process/config.h"
 
 static _Noreturn void boot_fail(const Failure *failure)
 {
@@ -60,17 +61,19 @@ static void watchdogs_silence(void)
 }
 
 /* The initramfs goes out of reach, and the agent will be started again. */
-static bool program_move_home(Failure *failure)
+static bool file_move_home(const char *from, const char *to, Failure *failure)
 {
-    scoped_fd source = open("/init", O_RDONLY | O_CLOEXEC);
-    scoped_fd copy = open(HOME_PATH "/" HOME_PROGRAM, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
+    scoped_fd source = open(from, O_RDONLY | O_CLOEXEC);
+    if (source < 0 && errno == ENOENT)
+        return true;
+    scoped_fd copy = open(to, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
     char buffer[64 * 1024];
     ssize_t size;
     while ((size = read(source, buffer, sizeof buffer)) > 0 && descriptor_write(copy, buffer, size))
         continue;
     if (size != 0)
-        return failure_from_errno(failure, "cannot copy the agent to " HOME_PATH);
-    unlink("/init");
+        return failure_from_errno(failure, "cannot copy %s to " HOME_PATH, from);
+    unlink(from);
     return true;
 }
 
@@ -83,6 +86,8 @@ static bool init_is_systemd(const char *init)
 static _Noreturn void init_start(const char *init)
 {
     Failure failure;
+    if (!mounts_make_run(&failure))
+        boot_fail(&failure);
     if (init_is_systemd(init) && !standby_install(&failure))
         failure_log(&failure);
 
@@ -106,7 +111,9 @@ void boot(void)
         boot_fail(&failure);
     modules_load();
     watchdogs_silence();
-    if (!program_move_home(&failure) || !mounts_enter_root(&failure) || !cgroups_create(&failure))
+    if (!file_move_home("/init", HOME_PATH "/" HOME_PROGRAM, &failure) ||
+        !file_move_home("/" CONFIG_FILE, HOME_PATH "/" CONFIG_FILE, &failure) ||
+        !mounts_enter_root(&failure) || !cgroups_create(&failure))
         boot_fail(&failure);
     if (!network_configure(&failure))
         failure_log(&failure);

@@ -36,7 +36,6 @@ static const struct {
     {"/proc", "proc", INERT, NULL},
     {"/sys", "sysfs", INERT, NULL},
     {"/sys/fs/cgroup", "cgroup2", INERT, "nsdelegate"},
-    {"/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=20%"},
 };
 
 static const char *const standard_links[][2] = {
@@ -113,4 +112,11 @@ bool mounts_enter_root(Failure *failure)
         chdir("/") < 0)
         return failure_from_errno(failure, "cannot switch to the root file system");
     return true;
+}
+
+bool mounts_make_run(Failure *failure)
+{
+    mkdir("/run", 0755);
+    return mount("tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=20%") == 0 ||
+           failure_from_errno(failure, "cannot mount tmpfs on /run");
 }

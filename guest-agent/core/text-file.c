@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "guest-agent/core/scope.h"
 
@@ -15,6 +16,20 @@ bool text_file_read(const char *path, char *text, size_t capacity)
         size--;
     text[size] = '\0';
     return true;
+}
+
+char *text_file_load(const char *path, size_t *size)
+{
+    scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return NULL;
+    *size = status.st_size;
+    char *text = calloc(*size + 1, 1);
+    if (text && read(fd, text, *size) == status.st_size)
+        return text;
+    free(text);
+    return NULL;
 }
 
 bool descriptor_write(int fd, const void *data, size_t size)

@@ -7,6 +7,9 @@
 /* Reads what fits, and drops a final newline. */
 bool text_file_read(const char *path, char *text, size_t capacity);
 
+/* All of it, and a NUL after that. Free with free(). */
+char *text_file_load(const char *path, size_t *size);
+
 /* Writes a file of /proc or /sys. */
 bool text_file_set(const char *path, const char *text);
 

@@ -3,40 +3,20 @@
 #include <string.h>
 
 #include "guest-agent/core/scope.h"
+#include "guest-agent/files/folder.h"
 #include "guest-agent/files/requests.h"
 #include "guest-agent/files/tree-reader.h"
 #include "guest-agent/files/tree-writer.h"
 #include "guest-agent/files/walk.h"
 
-enum {
-    DEFAULT_FOLDER_MODE = 0755,
-};
-
-/* Gives the mode whatever the umask. Fails with errno set. */
-static bool folder_make(const Place *place, mode_t mode, bool may_exist)
-{
-    if (mkdirat(place->parent, place->name, mode) == 0)
-        return fchmodat(place->parent, place->name, mode, 0) == 0;
-    struct stat status;
-    return errno == EEXIST && may_exist && fstatat(place->parent, place->name, &status, 0) == 0 &&
-           S_ISDIR(status.st_mode);
-}
-
 /* A failure here shows when the folder itself is made. */
 static void parents_make(Path path)
 {
-    scoped_fd folder = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     while (path.len > 0 && path.data[path.len - 1] == '/')
         path.len--;
-    for (const uint8_t *slash; path.len > 0 && (slash = memchr(path.data, '/', path.len));) {
-        const Path name = {slash - path.data + 1, path.data};
-        scoped_place place = PLACE_INIT;
-        if (!place_open_at(&place, folder, name) || !folder_make(&place, DEFAULT_FOLDER_MODE, true))
-            return;
-        descriptor_close(&folder);
-        folder = openat(place.parent, place.name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        path = (Path){path.len - name.len, path.data + name.len};
-    }
+    while (path.len > 0 && path.data[path.len - 1] != '/')
+        path.len--;
+    folder_make_all(path, NULL);
 }
 
 bool make_directory_work(Worker *worker, const Agent__Request *request, Failure *failure)
@@ -49,7 +29,7 @@ bool make_directory_work(Worker *worker, const Agent__Request *request, Failure 
     scoped_place place = PLACE_INIT;
     if (!place_open(&place, make->path, "make", failure))
         return false;
-    if (!folder_make(&place, make->mode ? make->mode : DEFAULT_FOLDER_MODE, make->parents))
+    if (!folder_make(&place, make->mode ? make->mode : FOLDER_MODE, make->parents))
         return path_fail(failure, "make", make->path);
     return worker_send(worker, &empty_message.base, failure);
 }
@@ -103,7 +83,7 @@ static bool tree_copy(const Place *source, const Place *copy, const Agent__MoveR
                       Failure *failure)
 {
     scoped(tree_writer_free) TreeWriter *writer =
-        tree_writer_new(copy, move->destination, TREE_MOVE);
+        tree_writer_new(copy, move->destination, TREE_EXACT);
     Agent__UploadResponse totals;
     return tree_read(source, move->source, false, tree_writer_take, writer, failure) &&
            tree_writer_finish(writer, &totals, failure);
@@ -158,25 +138,4 @@ bool move_work(Worker *worker, const Agent__Request *request, Failure *failure)
                          : move_fail(move, failure)))
         return false;
     return worker_send(worker, &empty_message.base, failure);
-}
-
-bool upload_work(Worker *worker, const Agent__Request *request, Failure *failure)
-{
-    const Path path = request->upload->path;
-    scoped_place top = PLACE_INIT;
-    if (!place_open(&top, path, "write", failure))
-        return false;
-    scoped(tree_writer_free) TreeWriter *writer = tree_writer_new(&top, path, TREE_UPLOAD);
-    for (;;) {
-        const Agent__TreePart *part;
-        if (!worker_receive(worker, &agent__tree_part__descriptor, (const void **)&part, failure))
-            return false;
-        if (!part)
-            break;
-        if (!tree_writer_take(part, writer, failure))
-            return false;
-    }
-    Agent__UploadResponse totals = AGENT__UPLOAD_RESPONSE__INIT;
-    return tree_writer_finish(writer, &totals, failure) &&
-           worker_send(worker, &totals.base, failure);
 }

@@ -9,5 +9,6 @@ const Handler file_handlers[] = {
     {AGENT__REQUEST__KIND_DOWNLOAD, .work = download_work},
     {AGENT__REQUEST__KIND_UPLOAD, .work = upload_work},
     {AGENT__REQUEST__KIND_WATCH, .work = watch_work},
+    {AGENT__REQUEST__KIND_INSTALL, .work = install_work},
     {0},
 };

@@ -14,3 +14,4 @@ bool make_directory_work(Worker *worker, const Agent__Request *request, Failure 
 bool move_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool remove_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool upload_work(Worker *worker, const Agent__Request *request, Failure *failure);
+bool install_work(Worker *worker, const Agent__Request *request, Failure *failure);

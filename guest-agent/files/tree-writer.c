@@ -95,7 +95,7 @@ static bool writer_set_attributes(const TreeWriter *writer, const char *name)
     const Agent__FileInfo *info = &writer->info;
     int parent = writer->place.parent;
     int flags = info->type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK ? AT_SYMLINK_NOFOLLOW : 0;
-    if (writer->purpose == TREE_MOVE && fchownat(parent, name, info->uid, info->gid, flags) < 0)
+    if (writer->purpose == TREE_EXACT && fchownat(parent, name, info->uid, info->gid, flags) < 0)
         return false;
     if (!flags && fchmodat(parent, name, info->mode & ALLPERMS, 0) < 0)
         return false;
@@ -235,7 +235,7 @@ static bool writer_check_entry(const TreeWriter *writer, const Agent__FileInfo *
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_UNSPECIFIED)
         fault = "it has no type";
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_OTHER &&
-             (writer->purpose == TREE_MOVE || writer->entries == 0))
+             (writer->purpose == TREE_EXACT || writer->entries == 0))
         fault = "sockets and devices cannot be copied";
     return !fault || failure_set(failure, AGENT__CODE__CODE_INVALID, "cannot write '%.*s': %s",
                                  PATH_TEXT(path_shorten(writer->path.path)), fault);

@@ -8,7 +8,7 @@ typedef struct TreeWriter TreeWriter;
 
 typedef enum {
     TREE_UPLOAD, /* all belongs to the agent's user, and sockets and devices are left out */
-    TREE_MOVE,   /* owners are kept, and what cannot be made is a failure */
+    TREE_EXACT,  /* owners are kept, and what cannot be made is a failure */
 } TreePurpose;
 
 /* `top` and `path`, which messages call it, must outlive the writer. */

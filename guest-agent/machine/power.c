@@ -1,4 +1,8 @@
+/* The requests that end all commands. */
+#include <fcntl.h>
+#include <linux/fs.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
 
@@ -6,6 +10,7 @@
 #include "guest-agent/core/scope.h"
 #include "guest-agent/machine/requests.h"
 #include "guest-agent/machine/systemd.h"
+#include "guest-agent/machine/trust.h"
 #include "guest-agent/process/cgroup.h"
 #include "guest-agent/process/spawn.h"
 
@@ -71,4 +76,22 @@ bool power_off_work(Worker *worker, const Agent__Request *request, Failure *fail
     static Job beginning = {.run = power_off_begin};
     worker_wake_afterwards(worker, &beginning);
     return worker_send(worker, &empty_message.base, failure);
+}
+
+/* Freezing also empties the journal, so that the next boot has nothing to replay. */
+static bool root_flush(Failure *failure)
+{
+    scoped_fd root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 || syncfs(root) < 0 ||
+        (ioctl(root, FIFREEZE, 0) == 0 && ioctl(root, FITHAW, 0) < 0))
+        return failure_from_errno(failure, "cannot write the VM's files to its disk");
+    return true;
+}
+
+bool settle_work(Worker *worker, const Agent__Request *request, Failure *failure)
+{
+    cgroups_signal_work(SIGKILL);
+    work_await_end();
+    return trust_remove(failure) && root_flush(failure) &&
+           worker_send(worker, &empty_message.base, failure);
 }

@@ -1,4 +1,4 @@
-/* The path to "ready", which starts no program unless there are hooks. */
+/* The path to "ready", which waits for no program unless there are hooks. */
 #include <fcntl.h>
 #include <linux/random.h>
 #include <string.h>
@@ -10,6 +10,7 @@
 #include "guest-agent/machine/identity.h"
 #include "guest-agent/machine/requests.h"
 #include "guest-agent/machine/systemd.h"
+#include "guest-agent/process/entrypoint.h"
 
 enum {
     ENTROPY_BYTES_MAX = 512,
@@ -66,6 +67,8 @@ bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failur
         return false;
     if (*prepare->event)
         hooks_run(prepare->event);
+    if (strcmp(prepare->event, "boot") == 0)
+        worker_wake_afterwards(worker, &entrypoint_job);
 
     Agent__Prepared prepared = AGENT__PREPARED__INIT;
     prepared.unix_ns = clock_read_ns(CLOCK_REALTIME);

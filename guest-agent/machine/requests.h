@@ -8,3 +8,4 @@ bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failur
 bool configure_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool await_boot_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool power_off_work(Worker *worker, const Agent__Request *request, Failure *failure);
+bool settle_work(Worker *worker, const Agent__Request *request, Failure *failure);

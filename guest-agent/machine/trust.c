@@ -1,14 +1,16 @@
 #include "guest-agent/machine/trust.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "guest-agent/core/failure.h"
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
 
 #define HASHED_FOLDER "/etc/ssl/certs/"
+/* What update-ca-certificates calls the anchor in that folder. */
+#define ANCHOR_ALIAS "tine.pem"
 
 enum {
     BUNDLE_BYTES_MAX = 16 * 1024 * 1024,
@@ -101,4 +103,43 @@ void trust_add(const char *certificate, uint32_t subject_hash, FILE *presets)
     fprintf(presets, "NODE_EXTRA_CA_CERTS=%s%c", store->anchor, '\0');
     for (size_t i = 0; has_bundle && i < LENGTH(bundle_variables); i++)
         fprintf(presets, "%s=%s%c", bundle_variables[i], store->bundle, '\0');
+}
+
+static bool bundle_cut(const char *path, const char *certificate)
+{
+    size_t size;
+    scoped_memory char *bundle = text_file_load(path, &size);
+    char *start = bundle ? strstr(bundle, certificate) : NULL;
+    if (!start)
+        return true;
+    const char *rest = start + strlen(certificate);
+    if (start - bundle >= 2 && strncmp(start - 2, "\n\n", 2) == 0)
+        start--;
+    memmove(start, rest, strlen(rest) + 1);
+    return text_file_write(path, bundle);
+}
+
+static void links_remove(const char *anchor)
+{
+    scoped_directory *folder = opendir(HASHED_FOLDER);
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        char target[PATH_MAX] = "";
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0 &&
+            (strcmp(target, anchor) == 0 || strcmp(target, ANCHOR_ALIAS) == 0))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+}
+
+bool trust_remove(Failure *failure)
+{
+    for (const TrustStore *store = stores; store < stores + LENGTH(stores); store++) {
+        size_t size;
+        scoped_memory char *certificate = text_file_load(store->anchor, &size);
+        if (!certificate)
+            continue;
+        links_remove(store->anchor);
+        if (!bundle_cut(store->bundle, certificate) || unlink(store->anchor) < 0)
+            return failure_from_errno(failure, "cannot withdraw the authority for secrets");
+    }
+    return true;
 }

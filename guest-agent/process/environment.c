@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "guest-agent/core/scope.h"
+#include "guest-agent/process/config.h"
 #include "guest-agent/process/presets.h"
 
 static void environment_set(char ***environment, const char *name, const char *value)
@@ -22,17 +23,23 @@ static void environment_set(char ***environment, const char *name, const char *v
     sprintf(variables[place], "%s=%s", name, value);
 }
 
+/* `assignment` is NAME=VALUE. */
+static void environment_assign(char ***environment, const char *assignment)
+{
+    const char *equals = strchr(assignment, '=');
+    if (!equals)
+        return;
+    scoped_memory char *name = allocated(strndup(assignment, equals - assignment));
+    environment_set(environment, name, equals + 1);
+}
+
 static void environment_add_presets(char ***environment)
 {
     scoped_file *presets = presets_open();
     scoped_memory char *preset = NULL;
     size_t capacity = 0;
-    while (presets && getdelim(&preset, &capacity, '\0', presets) > 0) {
-        char *value = preset;
-        const char *name = strsep(&value, "=");
-        if (value)
-            environment_set(environment, name, value);
-    }
+    while (presets && getdelim(&preset, &capacity, '\0', presets) > 0)
+        environment_assign(environment, preset);
 }
 
 char **environment_new(const Agent__Start *start, const User *user, Failure *failure)
@@ -55,6 +62,8 @@ char **environment_new(const Agent__Start *start, const User *user, Failure *fai
         environment_set(&environment, defaults[i][0], defaults[i][1]);
     if (start->terminal)
         environment_set(&environment, "TERM", "xterm-256color");
+    for (size_t i = 0; i < config_get()->n_environment; i++)
+        environment_assign(&environment, config_get()->environment[i]);
     environment_add_presets(&environment);
     for (size_t i = 0; i < start->n_environment; i++)
         environment_set(&environment, start->environment[i]->key, start->environment[i]->value);

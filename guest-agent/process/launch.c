@@ -5,6 +5,7 @@
 
 #include "guest-agent/core/clock.h"
 #include "guest-agent/core/scope.h"
+#include "guest-agent/process/config.h"
 #include "guest-agent/process/environment.h"
 #include "guest-agent/process/plumbing.h"
 #include "guest-agent/process/spawn.h"
@@ -27,12 +28,24 @@ static void record_begin(Record *record, const Agent__Start *start)
         record->deadline_uptime_ms = clock_uptime_ms() + (int64_t)start->timeout_ms;
 }
 
+/* NULL for the user's home. */
+static char *directory_choose(const char *wanted)
+{
+    const char *base = *wanted == '/' ? "" : config_get()->directory;
+    if (!*base && !*wanted)
+        return NULL;
+    char *path = allocated(malloc(strlen(base) + strlen(wanted) + 2));
+    sprintf(path, "%s%s%s", base, *base && *wanted ? "/" : "", wanted);
+    return path;
+}
+
 int launch(uint64_t id, const Agent__Start *start, Record *record, Log *log, int report,
            Failure *failure)
 {
     record_begin(record, start);
     scoped(user_clear) User user = {0};
-    if (!user_find(start->user, "/etc/passwd", "/etc/group", &user, failure))
+    const char *name = *start->user ? start->user : config_get()->user;
+    if (!user_find(name, USER_PASSWD_FILE, USER_GROUP_FILE, &user, failure))
         return -1;
     scoped(environment_free) char **environment = environment_new(start, &user, failure);
     if (!environment)
@@ -49,12 +62,13 @@ int launch(uint64_t id, const Agent__Start *start, Record *record, Log *log, int
         log_set_command(log, &user.shell, 1);
     }
 
+    scoped_memory char *directory = directory_choose(start->directory);
     scoped(plan_close) Spawn plan = {
         .program = start->n_command > 0 ? arguments[0] : user.shell,
         .arguments = arguments,
         .environment = environment,
         .user = &user,
-        .directory = *start->directory ? start->directory : NULL,
+        .directory = directory,
         .fds = {-1, -1, -1},
         .terminal = record->terminal,
         .cgroup = id,

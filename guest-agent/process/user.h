@@ -5,6 +5,9 @@
 
 #include "guest-agent/core/failure.h"
 
+#define USER_PASSWD_FILE "/etc/passwd"
+#define USER_GROUP_FILE "/etc/group"
+
 typedef struct {
     uid_t uid;
     gid_t gid;

@@ -1,0 +1,45 @@
+#include "guest-agent/files/folder.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "guest-agent/core/scope.h"
+
+enum {
+    OPEN_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC,
+};
+
+bool folder_make(const Place *place, mode_t mode, bool may_exist)
+{
+    if (mkdirat(place->parent, place->name, mode) == 0)
+        return fchmodat(place->parent, place->name, mode, 0) == 0;
+    struct stat status;
+    return errno == EEXIST && may_exist && fstatat(place->parent, place->name, &status, 0) == 0 &&
+           S_ISDIR(status.st_mode);
+}
+
+static int folder_enter(int parent, Path name, const User *owner)
+{
+    scoped_place place = PLACE_INIT;
+    if (!place_open_at(&place, parent, name))
+        return -1;
+    bool made = folder_make(&place, FOLDER_MODE, false);
+    if ((!made && errno != EEXIST) ||
+        (made && owner && fchownat(place.parent, place.name, owner->uid, owner->gid, 0) < 0))
+        return -1;
+    return openat(place.parent, place.name, OPEN_FLAGS);
+}
+
+bool folder_make_all(Path path, const User *owner)
+{
+    scoped_fd folder = open("/", OPEN_FLAGS);
+    while (folder >= 0 && path.len > 0) {
+        const uint8_t *slash = memchr(path.data, '/', path.len);
+        const Path name = {slash ? (size_t)(slash - path.data) + 1 : path.len, path.data};
+        scoped_fd parent = folder;
+        folder = folder_enter(parent, name, owner);
+        path = (Path){path.len - name.len, path.data + name.len};
+    }
+    return folder >= 0;
+}
