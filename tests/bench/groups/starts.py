@@ -1,0 +1,154 @@
+"""Starting a VM from saved state: fork, rollback, resume and create."""
+import concurrent.futures
+import dataclasses
+import itertools
+import os
+import time
+from collections.abc import Iterator
+
+from client import Engine, Vm
+from common import BenchError, timed
+from footprint import Footprint
+from guest import HOME_ORDERS, HOME_VISIT
+from report import Row
+from session import Baseline, Session
+
+BROWSING_S = 60
+BROWSING_ORDERS = 20000
+
+
+def check_all(vms: list[Vm], pages: int) -> None:
+    """Checks every VM, and the page in the first `pages` of them."""
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(Vm.check, vms, (index < pages for index in range(len(vms)))))
+
+
+def _time_fork(session: Session, parent: Vm) -> float:
+    time_ms, [child] = timed(parent.fork)
+    session.check(child)
+    child.remove()
+    return time_ms
+
+
+def _fork_one(session: Session, stock: Baseline, parent: Vm) -> Row:
+    times = []
+    for _ in session.rounds:
+        session.pause()
+        times.append(_time_fork(session, parent))
+    return Row("Live fork, 1 child", "ms", times, stock.save_and_restore, "1/25")
+
+
+def _fork_many(session: Session, stock: Baseline, parent: Vm, weigh: bool) -> Iterator[Row]:
+    count = session.settings.forks
+    times, parts = [], []
+    for round in session.rounds:
+        # The last round's forks took longer than a few seconds to check.
+        parent.snapshot()
+        footprint = Footprint(parent.engine)
+        session.pause()
+        time_ms, children = timed(lambda: parent.fork(count))
+        times.append(time_ms)
+        if weigh:
+            session.pause()
+            parts.append(footprint.parts_mib())
+        check_all(children, pages=session.has_page * (count if weigh and round == 0 else 1))
+        parent.engine.command("rm", "--force", *(child.id for child in children))
+
+    yield Row(f"Live fork, {count} children", "ms", times, stock.restore, "2.5")
+    if weigh:
+        yield Row(f"Host memory for each of {count} new forks", "MiB",
+                  [sum(each.values()) / count for each in parts], stock.memory, "1/12",
+                  details={"parts_mib": parts})
+
+
+def _roll_back(session: Session, stock: Baseline, vm: Vm) -> Row:
+    times = []
+    for _ in session.rounds:
+        snapshot = vm.snapshot()
+        vm.stray()
+        session.pause()
+        times.append(timed(lambda: vm.rollback(snapshot.id))[0])
+        session.check(vm)
+    return Row("Rollback", "ms", times, stock.save_and_restore, "1/25")
+
+
+def _live_rows(session: Session, stock: Baseline, engine: Engine, weigh: bool) -> Iterator[Row]:
+    vm = session.new_vm(engine)
+    yield _fork_one(session, stock, vm)
+    yield from _fork_many(session, stock, vm, weigh)
+    yield _roll_back(session, stock, vm)
+    vm.remove()
+
+
+def _stored_rows(session: Session, stock: Baseline, engine: Engine) -> Iterator[Row]:
+    snapshot = session.first_snapshot(engine)
+    engine.create(snapshot.id).remove()
+    creates, resumes = [], []
+    for _ in session.rounds:
+        session.pause()
+        time_ms, vm = timed(lambda: engine.create(snapshot.id))
+        creates.append(time_ms)
+        session.check(vm)
+        vm.suspend()
+        session.pause()
+        resumes.append(timed(vm.resume)[0])
+        session.check(vm)
+        vm.remove()
+    yield Row("Resume", "ms", resumes, stock.restore, "1/12")
+    yield Row("Create from a snapshot", "ms", creates, stock.restore, "1/12")
+
+
+def forks(session: Session) -> Iterator[Row]:
+    stock = session.baseline
+    with session.engine() as engine:
+        yield from _live_rows(session, stock, engine, weigh=True)
+
+
+def resumes(session: Session) -> Iterator[Row]:
+    stock = session.baseline
+    with session.engine() as engine:
+        yield from _stored_rows(session, stock, engine)
+
+
+def with_empty_pool(session: Session) -> Iterator[Row]:
+    stock = session.baseline
+    with session.engine(pool=False) as engine:
+        for row in itertools.chain(_live_rows(session, stock, engine, weigh=False),
+                                   _stored_rows(session, stock, engine)):
+            yield dataclasses.replace(row, measure=f"{row.measure}, empty pool", target=None)
+
+
+def with_empty_cache(session: Session) -> Iterator[Row]:
+    stock = session.baseline
+    times = []
+    with session.engine() as engine:
+        vm = session.restored_vm(engine)
+        for _ in session.rounds:
+            vm.suspend()
+            engine.stop()
+            for image in engine.home.glob("cache/*"):
+                image.unlink()
+            engine.start()
+            # An engine's first start of a VM also opens libvirt and starts the disk server.
+            engine.create("base").remove()
+            session.pause(0.5)
+            times.append(timed(vm.resume)[0])
+            session.check(vm)
+    yield Row("Resume with the memory-image cache emptied", "ms", times, stock.restore, "1")
+
+
+def after_browsing(session: Session) -> Iterator[Row]:
+    if not session.has_page:
+        raise BenchError("browsing needs the image `browser`")
+    times, visits = [], []
+    with session.engine() as engine:
+        vm = session.restored_vm(engine)
+        for _ in range(session.settings.browsing_rounds):
+            visits.append(0)
+            deadline_s = time.monotonic() + BROWSING_S
+            while time.monotonic() < deadline_s:
+                visits[-1] += 1
+                vm.visit(visits[-1], BROWSING_ORDERS)
+            vm.visit(HOME_VISIT, HOME_ORDERS)
+            times.append(_time_fork(session, vm))
+    yield Row("First fork after a minute of browsing", "ms", times, details={"pages": visits})

@@ -1,0 +1,1 @@
+"""The baseline: the same guest under libvirt alone."""
