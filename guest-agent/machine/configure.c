@@ -1,4 +1,5 @@
-/* Part of the path to "ready" in a VM with secrets, so it starts no program. */
+/* Part of the path to "ready" in a VM with secrets, so it starts no program unless the authority
+ * is new to the guest. */
 #include "guest-agent/core/scope.h"
 #include "guest-agent/machine/requests.h"
 #include "guest-agent/machine/trust.h"

@@ -10,18 +10,23 @@
 #include "guest-agent/core/worker.h"
 #include "guest-agent/process/spawn.h"
 
-#define HOOKS "/etc/tine/hooks.d"
-#define HOOKS_LOG "/run/tine-hooks.log"
-
 enum {
-    /* For all of them, before the guest counts as ready. */
-    WAIT_MS = 2 * 1000,
     /* For each, before it is killed. */
     TIMEOUT_MS = 60 * 1000,
 };
 
 typedef struct {
-    char *event;
+    const char *folder;
+    const char *log;
+    int wait_ms; /* for all of them, before the guest counts as ready */
+} HookKind;
+
+static const HookKind start_hooks = {"/etc/tine/hooks.d", "/run/tine-hooks.log", 2 * 1000};
+static const HookKind trust_hooks = {"/etc/tine/trust.d", "/run/tine-trust.log", 30 * 1000};
+
+typedef struct {
+    const HookKind *kind;
+    char *argument;
     struct dirent **entries;
     int count;
 } Round;
@@ -31,23 +36,24 @@ static void round_free(Round *round)
     for (int i = 0; i < round->count; i++)
         free(round->entries[i]);
     free(round->entries);
-    free(round->event);
+    free(round->argument);
     free(round);
 }
 
 static void *round_run(void *data)
 {
     Round *round = data;
-    scoped_fd log = open(HOOKS_LOG, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+    scoped_fd log =
+        open(round->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
     for (int i = 0; i < round->count; i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, HOOKS "/%s", round->entries[i]->d_name);
+        snprintf(path, sizeof path, "%s/%s", round->kind->folder, round->entries[i]->d_name);
         struct stat file;
         if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || !(file.st_mode & 0111))
             continue;
-        char *const arguments[] = {path, round->event, NULL};
+        char *const arguments[] = {path, round->argument, NULL};
         if (!program_run(arguments, log >= 0 ? log : STDERR_FILENO, TIMEOUT_MS))
-            dprintf(log, "tine: %s %s failed or took too long\n", path, round->event);
+            dprintf(log, "tine: %s %s failed or took too long\n", path, round->argument);
     }
     round_free(round);
     return NULL;
@@ -58,17 +64,28 @@ static int entry_is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-void hooks_run(const char *event)
+static void round_start(const HookKind *kind, const char *argument)
 {
     Round *round = allocated(calloc(1, sizeof *round));
-    round->event = allocated(strdup(event));
-    round->count = scandir(HOOKS, &round->entries, entry_is_visible, alphasort);
+    round->kind = kind;
+    round->argument = allocated(strdup(argument));
+    round->count = scandir(kind->folder, &round->entries, entry_is_visible, alphasort);
     pthread_t thread;
     if (round->count <= 0 || thread_start(&thread, round_run, round) != 0) {
         round_free(round);
         return;
     }
-    const struct timespec limit = timespec_from_ns((clock_uptime_ms() + WAIT_MS) * 1000000);
+    const struct timespec limit = timespec_from_ns((clock_uptime_ms() + kind->wait_ms) * 1000000);
     if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &limit) != 0)
         pthread_detach(thread);
+}
+
+void hooks_run(const char *event)
+{
+    round_start(&start_hooks, event);
+}
+
+void hooks_announce_authority(const char *certificate_path)
+{
+    round_start(&trust_hooks, certificate_path);
 }

@@ -3,3 +3,6 @@
 /* Runs the executables in /etc/tine/hooks.d in name order, each with `event` as its argument.
  * Blocks for a short while, after which they carry on in the background. */
 void hooks_run(const char *event);
+
+/* The same for /etc/tine/trust.d, whose programs fill trust stores that the agent does not know. */
+void hooks_announce_authority(const char *certificate_path);

@@ -7,6 +7,7 @@
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
+#include "guest-agent/machine/hooks.h"
 
 #define HASHED_FOLDER "/etc/ssl/certs/"
 /* What update-ca-certificates calls the anchor in that folder. */
@@ -90,8 +91,9 @@ void trust_add(const char *certificate, uint32_t subject_hash, FILE *presets)
         store++;
     /* A bundle with nothing else in it would have programs distrust every other host. */
     bool has_bundle = access(store->bundle, F_OK) == 0;
+    bool is_known = file_has(store->anchor, certificate);
 
-    if (!(file_has(store->anchor, certificate) || anchor_write(store->anchor, certificate)) ||
+    if (!(is_known || anchor_write(store->anchor, certificate)) ||
         !(!has_bundle || file_has(store->bundle, certificate) ||
           bundle_extend(store->bundle, certificate)) ||
         !hash_link(store->anchor, subject_hash)) {
@@ -99,6 +101,8 @@ void trust_add(const char *certificate, uint32_t subject_hash, FILE *presets)
         failure_from_errno(&failure, "cannot trust the authority for secrets");
         failure_log(&failure);
     }
+    if (!is_known)
+        hooks_announce_authority(store->anchor);
 
     fprintf(presets, "NODE_EXTRA_CA_CERTS=%s%c", store->anchor, '\0');
     for (size_t i = 0; has_bundle && i < LENGTH(bundle_variables); i++)
