@@ -5,7 +5,8 @@
 
 #include "cow-store/base/error.h"
 
-/* A file to put in the image, owned by root. Folders above it are made as needed. */
+/* A file to put in the image, owned by root, and executable if it begins with "#!". Folders above
+ * it are made as needed. */
 typedef struct {
     const char *path;
     const char *content;
@@ -21,6 +22,7 @@ struct Recipe {
     const char *const *packages;     /* Debian's */
     const char *const *masked_units; /* systemd's */
     const RecipeFile *files;
+    const char *setup; /* shell commands for root to run in the image, last of all; may be NULL */
 };
 
 /* Every built-in recipe, then NULL. */

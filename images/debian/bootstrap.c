@@ -115,6 +115,20 @@ static bool write_inputs(const Recipe *recipe, const Mirrors *mirrors, const cha
                        error);
 }
 
+/* Hooks run in the order given, so a parent's comes first. */
+static void add_recipe(GStrvBuilder *argv, const Recipe *recipe)
+{
+    if (recipe->parent)
+        add_recipe(argv, recipe->parent);
+    for (const char *const *package = recipe->packages; package && *package; package++)
+        g_strv_builder_add_many(argv, "--include", *package, NULL);
+    if (recipe->setup) {
+        g_autofree char *script = g_shell_quote(recipe->setup);
+        g_autofree char *hook = g_strconcat("--customize-hook=chroot \"$1\" sh -ec ", script, NULL);
+        g_strv_builder_add(argv, hook);
+    }
+}
+
 static GStrv make_argv(const Recipe *recipe, const char *suite, const char *output, bool isolated)
 {
     g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
@@ -124,9 +138,7 @@ static GStrv make_argv(const Recipe *recipe, const char *suite, const char *outp
     g_strv_builder_addv(argv, (const char **)fixed_options);
     if (!isolated)
         g_strv_builder_add(argv, "--skip=chroot/mount");
-    for (; recipe; recipe = recipe->parent)
-        for (const char *const *package = recipe->packages; package && *package; package++)
-            g_strv_builder_add_many(argv, "--include", *package, NULL);
+    add_recipe(argv, recipe);
     g_strv_builder_add_many(argv, suite, output, SOURCES_FILE, NULL);
     return g_strv_builder_end(argv);
 }

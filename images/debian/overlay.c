@@ -4,7 +4,8 @@
 
 static void add_text(Packer *packer, const char *path, const char *text)
 {
-    packer_add_file(packer, g_path_skip_root(path), 0644, text, strlen(text));
+    mode_t mode = g_str_has_prefix(text, "#!") ? 0755 : 0644;
+    packer_add_file(packer, g_path_skip_root(path), mode, text, strlen(text));
 }
 
 static void add_recipe(Packer *packer, const Recipe *recipe)

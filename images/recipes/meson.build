@@ -1,0 +1,1 @@
+images_sources += files('base.c', 'browser.c', 'build.c')
