@@ -39,6 +39,7 @@ engine_sources = files(
   'operations/remove.c',
   'operations/rollback.c',
   'operations/shot.c',
+  'operations/sizing.c',
   'qemu/domain-xml.c',
   'qemu/handover.c',
   'qemu/hypervisor.c',

@@ -24,6 +24,13 @@ static Call call_begin(Link *link, unsigned timeout_ms, Task *task)
     return (Call){link, task, timeout_ms, g_get_monotonic_time() + (int64_t)timeout_ms * 1000};
 }
 
+void link_await_news(Link *link, int64_t deadline_us)
+{
+    int64_t until_us = MIN(deadline_us, g_get_monotonic_time() + TASK_POLL_US);
+    const struct timespec until = {until_us / G_USEC_PER_SEC, until_us % G_USEC_PER_SEC * 1000};
+    pthread_cond_clockwait(&link->changed, &link->mutex, CLOCK_MONOTONIC, &until);
+}
+
 /* With the mutex. Returns when there may be news. */
 static bool call_wait(const Call *call, GError **error)
 {
@@ -33,10 +40,7 @@ static bool call_wait(const Call *call, GError **error)
     if (now_us >= call->deadline_us)
         return fail(error, TINE_ERROR_TIMEOUT, "the VM's agent did not answer within %g s",
                     call->timeout_ms / 1000.0);
-
-    int64_t until_us = MIN(call->deadline_us, now_us + TASK_POLL_US);
-    const struct timespec until = {until_us / G_USEC_PER_SEC, until_us % G_USEC_PER_SEC * 1000};
-    pthread_cond_clockwait(&call->link->changed, &call->link->mutex, CLOCK_MONOTONIC, &until);
+    link_await_news(call->link, call->deadline_us);
     return true;
 }
 

@@ -44,6 +44,9 @@ struct Link {
 /* Has the loop look at the link soon. */
 void link_wake(Link *link);
 
+/* Waits for `changed`, until a monotonic time at the latest, and briefly enough to watch a Task. */
+void link_await_news(Link *link, int64_t deadline_us);
+
 /* The channel has no owner, which is how a blocking call's differs from a stream's. */
 Channel *link_open_channel(Link *link, const Agent__Request *request, GError **error);
 

@@ -3,6 +3,7 @@ link = declare_dependency(
   link_with: static_library(
     'link',
     'call.c',
+    'conversation.c',
     'link.c',
     'observer.c',
     'reply.c',

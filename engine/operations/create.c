@@ -1,16 +1,12 @@
-#include <sys/sysinfo.h>
-
-#include "cow-store/store/records.h"
 #include "engine/operations/accelerator.h"
 #include "engine/operations/brood.h"
 #include "engine/operations/image.h"
 #include "engine/operations/policy.h"
+#include "engine/operations/sizing.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
-#include "snapshot/profile.h"
 
 #define DEFAULT_IMAGE "image/base"
-#define DEFAULT_MEMORY_BYTES (UINT64_C(1) << 30)
 
 /* Where a VM comes from: an entry, or a built-in image that has yet to be made. */
 typedef struct {
@@ -48,25 +44,8 @@ static Record__Profile source_profile(const Source *source)
 {
     if (source_snapshot(source))
         return *source_snapshot(source)->profile;
-    Record__Profile profile = RECORD__PROFILE__INIT;
-    profile.memory_bytes = DEFAULT_MEMORY_BYTES;
-    profile.cpus = 1;
-    profile.disk_bytes =
-        source->entry ? source->entry->image->disk->size_bytes : source->recipe->disk_bytes;
-    return profile;
-}
-
-static bool check_host_memory(uint64_t memory_bytes, GError **error)
-{
-    struct sysinfo host;
-    sysinfo(&host);
-    uint64_t host_bytes = ((uint64_t)host.totalram + host.totalswap) * host.mem_unit;
-    if (memory_bytes <= host_bytes)
-        return true;
-    g_autofree char *wanted = size_describe(memory_bytes);
-    g_autofree char *present = size_describe(host_bytes >> 20 << 20);
-    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of memory: this host has %s",
-                wanted, present);
+    return sizing_default(source->entry ? source->entry->image->disk->size_bytes
+                                        : source->recipe->disk_bytes);
 }
 
 /* Applies the options to the source's profile. Refuses before any work what cannot be done. */
@@ -75,18 +54,10 @@ static bool choose_profile(const Source *source, const CreateOptions *options,
 {
     const Record__Profile own = source_profile(source);
     *profile = own;
-    profile->memory_bytes = options->memory_bytes ?: own.memory_bytes;
-    profile->cpus = options->cpus ?: own.cpus;
-    profile->disk_bytes = options->disk_bytes ?: own.disk_bytes;
     profile->accelerator = options->accelerator ?: own.accelerator;
-    if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
-        !check_host_memory(profile->memory_bytes, error))
+    if (!sizing_apply(profile, options->memory_bytes, options->cpus, options->disk_bytes, error))
         return false;
 
-    if (profile->disk_bytes < own.disk_bytes) {
-        g_autofree char *size = size_describe(own.disk_bytes);
-        return fail(error, TINE_ERROR_INVALID, "its disk has %s, and a disk can only grow", size);
-    }
     const Record__Snapshot *snapshot = source_snapshot(source);
     if (snapshot && snapshot->content->memory && !options->cold &&
         (profile->memory_bytes != own.memory_bytes || profile->cpus != own.cpus ||
@@ -95,15 +66,6 @@ static bool choose_profile(const Source *source, const CreateOptions *options,
                     "a snapshot's memory starts only with the same sizes and accelerator; add "
                     "--cold to boot its disk with others");
     return true;
-}
-
-static bool grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
-{
-    if (disk->size_bytes == size_bytes)
-        return true;
-    g_autoptr(Ingest) ingest = ingest_new(store);
-    return tree_grow(ingest, disk, size_bytes, disk, error) &&
-           records_commit(store, NULL, ingest, error);
 }
 
 /* Fills in what the VM starts from. For an image, that is the snapshot of its one boot, which then
@@ -122,7 +84,7 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
     }
 
     *content = (Content){.disk = content->disk};
-    if (!grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error))
+    if (!sizing_grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error))
         return false;
     if ((!snapshot || options->accelerator) &&
         !accelerator_choose(engine, profile, &content->disk, task, error))

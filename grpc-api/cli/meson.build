@@ -39,7 +39,7 @@ subdir('import')
 
 # All of the command line but main().
 cli = declare_dependency(
-  link_with: static_library('cli', cli_sources, dependencies: [api, home, transport]),
-  dependencies: [api, home, transport],
+  link_with: static_library('cli', cli_sources, dependencies: [api, dockerfile_text, home, transport]),
+  dependencies: [api, dockerfile_text, home, transport],
 )
 cli_main = files('main.c')

@@ -193,6 +193,7 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->vm = text_to_api(record->vm_name);
     snapshot->has_memory = record->content->memory != NULL;
     snapshot->policy = policy_to_api(record->policy);
+    snapshot->instruction = text_to_api(record->instruction);
     return snapshot;
 }
 
@@ -243,7 +244,7 @@ Tine__V1__Resource *resource_to_api(Entry *entry)
     return resource;
 }
 
-Tine__V1__ListResponse *list_to_api(GPtrArray *entries)
+Tine__V1__ListResponse *list_to_api(GPtrArray *entries, bool build_steps)
 {
     Tine__V1__ListResponse *list = message_new(&tine__v1__list_response__descriptor);
     list->vms = g_new(Tine__V1__Vm *, entries->len);
@@ -253,10 +254,10 @@ Tine__V1__ListResponse *list_to_api(GPtrArray *entries)
         Entry *entry = entries->pdata[i];
         if (entry_kind(entry) == KIND_VM)
             list->vms[list->n_vms++] = vm_to_api(entry);
-        else if (entry_kind(entry) == KIND_SNAPSHOT)
-            list->snapshots[list->n_snapshots++] = snapshot_to_api(entry);
-        else
+        else if (entry_kind(entry) == KIND_IMAGE)
             list->images[list->n_images++] = image_to_api(entry);
+        else if (build_steps == (*entry->snapshot->build_key != '\0'))
+            list->snapshots[list->n_snapshots++] = snapshot_to_api(entry);
     }
     return list;
 }

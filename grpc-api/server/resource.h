@@ -9,8 +9,10 @@ Tine__V1__Vm *vm_to_api(Entry *entry);
 Tine__V1__Snapshot *snapshot_to_api(Entry *entry);
 Tine__V1__Image *image_to_api(Entry *entry);
 Tine__V1__Resource *resource_to_api(Entry *entry);
-Tine__V1__ListResponse *list_to_api(GPtrArray *entries);
 Tine__V1__Forward *forward_to_api(const Record__Forward *record);
+
+/* Of the snapshots, it has either the cached steps of builds or the others. */
+Tine__V1__ListResponse *list_to_api(GPtrArray *entries, bool build_steps);
 
 Tine__V1__Accelerator accelerator_to_api(Record__Accelerator accelerator);
 bool accelerator_from_api(Tine__V1__Accelerator given, Record__Accelerator *accelerator,

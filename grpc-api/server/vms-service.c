@@ -142,7 +142,7 @@ static void *list(Engine *engine, const void *message, Task *task, GError **erro
         return NULL;
     g_autoptr(GHashTable) labels = labels_from_api(request);
     g_autoptr(GPtrArray) entries = engine_list(engine, kinds, labels);
-    return list_to_api(entries);
+    return list_to_api(entries, request->build_steps);
 }
 
 static void *inspect(Engine *engine, const void *message, Task *task, GError **error)

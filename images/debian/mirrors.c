@@ -201,6 +201,17 @@ bool mirrors_check(GError **error)
     return suite != NULL;
 }
 
+GStrv mirrors_list(char **settings, Task *task)
+{
+    g_auto(HostApt) apt = {0};
+    host_apt_read(&apt, task, NULL);
+    *settings = g_strdup(apt.settings->str);
+    GStrv uris = g_new0(char *, apt.sources->len + 1);
+    for (guint i = 0; i < apt.sources->len; i++)
+        uris[i] = g_strdup(((const Source *)apt.sources->pdata[i])->uri);
+    return uris;
+}
+
 void mirrors_free(Mirrors *mirrors)
 {
     g_free(mirrors->suite);

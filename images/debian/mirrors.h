@@ -20,3 +20,7 @@ Mirrors *mirrors_choose(const char *directory, Task *task, GError **error);
 
 /* Fails if the host lists nothing that could be Debian's archive. Uses no network. */
 bool mirrors_check(GError **error);
+
+/* The address of each source that could be Debian's, and apt's settings for fetching. They may hold
+ * credentials, and are empty on a host without apt. Uses no network. Free both. */
+GStrv mirrors_list(char **settings, Task *task);

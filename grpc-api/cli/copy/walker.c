@@ -13,6 +13,7 @@ enum {
 
 typedef struct {
     const char *top;
+    const TreeFilter *filter;
     TreeSink sink;
     void *data;
     GString *path;           /* of the entry at hand, relative to the top */
@@ -22,7 +23,7 @@ typedef struct {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
-static bool walk_entry(Walker *walker, int folder, const char *name, bool follow, GError **error);
+static bool walk_child(Walker *walker, int folder, const char *name, GError **error);
 
 Tine__V1__FileType file_type_of(mode_t mode)
 {
@@ -94,7 +95,7 @@ static bool emit_children(Walker *walker, int fd, GError **error)
         if (g_str_equal(child->d_name, ".") || g_str_equal(child->d_name, ".."))
             continue;
         g_string_append_printf(walker->path, "%s%s", length ? "/" : "", child->d_name);
-        if (!walk_entry(walker, fd, child->d_name, false, error))
+        if (!walk_child(walker, fd, child->d_name, error))
             return false;
         g_string_truncate(walker->path, length);
     }
@@ -143,11 +144,33 @@ static bool walk_entry(Walker *walker, int folder, const char *name, bool follow
                                    : emit_content(walker, fd, error);
 }
 
+static bool walk_child(Walker *walker, int folder, const char *name, GError **error)
+{
+    const TreeFilter *filter = walker->filter;
+    TreeChoice choice = filter ? filter->choose(walker->path->str, filter->data) : TREE_TAKE;
+    if (choice != TREE_SEARCH)
+        return choice == TREE_SKIP || walk_entry(walker, folder, name, false, error);
+    /* What is left out need not be readable. */
+    int fd = openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return fd < 0 || emit_children(walker, fd, error);
+}
+
+static bool walk_top(Walker *walker, bool follow, GError **error)
+{
+    g_autoptr(GString) relative = walker->path = g_string_new(NULL);
+    g_autoptr(GHashTable) paths = walker->first_paths =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return walk_entry(walker, AT_FDCWD, walker->top, follow, error);
+}
+
 bool tree_walk(const char *path, bool follow, TreeSink sink, void *data, GError **error)
 {
-    g_autoptr(GString) relative = g_string_new(NULL);
-    g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    Walker walker = {
-        .top = path, .sink = sink, .data = data, .path = relative, .first_paths = paths};
-    return walk_entry(&walker, AT_FDCWD, path, follow, error);
+    return walk_top(&(Walker){.top = path, .sink = sink, .data = data}, follow, error);
+}
+
+bool tree_walk_filtered(const char *path, const TreeFilter *filter, TreeSink sink, void *data,
+                        GError **error)
+{
+    return walk_top(&(Walker){.top = path, .filter = filter, .sink = sink, .data = data}, true,
+                    error);
 }

@@ -10,4 +10,19 @@ typedef bool (*TreeSink)(const Tine__V1__TreePart *part, void *data, GError **er
 /* Follows no symlink, other than `path` itself if `follow` is set. */
 bool tree_walk(const char *path, bool follow, TreeSink sink, void *data, GError **error);
 
+typedef enum {
+    TREE_TAKE,
+    TREE_SKIP,   /* and do not look at it */
+    TREE_SEARCH, /* leave it out, but if it is a folder, ask about what is in it */
+} TreeChoice;
+
+typedef struct {
+    TreeChoice (*choose)(const char *path, const void *data); /* relative to the top */
+    const void *data;
+} TreeFilter;
+
+/* Follows `path`, and asks `filter`, unless that is NULL, about all that is below it. */
+bool tree_walk_filtered(const char *path, const TreeFilter *filter, TreeSink sink, void *data,
+                        GError **error);
+
 Tine__V1__FileType file_type_of(mode_t mode);

@@ -1,1 +1,1 @@
-cli_sources += files('verb.c')
+cli_sources += files('sources.c', 'tar.c', 'verb.c')

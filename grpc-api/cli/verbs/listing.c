@@ -78,6 +78,18 @@ static void tabulate_snapshots(Table *table, const Tine__V1__ListResponse *listi
     }
 }
 
+static void tabulate_steps(Table *table, const Tine__V1__ListResponse *listing)
+{
+    table_add(table, "NAME", "ID", "FROM", "ADDED", "AGE", "INSTRUCTION", NULL);
+    for (size_t i = 0; i < listing->n_snapshots; i++) {
+        const Tine__V1__Snapshot *step = listing->snapshots[i];
+        g_auto(CommonCells) cells = COMMON_CELLS(step);
+        g_autofree char *added = size_format(step->added_bytes);
+        table_add(table, step->name, cells.id, step->image, added, cells.age, step->instruction,
+                  NULL);
+    }
+}
+
 static void tabulate_images(Table *table, const Tine__V1__ListResponse *listing)
 {
     table_add(table, "NAME", "ID", "DISK", "ADDED", "AGE", "LABELS", NULL);
@@ -90,13 +102,20 @@ static void tabulate_images(Table *table, const Tine__V1__ListResponse *listing)
     }
 }
 
-Tine__V1__ListResponse *listing_fetch(Invocation *invocation, Tine__V1__Kind kind, GError **error)
+static Tine__V1__ListResponse *fetch(Invocation *invocation, Tine__V1__Kind kind, bool build_steps,
+                                     GError **error)
 {
     Tine__V1__ListRequest request = TINE__V1__LIST_REQUEST__INIT;
+    request.build_steps = build_steps;
     request.kinds = &kind;
     request.n_kinds = kind != TINE__V1__KIND__KIND_UNSPECIFIED;
     invocation_put_pairs(invocation, &request.base, "labels", "label");
     return rpc_call(VMS, "List", &request.base, error);
+}
+
+Tine__V1__ListResponse *listing_fetch(Invocation *invocation, Tine__V1__Kind kind, GError **error)
+{
+    return fetch(invocation, kind, false, error);
 }
 
 /* Unspecified if `word` is no kind, in the singular or the plural. */
@@ -128,16 +147,19 @@ static void list_show(const Invocation *invocation, const Tine__V1__ListResponse
 static bool ls_run(Invocation *invocation, GError **error)
 {
     const char *word = invocation->count ? invocation->arguments[0] : "vms";
-    Tine__V1__Kind kind = kind_parse(word);
+    bool steps = g_str_equal(word, "steps") || g_str_equal(word, "step");
+    Tine__V1__Kind kind = steps ? TINE__V1__KIND__KIND_SNAPSHOT : kind_parse(word);
     if (kind == TINE__V1__KIND__KIND_UNSPECIFIED)
-        return invocation_misuse(invocation, error, "'%s' is not vms, snapshots or images", word);
-    auto_message Tine__V1__ListResponse *all = listing_fetch(invocation, kind, error);
+        return invocation_misuse(invocation, error, "'%s' is not vms, snapshots, images or steps",
+                                 word);
+    auto_message Tine__V1__ListResponse *all = fetch(invocation, kind, steps, error);
     if (!all)
         return false;
     if (kind == TINE__V1__KIND__KIND_VM)
         list_show(invocation, all, tabulate_vms, all->vms, all->n_vms);
     else if (kind == TINE__V1__KIND__KIND_SNAPSHOT)
-        list_show(invocation, all, tabulate_snapshots, all->snapshots, all->n_snapshots);
+        list_show(invocation, all, steps ? tabulate_steps : tabulate_snapshots, all->snapshots,
+                  all->n_snapshots);
     else
         list_show(invocation, all, tabulate_images, all->images, all->n_images);
     return true;
@@ -145,8 +167,8 @@ static bool ls_run(Invocation *invocation, GError **error)
 
 const Command command_ls = {
     .name = "ls",
-    .arguments = "[vms|snapshots|images]",
-    .summary = "List VMs, snapshots or images, oldest first",
+    .arguments = "[vms|snapshots|images|steps]",
+    .summary = "List VMs, snapshots, images or cached build steps, oldest first",
     .example = "tine ls snapshots --label team=search",
     .options = OPTIONS(OPTION_LABEL("Only those with this label"),
                        OPTION("quiet", 'q', NULL, "Print only their names"), &option_json),

@@ -9,6 +9,6 @@ endforeach
 
 test(
   'link-namesakes',
-  executable('test-namesakes', 'test-namesakes.c', dependencies: [api, audit, glib, wire]),
+  executable('test-namesakes', 'test-namesakes.c', dependencies: [api, audit, glib, snapshot, wire]),
   suite: 'link',
 )

@@ -6,6 +6,7 @@
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "guest-agent/wire/agent.pb-c.h"
+#include "snapshot/records.pb-c.h"
 
 static void expect_same_values(const ProtobufCEnumDescriptor *ours,
                                const ProtobufCEnumDescriptor *theirs)
@@ -66,7 +67,13 @@ static void test_files(void)
     EXPECT_NAMESAKE(file_event);
 }
 
-/* So it does with the events of an audit record. */
+/* The engine hands the agent an image's config as it is recorded. */
+static void test_config(void)
+{
+    expect_same_encoding(&agent__config__descriptor, &record__config__descriptor);
+}
+
+/* The events of an audit record are relayed too. */
 static void test_events(void)
 {
     expect_same_encoding(&audit__events__descriptor, &tine__v1__events__descriptor);
@@ -78,5 +85,6 @@ int main(int argc, char **argv)
     g_test_add_func("/namesakes/processes", test_processes);
     g_test_add_func("/namesakes/files", test_files);
     g_test_add_func("/namesakes/events", test_events);
+    g_test_add_func("/namesakes/config", test_config);
     return g_test_run();
 }

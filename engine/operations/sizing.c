@@ -1,0 +1,55 @@
+#include "engine/operations/sizing.h"
+
+#include <sys/sysinfo.h>
+
+#include "cow-store/store/records.h"
+#include "snapshot/profile.h"
+
+#define DEFAULT_MEMORY_BYTES (UINT64_C(1) << 30)
+
+Record__Profile sizing_default(uint64_t disk_bytes)
+{
+    Record__Profile profile = RECORD__PROFILE__INIT;
+    profile.memory_bytes = DEFAULT_MEMORY_BYTES;
+    profile.cpus = 1;
+    profile.disk_bytes = disk_bytes;
+    return profile;
+}
+
+static bool check_host_memory(uint64_t memory_bytes, GError **error)
+{
+    struct sysinfo host;
+    sysinfo(&host);
+    uint64_t host_bytes = ((uint64_t)host.totalram + host.totalswap) * host.mem_unit;
+    if (memory_bytes <= host_bytes)
+        return true;
+    g_autofree char *wanted = size_describe(memory_bytes);
+    g_autofree char *present = size_describe(host_bytes >> 20 << 20);
+    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of memory: this host has %s",
+                wanted, present);
+}
+
+bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus,
+                  uint64_t disk_bytes, GError **error)
+{
+    uint64_t own_disk_bytes = profile->disk_bytes;
+    profile->memory_bytes = memory_bytes ?: profile->memory_bytes;
+    profile->cpus = cpus ?: profile->cpus;
+    profile->disk_bytes = disk_bytes ?: own_disk_bytes;
+    if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
+        !check_host_memory(profile->memory_bytes, error))
+        return false;
+    if (profile->disk_bytes >= own_disk_bytes)
+        return true;
+    g_autofree char *size = size_describe(own_disk_bytes);
+    return fail(error, TINE_ERROR_INVALID, "its disk has %s, and a disk can only grow", size);
+}
+
+bool sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
+{
+    if (disk->size_bytes == size_bytes)
+        return true;
+    g_autoptr(Ingest) ingest = ingest_new(store);
+    return tree_grow(ingest, disk, size_bytes, disk, error) &&
+           records_commit(store, NULL, ingest, error);
+}
