@@ -31,11 +31,9 @@ void vm_draft_init(VmDraft *draft, const Record__Entry *entry)
 
 void vm_draft_set_running(VmDraft *draft, const Vm *vm, const Launch *launch)
 {
-    draft->memory = tree_to_record(&vm->run->memory);
     draft->run.id = (char *)machine_id(vm->run->machine);
     draft->run.pid = machine_pid(vm->run->machine);
     draft->run.export_name = vm->run->export_name;
-    draft->run.memory = &draft->memory;
 
     draft->vm.state = RECORD__STATE__STATE_RUNNING;
     draft->vm.profile = (Record__Profile *)&launch->profile;

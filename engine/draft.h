@@ -15,7 +15,6 @@ typedef struct {
     Record__Entry entry;
     Record__Vm vm;
     Record__Run run;
-    Record__Tree memory;
 } VmDraft;
 
 /* A copy of a VM's entry, or of entry_draft() for a new one. */

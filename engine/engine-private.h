@@ -13,12 +13,15 @@
 #include "engine/vm/vm.h"
 #include "snapshot/catalog.h"
 
+typedef struct Mover Mover;
+
 struct Engine {
     int home_lock_fd;
     GSource *reaper;
     Platform *platform;
     Catalog *catalog;
     Turns *turns;
+    Mover *mover;
     _Atomic Record__Accelerator accelerator;
 
     pthread_mutex_t lock;

@@ -9,6 +9,7 @@
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/job.h"
+#include "engine/mover.h"
 #include "snapshot/label.h"
 
 enum {
@@ -122,6 +123,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_free),
         .chores = g_thread_pool_new(do_chore, engine, MAX_CHORES, false, NULL),
     };
+    engine->mover = mover_new(engine);
     if (engine_recover(engine, error))
         return engine;
     engine_close(engine);
@@ -133,6 +135,7 @@ void engine_close(Engine *engine)
     pthread_mutex_lock(&engine->lock);
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
+    mover_free(engine->mover);
     turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);
 

@@ -1,5 +1,6 @@
 #include "engine/job.h"
 
+#include "engine/mover.h"
 #include "engine/vm/start.h"
 
 enum {
@@ -76,10 +77,12 @@ static bool start_and_commit(Job *job, const Launch *launch, const char *event, 
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
     vm_draft_set_running(&draft, job->vm, launch);
-    if (job_commit(job, &draft, error))
-        return true;
-    vm_halt(job->vm, "the VM did not start");
-    return false;
+    if (!disk_settle(job->vm->disk, error) || !job_commit(job, &draft, error)) {
+        vm_halt(job->vm, "the VM did not start");
+        return false;
+    }
+    mover_note_copy(job->engine->mover, job->vm, &launch->tree, launch->memory->patch->count);
+    return true;
 }
 
 bool job_launch_vm(Job *job, const Launch *launch, const char *event, GError **error)

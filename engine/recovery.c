@@ -66,7 +66,7 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
         return true;
 
     MachineEnd end = MACHINE_DIED;
-    if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm->run, &end, error))
+    if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm, &end, error))
         return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
                             entry->vm->run->pid);
     if (end == MACHINE_RUNNING)

@@ -9,6 +9,8 @@ snapshot = declare_dependency(
     'entry.c',
     'label.c',
     'memory/cache.c',
+    'memory/image.c',
+    'memory/mapper/client.c',
     'memory/ram.c',
     'name.c',
     'profile.c',
@@ -17,3 +19,5 @@ snapshot = declare_dependency(
   sources: records[1],
   dependencies: [cow_store, protobuf_c],
 )
+
+mapper_sources = files('memory/mapper/mapper.c')

@@ -17,7 +17,7 @@ int process_open(pid_t pid)
     return pidfd_open(pid, 0);
 }
 
-static bool await_exit(int pidfd, int timeout_ms)
+bool process_await_exit(int pidfd, int timeout_ms)
 {
     struct pollfd watch = {.fd = pidfd, .events = POLLIN};
     return TEMP_FAILURE_RETRY(poll(&watch, 1, timeout_ms)) > 0;
@@ -25,7 +25,7 @@ static bool await_exit(int pidfd, int timeout_ms)
 
 bool process_is_alive(int pidfd)
 {
-    return !await_exit(pidfd, 0);
+    return !process_await_exit(pidfd, 0);
 }
 
 static int64_t cpu_time_us(pid_t pid)
@@ -51,7 +51,7 @@ void process_kill(int pidfd)
 {
     siginfo_t status;
     if (pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
-        await_exit(pidfd, -1);
+        process_await_exit(pidfd, -1);
     waitid(P_PIDFD, pidfd, &status, WEXITED | WNOHANG);
 }
 

@@ -10,6 +10,9 @@ int process_open(pid_t pid);
 
 bool process_is_alive(int pidfd);
 
+/* Whether it has exited, waiting up to `timeout_ms` for that, or for ever if that is -1. */
+bool process_await_exit(int pidfd, int timeout_ms);
+
 /* Blocks until the process uses next to no CPU, or for at most `timeout_ms`. */
 void process_await_quiet(pid_t pid, unsigned timeout_ms);
 

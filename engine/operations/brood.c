@@ -3,6 +3,7 @@
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "engine/draft.h"
+#include "engine/mover.h"
 #include "engine/operations/policy.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
@@ -20,16 +21,18 @@ typedef struct {
     VmDraft draft;
 } Member;
 
-typedef struct {
+struct Brood {
     Engine *engine;
     const BroodSpec *spec;
     const Launch *launch;
     Policy *policy;
     Task *task;
     Member *members;
+    GThreadPool *starters;
+    bool committed;
     pthread_mutex_t lock;
     GError *error; /* the first */
-} Brood;
+};
 
 static const Record__Snapshot *source_snapshot(const BroodSpec *spec)
 {
@@ -57,7 +60,8 @@ static bool make_member(Brood *brood, Member *member, GError **error)
     /* A guest that boots has no state for `exact` to keep. */
     Greeting greeting = {brood->launch->kernel ? "boot" : spec->event, member->name};
     return vm_create_disk(member->vm, &spec->content.disk, error) &&
-           vm_start(member->vm, brood->launch, &greeting, brood->task, error);
+           vm_start(member->vm, brood->launch, &greeting, brood->task, error) &&
+           disk_settle(member->vm->disk, error);
 }
 
 static void start_member(void *member, void *data)
@@ -69,19 +73,6 @@ static void start_member(void *member, void *data)
     LOCK_SCOPE(&brood->lock);
     if (!brood->error)
         brood->error = g_steal_pointer(&error);
-}
-
-static bool start_members(Brood *brood, GError **error)
-{
-    int width = STARTS_PER_CORE * (int)g_get_num_processors();
-    GThreadPool *pool = g_thread_pool_new(start_member, brood, width, false, NULL);
-    for (size_t i = 0; i < brood->spec->count; i++)
-        g_thread_pool_push(pool, &brood->members[i], NULL);
-    g_thread_pool_free(pool, false, true);
-    if (!has_failed(brood))
-        return task_check(brood->task, error);
-    g_propagate_error(error, brood->error);
-    return false;
 }
 
 static GPtrArray *commit_members(Brood *brood, GError **error)
@@ -106,11 +97,13 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
 }
 
 /* What befell it while it had no entry went unheard. */
-static void admit(Engine *engine, Vm *vm)
+static void admit(const Brood *brood, Vm *vm)
 {
     vm_update_ready(vm);
     if (!vm->ready || vm->disk_stalled)
-        engine_attend_vm(engine, vm);
+        engine_attend_vm(brood->engine, vm);
+    mover_note_copy(brood->engine->mover, vm, &brood->spec->content.memory,
+                    brood->launch->memory->patch->count);
 }
 
 static void dismiss(Engine *engine, Vm *vm)
@@ -120,33 +113,70 @@ static void dismiss(Engine *engine, Vm *vm)
     trail_discard(trail);
 }
 
-GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
+Brood *brood_begin(Engine *engine, const BroodSpec *spec, const Launch *launch, Task *task,
+                   GError **error)
 {
     const Record__Snapshot *snapshot = source_snapshot(spec);
-    g_autoptr(Policy) policy =
-        policy_inherit(snapshot ? snapshot->policy : NULL, spec->policy, error);
+    Policy *policy = policy_inherit(snapshot ? snapshot->policy : NULL, spec->policy, error);
     if (!policy)
         return NULL;
+    Brood *brood = g_new(Brood, 1);
+    int width = STARTS_PER_CORE * (int)g_get_num_processors();
+    *brood = (Brood){
+        .engine = engine,
+        .spec = spec,
+        .launch = launch,
+        .policy = policy,
+        .task = task,
+        .members = g_new0(Member, spec->count),
+        .starters = g_thread_pool_new(start_member, brood, width, false, NULL),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    for (size_t i = 0; i < spec->count; i++) {
+        Member *member = &brood->members[i];
+        member->id = id_generate();
+        member->turn = turn_take(engine->turns, member->id, NULL, NULL);
+        member->name = claim_name(spec->names, i);
+        g_thread_pool_push(brood->starters, member, NULL);
+    }
+    return brood;
+}
+
+GPtrArray *brood_commit(Brood *brood, GError **error)
+{
+    g_thread_pool_free(g_steal_pointer(&brood->starters), false, true);
+    if (brood->error) {
+        g_propagate_error(error, g_steal_pointer(&brood->error));
+        return NULL;
+    }
+    GPtrArray *entries = task_check(brood->task, error) ? commit_members(brood, error) : NULL;
+    brood->committed = entries != NULL;
+    return entries;
+}
+
+void brood_free(Brood *brood)
+{
+    if (brood->starters)
+        g_thread_pool_free(brood->starters, true, true);
+    for (size_t i = 0; i < brood->spec->count; i++) {
+        Member *member = &brood->members[i];
+        if (brood->committed)
+            admit(brood, member->vm);
+        else if (member->vm)
+            dismiss(brood->engine, member->vm);
+        turn_end(member->turn);
+        g_free(member->id);
+    }
+    g_clear_error(&brood->error);
+    policy_unref(brood->policy);
+    g_free(brood->members);
+    g_free(brood);
+}
+
+GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
+{
     g_autoptr(Launch) launch =
         launch_prepare(engine->platform, spec->profile, &spec->content, spec->count, task, error);
-    if (!launch)
-        return NULL;
-
-    g_autofree Member *members = g_new0(Member, spec->count);
-    for (size_t i = 0; i < spec->count; i++) {
-        members[i].id = id_generate();
-        members[i].turn = turn_take(engine->turns, members[i].id, NULL, NULL);
-        members[i].name = claim_name(spec->names, i);
-    }
-    Brood brood = {engine, spec, launch, policy, task, members, PTHREAD_MUTEX_INITIALIZER, NULL};
-    GPtrArray *entries = start_members(&brood, error) ? commit_members(&brood, error) : NULL;
-    for (size_t i = 0; i < spec->count; i++) {
-        if (entries)
-            admit(engine, members[i].vm);
-        else if (members[i].vm)
-            dismiss(engine, members[i].vm);
-        turn_end(members[i].turn);
-        g_free(members[i].id);
-    }
-    return entries;
+    g_autoptr(Brood) brood = launch ? brood_begin(engine, spec, launch, task, error) : NULL;
+    return brood ? brood_commit(brood, error) : NULL;
 }

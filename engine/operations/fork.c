@@ -28,13 +28,43 @@ static Claim *claim_names(Engine *engine, const ForkOptions *options, Entry *sou
     return catalog_claim_numbered(engine->catalog, KIND_VM, stem, MAX(options->count, 1), error);
 }
 
-/* The parent's turn ends here: it need not wait for its forks to start. */
-static Entry *snapshot_source(Engine *engine, Entry *source, Task *task, GError **error)
+static GPtrArray *fork_snapshot(Engine *engine, BroodSpec *spec, Entry *snapshot, Task *task,
+                                GError **error)
 {
-    if (entry_kind(source) == KIND_SNAPSHOT)
-        return entry_ref(source);
-    g_autoptr(Job) job = job_begin(engine, source->id, task, error);
-    return job ? job_snapshot(job, &(ShotOptions){.automatic = true}, error) : NULL;
+    spec->source = snapshot;
+    spec->profile = snapshot->snapshot->profile;
+    spec->content = content_from_record(snapshot->snapshot->content);
+    return brood_start(engine, spec, task, error);
+}
+
+/* The forks start from the capture itself, while it is stored and committed. Sets `*snapshot` once
+ * that exists, even if they then fail. */
+static GPtrArray *fork_vm(Engine *engine, BroodSpec *spec, const char *id, Entry **snapshot,
+                          Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, id, task, error);
+    if (!job)
+        return NULL;
+    g_autoptr(Entry) parent = entry_ref(job->entry); /* which the shot borrows from */
+    g_autoptr(Shot) shot =
+        shot_begin(engine, job->vm, parent, &(ShotOptions){.automatic = true}, error);
+    g_autoptr(Launch) launch = NULL;
+    if (!shot ||
+        !capture_prepare_launch(shot->capture, parent->vm->profile, spec->count, &launch, error))
+        return NULL;
+
+    spec->source = &shot->entry;
+    spec->content.disk = shot->capture->content.disk;
+    g_autoptr(Brood) brood = launch ? brood_begin(engine, spec, launch, task, error) : NULL;
+    *snapshot = brood || !launch ? shot_finish(shot, job, error) : NULL;
+    /* The parent need not wait for its forks. */
+    g_clear_pointer(&job, job_end);
+    if (!*snapshot)
+        return NULL;
+    if (!brood)
+        return fork_snapshot(engine, spec, *snapshot, task, error);
+    spec->content.memory = shot->capture->content.memory;
+    return brood_commit(brood, error);
 }
 
 static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry *source,
@@ -42,14 +72,10 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
 {
     g_autoptr(Claim) names =
         check_options(engine, options, error) ? claim_names(engine, options, source, error) : NULL;
-    g_autoptr(Entry) snapshot = names ? snapshot_source(engine, source, task, error) : NULL;
-    if (!snapshot)
+    if (!names)
         return NULL;
 
     BroodSpec spec = {
-        .source = snapshot,
-        .profile = snapshot->snapshot->profile,
-        .content = content_from_record(snapshot->snapshot->content),
         .names = names,
         .count = MAX(options->count, 1),
         .labels = options->labels,
@@ -57,10 +83,12 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         .action = "forked",
         .event = options->exact ? NULL : "fork",
     };
-    GPtrArray *vms = brood_start(engine, &spec, task, error);
+    g_autoptr(Entry) snapshot = entry_kind(source) == KIND_SNAPSHOT ? entry_ref(source) : NULL;
+    GPtrArray *vms = snapshot ? fork_snapshot(engine, &spec, snapshot, task, error)
+                              : fork_vm(engine, &spec, source->id, &snapshot, task, error);
     if (vms)
         *snapshot_out = g_steal_pointer(&snapshot);
-    else if (snapshot != source)
+    else if (snapshot && snapshot != source)
         catalog_remove(engine->catalog, snapshot->id, NULL);
     return vms;
 }

@@ -1,10 +1,11 @@
 #include "engine/operations/shot.h"
 
 #include "cow-store/base/id.h"
+#include "engine/mover.h"
 #include "snapshot/label.h"
 
-Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
-                GError **error)
+Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
+                 GError **error)
 {
     g_autoptr(Shot) shot = g_new(Shot, 1);
     *shot = (Shot){.snapshot = RECORD__SNAPSHOT__INIT};
@@ -16,10 +17,8 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
         return NULL;
 
     shot->snapshot.profile = source->vm->profile;
-    shot->snapshot.content = content_to_record(&shot->capture->content, &shot->content);
     shot->snapshot.automatic = options->automatic;
     shot->snapshot.pause_us = shot->capture->pause_us;
-    shot->snapshot.added_bytes = ingest_added_bytes(shot->capture->ingest);
     shot->snapshot.vm_id = source->id;
     shot->snapshot.vm_name = source->name;
     shot->snapshot.needs_identity = source->vm->needs_identity;
@@ -33,6 +32,22 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
     shot->entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
     shot->entry.snapshot = &shot->snapshot;
     return g_steal_pointer(&shot);
+}
+
+static bool shot_store(Shot *shot, GError **error)
+{
+    if (!capture_store(shot->capture, error))
+        return false;
+    shot->snapshot.content = content_to_record(&shot->capture->content, &shot->content);
+    shot->snapshot.added_bytes = ingest_added_bytes(shot->capture->ingest);
+    return true;
+}
+
+Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
+                GError **error)
+{
+    g_autoptr(Shot) shot = shot_begin(engine, vm, source, options, error);
+    return shot && shot_store(shot, error) ? g_steal_pointer(&shot) : NULL;
 }
 
 Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error)
@@ -56,10 +71,9 @@ void shot_free(Shot *shot)
     g_free(shot);
 }
 
-Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
+Entry *shot_finish(Shot *shot, Job *job, GError **error)
 {
-    g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, options, error);
-    if (!shot)
+    if (!shot_store(shot, error))
         return NULL;
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
@@ -68,8 +82,17 @@ Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
     if (!snapshot)
         return NULL;
     capture_rebase_disk(shot->capture);
+    if (shot->capture->changed)
+        mover_note_copy(job->engine->mover, job->vm, &shot->capture->content.memory,
+                        shot->capture->changed->count);
     trail_note_lifecycle(job->vm->trail, "snapshotted", snapshot->name);
     return snapshot;
+}
+
+Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
+{
+    g_autoptr(Shot) shot = shot_begin(job->engine, job->vm, job->entry, options, error);
+    return shot ? shot_finish(shot, job, error) : NULL;
 }
 
 Entry *engine_snapshot(Engine *engine, const char *reference, const char *name, GHashTable *labels,

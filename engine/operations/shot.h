@@ -31,5 +31,9 @@ Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error);
 void shot_free(Shot *shot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Shot, shot_free)
 
-/* All of that, for a VM that only goes on from its new snapshot. */
+/* All of that, for a VM that only goes on from its new snapshot: in two steps, between which the
+ * draft has no content yet, or in one. */
+Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
+                 GError **error);
+Entry *shot_finish(Shot *shot, Job *job, GError **error);
 Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error);

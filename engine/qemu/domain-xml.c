@@ -6,7 +6,7 @@
 #include <glib.h>
 #include <inttypes.h>
 
-#include "engine/qemu/launcher.h"
+#include "snapshot/memory/mapper/protocol.h"
 
 /* Appends a line, escaping the arguments. */
 G_GNUC_PRINTF(2, 3) static void line(GString *xml, const char *format, ...)
@@ -91,9 +91,9 @@ static void add_devices(GString *xml, const DomainSpec *spec)
 static void add_options(GString *xml, const DomainSpec *spec)
 {
     line(xml, "  <qemu:commandline>");
-    option(xml, "-object",
-           "memory-backend-file,id=ram,size=%" PRIu64 ",mem-path=/proc/self/fd/%d,share=off",
-           spec->profile->memory_bytes, LAUNCHER_MEMORY_FD);
+    /* The mapper puts a memory image in its place. */
+    option(xml, "-object", "memory-backend-memfd,id=ram,size=%" PRIu64 ",share=off",
+           spec->profile->memory_bytes);
     option(xml, "-machine", "memory-backend=ram,suppress-vmdesc=on");
 
     /* libvirt would drop reconnect-delay. Past that delay the guest pauses, and sees no error. The
@@ -111,12 +111,18 @@ static void add_options(GString *xml, const DomainSpec *spec)
     option(xml, "-device",
            "virtio-net-pci,id=net0,netdev=net,addr=0x11,mac=%s,romfile=", "52:54:00:74:69:6e");
 
+    option(xml, "-chardev", "socket,id=tine,server=on,wait=off,path=%s/%s", spec->directory,
+           DOMAIN_MONITOR_SOCKET);
+    option(xml, "-mon", "chardev=tine,mode=control");
+
     /* Device state is saved without the section that a migration begins with. */
     option(xml, "-global", "migration.send-configuration=off");
+    /* No switch has to learn where the guest went, and telling one would delay its first answer. */
+    option(xml, "-global", "migration.announce-rounds=0");
     if (!spec->boot)
         option(xml, "-incoming", "defer");
-    line(xml, "    <qemu:env name='%s' value='%s/%s'/>", LAUNCHER_MEMORY_VARIABLE, spec->directory,
-         DOMAIN_MEMORY_SOCKET);
+    line(xml, "    <qemu:env name='%s' value='%s/%s'/>", MAPPER_SOCKET_VARIABLE, spec->directory,
+         DOMAIN_MAPPER_SOCKET);
     line(xml, "  </qemu:commandline>");
 
     /* Otherwise libvirt asks QEMU for some 400 properties of the CPU, one by one. */

@@ -8,7 +8,8 @@
 /* The files in a machine's folder. */
 #define DOMAIN_AGENT_SOCKET "agent.sock"
 #define DOMAIN_CONSOLE_SOCKET "console.sock"
-#define DOMAIN_MEMORY_SOCKET "memory.sock"
+#define DOMAIN_MAPPER_SOCKET "mapper.sock"
+#define DOMAIN_MONITOR_SOCKET "monitor.sock"
 #define DOMAIN_NETWORK_SOCKET "network.sock"
 #define DOMAIN_KERNEL "kernel"
 #define DOMAIN_INITRAMFS "initramfs"

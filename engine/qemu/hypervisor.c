@@ -8,6 +8,7 @@
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "engine/qemu/launcher.h"
+#include "snapshot/memory/mapper/protocol.h"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
@@ -51,19 +52,26 @@ static void start_libvirt(void)
     g_thread_unref(g_thread_new("libvirt-events", run_events, NULL));
 }
 
-/* QEMU's user may have no way to the installation, so it gets a copy of the launcher. A new copy
- * also makes libvirt probe again, and so notice a QEMU that was upgraded. */
+/* QEMU's user may have no way to the installation, so it gets copies. */
+static bool install_copy(const Runtime *runtime, const char *name, GError **error)
+{
+    g_autofree char *original = program_find_own(name, error);
+    g_autofree char *copy = runtime_path(runtime, name);
+    g_autofree char *content = NULL;
+    size_t size;
+    return original && g_file_get_contents(original, &content, &size, error) &&
+           path_remove(copy, error) &&
+           g_file_set_contents_full(copy, content, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0700,
+                                    error) &&
+           runtime_share(runtime, copy, 0750, error);
+}
+
+/* A new copy of the launcher makes libvirt probe again, and so notice a QEMU that was upgraded. */
 static bool install_launcher(Hypervisor *hypervisor, GError **error)
 {
     g_autofree char *qemu = hypervisor_find_qemu(error);
-    g_autofree char *original = qemu ? program_find_own(LAUNCHER_NAME, error) : NULL;
-    g_autofree char *program = NULL;
-    size_t size;
-    if (!original || !g_file_get_contents(original, &program, &size, error) ||
-        !path_remove(hypervisor->emulator, error) ||
-        !g_file_set_contents_full(hypervisor->emulator, program, (gssize)size,
-                                  G_FILE_SET_CONTENTS_NONE, 0700, error) ||
-        !runtime_share(hypervisor->runtime, hypervisor->emulator, 0750, error))
+    if (!qemu || !install_copy(hypervisor->runtime, LAUNCHER_NAME, error) ||
+        !install_copy(hypervisor->runtime, MAPPER_LIBRARY, error))
         return false;
 
     g_autofree char *link = runtime_path(hypervisor->runtime, LAUNCHER_QEMU_NAME);

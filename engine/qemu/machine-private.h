@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "engine/qemu/machine.h"
+#include "engine/qemu/qmp.h"
 
 /* What libvirt's thread has heard of a machine. */
 typedef struct Observer Observer;
@@ -15,6 +16,7 @@ struct Machine {
     virDomainPtr domain;
     pid_t pid;
     int pidfd;
+    Qmp *monitor;
     Observer *observer;
 };
 

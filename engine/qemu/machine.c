@@ -2,6 +2,7 @@
 #include "engine/qemu/machine-private.h"
 
 #include <fcntl.h>
+#include <libvirt/libvirt-qemu.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -12,7 +13,6 @@
 #include "engine/host/disk-service.h"
 #include "engine/host/process.h"
 #include "engine/qemu/domain-xml.h"
-#include "engine/qemu/handover.h"
 
 /* Before the id, in the names of the domain and of the folder. */
 #define PREFIX "tine-"
@@ -21,6 +21,8 @@
 enum {
     MAX_ENDING_MS = 20 * 1000,
     POLL_MS = 20,
+    /* A pause waits for the disk, which may wait 30 s for its server. */
+    MONITOR_TIMEOUT_MS = 120 * 1000,
 };
 
 static Machine *machine_new(Hypervisor *hypervisor, const char *id)
@@ -38,6 +40,7 @@ static Machine *machine_new(Hypervisor *hypervisor, const char *id)
 void machine_free(Machine *machine)
 {
     g_clear_pointer(&machine->observer, observer_free);
+    g_clear_pointer(&machine->monitor, qmp_free);
     g_clear_pointer(&machine->domain, virDomainFree);
     fd_clear(&machine->pidfd);
     g_free(machine->directory);
@@ -129,7 +132,9 @@ static bool take_hold(Machine *machine, pid_t pid, GError **error)
     machine->pidfd = process_open(pid);
     if (machine->pidfd < 0)
         return fail_errno(error, "cannot watch QEMU (process %d)", pid);
-    machine->observer = observer_new(machine->domain, error);
+    int monitor = machine_connect(machine, DOMAIN_MONITOR_SOCKET, error);
+    machine->monitor = monitor >= 0 ? qmp_open(monitor, MONITOR_TIMEOUT_MS, error) : NULL;
+    machine->observer = machine->monitor ? observer_new(machine->domain, error) : NULL;
     return machine->observer && (virDomainIsActive(machine->domain) == 1 ||
                                  fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended"));
 }
@@ -143,11 +148,6 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         return false;
     if (spec->kernel && (!put_file(machine, DOMAIN_KERNEL, spec->kernel, error) ||
                          !put_file(machine, DOMAIN_INITRAMFS, spec->initramfs, error)))
-        return false;
-
-    g_autofree char *memory_socket = machine_path(machine, DOMAIN_MEMORY_SOCKET);
-    g_autoptr(Handover) handover = handover_offer(runtime, memory_socket, spec->memory_fd, error);
-    if (!handover)
         return false;
 
     g_autofree char *disk_socket = runtime_path(runtime, DISK_SERVICE_SOCKET);
@@ -201,6 +201,15 @@ static bool await_inactive(Machine *machine)
     return true;
 }
 
+/* Waits until libvirt has reconnected, or has found the process gone. */
+static bool await_libvirt(Machine *machine, GError **error)
+{
+    g_autofree char *reply = NULL;
+    return virDomainQemuMonitorCommand(machine->domain, "{\"execute\": \"query-status\"}", &reply,
+                                       0) == 0 ||
+           fail_libvirt(error, "QEMU does not answer");
+}
+
 Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
                        GError **error)
 {
@@ -208,8 +217,7 @@ Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, Machin
     g_autoptr(GError) cause = NULL;
     *end = MACHINE_RUNNING;
     machine->domain = virDomainLookupByName(hypervisor->connection, domain_name(machine));
-    /* The query waits until libvirt has reconnected, or has found the process gone. */
-    if (machine->domain && machine_turn_loop(machine, &cause) && take_hold(machine, pid, &cause))
+    if (machine->domain && await_libvirt(machine, &cause) && take_hold(machine, pid, &cause))
         return g_steal_pointer(&machine);
     if (machine->domain && !await_inactive(machine)) {
         g_propagate_error(error, g_steal_pointer(&cause));
@@ -257,7 +265,12 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
         if (!id_is_valid(id) || g_hash_table_contains(keep, id))
             continue;
         g_autoptr(Machine) machine = machine_new(hypervisor, id);
-        machine->domain = virDomainLookupByName(hypervisor->connection, *name);
+        /* One that does not listen yet will fail to, without its folder. Asking twice shows that
+         * the number was not reused. */
+        pid_t pid = ask_pid(machine, NULL);
+        machine->pidfd = pid > 0 ? process_open(pid) : -1;
+        if (machine->pidfd >= 0 && ask_pid(machine, NULL) != pid)
+            fd_clear(&machine->pidfd);
         machine_kill(machine);
     }
 }

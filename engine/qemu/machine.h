@@ -8,7 +8,6 @@ typedef struct Machine Machine;
 
 typedef struct {
     const Record__Profile *profile;
-    int memory_fd;
     const char *export_name;
     /* To boot. Without these it waits for machine_load(). */
     GBytes *kernel;

@@ -1,43 +1,34 @@
-/* What a machine is told through QMP. libvirt carries the commands, and follows the machine's state
- * from QEMU's events. Its own suspend and resume would write its status file inside the pause. */
+/* What a machine is told through a monitor of the engine's own. libvirt follows the machine's state
+ * from QEMU's events, and at each it locks the domain and syncs a status file. A command that went
+ * through libvirt would wait for that, inside the guest's pause. */
 #include "engine/qemu/machine-private.h"
 
-#include <json-glib/json-glib.h>
-#include <libvirt/libvirt-qemu.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "engine/host/process.h"
 
 #define DEVICES_FILE "devices"
 
 enum {
-    MAX_DEVICE_STATE_BYTES = 64 << 20
+    MAX_DEVICE_STATE_BYTES = 64 << 20,
+    MAX_EXIT_MS = 5000,
 };
 
-/* `arguments` is the inside of a JSON object. `fd` goes with the command, unless it is -1. */
 static bool command_with_fd(Machine *machine, const char *name, const char *arguments, int fd,
                             GError **error)
 {
-    g_autofree char *request =
-        g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}}", name, arguments);
-    g_autofree char *reply = NULL;
-    if ((fd < 0 ? virDomainQemuMonitorCommand(machine->domain, request, &reply, 0)
-                : virDomainQemuMonitorCommandWithFiles(machine->domain, request, 1, &fd, NULL, NULL,
-                                                       &reply, 0)) < 0)
-        return fail_libvirt(error, "QEMU does not answer");
-
-    g_autoptr(JsonNode) root = json_from_string(reply, NULL);
-    g_autoptr(JsonReader) reader = json_reader_new(root);
-    if (json_reader_read_member(reader, "return"))
+    g_autoptr(GError) cause = NULL;
+    if (qmp_execute(machine->monitor, name, arguments, fd, &cause))
         return true;
-    json_reader_end_member(reader);
-    const char *reason =
-        json_reader_read_member(reader, "error") && json_reader_read_member(reader, "desc")
-            ? json_reader_get_string_value(reader)
-            : NULL;
-    return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ? reason : reply);
+    /* Its sockets close a moment before it is gone, and the caller is about to ask whether it is.
+     */
+    if (cause->code == TINE_ERROR_UNAVAILABLE)
+        process_await_exit(machine->pidfd, MAX_EXIT_MS);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
 }
 
 static bool command(Machine *machine, const char *name, const char *arguments, GError **error)

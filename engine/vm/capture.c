@@ -1,93 +1,51 @@
 /* The guest is paused only while its changed pages are copied out. Hashing, compressing and
- * committing come after.
- *
- * Pausing stops the CPUs and drains the disk, but QEMU still moves bytes between the agent's socket
- * and the guest's RAM. If it did so between saving the devices and copying RAM, the two would
- * disagree about the port's queues, and the snapshot would not load. So the link is held, and QEMU
- * is made to take what it has been sent before anything is saved. */
+ * committing come after. */
 #include "engine/vm/capture.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
-
-enum {
-    /* QEMU reads 4 KiB of a socket at each turn of its loop. Half of that is a safe count. */
-    BYTES_PER_TURN = 2048
-};
-
-static int unread_bytes(const Run *run)
-{
-    int bytes = 0;
-    ioctl(run->agent_fd, SIOCOUTQ, &bytes);
-    return bytes;
-}
-
-/* Afterwards QEMU has read everything, or has no room in the paused guest for the rest. */
-static bool settle_agent_input(const Run *run, GError **error)
-{
-    for (int turns = unread_bytes(run) / BYTES_PER_TURN + 1; turns > 0 && unread_bytes(run) > 0;
-         turns--)
-        if (!machine_turn_loop(run->machine, error))
-            return false;
-    return true;
-}
+#include "cow-store/store/records.h"
+#include "engine/vm/pause.h"
+#include "engine/vm/pool.h"
 
 static bool let_go(Capture *capture, GError **error)
 {
-    Vm *vm = capture->vm;
     if (!capture->holding)
         return true;
     capture->holding = false;
-    bool resumed = !vm->run || machine_resume(vm->run->machine, error);
-    link_release(vm->link);
-    return resumed;
-}
-
-static bool take_bytes(Capture *capture, GBytes *bytes, Tree *out, GError **error)
-{
-    return tree_from_bytes(capture->ingest, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
-                           out, error);
+    return vm_unpause(capture->vm, error);
 }
 
 static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
     const Run *run = vm->run;
-    g_autoptr(Ram) ram = vm_open_ram(vm, error);
-    if (!ram)
-        return false;
     /* Only so that the pause, which flushes too, finds nothing to do. A disk that cannot be flushed
      * needs its snapshot all the more. */
     disk_flush(vm->disk, NULL);
 
-    link_hold(vm->link);
     capture->holding = true;
     int64_t paused_at_us = g_get_monotonic_time();
-    if (!machine_pause(run->machine, error) || !settle_agent_input(run, error))
+    if (!vm_pause(vm, error))
         return false;
-    g_autoptr(GBytes) devices = machine_save_devices(run->machine, error);
-    g_autoptr(RamPages) changed = devices ? ram_copy_changed(ram, error) : NULL;
-    if (!changed)
+    capture->devices = machine_save_devices(run->machine, error);
+    capture->changed = capture->devices ? ram_copy_changed(run->ram, error) : NULL;
+    if (!capture->changed)
         return false;
-    g_autoptr(GBytes) network = network_save(vm->network);
+    capture->network = network_save(vm->network);
     disk_seal(vm->disk);
     if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
 
-    Content *content = &capture->content;
-    content->has_placeholders = vm_has_secrets(vm);
-    return trail_mark(vm->trail, &capture->audit_position, error) &&
-           tree_update(capture->ingest, &run->memory, changed->numbers, changed->pages,
-                       changed->count, &content->memory, error) &&
-           take_bytes(capture, devices, &content->devices, error) &&
-           take_bytes(capture, network, &content->network, error);
+    capture->image = *ram_image(run->ram);
+    capture->content.has_placeholders = vm_has_secrets(vm);
+    return trail_mark(vm->trail, &capture->audit_position, error);
 }
 
 Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError **error)
 {
     g_autoptr(Capture) capture = g_new(Capture, 1);
     *capture = (Capture){.ingest = ingest_new(vm->platform->store), .vm = vm};
+    capture->rush = rush_begin(vm->platform->lull);
     if (!vm->run && !trail_mark(vm->trail, &capture->audit_position, error))
         return NULL;
     if (record->content) {
@@ -97,6 +55,8 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
 
     if (!vm_open_disk(vm, record->disk_id, error))
         return NULL;
+    if (vm->run)
+        run_pool_expect(vm->platform->pool, record->profile);
     if (!vm->run)
         disk_seal(vm->disk);
     else if (!take_memory(capture, mode, error))
@@ -104,6 +64,47 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
     if (!disk_ingest(vm->disk, capture->ingest, &capture->content.disk, error))
         return NULL;
     return g_steal_pointer(&capture);
+}
+
+bool capture_prepare_launch(Capture *capture, const Record__Profile *profile, size_t count,
+                            Launch **launch, GError **error)
+{
+    *launch = NULL;
+    if (!capture->changed || capture->changed->count > launch_max_patch_pages(count))
+        return true;
+    Platform *platform = capture->vm->platform;
+    g_autoptr(MemoryImage) memory =
+        memory_cache_find(platform->memory_cache, &capture->image, capture->changed);
+    if (!memory)
+        return true;
+
+    /* The disk server reads only what is committed. */
+    Tree base = disk_base(capture->vm->disk);
+    if (!tree_equal(&base, &capture->content.disk) &&
+        !records_commit(platform->store, NULL, capture->ingest, error))
+        return false;
+    *launch = launch_new(platform, profile);
+    (*launch)->memory = g_steal_pointer(&memory);
+    (*launch)->devices = g_bytes_ref(capture->devices);
+    (*launch)->network = g_bytes_ref(capture->network);
+    (*launch)->has_placeholders = capture->content.has_placeholders;
+    return true;
+}
+
+static bool store_bytes(Capture *capture, GBytes *bytes, Tree *out, GError **error)
+{
+    return tree_from_bytes(capture->ingest, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
+                           out, error);
+}
+
+bool capture_store(Capture *capture, GError **error)
+{
+    const RamPages *changed = capture->changed;
+    Content *content = &capture->content;
+    return !changed || (tree_update(capture->ingest, &capture->image, changed->numbers,
+                                    changed->pages, changed->count, &content->memory, error) &&
+                        store_bytes(capture, capture->devices, &content->devices, error) &&
+                        store_bytes(capture, capture->network, &content->network, error));
 }
 
 void capture_rebase_disk(Capture *capture)
@@ -119,6 +120,10 @@ void capture_free(Capture *capture)
     g_autoptr(GError) error = NULL;
     if (!let_go(capture, &error))
         g_warning("cannot let VM %s run on: %s", capture->vm->id, error->message);
+    g_clear_pointer(&capture->changed, ram_pages_unref);
+    g_clear_pointer(&capture->devices, g_bytes_unref);
+    g_clear_pointer(&capture->network, g_bytes_unref);
     ingest_free(capture->ingest);
+    rush_end(capture->rush);
     g_free(capture);
 }

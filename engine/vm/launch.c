@@ -3,13 +3,25 @@
 #include "engine/vm/kvm.h"
 #include "snapshot/profile.h"
 
-/* Patching a cached image is quicker than making one, but every VM then has its own copy of the
- * patch, and captures it again in each snapshot. So the more VMs, the smaller the patch. */
+/* Patching a cached image is quicker than making one, until all the VMs' patches together come to
+ * about as much as an image holds. */
 enum {
     MIN_PATCH_PAGES = (8 << 20) / PAGE_BYTES,
-    MAX_PATCH_PAGES = (48 << 20) / PAGE_BYTES,
-    TOTAL_PATCH_PAGES = (128 << 20) / PAGE_BYTES,
+    MAX_PATCH_PAGES = (256 << 20) / PAGE_BYTES,
+    TOTAL_PATCH_PAGES = (512 << 20) / PAGE_BYTES,
 };
+
+size_t launch_max_patch_pages(size_t count)
+{
+    return CLAMP(TOTAL_PATCH_PAGES / count, MIN_PATCH_PAGES, MAX_PATCH_PAGES);
+}
+
+Launch *launch_new(Platform *platform, const Record__Profile *profile)
+{
+    Launch *launch = g_new(Launch, 1);
+    *launch = (Launch){.profile = *profile, .rush = rush_begin(platform->lull)};
+    return launch;
+}
 
 static GBytes *load(Platform *platform, const Record__Tree *record, GError **error)
 {
@@ -28,6 +40,7 @@ static char *find_obstacle(Platform *platform, const Record__Profile *profile)
 
 static bool prepare_boot(Launch *launch, Platform *platform, GError **error)
 {
+    g_clear_pointer(&launch->rush, rush_end); /* a boot is too long to stand aside for */
     Record__Profile *profile = &launch->profile;
     g_autofree char *obstacle = find_obstacle(platform, profile);
     if (obstacle)
@@ -60,6 +73,7 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
                     "its disk alone",
                     obstacle);
 
+    launch->tree = content->memory;
     launch->has_placeholders = content->has_placeholders;
     if (content->network.size_bytes > 0) {
         launch->network = tree_to_bytes(platform->store, &content->network, error);
@@ -67,7 +81,7 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
             return false;
     }
 
-    size_t max_patch_pages = CLAMP(TOTAL_PATCH_PAGES / count, MIN_PATCH_PAGES, MAX_PATCH_PAGES);
+    size_t max_patch_pages = launch_max_patch_pages(count);
     launch->devices = tree_to_bytes(platform->store, &content->devices, error);
     if (launch->devices)
         launch->memory = memory_cache_get(platform->memory_cache, &content->memory, max_patch_pages,
@@ -80,8 +94,7 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
 {
     if (!platform_start(platform, error))
         return NULL;
-    g_autoptr(Launch) launch = g_new(Launch, 1);
-    *launch = (Launch){.profile = *profile};
+    g_autoptr(Launch) launch = launch_new(platform, profile);
     bool prepared = content && content_has_memory(content)
                         ? prepare_restore(launch, platform, content, count, task, error)
                         : prepare_boot(launch, platform, error);
@@ -95,5 +108,6 @@ void launch_free(Launch *launch)
     g_clear_pointer(&launch->network, g_bytes_unref);
     g_clear_pointer(&launch->kernel, g_bytes_unref);
     g_clear_pointer(&launch->initramfs, g_bytes_unref);
+    g_clear_pointer(&launch->rush, rush_end);
     g_free(launch);
 }

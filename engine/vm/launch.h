@@ -11,6 +11,7 @@ typedef struct {
     Record__Profile profile;
     Board board;
     MemoryImage *memory;
+    Tree tree; /* of that memory with its patch, if it came from the store */
     /* Either the first, to go on from a snapshot, or the other two, to boot. */
     GBytes *devices;
     GBytes *kernel;
@@ -18,11 +19,19 @@ typedef struct {
     /* What the guest remembers, if it goes on from a snapshot. */
     GBytes *network;
     bool has_placeholders;
+    Rush *rush;
 } Launch;
 
 /* For `count` VMs that go on from `content`, or that boot if that is NULL or has no memory. A boot
  * is tied to no earlier hardware, so it takes only its sizes and accelerator from `profile`. */
 Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
                        size_t count, Task *task, GError **error);
+
+/* One that the caller fills. */
+Launch *launch_new(Platform *platform, const Record__Profile *profile);
+
+/* How far the memory of `count` VMs may be from the image that they map. */
+size_t launch_max_patch_pages(size_t count);
+
 void launch_free(Launch *launch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Launch, launch_free)

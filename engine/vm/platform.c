@@ -2,6 +2,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "engine/vm/pool.h"
 
 #define CACHE_BUDGET_BYTES (UINT64_C(4) << 30)
 
@@ -33,9 +34,11 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
         .home = g_strdup(home),
         .exports_directory = g_build_filename(home, HOME_EXPORTS, NULL),
         .loop = loop,
+        .lull = lull_new(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (!open_folders(platform, error)) {
+    platform->pool = run_pool_new(platform, error);
+    if (!platform->pool || !open_folders(platform, error)) {
         platform_close(platform, true);
         return NULL;
     }
@@ -57,8 +60,8 @@ bool platform_start(Platform *platform, GError **error)
 
     g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
     if (!platform->memory_cache)
-        platform->memory_cache = memory_cache_open(
-            cache, platform->store, platform->runtime->user.gid, CACHE_BUDGET_BYTES, error);
+        platform->memory_cache =
+            memory_cache_open(cache, platform->store, CACHE_BUDGET_BYTES, error);
     if (!platform->memory_cache)
         return false;
 
@@ -75,6 +78,7 @@ bool platform_start(Platform *platform, GError **error)
 
 void platform_close(Platform *platform, bool vms_running)
 {
+    g_clear_pointer(&platform->pool, run_pool_free);
     if (platform->disk_service)
         disk_service_close(platform->disk_service, !vms_running);
     g_clear_pointer(&platform->hypervisor, hypervisor_free);
@@ -89,6 +93,7 @@ void platform_close(Platform *platform, bool vms_running)
     g_clear_pointer(&platform->vault, vault_close);
     g_clear_pointer(&platform->audit, audit_close);
     g_clear_pointer(&platform->store, store_free);
+    lull_free(platform->lull);
     g_free(platform->exports_directory);
     g_free(platform->home);
     g_free(platform);

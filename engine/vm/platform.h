@@ -6,6 +6,7 @@
 #include "engine/host/disk-service.h"
 #include "engine/network/network.h"
 #include "engine/qemu/hypervisor.h"
+#include "engine/vm/lull.h"
 #include "snapshot/memory/cache.h"
 
 /* The folders of a home. */
@@ -18,6 +19,8 @@
 #define HOME_AUDIT "audit"
 #define HOME_SECRETS "secrets"
 
+typedef struct RunPool RunPool;
+
 typedef struct {
     char *home;
     char *exports_directory;
@@ -26,6 +29,8 @@ typedef struct {
     Audit *audit;
     Vault *vault;
     NetworkHub *hub;
+    Lull *lull;
+    RunPool *pool;
 
     /* These are set, and stay so, once platform_start() has succeeded. */
     pthread_mutex_t lock;

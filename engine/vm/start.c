@@ -3,7 +3,7 @@
 /* Generous: they are for a guest that hangs, not for one that is emulated on a busy host. */
 enum {
     ANSWER_TIMEOUT_MS = 120 * 1000,
-    BOOT_TIMEOUT_MS = 300 * 1000,
+    BOOT_TIMEOUT_MS = 600 * 1000,
 };
 
 /* The agent answers before systemd has started, but a command run that early would find services
@@ -13,7 +13,7 @@ static bool await_boot(Vm *vm, Task *task, GError **error)
     if (!link_ping(vm->link, BOOT_TIMEOUT_MS, task, error))
         return false;
     g_autoptr(GError) cause = NULL;
-    if (link_await_boot(vm->link, ANSWER_TIMEOUT_MS, task, &cause) ||
+    if (link_await_boot(vm->link, BOOT_TIMEOUT_MS, task, &cause) ||
         g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT))
         return true;
     g_propagate_error(error, g_steal_pointer(&cause));

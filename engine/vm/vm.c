@@ -94,7 +94,7 @@ bool vm_create_disk(Vm *vm, const Tree *tree, GError **error)
 {
     vm->disk_id = id_generate();
     g_autofree char *directory = platform_path(vm->platform, HOME_DISKS, vm->disk_id);
-    vm->disk = disk_create(directory, tree, error);
+    vm->disk = disk_begin(directory, tree, error);
     if (!vm->disk)
         vm_delete_disk(vm);
     return vm->disk != NULL;

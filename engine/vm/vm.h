@@ -10,16 +10,8 @@
 #include "cow-store/disk/disk.h"
 #include "engine/console.h"
 #include "engine/link/link.h"
-#include "engine/qemu/machine.h"
 #include "engine/vm/launch.h"
-
-/* What a VM has while it runs. */
-typedef struct {
-    Machine *machine;
-    char *export_name;
-    Tree memory;  /* the image that it maps */
-    int agent_fd; /* a copy of the link's socket, only for looking at its queue */
-} Run;
+#include "engine/vm/run.h"
 
 typedef struct Vm Vm;
 
@@ -69,7 +61,8 @@ bool vm_configure_secrets(Vm *vm, Task *task, GError **error);
 /* Leaves its process and its disk as they are. */
 void vm_free(Vm *vm);
 
-/* Gives a VM that has none a live disk: a new one over a committed tree, or the one it had. */
+/* Gives a VM that has none a live disk: a new one over a committed tree, or the one it had. A new
+ * one needs disk_settle() before an entry names it. */
 bool vm_create_disk(Vm *vm, const Tree *tree, GError **error);
 bool vm_open_disk(Vm *vm, const char *disk_id, GError **error);
 
@@ -81,7 +74,7 @@ bool vm_launch(Vm *vm, const Launch *launch, GError **error);
 
 /* Takes over the process that an earlier engine left and lets it run, or else sets `*end` to how it
  * ended. A failure leaves the process as it is. */
-bool vm_adopt(Vm *vm, const Record__Run *record, MachineEnd *end, GError **error);
+bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error);
 
 /* Lets go of the process, if there is one, and leaves it running. */
 void vm_abandon_run(Vm *vm);
@@ -100,9 +93,6 @@ typedef Vm ScratchVm;
 ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error);
 void vm_discard_scratch(ScratchVm *vm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard_scratch)
-
-/* The running guest's. */
-Ram *vm_open_ram(Vm *vm, GError **error);
 
 /* "the guest's kernel panicked" and so on. Free with g_free(). */
 char *vm_describe_end(Vm *vm, MachineEnd end);

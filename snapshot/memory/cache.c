@@ -4,11 +4,12 @@
  *           the host that wrote it.
  *   mtime   Zero. Anything else means that the file was changed after it was verified.
  *   atime   When it was last chosen.
- *   flock   Shared by whoever uses it. QEMU inherits the lock, so that outlasts the engine. */
+ *   flock   Shared by whoever uses it. QEMU's mapping holds the lock, so that outlasts the engine.
+ */
 #include "snapshot/memory/cache.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -25,8 +26,10 @@ enum {
 struct MemoryCache {
     char *directory;
     Store *store;
-    gid_t group;
     uint64_t budget_bytes;
+    /* Making an image takes every core, and may give those who wait what they came for. */
+    pthread_mutex_t making;
+    atomic_uint_least64_t made_count;
 };
 
 /* An image in the folder. */
@@ -38,22 +41,8 @@ typedef struct {
 
 static char *image_path(MemoryCache *cache, const Tree *tree)
 {
-    g_autofree char *root = page_id_to_text(&tree->root);
-    return g_strdup_printf("%s/%s-%" PRIu64 "-%s" MEMORY_IMAGE_SUFFIX, cache->directory,
-                           host_boot_id(), tree->size_bytes, root);
-}
-
-static bool parse_name(const char *name, Tree *tree)
-{
-    if (!g_str_has_prefix(name, host_boot_id()) || name[strlen(host_boot_id())] != '-')
-        return false;
-    char *root;
-    tree->size_bytes = g_ascii_strtoull(name + strlen(host_boot_id()) + 1, &root, 10);
-    if (*root++ != '-' || strspn(root, "0123456789abcdef") != 2 * PAGE_ID_BYTES)
-        return false;
-    for (size_t i = 0; i < PAGE_ID_BYTES; i++, root += 2)
-        tree->root.bytes[i] = g_ascii_xdigit_value(root[0]) << 4 | g_ascii_xdigit_value(root[1]);
-    return g_str_equal(root, MEMORY_IMAGE_SUFFIX);
+    g_autofree char *name = memory_image_name(tree);
+    return g_build_filename(cache->directory, name, NULL);
 }
 
 static int compare_latest_first(const void *first, const void *second)
@@ -70,7 +59,7 @@ static GArray *list_images(MemoryCache *cache)
         g_autofree char *path = g_build_filename(cache->directory, *name, NULL);
         Listing listing;
         struct stat status;
-        if (!parse_name(*name, &listing.tree) || stat(path, &status) < 0)
+        if (!memory_image_parse_name(*name, &listing.tree) || stat(path, &status) < 0)
             continue;
         listing.used_ns = status.st_atim.tv_sec * INT64_C(1000000000) + status.st_atim.tv_nsec;
         listing.stored_bytes = (uint64_t)status.st_blocks * 512;
@@ -80,17 +69,17 @@ static GArray *list_images(MemoryCache *cache)
     return listings;
 }
 
-MemoryCache *memory_cache_open(const char *directory, Store *store, gid_t group,
-                               uint64_t budget_bytes, GError **error)
+MemoryCache *memory_cache_open(const char *directory, Store *store, uint64_t budget_bytes,
+                               GError **error)
 {
     g_autoptr(MemoryCache) cache = g_new(MemoryCache, 1);
-    *cache = (MemoryCache){g_strdup(directory), store, group, budget_bytes};
+    *cache = (MemoryCache){g_strdup(directory), store, budget_bytes, PTHREAD_MUTEX_INITIALIZER, 0};
 
     g_auto(GStrv) names = directory_list(directory);
     for (char **name = names; *name; name++) {
         g_autofree char *path = g_build_filename(directory, *name, NULL);
         Tree tree;
-        if (!parse_name(*name, &tree) && !path_remove(path, error))
+        if (!memory_image_parse_name(*name, &tree) && !path_remove(path, error))
             return NULL;
     }
     return g_steal_pointer(&cache);
@@ -146,11 +135,9 @@ static int write_image(MemoryCache *cache, const Tree *tree, const char *draft_p
     if (!tree_export(cache->store, tree, writer, task, "Unpacking memory", error))
         return -1;
 
-    /* QEMU insists on opening it for writing, though it never writes. */
     g_autofree char *path = image_path(cache, tree);
     auto_fd int fd = open(draft_path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fchown(fd, -1, cache->group) < 0 ||
-        fchmod(fd, 0660) < 0 ||
+    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fchmod(fd, 0400) < 0 ||
         futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {0}}) < 0 ||
         rename(draft_path, path) < 0) {
         fail_errno(error, "cannot publish the memory image %s", path);
@@ -197,32 +184,46 @@ static TreeDiff *open_nearest(MemoryCache *cache, const Tree *memory, size_t lim
     return image->fd >= 0 ? g_steal_pointer(&nearest) : NULL;
 }
 
+MemoryImage *memory_cache_find(MemoryCache *cache, const Tree *base, RamPages *patch)
+{
+    int fd = open_image(cache, base);
+    if (fd < 0)
+        return NULL;
+    return g_memdup2(&(MemoryImage){fd, *base, ram_pages_ref(patch)}, sizeof(MemoryImage));
+}
+
+/* Sets `*diff` if the image that it finds is not exact. */
+static bool open_cached(MemoryCache *cache, const Tree *memory, size_t limit, MemoryImage *image,
+                        TreeDiff **diff)
+{
+    image->tree = *memory;
+    image->fd = open_image(cache, memory);
+    if (image->fd < 0 && limit > 0)
+        *diff = open_nearest(cache, memory, limit, image);
+    return image->fd >= 0;
+}
+
 MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max_patch_pages,
                               Task *task, GError **error)
 {
-    g_autoptr(MemoryImage) image = g_new(MemoryImage, 1);
-    *image = (MemoryImage){.fd = open_image(cache, memory)};
-
-    g_autoptr(TreeDiff) diff =
-        image->fd < 0 ? open_nearest(cache, memory, max_patch_pages, image) : NULL;
-    if (diff) {
-        image->patch = ram_pages_new(diff->numbers, diff->count, error);
-        if (!image->patch ||
-            !store_read_pages(cache->store, diff->ids, diff->count, image->patch->pages, error))
-            return NULL;
-        return g_steal_pointer(&image);
+    g_autoptr(MemoryImage) image = g_new0(MemoryImage, 1);
+    g_autoptr(TreeDiff) diff = NULL;
+    uint64_t made_before = cache->made_count;
+    if (!open_cached(cache, memory, max_patch_pages, image, &diff)) {
+        LOCK_SCOPE(&cache->making);
+        if (cache->made_count == made_before ||
+            !open_cached(cache, memory, max_patch_pages, image, &diff)) {
+            image->tree = *memory;
+            image->fd = make_image(cache, memory, task, error);
+            cache->made_count++;
+        }
     }
-
-    image->tree = *memory;
-    image->patch = ram_pages_new(NULL, 0, error);
     if (image->fd < 0)
-        image->fd = make_image(cache, memory, task, error);
-    return image->fd >= 0 ? g_steal_pointer(&image) : NULL;
-}
+        return NULL;
 
-void memory_image_free(MemoryImage *image)
-{
-    fd_clear(&image->fd);
-    g_clear_pointer(&image->patch, ram_pages_free);
-    g_free(image);
+    image->patch = ram_pages_new(diff ? diff->numbers : NULL, diff ? diff->count : 0, error);
+    if (!image->patch || (diff && !store_read_pages(cache->store, diff->ids, diff->count,
+                                                    image->patch->pages, error)))
+        return NULL;
+    return g_steal_pointer(&image);
 }

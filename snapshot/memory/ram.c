@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <sys/mman.h>
 #include <sys/uio.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/cache.h"
+#include "snapshot/memory/mapper/client.h"
+
+/* What QEMU calls the empty RAM that it starts with. */
+#define BLANK_NAME "memfd:memory-backend-memfd"
 
 /* Bits of an entry in /proc/PID/pagemap. */
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
@@ -22,55 +24,12 @@ enum {
 
 struct Ram {
     pid_t pid;
+    int mapper_fd;
     int pagemap_fd;
     uint64_t address;
     uint64_t page_count;
+    Tree image;
 };
-
-RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error)
-{
-    void *pages = NULL;
-    if (count > 0) {
-        pages = mmap(NULL, count * PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-                     -1, 0);
-        if (pages == MAP_FAILED) {
-            fail_errno(error, "cannot hold %zu pages of guest memory", count);
-            return NULL;
-        }
-        /* It is filled while a guest is paused, where each page fault counts. */
-        madvise(pages, count * PAGE_BYTES, MADV_HUGEPAGE);
-    }
-    RamPages *set = g_new(RamPages, 1);
-    *set = (RamPages){count, g_memdup2(numbers, count * sizeof *numbers), pages};
-    return set;
-}
-
-void ram_pages_free(RamPages *set)
-{
-    if (set->pages)
-        munmap(set->pages, set->count * PAGE_BYTES);
-    g_free(set->numbers);
-    g_free(set);
-}
-
-/* The kernel may list one mapping as several adjacent areas. */
-static bool find_mapping(char *maps, uint64_t *start, uint64_t *end)
-{
-    *start = *end = 0;
-    for (char *line; (line = strsep(&maps, "\n"));) {
-        if (!g_str_has_suffix(line, MEMORY_IMAGE_SUFFIX) &&
-            !g_str_has_suffix(line, MEMORY_IMAGE_SUFFIX " (deleted)"))
-            continue;
-        uint64_t from = g_ascii_strtoull(line, &line, 16);
-        uint64_t to = g_ascii_strtoull(line + 1, &line, 16);
-        if (!g_str_has_prefix(line, " rw-p ") || (*end && from != *end))
-            return false;
-        if (!*end)
-            *start = from;
-        *end = to;
-    }
-    return *end != 0;
-}
 
 static bool fail_access(pid_t pid, GError **error)
 {
@@ -82,31 +41,69 @@ static bool fail_access(pid_t pid, GError **error)
     return fail_errno(error, "cannot reach the memory of QEMU (process %d)", pid);
 }
 
-Ram *ram_open(pid_t pid, uint64_t size_bytes, GError **error)
+/* Whether a line of /proc/PID/maps is of guest RAM. If so, it sets what the file holds. */
+static bool is_guest_ram(char *line, Tree *image)
 {
+    char *name = strrchr(line, '/');
+    if (!name)
+        return false;
+    name[strcspn(name, " ")] = '\0'; /* it may go on " (deleted)" */
+    return g_str_equal(name + 1, BLANK_NAME) || memory_image_parse_name(name + 1, image);
+}
+
+/* The kernel may list one mapping as several adjacent areas. */
+static bool find_mapping(Ram *ram, char *maps)
+{
+    uint64_t end = 0;
+    for (char *line; (line = strsep(&maps, "\n"));) {
+        Tree image = ram->image;
+        if (!is_guest_ram(line, &image))
+            continue;
+        uint64_t from = g_ascii_strtoull(line, &line, 16);
+        uint64_t to = g_ascii_strtoull(line + 1, &line, 16);
+        if (!g_str_has_prefix(line, " rw-p ") || (end && from != end))
+            return false;
+        if (!end)
+            ram->address = from;
+        end = to;
+        ram->image = image;
+    }
+    return end - ram->address == ram->page_count * PAGE_BYTES &&
+           end - ram->address == ram->image.size_bytes;
+}
+
+Ram *ram_open(pid_t pid, int mapper_fd, uint64_t size_bytes, GError **error)
+{
+    g_autoptr(Ram) ram = g_new(Ram, 1);
+    *ram = (Ram){pid, mapper_fd, -1, 0, size_bytes / PAGE_BYTES, tree_empty(size_bytes)};
+    if (!mapper_await(mapper_fd, error))
+        return NULL;
+
     g_autofree char *pagemap_path = g_strdup_printf("/proc/%d/pagemap", pid);
     g_autofree char *maps_path = g_strdup_printf("/proc/%d/maps", pid);
     g_autofree char *maps = NULL;
-    auto_fd int pagemap_fd = open(pagemap_path, O_RDONLY | O_CLOEXEC);
-    if (pagemap_fd < 0 || !g_file_get_contents(maps_path, &maps, NULL, NULL)) {
+    ram->pagemap_fd = open(pagemap_path, O_RDONLY | O_CLOEXEC);
+    if (ram->pagemap_fd < 0 || !g_file_get_contents(maps_path, &maps, NULL, NULL)) {
         fail_access(pid, error);
         return NULL;
     }
-
-    uint64_t start, end;
-    if (!find_mapping(maps, &start, &end) || end - start != size_bytes) {
-        fail(error, TINE_ERROR_FAILED, "QEMU (process %d) has not mapped its memory image", pid);
+    if (!find_mapping(ram, maps)) {
+        fail(error, TINE_ERROR_FAILED, "QEMU (process %d) has not mapped the guest's RAM", pid);
         return NULL;
     }
-    Ram *ram = g_new(Ram, 1);
-    *ram = (Ram){pid, g_steal_fd(&pagemap_fd), start, size_bytes / PAGE_BYTES};
-    return ram;
+    return g_steal_pointer(&ram);
 }
 
 void ram_free(Ram *ram)
 {
-    close(ram->pagemap_fd);
+    fd_clear(&ram->mapper_fd);
+    fd_clear(&ram->pagemap_fd);
     g_free(ram);
+}
+
+const Tree *ram_image(const Ram *ram)
+{
+    return &ram->image;
 }
 
 static GArray *list_changed(Ram *ram, GError **error)
@@ -170,9 +167,35 @@ RamPages *ram_copy_changed(Ram *ram, GError **error)
     return set && transfer(ram, set, process_vm_readv, error) ? g_steal_pointer(&set) : NULL;
 }
 
-bool ram_write(Ram *ram, const RamPages *set, GError **error)
+static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, GError **error)
 {
-    for (size_t i = 0; i < set->count; i++)
-        g_assert(set->numbers[i] < ram->page_count);
-    return transfer(ram, set, process_vm_writev, error);
+    g_assert(image->tree.size_bytes == ram->image.size_bytes);
+    MapperRequest request = {ram->address, ram->image.size_bytes, kept ? kept->len : 0};
+    if (!mapper_ask(ram->mapper_fd, &request, image->fd, kept ? kept->data : NULL, error))
+        return false;
+    ram->image = image->tree;
+    return true;
+}
+
+bool ram_load(Ram *ram, const MemoryImage *image, GError **error)
+{
+    for (size_t i = 0; i < image->patch->count; i++)
+        g_assert(image->patch->numbers[i] < ram->page_count);
+    return map_image(ram, image, NULL, error) &&
+           transfer(ram, image->patch, process_vm_writev, error);
+}
+
+/* A page that is neither changed nor in `between` is the same in the guest and in both images. */
+bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, GError **error)
+{
+    g_autoptr(GArray) kept = list_changed(ram, error);
+    if (!kept)
+        return false;
+    for (size_t i = 0, next = 0, changed = kept->len; between && i < between->count; i++) {
+        while (next < changed && g_array_index(kept, uint64_t, next) < between->numbers[i])
+            next++;
+        if (next == changed || g_array_index(kept, uint64_t, next) != between->numbers[i])
+            g_array_append_val(kept, between->numbers[i]);
+    }
+    return map_image(ram, image, kept, error);
 }

@@ -1,35 +1,34 @@
 /* A guest's RAM, reached from outside the QEMU process that holds it.
  *
  * QEMU maps a memory image privately, so the kernel itself tracks what the guest has changed: a
- * page that was written is no longer backed by the file. Calls block. */
+ * page that was written is no longer backed by the file. The kernel also knows which image that is,
+ * so no record has to. Calls block. One thread at a time may use a Ram. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "cow-store/base/error.h"
-#include "cow-store/store/page.h"
-
-/* Some pages of a guest's RAM. */
-typedef struct {
-    size_t count;
-    uint64_t *numbers; /* ascending */
-    uint8_t *pages;    /* their content, one after the other */
-} RamPages;
-
-/* Copies `numbers`. The content is for the caller to fill. */
-RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error);
-void ram_pages_free(RamPages *set);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(RamPages, ram_pages_free)
+#include "snapshot/memory/image.h"
 
 typedef struct Ram Ram;
 
-/* Finds where the process has mapped a memory image of this size. */
-Ram *ram_open(pid_t pid, uint64_t size_bytes, GError **error);
+/* Takes `mapper_fd`, a connection to the process's mapper, and returns once that has finished
+ * whatever an earlier engine asked of it. */
+Ram *ram_open(pid_t pid, int mapper_fd, uint64_t size_bytes, GError **error);
+
+/* A process that was never given an image ends with this. */
 void ram_free(Ram *ram);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ram, ram_free)
+
+/* What the mapped image holds. Does not block. */
+const Tree *ram_image(const Ram *ram);
+
+/* Replaces all of the content. The guest must not have started. */
+bool ram_load(Ram *ram, const MemoryImage *image, GError **error);
 
 /* Every page that was written since the image was mapped. The guest must be paused. */
 RamPages *ram_copy_changed(Ram *ram, GError **error);
 
-/* The guest must not have started. */
-bool ram_write(Ram *ram, const RamPages *set, GError **error);
+/* Puts another image under the same content, after which only the pages that differ from that image
+ * count as changed. `between` is the whole difference of the two images, or NULL if there is none.
+ * The guest must be paused. */
+bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, GError **error);

@@ -36,7 +36,7 @@ def tine(shared_home):
     yield shared_home
     shared_home.clear()
     assert shared_home.qemu_pids() == []
-    assert [*shared_home.home.glob("disks/*"), *shared_home.home.glob("exports/*")] == []
+    assert shared_home.vm_files() == []
 
 
 @pytest.fixture

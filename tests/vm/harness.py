@@ -1,4 +1,5 @@
 """A home, and the VMs in it, as a user of the `tine` command sees them."""
+import contextlib
 import json
 import os
 import pathlib
@@ -96,25 +97,35 @@ class Tine:
     def disk_server_pid(self):
         return int((self.home / "run/disks.pid").read_text())
 
-    def qemu_pids(self):
-        """Found without asking the engine."""
+    def qemu_pids(self, waiting=False):
+        """Those with a guest, or else those of the pool. Found without asking the engine."""
         marker = os.fsencode((self.home / "run").resolve()) + b"/tine-"
         pids = []
-        for path in pathlib.Path("/proc").glob("[0-9]*/cmdline"):
+        for process in pathlib.Path("/proc").glob("[0-9]*"):
             try:
-                if marker in path.read_bytes():
-                    pids.append(int(path.parent.name))
+                if marker in (process / "cmdline").read_bytes():
+                    if (b".ram" not in (process / "maps").read_bytes()) == waiting:
+                        pids.append(int(process.name))
             except OSError:
                 pass
         return sorted(pids)
+
+    def vm_files(self):
+        """The pool's folders have no network's state yet, and its exports name no disk."""
+        patterns = ("disks/*", "exports/*", "scratch/*", "run/tine-*/network.state")
+        files = []
+        for path in (path for pattern in patterns for path in self.home.glob(pattern)):
+            with contextlib.suppress(FileNotFoundError):
+                if path.parent.name != "exports" or b"/disks/" in path.read_bytes():
+                    files.append(path)
+        return sorted(files)
 
     def inventory(self):
         """All that an operation could leave behind."""
         return {
             "entries": [self.names(kind) for kind in ("vms", "snapshots", "images")],
             "processes": self.qemu_pids(),
-            "files": sorted(path for pattern in ("disks/*", "exports/*", "scratch/*", "run/*")
-                            for path in self.home.glob(pattern)),
+            "files": self.vm_files(),
         }
 
     def clear(self):

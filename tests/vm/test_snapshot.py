@@ -96,6 +96,7 @@ def test_a_memory_image_that_was_changed_is_not_used(tine, vm):
     images = list(tine.home.glob("cache/*"))
     assert images
     for image in images:
+        image.chmod(0o600)
         with image.open("r+b") as file:
             file.write(b"\xff" * 64 * MIB)
 

@@ -1,9 +1,13 @@
-/* This process stands in for QEMU: it maps an image privately, and writes to it. */
+/* This process stands in for QEMU: it loads the mapper, and writes to the RAM that it is given. */
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/unix-socket.h"
 #include "snapshot/memory/cache.h"
+#include "snapshot/memory/mapper/client.h"
+#include "snapshot/memory/ram.h"
 #include "tests/unit/cow-store/fixture.h"
 
 enum {
@@ -15,8 +19,7 @@ static MemoryCache *open_cache(Fixture *fixture, uint64_t budget_bytes)
 {
     g_autofree char *directory = fixture_path(fixture, "cache");
     MemoryCache *cache;
-    assert_ok(
-        (cache = memory_cache_open(directory, fixture->store, getegid(), budget_bytes, &error)));
+    assert_ok((cache = memory_cache_open(directory, fixture->store, budget_bytes, &error)));
     return cache;
 }
 
@@ -40,29 +43,114 @@ static Tree put_distinct(Fixture *fixture)
     return fixture_put(fixture, pages, SIZE);
 }
 
+static char *mapper_path;
+static uint8_t *guest;
+
+static void start_mapper(const char *directory)
+{
+    mapper_path = g_build_filename(directory, "mapper.sock", NULL);
+    g_setenv(MAPPER_SOCKET_VARIABLE, mapper_path, true);
+    g_assert_nonnull(dlopen(g_getenv("MAPPER"), RTLD_NOW));
+
+    int blank = memfd_create("memory-backend-memfd", 0);
+    g_assert_cmpint(ftruncate(blank, SIZE), ==, 0);
+    guest = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, blank, 0);
+    close(blank);
+}
+
+static Ram *open_ram(void)
+{
+    Ram *ram;
+    assert_ok((ram = ram_open(getpid(), unix_socket_connect(mapper_path, NULL), SIZE, &error)));
+    return ram;
+}
+
+static Ram *load_guest(MemoryCache *cache, const Tree *tree)
+{
+    g_autoptr(MemoryImage) image = get(cache, tree, 0);
+    Ram *ram = open_ram();
+    assert_ok(ram_load(ram, image, &error));
+    return ram;
+}
+
+static Tree capture(Fixture *fixture, Ram *ram, size_t expected_pages)
+{
+    g_autoptr(RamPages) changed = NULL;
+    assert_ok((changed = ram_copy_changed(ram, &error)));
+    g_assert_cmpuint(changed->count, ==, expected_pages);
+    Tree tree =
+        fixture_update(fixture, ram_image(ram), changed->numbers, changed->pages, changed->count);
+    assert_tree_holds(fixture->store, &tree, guest, SIZE);
+    return tree;
+}
+
+static void move_guest(Fixture *fixture, MemoryCache *cache, Ram *ram, const Tree *to)
+{
+    g_autofree uint8_t *before = g_memdup2(guest, SIZE);
+    g_autoptr(MemoryImage) image = get(cache, to, 0);
+    g_autoptr(TreeDiff) between = tree_diff(fixture->store, ram_image(ram), to, SIZE_MAX, NULL);
+    assert_ok(ram_move(ram, image, between, &error));
+    g_assert_cmpmem(guest, SIZE, before, SIZE);
+}
+
 static void test_a_capture_is_exactly_what_was_written(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
     Tree base = put_distinct(fixture);
-    g_autoptr(MemoryImage) image = get(cache, &base, 0);
-    uint8_t *guest = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, image->fd, 0);
-    g_autoptr(Ram) ram = NULL;
-    assert_ok((ram = ram_open(getpid(), SIZE, &error)));
+    g_autoptr(Ram) ram = load_guest(cache, &base);
 
     /* Reading is no change. Then more runs than one system call takes, and one long run. */
     assert_tree_holds(fixture->store, &base, guest, SIZE);
     for (size_t page = 0; page < 6000; page += 2)
         guest[page * PAGE_BYTES + 7]++;
     memset(guest + SIZE - 1000 * PAGE_BYTES, 0, 1000 * PAGE_BYTES);
-    g_autoptr(RamPages) changed = NULL;
-    assert_ok((changed = ram_copy_changed(ram, &error)));
 
-    g_assert_cmpuint(changed->count, ==, 4000);
-    Tree captured =
-        fixture_update(fixture, &base, changed->numbers, changed->pages, changed->count);
-    assert_tree_holds(fixture->store, &captured, guest, SIZE);
-    munmap(guest, SIZE);
+    capture(fixture, ram, 4000);
+}
+
+static void test_a_move_keeps_the_content_and_forgets_old_changes(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree base = put_distinct(fixture);
+    g_autoptr(Ram) ram = load_guest(cache, &base);
+    for (size_t page = 0; page < 3000; page++)
+        guest[page * PAGE_BYTES]++;
+    Tree captured = capture(fixture, ram, 3000);
+    guest[5 * PAGE_BYTES]--; /* to what the old image has */
+    guest[SIZE - 1]++;
+
+    move_guest(fixture, cache, ram, &captured);
+    capture(fixture, ram, 2);
+
+    /* Pages that the guest has not touched since survive a move to an image without them. */
+    move_guest(fixture, cache, ram, &base);
+    capture(fixture, ram, 3000);
+}
+
+static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree base = put_distinct(fixture), other = put_distinct(fixture);
+    ram_free(load_guest(cache, &base));
+    guest[0]++;
+    g_autoptr(MemoryImage) image = get(cache, &other, 0);
+
+    /* It announces more pages than it has, and the sending fails after the first of them. */
+    uint64_t *numbers = mmap(NULL, 2 << 20, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect((char *)numbers + (1 << 20), 1 << 20, PROT_NONE);
+    int fd = unix_socket_connect(mapper_path, NULL);
+    MapperRequest request = {(uintptr_t)guest, SIZE, (2 << 20) / sizeof *numbers};
+    g_assert_true(mapper_await(fd, NULL));
+    g_assert_false(mapper_ask(fd, &request, image->fd, numbers, NULL));
+    close(fd);
+    munmap(numbers, 2 << 20);
+
+    g_autoptr(Ram) ram = open_ram();
+    g_assert_true(tree_equal(ram_image(ram), &base));
+    capture(fixture, ram, 1);
 }
 
 static void test_a_near_image_and_its_patch_give_the_memory(void)
@@ -79,11 +167,9 @@ static void test_a_near_image_and_its_patch_give_the_memory(void)
     g_autoptr(MemoryImage) near = get(cache, &wanted, 3);
 
     g_assert_true(tree_equal(&near->tree, &base));
-    uint8_t *guest = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, near->fd, 0);
-    g_autoptr(Ram) ram = NULL;
-    assert_ok((ram = ram_open(getpid(), SIZE, &error)) && ram_write(ram, near->patch, &error));
+    g_autoptr(Ram) ram = open_ram();
+    assert_ok(ram_load(ram, near, &error));
     assert_tree_holds(fixture->store, &wanted, guest, SIZE);
-    munmap(guest, SIZE);
 
     g_autoptr(MemoryImage) exact = get(cache, &wanted, 2);
     g_assert_true(tree_equal(&exact->tree, &wanted));
@@ -123,8 +209,15 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/ram/capture", test_a_capture_is_exactly_what_was_written);
+    g_test_add_func("/ram/move", test_a_move_keeps_the_content_and_forgets_old_changes);
+    g_test_add_func("/ram/adopt", test_the_next_engine_finds_the_image_after_a_request_cut_short);
     g_test_add_func("/cache/patch", test_a_near_image_and_its_patch_give_the_memory);
     g_test_add_func("/cache/budget", test_the_budget_spares_images_in_use);
     g_test_add_func("/cache/stale", test_images_of_an_earlier_boot_are_dropped);
-    return g_test_run();
+
+    g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
+    start_mapper(directory);
+    int status = g_test_run();
+    path_remove(directory, NULL);
+    return status;
 }

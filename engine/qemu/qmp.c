@@ -1,0 +1,112 @@
+/* QEMU sends one JSON object a line. All but the answer that is awaited are skipped: events, and
+ * answers to commands that were given up, by this engine or an earlier one. */
+#include "engine/qemu/qmp.h"
+
+#include <inttypes.h>
+#include <json-glib/json-glib.h>
+#include <poll.h>
+
+#include "cow-store/base/scope.h"
+#include "cow-store/base/unix-socket.h"
+
+enum {
+    MAX_LINE_BYTES = 1 << 20
+};
+
+struct Qmp {
+    int fd;
+    unsigned timeout_ms;
+    int64_t last_id;
+    GString *input;
+};
+
+static bool fail_hung_up(GError **error)
+{
+    return fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
+}
+
+static bool receive(Qmp *qmp, int64_t deadline_us, GError **error)
+{
+    if (qmp->input->len > MAX_LINE_BYTES)
+        return fail(error, TINE_ERROR_FAILED, "QEMU's monitor sent a line without end");
+    int64_t left_ms = (deadline_us - g_get_monotonic_time()) / 1000;
+    struct pollfd watch = {.fd = qmp->fd, .events = POLLIN};
+    if (left_ms <= 0 || TEMP_FAILURE_RETRY(poll(&watch, 1, (int)left_ms)) == 0)
+        return fail(error, TINE_ERROR_TIMEOUT, "QEMU does not answer");
+
+    char buffer[4096];
+    ssize_t size = TEMP_FAILURE_RETRY(read(qmp->fd, buffer, sizeof buffer));
+    if (size <= 0)
+        return fail_hung_up(error);
+    g_string_append_len(qmp->input, buffer, size);
+    return true;
+}
+
+static char *read_line(Qmp *qmp, int64_t deadline_us, GError **error)
+{
+    const char *end;
+    while (!(end = memchr(qmp->input->str, '\n', qmp->input->len)))
+        if (!receive(qmp, deadline_us, error))
+            return NULL;
+    char *line = g_strndup(qmp->input->str, end - qmp->input->str);
+    g_string_erase(qmp->input, 0, end + 1 - qmp->input->str);
+    return line;
+}
+
+/* NULL if the line is not the answer to the last command. */
+static JsonReader *parse_answer(const Qmp *qmp, const char *line)
+{
+    g_autoptr(JsonNode) root = json_from_string(line, NULL);
+    g_autoptr(JsonReader) reader = root ? json_reader_new(root) : NULL;
+    if (!reader || !json_reader_read_member(reader, "id") ||
+        json_reader_get_int_value(reader) != qmp->last_id)
+        return NULL;
+    json_reader_end_member(reader);
+    return g_steal_pointer(&reader);
+}
+
+static bool check_answer(JsonReader *answer, const char *name, GError **error)
+{
+    if (!json_reader_read_member(answer, "error"))
+        return true;
+    const char *reason =
+        json_reader_read_member(answer, "desc") ? json_reader_get_string_value(answer) : NULL;
+    return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ?: "no reason");
+}
+
+bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
+{
+    g_autofree char *request =
+        g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}, \"id\": %" PRId64 "}\n", name,
+                        arguments, ++qmp->last_id);
+    if (!unix_socket_send(qmp->fd, request, strlen(request), fd))
+        return fail_hung_up(error);
+
+    int64_t deadline_us = g_get_monotonic_time() + (int64_t)qmp->timeout_ms * 1000;
+    for (;;) {
+        g_autofree char *line = read_line(qmp, deadline_us, error);
+        if (!line)
+            return false;
+        g_autoptr(JsonReader) answer = parse_answer(qmp, line);
+        if (answer)
+            return check_answer(answer, name, error);
+    }
+}
+
+Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
+{
+    g_autoptr(Qmp) qmp = g_new(Qmp, 1);
+    /* No earlier engine has used the present time as an id. */
+    *qmp = (Qmp){fd, timeout_ms, g_get_monotonic_time(), g_string_new(NULL)};
+    g_autofree char *greeting = read_line(qmp, qmp->last_id + (int64_t)timeout_ms * 1000, error);
+    if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
+        return NULL;
+    return g_steal_pointer(&qmp);
+}
+
+void qmp_free(Qmp *qmp)
+{
+    close(qmp->fd);
+    g_string_free(qmp->input, true);
+    g_free(qmp);
+}

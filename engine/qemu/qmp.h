@@ -1,0 +1,16 @@
+/* A connection to a QEMU monitor. Calls block. One thread at a time may use a Qmp. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+typedef struct Qmp Qmp;
+
+/* Takes `fd`. A command that has no answer after `timeout_ms` fails, though QEMU may yet carry it
+ * out, before any later one. */
+Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error);
+void qmp_free(Qmp *qmp);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
+
+/* `arguments` is the inside of a JSON object. `fd` goes with the command, unless it is -1. Fails
+ * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
+bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);

@@ -1,0 +1,150 @@
+/* A VM's QEMU process: starting it, taking it over, and ending it. */
+#include "engine/vm/vm.h"
+
+#include <fcntl.h>
+
+#include "cow-store/base/scope.h"
+#include "cow-store/disk/export.h"
+#include "engine/qemu/domain-xml.h"
+#include "engine/vm/pool.h"
+
+#define NETWORK_STATE_FILE "network.state"
+
+void vm_abandon_run(Vm *vm)
+{
+    g_clear_pointer(&vm->run, run_free);
+}
+
+static const char *describe_end(MachineEnd end)
+{
+    switch (end) {
+    case MACHINE_POWERED_OFF:
+        return "the guest powered off";
+    case MACHINE_REBOOTED:
+        return "the guest rebooted";
+    case MACHINE_PANICKED:
+        return "the guest's kernel panicked";
+    default:
+        return "QEMU died";
+    }
+}
+
+char *vm_describe_end(Vm *vm, MachineEnd end)
+{
+    g_autofree char *complaint = end == MACHINE_DIED ? machine_last_error(vm->run->machine) : NULL;
+    return g_strjoin(": ", describe_end(end), complaint, NULL);
+}
+
+static void on_machine_event(MachineEnd end, void *data)
+{
+    Vm *vm = data;
+    if (end != MACHINE_RUNNING) {
+        vm->ready = false;
+        link_detach(vm->link, describe_end(end));
+    } else if (vm->starting) {
+        link_detach(vm->link, "a request to its disk failed, and engine.log says why");
+    } else if (atomic_exchange(&vm->disk_stalled, true)) {
+        return;
+    }
+    if (vm->notify)
+        vm->notify(vm, vm->notify_data);
+}
+
+static bool connect_network(Vm *vm, GBytes *saved, GError **error)
+{
+    int fd = machine_connect(vm->run->machine, DOMAIN_NETWORK_SOCKET, error);
+    g_autofree char *state_path = machine_path(vm->run->machine, NETWORK_STATE_FILE);
+    return fd >= 0 && network_attach(vm->network, fd, saved, state_path, error);
+}
+
+/* The agent's socket is connected before any device state loads: a port that was backed up when it
+ * was captured would stall otherwise. */
+static bool connect_machine(Vm *vm, GError **error)
+{
+    Run *run = vm->run;
+    auto_fd int console = machine_connect(run->machine, DOMAIN_CONSOLE_SOCKET, error);
+    if (console < 0)
+        return false;
+    auto_fd int agent = machine_connect(run->machine, DOMAIN_AGENT_SOCKET, error);
+    if (agent < 0)
+        return false;
+    run->agent_fd = fcntl(agent, F_DUPFD_CLOEXEC, 0);
+    if (run->agent_fd < 0)
+        return fail_errno(error, "cannot keep the agent's socket");
+
+    console_attach(vm->console, g_steal_fd(&console));
+    link_attach(vm->link, g_steal_fd(&agent), LINK_NEW_SESSION);
+    machine_watch(run->machine, on_machine_event, vm);
+    return true;
+}
+
+static bool boot_guest(Run *run, const Launch *launch, GError **error)
+{
+    /* QEMU has already written to the RAM of a guest that is to boot. */
+    return ram_move(run->ram, launch->memory, NULL, error) && machine_resume(run->machine, error);
+}
+
+static bool restore_guest(Run *run, const Launch *launch, GError **error)
+{
+    return ram_load(run->ram, launch->memory, error) &&
+           machine_load(run->machine, launch->devices, error);
+}
+
+bool vm_launch(Vm *vm, const Launch *launch, GError **error)
+{
+    Platform *platform = vm->platform;
+    vm->run = launch->kernel
+                  ? run_launch(platform, &launch->profile, launch->kernel, launch->initramfs, error)
+                  : run_pool_take(platform->pool, &launch->profile, error);
+    if (!vm->run)
+        return false;
+
+    /* What QEMU received before the load would be written into RAM that the load then disowns. */
+    link_hold(vm->link);
+    bool started =
+        export_bind(platform->exports_directory, vm->run->export_name, vm->disk, error) &&
+        connect_machine(vm, error) && connect_network(vm, launch->network, error) &&
+        (launch->kernel ? boot_guest : restore_guest)(vm->run, launch, error);
+    link_release(vm->link);
+    if (!started)
+        vm_halt(vm, "the VM did not start");
+    return started;
+}
+
+bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
+{
+    vm->run = run_adopt(vm->platform, record, end, error);
+    if (!vm->run)
+        return *end != MACHINE_RUNNING;
+    Machine *machine = vm->run->machine;
+    /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
+     */
+    g_autoptr(GError) cause = NULL;
+    if ((connect_machine(vm, &cause) && connect_network(vm, NULL, &cause) &&
+         machine_resume(machine, &cause)) ||
+        machine_await_end(machine, 0) != MACHINE_RUNNING)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+void vm_update_ready(Vm *vm)
+{
+    /* In this order, an end that comes in between is not overwritten. */
+    vm->ready = vm->run != NULL;
+    if (vm->run && machine_await_end(vm->run->machine, 0) != MACHINE_RUNNING)
+        vm->ready = false;
+}
+
+void vm_halt(Vm *vm, const char *reason)
+{
+    Run *run = g_steal_pointer(&vm->run);
+    vm->ready = false;
+    if (!run)
+        return;
+    network_detach(vm->network);
+    run_discard(run);
+    link_detach(vm->link, reason);
+    console_detach(vm->console);
+    vm->disk_stalled = false;
+}

@@ -1,0 +1,32 @@
+/* A memory image: a tree of guest RAM, written out as a sparse file whose name says which. */
+#pragma once
+
+#include "cow-store/tree/tree.h"
+
+/* Some pages of a guest's RAM. */
+typedef struct {
+    size_t count;
+    uint64_t *numbers; /* ascending */
+    uint8_t *pages;    /* their content, one after the other */
+} RamPages;
+
+/* Copies `numbers`. The content is for the caller to fill. */
+RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error);
+RamPages *ram_pages_ref(RamPages *set);
+void ram_pages_unref(RamPages *set);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RamPages, ram_pages_unref)
+
+/* How to give a process some memory: map `fd`, then write `patch` over it. The image counts as in
+ * use while any process has the descriptor, or a mapping of it. */
+typedef struct {
+    int fd;
+    Tree tree; /* what the file holds */
+    RamPages *patch;
+} MemoryImage;
+
+void memory_image_free(MemoryImage *image);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryImage, memory_image_free)
+
+/* The name of a file that is written during this boot of the host. Free with g_free(). */
+char *memory_image_name(const Tree *tree);
+bool memory_image_parse_name(const char *name, Tree *tree);

@@ -1,0 +1,27 @@
+/* What the engine and the mapper agree on. A QEMU process can outlive the engine that started it,
+ * so a later engine must go on speaking every version.
+ *
+ * The mapper serves one connection at a time, and begins each by sending MAPPER_VERSION as a
+ * uint32_t. A request is a MapperRequest with the descriptor of a memory image, followed by
+ * `kept_count` page numbers, each a uint64_t. The reply is an errno as an int32_t, 0 for success. A
+ * request takes effect whole or not at all, whatever becomes of the engine. */
+#pragma once
+
+#include <stdint.h>
+
+#define MAPPER_LIBRARY "tine-mapper.so"
+
+/* In QEMU's environment: where the mapper listens. */
+#define MAPPER_SOCKET_VARIABLE "TINE_MAPPER_SOCKET"
+
+enum {
+    MAPPER_VERSION = 1,
+    MAPPER_PAGE_BYTES = 4096,
+};
+
+/* Maps the image privately in place of the guest's RAM. The kept pages keep their content. */
+typedef struct {
+    uint64_t address;
+    uint64_t size_bytes;
+    uint64_t kept_count;
+} MapperRequest;

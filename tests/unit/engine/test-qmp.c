@@ -1,0 +1,61 @@
+/* A thread plays QEMU. */
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "cow-store/base/scope.h"
+#include "engine/qemu/qmp.h"
+
+enum {
+    TIMEOUT_MS = 2000
+};
+
+/* Answers each command by its name: "refuse" fails, "hang" is answered only along with the next,
+ * and "quit" is not. */
+static void *play_qemu(void *data)
+{
+    FILE *socket = fdopen(GPOINTER_TO_INT(data), "r");
+    dprintf(fileno(socket), "{\"QMP\": {}}\r\n");
+    g_autoptr(GString) late = g_string_new("{\"id\": 7, \"error\": {}}\r\nnot JSON\r\n");
+    for (char line[256]; fgets(line, sizeof line, socket) && !strstr(line, "quit");) {
+        g_autofree char *id = g_strdup(strstr(line, "\"id\""));
+        if (strstr(line, "hang")) {
+            g_string_append_printf(late, "{\"error\": {\"desc\": \"late\"}, %s", id);
+            continue;
+        }
+        dprintf(fileno(socket), "%s{\"event\": \"STOP\"}\r\n{%s, %s", late->str,
+                strstr(line, "refuse") ? "\"error\": {\"desc\": \"not now\"}" : "\"return\": {}",
+                id);
+    }
+    fclose(socket);
+    return NULL;
+}
+
+static void test_each_command_gets_its_own_answer(void)
+{
+    int fds[2];
+    g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), ==, 0);
+    GThread *qemu = g_thread_new("qemu", play_qemu, GINT_TO_POINTER(fds[1]));
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Qmp) qmp = qmp_open(fds[0], TIMEOUT_MS, &error);
+    g_assert_no_error(error);
+
+    g_assert_false(qmp_execute(qmp, "refuse", "", -1, &error));
+    g_assert_cmpstr(error->message, ==, "QEMU refused 'refuse': not now");
+    g_clear_error(&error);
+
+    g_assert_false(qmp_execute(qmp, "hang", "", -1, &error));
+    g_assert_error(error, TINE_ERROR, TINE_ERROR_TIMEOUT);
+    g_clear_error(&error);
+    g_assert_true(qmp_execute(qmp, "cont", "", -1, &error));
+
+    g_assert_false(qmp_execute(qmp, "quit", "", -1, &error));
+    g_assert_error(error, TINE_ERROR, TINE_ERROR_UNAVAILABLE);
+    g_thread_join(qemu);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/qmp/answers", test_each_command_gets_its_own_answer);
+    return g_test_run();
+}

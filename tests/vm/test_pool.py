@@ -1,0 +1,123 @@
+"""Processes that wait for a guest, and guests that move to a fresh memory image, go unnoticed."""
+import hashlib
+import os
+import pathlib
+import signal
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import MIB, Tine, kill, process_exists, process_status, wait_for
+
+POOL_SIZE = 4
+
+
+def full_pool(tine, vm):
+    """A new engine has a shelf for this VM's profile alone."""
+    tine.run("engine", "stop")
+    tine.snapshot(vm)
+    wait_for(lambda: len(tine.qemu_pids(waiting=True)) == POOL_SIZE)
+    return tine.qemu_pids(waiting=True)
+
+
+def mapped_image(pid):
+    maps = pathlib.Path(f"/proc/{pid}/maps").read_text()
+    return {line.split()[5] for line in maps.splitlines() if ".ram" in line}
+
+
+def private_bytes(pid):
+    return int(process_status(pid)["RssAnon"].split()[0]) * 1024
+
+
+def test_a_fork_takes_a_waiting_process_and_passes_over_a_dead_one(tine, vm):
+    vm.start_memo()
+    vm.memo("kept")
+    waiting = full_pool(tine, vm)
+
+    [first] = tine.fork(vm)
+    assert first.inspect()["pid"] in waiting
+
+    wait_for(lambda: len(tine.qemu_pids(waiting=True)) == POOL_SIZE)
+    for pid in tine.qemu_pids(waiting=True):
+        kill(pid)
+    [second] = tine.fork(vm)
+    assert first.memo() == second.memo() == ["kept"]
+
+
+def test_waiting_processes_end_with_their_engine(tine, vm):
+    oldest = min(full_pool(tine, vm))
+
+    kill(tine.engine_pid(), signal.SIGKILL)
+
+    wait_for(lambda: not process_exists(oldest))
+    assert vm.output("echo alive") == "alive"
+    tine.snapshot(vm)
+    tine.run("engine", "stop")
+    assert tine.qemu_pids(waiting=True) == []
+
+
+def test_the_pool_can_be_turned_off(tine, vm):
+    tine.run("engine", "stop")
+    assert "TINE_POOL_SIZE" in Tine(tine.home, TINE_POOL_SIZE="some").refuses("ls")
+
+    [child] = Tine(tine.home, TINE_POOL_SIZE="0").fork(vm)
+
+    assert child.output("hostname") == child.name
+    assert tine.qemu_pids(waiting=True) == []
+    tine.run("engine", "stop")
+
+
+def test_no_qemu_can_write_to_a_memory_image(tine, vm):
+    pid = vm.inspect()["pid"]
+    [image] = mapped_image(pid)
+
+    assert stat.S_IMODE(os.stat(image).st_mode) == 0o400
+    assert image not in [os.readlink(path) for path in pathlib.Path(f"/proc/{pid}/fd").iterdir()]
+
+
+def test_a_busy_vm_moves_to_a_fresh_image_and_loses_nothing(tine, vm):
+    pid = vm.inspect()["pid"]
+    checksum = vm.output("head -c 120M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
+    churn = vm.detach("set -e; until test -e /run/stop; do"
+                      " head -c 1M /dev/urandom | tee /dev/shm/churn | md5sum > /run/sum;"
+                      " md5sum < /dev/shm/churn | cmp - /run/sum; done")
+    old_image, old_private = mapped_image(pid), private_bytes(pid)
+    echo = vm.spawn("cat", "-i", bufsize=0)
+    sent = hashlib.sha256()
+
+    with ThreadPoolExecutor() as threads:
+        echoed = threads.submit(lambda: hashlib.file_digest(echo.stdout, "sha256"))
+        snapshot = threads.submit(tine.snapshot, vm)
+
+        def send_until_moved():
+            chunk = os.urandom(4096)
+            sent.update(chunk)
+            echo.stdin.write(chunk)
+            return not mapped_image(pid) & old_image
+
+        try:
+            wait_for(send_until_moved)
+        finally:
+            echo.stdin.close()
+
+    assert snapshot.result() and echo.wait() == 0
+    assert echoed.result().digest() == sent.digest()
+    assert vm.inspect()["pid"] == pid
+    wait_for(lambda: private_bytes(pid) < old_private - 60 * MIB)
+    vm.exec("touch /run/stop")
+    tine.run("proc", "wait", vm, churn)
+
+    # The next engine has no record of the move.
+    kill(tine.engine_pid(), signal.SIGKILL)
+    [child] = tine.fork(vm)
+    assert child.output("md5sum /dev/shm/data") == vm.output("md5sum /dev/shm/data") == checksum
+
+
+def test_a_fork_that_starts_far_from_its_image_comes_to_share_its_parents(tine, vm):
+    checksum = vm.output("head -c 60M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
+    old_image = mapped_image(vm.inspect()["pid"])
+
+    [child] = tine.fork(vm)
+
+    pids = vm.inspect()["pid"], child.inspect()["pid"]
+    wait_for(lambda: mapped_image(pids[0]) == mapped_image(pids[1]) != old_image)
+    assert child.output("md5sum /dev/shm/data") == checksum
