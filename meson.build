@@ -76,6 +76,14 @@ tine_assemble = executable(
   install_dir: helper_dir,
 )
 
+executable(
+  'tine-view',
+  viewer_sources,
+  dependencies: [cli, viewer_dependencies],
+  install: true,
+  install_dir: helper_dir,
+)
+
 disk_plugin = shared_module(
   'nbdkit-tine-plugin',
   disk_plugin_sources,

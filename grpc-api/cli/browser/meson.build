@@ -1,1 +1,3 @@
-cli_sources += files('verbs.c')
+cli_sources += files('screenshot.c', 'view.c')
+
+subdir('viewer')

@@ -1,1 +1,1 @@
-tined_sources += files('service.c')
+tined_sources += files('input.c', 'screenshot-call.c', 'service.c', 'view-call.c', 'visit.c')

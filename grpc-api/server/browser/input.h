@@ -1,0 +1,13 @@
+/* A person's input, as a command of Chromium's DevTools protocol. No I/O. */
+#pragma once
+
+#include "cow-store/base/error.h"
+#include "grpc-api/proto/tine/v1/browser.pb-c.h"
+
+typedef struct {
+    const char *method;   /* NULL for a request that has no input */
+    GVariant *parameters; /* floating */
+} PageCommand;
+
+bool page_command_from_input(const Tine__V1__ViewRequest *request, PageCommand *command,
+                             GError **error);
