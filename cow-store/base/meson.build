@@ -6,6 +6,7 @@ base = declare_dependency(
     'error.c',
     'file.c',
     'id.c',
+    'json-screen.c',
     'listener.c',
     'loop.c',
     'program.c',

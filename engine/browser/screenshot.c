@@ -57,11 +57,11 @@ static void picture_ask(Screenshot *screenshot, GVariant *area)
 
 static bool metrics_take(Screenshot *screenshot, JsonNode *reply, GError **error)
 {
-    GVariant *area = g_variant_new_parsed(
-        "{'captureBeyondViewport': <true>,"
-        " 'clip': <{'x': 0, 'y': 0, 'width': %i, 'height': %i, 'scale': 1}>}",
-        guest_json_count(reply, "result.cssContentSize.width"),
-        guest_json_count(reply, "result.cssContentSize.height"));
+    GVariant *area =
+        g_variant_new_parsed("{'captureBeyondViewport': <true>,"
+                             " 'clip': <{'x': 0, 'y': 0, 'width': %i, 'height': %i, 'scale': 1}>}",
+                             guest_json_count(reply, "result.cssContentSize.width"),
+                             guest_json_count(reply, "result.cssContentSize.height"));
     picture_ask(screenshot, area);
     return true;
 }

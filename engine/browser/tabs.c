@@ -83,7 +83,8 @@ const Tab *tabs_choose(GPtrArray *tabs, const char *wish, GError **error)
 
     if (!chosen && *wish) {
         g_autofree char *printable = g_strescape(wish, "\"");
-        fail(error, TINE_ERROR_NOT_FOUND, "no page has '%.200s' in its address or title", printable);
+        fail(error, TINE_ERROR_NOT_FOUND, "no page has '%.200s' in its address or title",
+             printable);
     } else if (!chosen) {
         fail(error, TINE_ERROR_WRONG_STATE, "its browser has no page open");
     }

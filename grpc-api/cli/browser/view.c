@@ -48,9 +48,9 @@ const Command command_view = {
     .arguments = "VM",
     .summary = "Serve the page of a VM's browser live, with keyboard and mouse",
     .example = "tine view web",
-    .options = OPTIONS(
-        OPTION_PAGE, OPTION("port", 0, "N", "Of 127.0.0.1, in place of any free one", port_parse),
-        &option_json),
+    .options = OPTIONS(OPTION_PAGE,
+                       OPTION("port", 0, "N", "Of 127.0.0.1, in place of any free one", port_parse),
+                       &option_json),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = view_run,

@@ -1,1 +1,3 @@
-tined_sources += files('input.c', 'screenshot-call.c', 'service.c', 'view-call.c', 'visit.c')
+browser_input_source = files('input.c')
+tined_sources += browser_input_source
+tined_sources += files('screenshot-call.c', 'service.c', 'view-call.c', 'visit.c')

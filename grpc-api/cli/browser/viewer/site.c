@@ -47,7 +47,8 @@ static void file_answer(SoupServerMessage *message, const char *path)
         g_autoptr(GBytes) content = g_resources_lookup_data(files[i].resource, 0, NULL);
         soup_server_message_set_status(message, SOUP_STATUS_OK, NULL);
         soup_server_message_set_response(message, files[i].type, SOUP_MEMORY_COPY,
-                                         g_bytes_get_data(content, NULL), g_bytes_get_size(content));
+                                         g_bytes_get_data(content, NULL),
+                                         g_bytes_get_size(content));
         return;
     }
     text_answer(message, SOUP_STATUS_NOT_FOUND, "No such file.\n");

@@ -113,7 +113,8 @@ static void farewell_send(Spectator *spectator)
 {
     const GError *error = spectator->rpc.error;
     g_autofree char *reason = g_utf8_make_valid(error ? error->message : "the view has ended", -1);
-    g_autoptr(GVariant) farewell = g_variant_ref_sink(g_variant_new_parsed("{'error': %s}", reason));
+    g_autoptr(GVariant) farewell =
+        g_variant_ref_sink(g_variant_new_parsed("{'error': %s}", reason));
     g_autofree char *text = json_gvariant_serialize_data(farewell, NULL);
     soup_websocket_connection_send_text(spectator->socket, text);
 }
