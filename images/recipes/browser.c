@@ -4,14 +4,10 @@
 #include "images/recipes/recipes.h"
 
 static const char *const packages[] = {
-    "chromium-headless-shell",
-    "fontconfig",
-    "fonts-dejavu-core",
-    "fonts-liberation", /* stand in for Arial, Times and Courier */
-    "fonts-noto-color-emoji",
-    "fonts-wqy-microhei", /* Chinese, Japanese and Korean */
-    "libnss3-tools",
-    NULL,
+    "chromium-headless-shell", "fontconfig",
+    "fonts-dejavu-core",       "fonts-liberation",   /* stand in for Arial, Times and Courier */
+    "fonts-noto-color-emoji",  "fonts-wqy-microhei", /* Chinese, Japanese and Korean */
+    "libnss3-tools",           NULL,
 };
 
 static const char service[] =
@@ -36,9 +32,11 @@ static const char service[] =
     "[Install]\n"
     "WantedBy=multi-user.target\n";
 
-static const char defaults[] = "# After a change: systemctl restart browser\n"
-                               "BROWSER_PROGRAM=/usr/lib/chromium/chromium-headless-shell\n"
-                               "BROWSER_FLAGS=--window-size=1280,720\n";
+static const char defaults[] =
+    "# After a change: systemctl restart browser\n"
+    "BROWSER_PROGRAM=/usr/lib/chromium/chromium-headless-shell\n"
+    "# Without the last two there is WebGL, whose process then runs outside the sandbox.\n"
+    "BROWSER_FLAGS=\"--window-size=1280,720 --disable-gpu --disable-software-rasterizer\"\n";
 
 static const char start[] =
     "#!/bin/bash\n"
@@ -76,12 +74,9 @@ static const char trust[] =
     "    certutil -d sql:/home/browser/.pki/nssdb -A -n tine -t C,, -a <\"$1\"\n";
 
 static const RecipeFile files[] = {
-    {"/etc/default/browser", defaults},
-    {"/etc/systemd/system/browser.service", service},
-    {"/etc/tine/trust.d/browser", trust},
-    {"/usr/local/libexec/browser-await", await},
-    {"/usr/local/libexec/browser-start", start},
-    {NULL, NULL},
+    {"/etc/default/browser", defaults},          {"/etc/systemd/system/browser.service", service},
+    {"/etc/tine/trust.d/browser", trust},        {"/usr/local/libexec/browser-await", await},
+    {"/usr/local/libexec/browser-start", start}, {NULL, NULL},
 };
 
 const Recipe recipe_browser = {
