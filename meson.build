@@ -84,14 +84,10 @@ executable(
   install_dir: helper_dir,
 )
 
-disk_plugin = shared_module(
-  'nbdkit-tine-plugin',
-  disk_plugin_sources,
-  name_prefix: '',
-  dependencies: [cow_store, dependency('nbdkit')],
-  # GLib cannot be unloaded, and our names must not be mistaken for nbdkit's.
-  link_args: ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL'],
-  gnu_symbol_visibility: 'hidden',
+disk_server = executable(
+  'tine-disks',
+  disk_server_sources,
+  dependencies: cow_store,
   install: true,
   install_dir: helper_dir,
 )

@@ -17,6 +17,7 @@ cow_store = declare_dependency(
     'store/store.c',
     'tree/editor.c',
     'tree/sparse-file.c',
+    'tree/splice.c',
     'tree/tree.c',
     'tree/walk.c',
     'disk/disk.c',
@@ -31,9 +32,13 @@ cow_store = declare_dependency(
 )
 
 # What only the disk server runs.
-disk_plugin_sources = files(
+disk_server_sources = files(
   'disk/connection.c',
-  'disk/plugin.c',
   'disk/read-ahead.c',
   'disk/volume.c',
+  'nbd/handshake.c',
+  'nbd/main.c',
+  'nbd/pipes.c',
+  'nbd/requests.c',
+  'nbd/wire.c',
 )

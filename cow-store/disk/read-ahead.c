@@ -67,7 +67,10 @@ static bool piece_take(ReadAhead *ahead, Tree *tree, PageRun *piece)
 
 static bool page_fetch(uint64_t number, const PageId *id, void *store, GError **error)
 {
-    return store_read_object(store, id, NULL, PAGE_BYTES, error);
+    const void *page = store_borrow_object(store, id, PAGE_BYTES, error);
+    if (page)
+        store_return_object(page);
+    return page != NULL;
 }
 
 static void *window_fetch(void *data)

@@ -3,6 +3,7 @@
  * read-modify-write of a partial page whole. A flush needs no lock. */
 #include "cow-store/disk/volume.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -10,6 +11,7 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/overlay.h"
 #include "cow-store/disk/read-ahead.h"
+#include "cow-store/tree/splice.h"
 #include "cow-store/tree/walk.h"
 
 struct Volume {
@@ -128,38 +130,84 @@ static bool volume_lock(Volume *volume, bool alone, GError **error)
     return false;
 }
 
-/* Reads the bytes from `start` up to `end` as the base and its first `depth` overlays have them. */
-static bool layers_read(const Volume *volume, size_t depth, uint8_t *out, uint64_t start,
-                        uint64_t end, GError **error)
-{
-    if (start == end)
-        return true;
-    PageRun rest = {start / PAGE_BYTES, page_count_for(end)}, run;
-    if (depth == 0) {
-        read_ahead_note(volume->ahead, &volume->base.tree, rest);
-        return tree_read(volume->store, &volume->base.tree, out, end - start, start, error);
-    }
+/* Where a read has got to. It goes into a pipe if there is no buffer. */
+typedef struct {
+    uint64_t offset;
+    uint8_t *buffer;
+    int pipe_fd;
+} Reader;
 
-    const Overlay *overlay = overlay_at(volume, depth - 1);
-    uint64_t done = start;
-    while (page_set_next_run(overlay->pages, &rest, &run)) {
-        uint64_t from = MAX(run.first * PAGE_BYTES, start), to = MIN(run.end * PAGE_BYTES, end);
-        if (!layers_read(volume, depth - 1, out + (done - start), done, from, error))
+static void reader_advance(Reader *reader, uint64_t end)
+{
+    if (reader->buffer)
+        reader->buffer += end - reader->offset;
+    reader->offset = end;
+}
+
+static bool base_read(const Volume *volume, const Reader *reader, uint64_t end, GError **error)
+{
+    const Tree *tree = &volume->base.tree;
+    PageRun run = {reader->offset / PAGE_BYTES, page_count_for(end)};
+    read_ahead_note(volume->ahead, tree, run);
+    if (!reader->buffer)
+        return tree_splice(volume->store, tree, run.first, run.end, reader->pipe_fd, error);
+    return tree_read(volume->store, tree, reader->buffer, end - reader->offset, reader->offset,
+                     error);
+}
+
+static bool overlay_read(const Overlay *overlay, const Reader *reader, uint64_t end)
+{
+    if (reader->buffer)
+        return file_read_at(overlay->fd, reader->buffer, end - reader->offset, reader->offset);
+    errno = EIO; /* for a file that ends early */
+    for (off_t offset = (off_t)reader->offset; (uint64_t)offset < end;)
+        if (splice(overlay->fd, &offset, reader->pipe_fd, NULL, end - offset, SPLICE_F_NONBLOCK) <=
+            0)
             return false;
-        if (!file_read_at(overlay->fd, out + (from - start), to - from, from))
-            return fail_errno(error, "cannot read %s", overlay->path);
-        done = to;
+    return true;
+}
+
+/* Reads on up to `end`, from the base and its first `depth` overlays. */
+static bool layers_read(const Volume *volume, size_t depth, Reader *reader, uint64_t end,
+                        GError **error)
+{
+    if (reader->offset >= end)
+        return true;
+    if (depth == 0) {
+        bool done = base_read(volume, reader, end, error);
+        reader_advance(reader, end);
+        return done;
     }
-    return layers_read(volume, depth - 1, out + (done - start), done, end, error);
+    const Overlay *overlay = overlay_at(volume, depth - 1);
+    PageRun rest = {reader->offset / PAGE_BYTES, page_count_for(end)}, run;
+    while (page_set_next_run(overlay->pages, &rest, &run)) {
+        uint64_t stop = MIN(run.end * PAGE_BYTES, end);
+        if (!layers_read(volume, depth - 1, reader, run.first * PAGE_BYTES, error))
+            return false;
+        if (!overlay_read(overlay, reader, stop))
+            return fail_errno(error, "cannot read %s", overlay->path);
+        reader_advance(reader, stop);
+    }
+    return layers_read(volume, depth - 1, reader, end, error);
+}
+
+static bool reader_run(Volume *volume, Reader reader, size_t size, GError **error)
+{
+    if (!volume_lock(volume, false, error))
+        return false;
+    bool done = layers_read(volume, volume->overlays->len, &reader, reader.offset + size, error);
+    pthread_rwlock_unlock(&volume->lock);
+    return done;
 }
 
 bool volume_read(Volume *volume, void *out, size_t size, uint64_t offset, GError **error)
 {
-    if (!volume_lock(volume, false, error))
-        return false;
-    bool done = layers_read(volume, volume->overlays->len, out, offset, offset + size, error);
-    pthread_rwlock_unlock(&volume->lock);
-    return done;
+    return reader_run(volume, (Reader){offset, out, -1}, size, error);
+}
+
+bool volume_splice(Volume *volume, int pipe_fd, size_t size, uint64_t offset, GError **error)
+{
+    return reader_run(volume, (Reader){offset, NULL, pipe_fd}, size, error);
 }
 
 static bool pages_write(Volume *volume, PageRun run, const void *pages, GError **error)
@@ -205,7 +253,8 @@ static bool page_patch(Volume *volume, const void *data, size_t size, uint64_t o
 {
     uint64_t number = offset / PAGE_BYTES, start = number * PAGE_BYTES;
     uint8_t page[PAGE_BYTES];
-    if (!layers_read(volume, volume->overlays->len, page, start, start + PAGE_BYTES, error))
+    if (!layers_read(volume, volume->overlays->len, &(Reader){start, page, -1}, start + PAGE_BYTES,
+                     error))
         return false;
     if (data)
         memcpy(page + (offset - start), data, size);

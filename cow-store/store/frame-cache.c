@@ -8,38 +8,33 @@
 #include "cow-store/store/frame-cache.h"
 
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "cow-store/base/scope.h"
 
 enum {
     SLAB_BYTES = 2 << 20,
-    CACHE_LINE_BYTES = 64,
     TICKS_UNTIL_IDLE = 4,
 };
 
-/* Lies at the start of its mapping. Objects follow it upwards, and their content comes down from
- * the end. */
-typedef struct Slab Slab;
-
 typedef struct {
     PageId id;
-    Slab *slab;
     const uint8_t *content;
     uint32_t bytes;
     bool loading;
     atomic_bool verified;
 } Object;
 
-struct Slab {
-    atomic_uint references; /* the cache's, and one for each thread that is using an object */
+/* Lies at the start of its mapping. Objects follow it upwards, and their content comes down from
+ * the end. No room is used twice, for pipes may still refer to its pages. */
+typedef struct {
+    atomic_uint references; /* the cache's, and one for each object that is borrowed */
     GList link;
     uint64_t used_at_tick;
     uint8_t *content;
     size_t count;
     Object objects[];
-};
+} Slab;
 
 struct FrameCache {
     size_t max_slabs;
@@ -73,6 +68,11 @@ static Slab *slab_new(void)
     Slab *slab = (Slab *)start;
     *slab = (Slab){.references = 1, .link.data = slab, .content = start + SLAB_BYTES};
     return slab;
+}
+
+static Slab *slab_of(const void *inside)
+{
+    return (Slab *)((const uint8_t *)inside - (uintptr_t)inside % SLAB_BYTES);
 }
 
 static void slab_unref(Slab *slab)
@@ -159,7 +159,7 @@ static Object *object_find(FrameCache *cache, const PageId *id)
     while ((object = g_hash_table_lookup(cache->objects, id)) && object->loading)
         pthread_cond_wait(&cache->loaded, &cache->mutex);
     if (object)
-        slab_use(cache, object->slab);
+        slab_use(cache, slab_of(object));
     return object;
 }
 
@@ -169,14 +169,14 @@ static Object *objects_list(FrameCache *cache, const Frame *frame, size_t slot)
     LOCK_SCOPE(&cache->mutex);
     if (g_hash_table_contains(cache->objects, &frame->ids[slot]))
         return NULL;
-    size_t lines = (frame->count * frame->object_bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES;
-    Slab *slab = slab_with_room(cache, frame->count, lines * CACHE_LINE_BYTES);
+    size_t content_bytes = page_count_for(frame->count * frame->object_bytes) * PAGE_BYTES;
+    Slab *slab = slab_with_room(cache, frame->count, content_bytes);
     slab_use(cache, slab);
-    slab->content -= lines * CACHE_LINE_BYTES;
+    slab->content -= content_bytes;
     Object *objects = &slab->objects[slab->count];
     slab->count += frame->count;
     for (size_t i = 0; i < frame->count; i++) {
-        objects[i] = (Object){frame->ids[i], slab, slab->content + i * frame->object_bytes,
+        objects[i] = (Object){frame->ids[i], slab->content + i * frame->object_bytes,
                               frame->object_bytes, .loading = true};
         g_hash_table_add(cache->objects, &objects[i]);
     }
@@ -191,21 +191,22 @@ static void objects_announce(FrameCache *cache, Object *objects, size_t count)
     pthread_cond_broadcast(&cache->loaded);
 }
 
-/* Gives up the caller's reference. A damaged object is forgotten, so that it hides no sound copy.
- */
-static bool object_read(FrameCache *cache, Object *object, void *out, size_t size)
+static void object_forget(FrameCache *cache, const Object *object)
+{
+    LOCK_SCOPE(&cache->mutex);
+    object_unlist(cache, object);
+}
+
+/* A damaged object is forgotten, so that it hides no sound copy, and its reference is given up. */
+static const void *object_verify(FrameCache *cache, Object *object, size_t size)
 {
     if (!object->verified && page_id_matches(&object->id, object->content, object->bytes))
         object->verified = true;
-    bool sound = object->verified && object->bytes == size;
-    if (!sound) {
-        LOCK_SCOPE(&cache->mutex);
-        object_unlist(cache, object);
-    } else if (out) {
-        memcpy(out, object->content, size);
-    }
-    slab_unref(object->slab);
-    return sound;
+    if (object->verified && object->bytes == size)
+        return object->content;
+    object_forget(cache, object);
+    slab_unref(slab_of(object));
+    return NULL;
 }
 
 FrameCache *frame_cache_new(size_t budget_bytes, unsigned idle_ms)
@@ -235,22 +236,29 @@ void frame_cache_free(FrameCache *cache)
     g_free(cache);
 }
 
-bool frame_cache_read(FrameCache *cache, const PageId *id, void *out, size_t size)
+const void *frame_cache_borrow(FrameCache *cache, const PageId *id, size_t size)
 {
     Object *object = object_find(cache, id);
-    return object && object_read(cache, object, out, size);
+    return object ? object_verify(cache, object, size) : NULL;
 }
 
-bool frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, void *out, size_t size)
+const void *frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, size_t size)
 {
     Object *objects;
-    while (!(objects = objects_list(cache, frame, slot)))
-        if (frame_cache_read(cache, &frame->ids[slot], out, size))
-            return true;
+    while (!(objects = objects_list(cache, frame, slot))) {
+        const void *content = frame_cache_borrow(cache, &frame->ids[slot], size);
+        if (content)
+            return content;
+    }
     /* What a damaged frame leaves there is judged by the ids, like anything else. */
     frame_decompress(frame, (void *)objects->content);
     objects_announce(cache, objects, frame->count);
-    return object_read(cache, &objects[slot], out, size);
+    return object_verify(cache, &objects[slot], size);
+}
+
+void frame_cache_return(const void *content)
+{
+    slab_unref(slab_of(content));
 }
 
 size_t frame_cache_bytes(FrameCache *cache)

@@ -12,10 +12,12 @@ FrameCache *frame_cache_new(size_t budget_bytes, unsigned idle_ms);
 void frame_cache_free(FrameCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameCache, frame_cache_free)
 
-/* False unless the cache has `size` bytes that match `id`. `out` may be NULL, to verify only. */
-bool frame_cache_read(FrameCache *cache, const PageId *id, void *out, size_t size);
+/* NULL unless the cache has `size` bytes that match `id`. They stay until they are returned. */
+const void *frame_cache_borrow(FrameCache *cache, const PageId *id, size_t size);
 
-/* Takes in all of `frame`, and reads one of its objects likewise. False means damage. */
-bool frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, void *out, size_t size);
+/* Takes in all of `frame`, and borrows one of its objects. NULL means damage. */
+const void *frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot, size_t size);
+
+void frame_cache_return(const void *content);
 
 size_t frame_cache_bytes(FrameCache *cache);

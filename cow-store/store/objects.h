@@ -11,8 +11,11 @@ bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t
 /* As store_read_object(), but also finds the nodes that the ingest has yet to commit. */
 bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error);
 
-/* With `out` NULL, it only brings the object into the cache. */
 bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error);
+
+/* The verified object where it lies in the cache, until it is returned. `id` is not zero. */
+const void *store_borrow_object(Store *store, const PageId *id, size_t size, GError **error);
+void store_return_object(const void *object);
 
 typedef struct {
     PageId id;         /* not zero */

@@ -70,3 +70,13 @@ char *page_id_to_text(const PageId *id)
         g_string_append_printf(text, "%02x", id->bytes[i]);
     return g_string_free(text, false);
 }
+
+void *pages_new(size_t count)
+{
+    return g_aligned_alloc(count, PAGE_BYTES, PAGE_BYTES);
+}
+
+void pages_clear(void *pointer_to_pages)
+{
+    g_clear_pointer((void **)pointer_to_pages, g_aligned_free);
+}

@@ -27,20 +27,42 @@ static bool object_find(Transaction *transaction, const PageId *id, Location *lo
            (location->frame_number != 0 || fail_damaged(error, id, "is missing"));
 }
 
-bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error)
+const void *store_borrow_object(Store *store, const PageId *id, size_t size, GError **error)
 {
-    if (page_id_is_zero(id)) {
-        if (out)
-            memset(out, 0, size);
-        return true;
-    }
-    if (frame_cache_read(store->cache, id, out, size))
-        return true;
+    const void *object = frame_cache_borrow(store->cache, id, size);
+    if (object)
+        return object;
     g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
     Location location;
-    return transaction && object_find(transaction, id, &location, error) &&
-           (frame_cache_load(store->cache, &location.frame, location.slot, out, size) ||
-            fail_damaged(error, id, "does not match its name"));
+    if (!transaction || !object_find(transaction, id, &location, error))
+        return NULL;
+    object = frame_cache_load(store->cache, &location.frame, location.slot, size);
+    if (!object)
+        fail_damaged(error, id, "does not match its name");
+    return object;
+}
+
+void store_return_object(const void *object)
+{
+    frame_cache_return(object);
+}
+
+/* `object` may be NULL, which fails. */
+static bool copy_and_return(void *out, const void *object, size_t size)
+{
+    if (!object)
+        return false;
+    memcpy(out, object, size);
+    store_return_object(object);
+    return true;
+}
+
+bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error)
+{
+    if (!page_id_is_zero(id))
+        return copy_and_return(out, store_borrow_object(store, id, size, error), size);
+    memset(out, 0, size);
+    return true;
 }
 
 typedef struct {
@@ -104,7 +126,7 @@ static size_t run_length(const Fetch *fetches, size_t count)
 /* The frame that a thread is streaming from. */
 typedef struct {
     uint64_t number;
-    uint8_t pages[FRAME_CONTENT_BYTES / PAGE_BYTES][PAGE_BYTES];
+    uint8_t (*pages)[PAGE_BYTES];
 } OpenFrame;
 
 /* Makes `frame` the one that holds `id`, and gives the slot. */
@@ -126,8 +148,8 @@ static bool frame_open(Store *store, const PageId *id, OpenFrame *frame, size_t 
 static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
 {
     const Stream *stream = data;
-    g_autofree OpenFrame *frame = g_new(OpenFrame, 1);
-    frame->number = 0;
+    auto_pages void *room = pages_new(frame_capacity(PAGE_BYTES));
+    OpenFrame *frame = &(OpenFrame){.pages = room};
     end = stream_align(stream, end);
     for (size_t next = stream_align(stream, first), length; next < end; next += length) {
         const Fetch *run = &stream->fetches[next];
@@ -148,11 +170,14 @@ static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
 static bool stream_deliver_cached(size_t first, size_t end, void *data, GError **error)
 {
     const Stream *stream = data;
-    uint8_t page[PAGE_BYTES];
     for (size_t i = first; i < end; i++) {
         const PageRequest *request = stream->fetches[i].request;
-        if (!store_read_object(stream->store, &request->id, page, sizeof page, error) ||
-            !stream->sink(request->position, page, 1, stream->data, error))
+        const void *page = store_borrow_object(stream->store, &request->id, PAGE_BYTES, error);
+        if (!page)
+            return false;
+        bool delivered = stream->sink(request->position, page, 1, stream->data, error);
+        store_return_object(page);
+        if (!delivered)
             return false;
     }
     return true;
@@ -190,7 +215,8 @@ bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, 
         uint8_t *page = (uint8_t *)out + i * PAGE_BYTES;
         if (page_id_is_zero(&ids[i]))
             memset(page, 0, PAGE_BYTES);
-        else if (!frame_cache_read(store->cache, &ids[i], page, PAGE_BYTES))
+        else if (!copy_and_return(page, frame_cache_borrow(store->cache, &ids[i], PAGE_BYTES),
+                                  PAGE_BYTES))
             requests[stored++] = (PageRequest){ids[i], i};
     }
     return store_stream_pages(store, requests, stored, copy_pages, out, error);

@@ -46,7 +46,7 @@ void tree_editor_free(TreeEditor *editor)
 {
     g_array_unref(editor->numbers);
     g_array_unref(editor->ids);
-    g_free(editor->staged);
+    pages_clear(&editor->staged);
     g_free(editor);
 }
 
@@ -119,7 +119,7 @@ static bool staged_put(TreeEditor *editor, GError **error)
 bool tree_editor_copy(TreeEditor *editor, int fd, uint64_t first, uint64_t end, GError **error)
 {
     if (!editor->staged)
-        editor->staged = g_malloc(STAGED_PAGES * PAGE_BYTES);
+        editor->staged = pages_new(STAGED_PAGES);
     while (first < end) {
         size_t count = MIN(end - first, STAGED_PAGES - editor->staged_count);
         uint8_t *pages = editor->staged + editor->staged_count * PAGE_BYTES;

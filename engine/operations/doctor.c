@@ -42,15 +42,13 @@ static bool report_result(GPtrArray *findings, const char *subject, GError **err
 static bool check_programs(GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    const char *own[] = {LAUNCHER_NAME, DISK_SERVER_PLUGIN, "tine-agent", "tine-assemble"};
+    const char *own[] = {LAUNCHER_NAME, DISK_SERVER_PROGRAM, "tine-agent", "tine-assemble"};
     for (size_t i = 0; i < G_N_ELEMENTS(own) && !error; i++)
         g_free(program_find_own(own[i], &error));
     bool well = report_result(findings, "installation", &error, "Tine " TINE_VERSION);
 
     g_autofree char *qemu = hypervisor_find_qemu(&error);
     well &= report_result(findings, "qemu", &error, qemu);
-    g_autofree char *nbdkit = program_find("nbdkit", "nbdkit", &error);
-    well &= report_result(findings, "nbdkit", &error, nbdkit);
 
     QemuUser user;
     qemu_user_find(&user, &error);

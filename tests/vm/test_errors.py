@@ -49,7 +49,6 @@ def test_refusals_name_their_cause_and_leave_nothing(tine, vm):
 
 @pytest.mark.parametrize("program, package", [
     ("qemu-system-x86_64", "qemu-system-x86"),
-    ("nbdkit", "nbdkit"),
     ("mmdebstrap", "mmdebstrap"),
 ])
 def test_a_missing_program_is_named_with_its_package(tmp_path, program, package):

@@ -8,12 +8,12 @@ store_fixture = declare_dependency(
   dependencies: [cow_store, lmdb, dependency('libnbd')],
 )
 
-foreach name : ['store', 'frame-cache', 'tree', 'disk']
+foreach name : ['store', 'frame-cache', 'tree', 'disk', 'nbd']
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),
-    depends: disk_plugin,
-    env: {'DISK_PLUGIN': disk_plugin.full_path()},
+    depends: disk_server,
+    env: {'DISK_SERVER': disk_server.full_path()},
     suite: 'cow-store',
     timeout: 300,
   )

@@ -1,37 +1,21 @@
 #include "tests/unit/cow-store/served.h"
 
-#include <dlfcn.h>
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "cow-store/disk/server.h"
 
-/* A plugin that was built with AddressSanitizer needs its library loaded before all others.
- * Naming p11-kit delays that library's constructor: were it the first to allocate, the sanitizer
- * would start inside newlocale(), spoil the locale's lock, and make nbdkit hang as it exits. */
-static GStrv server_environment(void)
-{
-    Dl_info library;
-    void *symbol = dlsym(RTLD_DEFAULT, "__asan_init");
-    if (!symbol || !dladdr(symbol, &library))
-        return g_get_environ();
-    g_autofree char *preload = g_strconcat(library.dli_fname, " libp11-kit.so.0", NULL);
-    return g_environ_setenv(g_get_environ(), "LD_PRELOAD", preload, true);
-}
-
 static void server_start(Server *server)
 {
     g_auto(GStrv) argv = NULL;
-    g_auto(GStrv) environment = server_environment();
-    assert_ok(argv = disk_server_argv(g_getenv("DISK_PLUGIN"), server->fixture->directory,
+    assert_ok(argv = disk_server_argv(g_getenv("DISK_SERVER"), server->fixture->directory,
                                       server->exports, &error));
-    assert_ok(g_spawn_async_with_pipes_and_fds(
-        NULL, (const char *const *)argv, (const char *const *)environment,
-        G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, -1, &server->listener,
-        &(int){DISK_SERVER_SOCKET_FD}, 1, &server->pid, NULL, NULL, NULL, &error));
+    assert_ok(g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, NULL,
+                                               G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, -1,
+                                               &server->listener, &(int){DISK_SERVER_SOCKET_FD}, 1,
+                                               &server->pid, NULL, NULL, NULL, &error));
 }
 
 static int server_stop(Server *server, int signal_number)
@@ -53,32 +37,10 @@ Server *server_new(void)
     return server;
 }
 
-/* Threads that the plugin starts for itself have names of their own. */
-static unsigned server_connection_count(const Server *server)
-{
-    g_autofree char *folder = g_strdup_printf("/proc/%d/task", server->pid);
-    g_auto(GStrv) threads = directory_list(folder);
-    unsigned count = 0;
-    for (char **thread = threads; *thread; thread++) {
-        g_autofree char *path = g_build_filename(folder, *thread, "comm", NULL);
-        g_autofree char *name = file_load(path, NULL, NULL);
-        count += g_strcmp0(name, "nbdkit\n") == 0;
-    }
-    return count - 1;
-}
-
-/* Once it is told to quit, nbdkit no longer frees connections, which would count as leaks. */
-static void server_wait_until_idle(Server *server)
-{
-    /* A refusal shows that it is up, and has accepted all earlier clients. */
-    g_assert_null(server_connect(server, ""));
-    while (server_connection_count(server) > 0)
-        g_usleep(1000);
-}
-
 void server_free(Server *server)
 {
-    server_wait_until_idle(server);
+    /* A refusal shows that it is up, and so takes the signal as a request. */
+    g_assert_null(server_connect(server, ""));
     g_assert_cmpint(server_stop(server, SIGQUIT), ==, 0);
     fd_clear(&server->listener);
     fixture_free(server->fixture);

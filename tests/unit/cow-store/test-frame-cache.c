@@ -32,20 +32,24 @@ static GBytes *encode(const uint8_t *pages, const uint8_t *content, Frame *frame
     return encoded;
 }
 
+/* Checks and returns what was borrowed, if anything was. */
+static bool settle(const void *page, const Sample *sample, size_t slot)
+{
+    if (!page)
+        return false;
+    g_assert_cmpmem(page, PAGE_BYTES, sample->pages + slot * PAGE_BYTES, PAGE_BYTES);
+    frame_cache_return(page);
+    return true;
+}
+
 static bool is_cached(FrameCache *cache, const Sample *sample, size_t slot)
 {
-    uint8_t page[PAGE_BYTES];
-    if (!frame_cache_read(cache, &sample->frame.ids[slot], page, sizeof page))
-        return false;
-    g_assert_cmpmem(page, sizeof page, sample->pages + slot * PAGE_BYTES, PAGE_BYTES);
-    return true;
+    return settle(frame_cache_borrow(cache, &sample->frame.ids[slot], PAGE_BYTES), sample, slot);
 }
 
 static void load(FrameCache *cache, const Sample *sample, size_t slot)
 {
-    uint8_t page[PAGE_BYTES];
-    g_assert_true(frame_cache_load(cache, &sample->frame, slot, page, sizeof page));
-    g_assert_cmpmem(page, sizeof page, sample->pages + slot * PAGE_BYTES, PAGE_BYTES);
+    g_assert_true(settle(frame_cache_load(cache, &sample->frame, slot, PAGE_BYTES), sample, slot));
 }
 
 static void test_the_budget_goes_to_what_is_used(void)
@@ -64,10 +68,11 @@ static void test_an_idle_cache_takes_no_memory(void)
 {
     g_autoptr(FrameCache) cache = frame_cache_new(64 * MIB, 8);
     for (int round = 0; round < 3; round++) {
-        load(cache, &samples[0], 0);
+        const void *page = frame_cache_load(cache, &samples[0].frame, 0, PAGE_BYTES);
         while (frame_cache_bytes(cache) > 0)
             g_usleep(1000);
         g_assert_false(is_cached(cache, &samples[0], 0));
+        g_assert_true(settle(page, &samples[0], 0));
     }
 }
 
@@ -81,12 +86,12 @@ static void test_damage_is_neither_returned_nor_kept(void)
     Frame frame;
     g_autoptr(GBytes) encoded = encode(sample->pages, spoiled, &frame);
 
-    g_assert_false(frame_cache_load(cache, &frame, 1, NULL, PAGE_BYTES));
+    g_assert_null(frame_cache_load(cache, &frame, 1, PAGE_BYTES));
     g_assert_true(is_cached(cache, sample, 0));
     g_assert_false(is_cached(cache, sample, 1));
     g_assert_false(is_cached(cache, sample, 2));
     load(cache, sample, 3);
-    g_assert_false(frame_cache_read(cache, &frame.ids[0], NULL, PAGE_BYTES / 2));
+    g_assert_null(frame_cache_borrow(cache, &frame.ids[0], PAGE_BYTES / 2));
 }
 
 static void *read_everything(void *cache)
