@@ -13,6 +13,7 @@ enum {
     MIN_STREAK_PAGES = 64,
     MAX_WINDOW_PAGES = 4096,
     PIECE_PAGES = 128,
+    READY_PAGES = 4,
 };
 
 struct ReadAhead {
@@ -65,9 +66,19 @@ static bool piece_take(ReadAhead *ahead, Tree *tree, PageRun *piece)
     return true;
 }
 
-static bool page_fetch(uint64_t number, const PageId *id, void *store, GError **error)
+typedef struct {
+    Store *store;
+    unsigned ready_count; /* of the pages so far, until one is not */
+} Piece;
+
+/* A piece that begins with pages that are ready has most likely been read whole, and is left. */
+static bool page_fetch(uint64_t number, const PageId *id, void *data, GError **error)
 {
-    const void *page = store_borrow_object(store, id, PAGE_BYTES, error);
+    Piece *piece = data;
+    if (piece->ready_count < READY_PAGES && store_object_is_ready(piece->store, id))
+        return ++piece->ready_count < READY_PAGES;
+    piece->ready_count = READY_PAGES;
+    const void *page = store_borrow_object(piece->store, id, PAGE_BYTES, error);
     if (page)
         store_return_object(page);
     return page != NULL;
@@ -77,8 +88,9 @@ static void *window_fetch(void *data)
 {
     ReadAhead *ahead = data;
     Tree tree;
-    for (PageRun piece; piece_take(ahead, &tree, &piece);)
-        tree_walk(ahead->store, &tree, piece.first, piece.end, page_fetch, ahead->store, NULL);
+    for (PageRun run; piece_take(ahead, &tree, &run);)
+        tree_walk(ahead->store, &tree, run.first, run.end, page_fetch, &(Piece){ahead->store, 0},
+                  NULL);
     return NULL;
 }
 

@@ -261,6 +261,13 @@ void frame_cache_return(const void *content)
     slab_unref(slab_of(content));
 }
 
+bool frame_cache_has_verified(FrameCache *cache, const PageId *id)
+{
+    LOCK_SCOPE(&cache->mutex);
+    const Object *object = g_hash_table_lookup(cache->objects, id);
+    return object && object->verified;
+}
+
 size_t frame_cache_bytes(FrameCache *cache)
 {
     LOCK_SCOPE(&cache->mutex);

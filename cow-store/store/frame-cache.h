@@ -20,4 +20,5 @@ const void *frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot,
 
 void frame_cache_return(const void *content);
 
+bool frame_cache_has_verified(FrameCache *cache, const PageId *id);
 size_t frame_cache_bytes(FrameCache *cache);

@@ -15,14 +15,14 @@ typedef struct {
 /* What a thread keeps between compressions, since it is dear to set up. */
 typedef struct {
     ZSTD_CCtx *context;
-    uint8_t content[FRAME_CONTENT_BYTES];
-    uint8_t compressed[ZSTD_COMPRESSBOUND(FRAME_CONTENT_BYTES)];
+    uint8_t *content;
 } Compressor;
 
 static void compressor_free(void *data)
 {
     Compressor *compressor = data;
     ZSTD_freeCCtx(compressor->context);
+    pages_clear(&compressor->content);
     g_free(compressor);
 }
 
@@ -32,6 +32,7 @@ static Compressor *compressor_of_thread(void)
     Compressor *compressor = g_private_get(&slot);
     if (!compressor) {
         compressor = g_new(Compressor, 1);
+        compressor->content = pages_new(FRAME_CONTENT_BYTES / PAGE_BYTES);
         compressor->context = ZSTD_createCCtx();
         if (!compressor->context)
             g_error("out of memory for a zstd context");
@@ -45,26 +46,39 @@ size_t frame_capacity(size_t object_bytes)
     return MIN(FRAME_CONTENT_BYTES / object_bytes, FRAME_MAX_OBJECTS);
 }
 
-GBytes *frame_compress(const FrameObject *objects, size_t count, size_t object_bytes)
+/* Objects that lie one after the other stay where they are. */
+static const void *content_gather(Compressor *compressor, const FrameObject *objects, size_t count,
+                                  size_t object_bytes)
 {
-    g_assert(count <= frame_capacity(object_bytes));
-    Compressor *compressor = compressor_of_thread();
+    const uint8_t *first = objects->content;
+    size_t adjacent = 1;
+    while (adjacent < count && objects[adjacent].content == first + adjacent * object_bytes)
+        adjacent++;
+    if (adjacent == count)
+        return first;
     for (size_t i = 0; i < count; i++)
         memcpy(compressor->content + i * object_bytes, objects[i].content, object_bytes);
-    size_t compressed_bytes = ZSTD_compressCCtx(compressor->context, compressor->compressed,
-                                                sizeof compressor->compressed, compressor->content,
-                                                count * object_bytes, COMPRESSION_LEVEL);
-    if (ZSTD_isError(compressed_bytes))
-        g_error("zstd cannot compress: %s", ZSTD_getErrorName(compressed_bytes));
+    return compressor->content;
+}
 
+GBytes *frame_compress(const FrameObject *objects, size_t count, size_t object_bytes)
+{
+    g_assert(count > 0 && count <= frame_capacity(object_bytes));
     FrameHeader header = {object_bytes, count};
-    size_t size = sizeof header + count * sizeof(PageId) + compressed_bytes;
-    uint8_t *encoded = g_malloc(size);
+    size_t offset = sizeof header + count * sizeof(PageId);
+    size_t room = ZSTD_compressBound(count * object_bytes);
+    uint8_t *encoded = g_malloc(offset + room);
     uint8_t *end = mempcpy(encoded, &header, sizeof header);
     for (size_t i = 0; i < count; i++)
         end = mempcpy(end, objects[i].id, sizeof(PageId));
-    memcpy(end, compressor->compressed, compressed_bytes);
-    return g_bytes_new_take(encoded, size);
+
+    Compressor *compressor = compressor_of_thread();
+    const void *content = content_gather(compressor, objects, count, object_bytes);
+    size_t size = ZSTD_compressCCtx(compressor->context, end, room, content, count * object_bytes,
+                                    COMPRESSION_LEVEL);
+    if (ZSTD_isError(size))
+        g_error("zstd cannot compress: %s", ZSTD_getErrorName(size));
+    return g_bytes_new_take(g_realloc(encoded, offset + size), offset + size);
 }
 
 bool frame_parse(Frame *frame, const void *data, size_t size)

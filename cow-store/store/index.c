@@ -15,6 +15,7 @@ enum {
     FIRST_LEVEL_ENTRIES = 8192,
     LEVEL_GROWTH_BITS = 4,
     SLOT_BITS = 8,
+    NEAR_SLOTS = 8,
 };
 
 /* LMDB orders entries by their bytes. */
@@ -90,6 +91,15 @@ bool index_find(Transaction *transaction, const PageId *id, Location *location, 
     for (int level = LEVEL_COUNT - 1; level >= 0 && status == MDB_NOTFOUND; level--)
         status = level_find(transaction, level, id, location);
     return status == MDB_NOTFOUND || transaction_check(transaction, status, error);
+}
+
+bool index_find_near(Transaction *transaction, const PageId *id, Location *location, GError **error)
+{
+    size_t end = MIN(location->slot + NEAR_SLOTS, location->frame.count);
+    for (; location->slot < end; location->slot++)
+        if (page_id_equal(&location->frame.ids[location->slot], id))
+            return true;
+    return index_find(transaction, id, location, error);
 }
 
 static size_t level_capacity(uint8_t level)

@@ -16,5 +16,10 @@ typedef struct {
 
 bool index_find(Transaction *transaction, const PageId *id, Location *location, GError **error);
 
+/* The same, but it first tries the frame at `location`: where the last search of this transaction
+ * ended, or all zeros. Objects that were stored together are mostly asked for together. */
+bool index_find_near(Transaction *transaction, const PageId *id, Location *location,
+                     GError **error);
+
 /* Stores `frames`, which are GBytes from frame_compress(), and indexes all their objects. */
 bool index_add_frames(Transaction *transaction, const GPtrArray *frames, GError **error);

@@ -47,7 +47,7 @@ struct Ingest {
 };
 
 typedef struct {
-    Store *store;
+    const Ingest *ingest;
     const uint8_t *objects;
     size_t object_bytes;
     size_t count;
@@ -111,21 +111,36 @@ uint64_t ingest_added_bytes(const Ingest *ingest)
     return ingest->added_bytes;
 }
 
+/* A node over something that the store lacks is new as well, which spares it the look-up. */
+static bool is_over_held(const Batch *batch, size_t index)
+{
+    if (batch->object_bytes == PAGE_BYTES)
+        return false;
+    const PageId *children = (const PageId *)(batch->objects + index * batch->object_bytes);
+    for (size_t i = 0; i < batch->object_bytes / sizeof *children; i++)
+        if (g_hash_table_contains(batch->ingest->gathered.held, &children[i]))
+            return true;
+    return false;
+}
+
 static bool batch_identify(size_t first, size_t end, void *data, GError **error)
 {
     Batch *batch = data;
     for (size_t i = first; i < end; i++)
         batch->ids[i] = page_id_of(batch->objects + i * batch->object_bytes, batch->object_bytes);
 
-    g_autoptr(Transaction) transaction = transaction_begin_read(batch->store->database, error);
+    g_autoptr(Transaction) transaction =
+        transaction_begin_read(batch->ingest->store->database, error);
     if (!transaction)
         return false;
+    Location location = {0};
     for (size_t i = first; i < end; i++) {
-        Location location = {0};
-        bool zero = page_id_is_zero(&batch->ids[i]);
-        if (!zero && !index_find(transaction, &batch->ids[i], &location, error))
+        batch->stored[i] = page_id_is_zero(&batch->ids[i]);
+        if (batch->stored[i] || is_over_held(batch, i))
+            continue;
+        if (!index_find_near(transaction, &batch->ids[i], &location, error))
             return false;
-        batch->stored[i] = zero || location.frame_number != 0;
+        batch->stored[i] = location.frame_number != 0;
     }
     return true;
 }
@@ -226,7 +241,7 @@ bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t
     g_autofree FrameObject *fresh = g_new(FrameObject, MIN(count, BATCH_OBJECTS));
     for (size_t done = 0; done < count; done += BATCH_OBJECTS) {
         Batch batch = {
-            .store = ingest->store,
+            .ingest = ingest,
             .objects = (const uint8_t *)objects + done * object_bytes,
             .object_bytes = object_bytes,
             .count = MIN(count - done, BATCH_OBJECTS),
@@ -243,11 +258,31 @@ bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t
     return true;
 }
 
-bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error)
+typedef struct {
+    const Ingest *ingest;
+    const PageId *ids;
+    uint8_t *out;
+    size_t node_bytes;
+} Reading;
+
+static bool nodes_read(size_t first, size_t end, void *data, GError **error)
 {
-    const Held *held = held_find(ingest, id);
-    if (!held || held->node_bytes != size)
-        return store_read_object(ingest->store, id, out, size, error);
-    memcpy(out, held->node, size);
+    const Reading *reading = data;
+    size_t size = reading->node_bytes;
+    for (size_t i = first; i < end; i++) {
+        const Held *held = held_find(reading->ingest, &reading->ids[i]);
+        uint8_t *out = reading->out + i * size;
+        if (held && held->node_bytes == size)
+            memcpy(out, held->node, size);
+        else if (!store_read_object(reading->ingest->store, &reading->ids[i], out, size, error))
+            return false;
+    }
     return true;
+}
+
+bool ingest_read_nodes(Ingest *ingest, const PageId *ids, size_t count, void *out,
+                       size_t node_bytes, GError **error)
+{
+    return parallel_for(count, BYTES_PER_STRIDE / node_bytes, nodes_read,
+                        &(Reading){ingest, ids, out, node_bytes}, error);
 }

@@ -1,5 +1,6 @@
 /* Objects in and out of the store, for the trees. An object is a page or, at any smaller size, a
- * node. A reader says which size it expects, so the one can never pass for the other. */
+ * node, which is a list of ids. A reader says which size it expects, so the one can never pass for
+ * the other. */
 #pragma once
 
 #include "cow-store/store/ingest.h"
@@ -8,14 +9,19 @@
 bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
                 GError **error);
 
-/* As store_read_object(), but also finds the nodes that the ingest has yet to commit. */
-bool ingest_read_node(Ingest *ingest, const PageId *id, void *out, size_t size, GError **error);
+/* As store_read_object(), but for many nodes, on all cores. It also finds those that the ingest has
+ * yet to commit. */
+bool ingest_read_nodes(Ingest *ingest, const PageId *ids, size_t count, void *out,
+                       size_t node_bytes, GError **error);
 
 bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error);
 
 /* The verified object where it lies in the cache, until it is returned. `id` is not zero. */
 const void *store_borrow_object(Store *store, const PageId *id, size_t size, GError **error);
 void store_return_object(const void *object);
+
+/* Whether it was read lately, and so can be borrowed at once. */
+bool store_object_is_ready(Store *store, const PageId *id);
 
 typedef struct {
     PageId id;         /* not zero */

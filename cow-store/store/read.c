@@ -23,7 +23,7 @@ static bool fail_damaged(GError **error, const PageId *id, const char *problem)
 static bool object_find(Transaction *transaction, const PageId *id, Location *location,
                         GError **error)
 {
-    return index_find(transaction, id, location, error) &&
+    return index_find_near(transaction, id, location, error) &&
            (location->frame_number != 0 || fail_damaged(error, id, "is missing"));
 }
 
@@ -33,7 +33,7 @@ const void *store_borrow_object(Store *store, const PageId *id, size_t size, GEr
     if (object)
         return object;
     g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
-    Location location;
+    Location location = {0};
     if (!transaction || !object_find(transaction, id, &location, error))
         return NULL;
     object = frame_cache_load(store->cache, &location.frame, location.slot, size);
@@ -45,6 +45,11 @@ const void *store_borrow_object(Store *store, const PageId *id, size_t size, GEr
 void store_return_object(const void *object)
 {
     frame_cache_return(object);
+}
+
+bool store_object_is_ready(Store *store, const PageId *id)
+{
+    return frame_cache_has_verified(store->cache, id);
 }
 
 /* `object` may be NULL, which fails. */
@@ -85,8 +90,8 @@ static bool stream_locate(size_t first, size_t end, void *data, GError **error)
     g_autoptr(Transaction) transaction = transaction_begin_read(stream->store->database, error);
     if (!transaction)
         return false;
+    Location location = {0};
     for (Fetch *fetch = stream->fetches + first; fetch < stream->fetches + end; fetch++) {
-        Location location;
         if (!object_find(transaction, &fetch->request->id, &location, error))
             return false;
         fetch->frame_number = location.frame_number;
@@ -134,7 +139,7 @@ static bool frame_open(Store *store, const PageId *id, OpenFrame *frame, size_t 
                        GError **error)
 {
     g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
-    Location location;
+    Location location = {0};
     if (!transaction || !object_find(transaction, id, &location, error))
         return false;
     if (location.frame.object_bytes != PAGE_BYTES)

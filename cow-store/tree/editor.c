@@ -58,9 +58,8 @@ static bool row_rewrite(TreeEditor *editor, Row *row, unsigned height, GError **
         return true;
     }
     g_autofree Node *nodes = g_new(Node, row->count);
-    for (size_t i = 0; i < row->count; i++)
-        if (!ingest_read_node(editor->ingest, &row->ids[i], &nodes[i], sizeof(Node), error))
-            return false;
+    if (!ingest_read_nodes(editor->ingest, row->ids, row->count, nodes, sizeof(Node), error))
+        return false;
 
     size_t room = MIN(row->count * FANOUT, editor->numbers->len);
     g_autofree uint64_t *positions = g_new(uint64_t, room);
