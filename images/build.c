@@ -8,55 +8,28 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/program.h"
-#include "images/assemble/contract.h"
+#include "images/assemble/run.h"
 #include "images/debian/bootstrap.h"
-#include "images/tool.h"
-
-/* supermin 5.2 copies this folder's mode, even when the modules come from elsewhere. */
-static bool check_modules_directory(GError **error)
-{
-    return g_file_test("/lib/modules", G_FILE_TEST_IS_DIR) ||
-           fail(error, TINE_ERROR_WRONG_STATE,
-                "libguestfs needs the folder /lib/modules, even if empty; make it as root");
-}
+#include "images/rootfs/ext4.h"
 
 bool image_check_host(GError **error)
 {
     g_autofree char *assemble = program_find_own(ASSEMBLE_PROGRAM, error);
-    return assemble && program_check("supermin", "supermin", error) &&
-           program_check("qemu-system-x86_64", "qemu-system-x86", error) &&
-           program_check("qemu-img", "qemu-utils", error) && check_modules_directory(error) &&
-           bootstrap_check_host(error);
-}
-
-static void take_progress(const char *line, void *task)
-{
-    if (!g_str_has_prefix(line, ASSEMBLE_PROGRESS))
-        return;
-    char *rest;
-    uint64_t done = g_ascii_strtoull(line + strlen(ASSEMBLE_PROGRESS), &rest, 10);
-    uint64_t total = g_ascii_strtoull(rest, &rest, 10);
-    task_report(task, rest + strspn(rest, " "), done, total);
+    if (!assemble)
+        return false;
+    if (access(MKE2FS, X_OK) < 0)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    MKE2FS " is missing; install the package e2fsprogs");
+    return bootstrap_check_host(error);
 }
 
 static bool assemble(const Recipe *recipe, const ImageBuildOptions *options, const char *work,
                      Task *task, GError **error)
 {
-    g_autofree char *program = program_find_own(ASSEMBLE_PROGRAM, error);
-    if (!program)
-        return false;
+    ImageBuildOptions in_work = *options;
+    in_work.directory = work;
     g_autofree char *size = g_strdup_printf("--size=%" PRIu64, recipe->disk_bytes);
-    g_autofree char *uid = g_strdup_printf("--uid=%u", options->uid);
-    g_autofree char *gid = g_strdup_printf("--gid=%u", options->gid);
-    Tool tool = {
-        .name = ASSEMBLE_PROGRAM,
-        .argv = (const char *[]){program, size, uid, gid, options->kvm ? "--kvm" : NULL, NULL},
-        .directory = work,
-        .cleans_up = true,
-        .on_line = take_progress,
-        .data = task,
-    };
-    return tool_run(&tool, task, error);
+    return assemble_run(&in_work, (const char *[]){size, NULL}, 0, task, error);
 }
 
 /* Sets `*path` once the file is there. */

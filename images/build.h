@@ -11,7 +11,7 @@ typedef struct {
     const char *directory;
     /* KVM is known to work. Otherwise libguestfs emulates. */
     bool kvm;
-    /* Whom libguestfs and its QEMU run as when the caller is root, and then not 0. */
+    /* Whom tine-assemble runs as when the caller is root, and then not 0. */
     uid_t uid;
     gid_t gid;
 } ImageBuildOptions;

@@ -1,8 +1,18 @@
-images_dependencies = [base, json_glib, dependency('libarchive')]
+images_dependencies = [
+  base,
+  json_glib,
+  snapshot,
+  dependency('com_err'),
+  dependency('ext2fs'),
+  dependency('libarchive'),
+  dependency('libcrypto'),
+  dependency('zlib'),
+]
 
 images_sources = files(
   'assemble/kernel.c',
   'assemble/modules.c',
+  'assemble/run.c',
   'assemble/workspace.c',
   'build.c',
   'debian/bootstrap.c',
@@ -13,8 +23,22 @@ images_sources = files(
   'initramfs.c',
   'packer.c',
   'recipe.c',
+  'sparse.c',
   'tool.c',
 )
+
+# Only tine-assemble reads what users import.
+assemble_sources = files(
+  'assemble/confine.c',
+  'assemble/main.c',
+  'rootfs/attributes.c',
+  'rootfs/decoder.c',
+  'rootfs/ext4-writer.c',
+  'rootfs/ext4.c',
+  'rootfs/rootfs.c',
+  'rootfs/unpack.c',
+)
+
 subdir('dockerfile')
 subdir('import')
 subdir('recipes')
@@ -23,6 +47,3 @@ images = declare_dependency(
   link_with: static_library('images', images_sources, dependencies: images_dependencies),
   dependencies: images_dependencies,
 )
-
-# Only tine-assemble links libguestfs.
-assemble_sources = files('assemble/disk.c', 'assemble/main.c')

@@ -57,10 +57,11 @@ static int start(Run *run, GError **error)
     auto_fd int reader = ends[0];
     auto_fd int writer = ends[1];
     g_autoptr(GError) cause = NULL;
-    if (!g_spawn_async_with_pipes_and_fds(
-            tool->directory, tool->argv, (const char *const *)tool->environment,
-            G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD, prepare_child, run, -1, writer, writer,
-            NULL, NULL, 0, &run->pid, NULL, NULL, NULL, &cause)) {
+    if (!g_spawn_async_with_pipes_and_fds(tool->directory, tool->argv,
+                                          (const char *const *)tool->environment,
+                                          G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD,
+                                          prepare_child, run, tool->input_fd ?: -1, writer, writer,
+                                          NULL, NULL, 0, &run->pid, NULL, NULL, NULL, &cause)) {
         fail(error, TINE_ERROR_FAILED, "cannot start %s: %s", tool->name, cause->message);
         return -1;
     }

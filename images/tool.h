@@ -10,6 +10,7 @@ typedef struct {
     const char *const *argv; /* the first is looked up on PATH */
     const char *directory;   /* NULL for the current one */
     GStrv environment;       /* NULL for ours */
+    int input_fd;            /* 0 for none */
     /* On cancellation, or if we die, it gets SIGTERM and time to clean up, instead of SIGKILL. */
     bool cleans_up;
     ToolLineFunc on_line; /* gets stdout and stderr; may be NULL */

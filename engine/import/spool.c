@@ -5,10 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/engine-private.h"
-
-enum {
-    HOLE_BYTES = 4096
-};
+#include "images/sparse.h"
 
 int spool_open(Engine *engine, GError **error)
 {
@@ -24,22 +21,8 @@ int spool_open(Engine *engine, GError **error)
     return g_steal_fd(&fd);
 }
 
-static bool is_zero(const uint8_t *data, size_t size)
-{
-    return data[0] == 0 && memcmp(data, data + 1, size - 1) == 0;
-}
-
 bool spool_append(int fd, const uint8_t *data, size_t size, uint64_t offset, GError **error)
 {
-    bool written = ftruncate(fd, (off_t)(offset + size)) == 0;
-    size_t start = 0;
-    for (size_t at = 0, length; written && at < size; at += length) {
-        length = MIN(size - at, HOLE_BYTES - (offset + at) % HOLE_BYTES);
-        if (is_zero(data + at, length)) {
-            written = file_write_at(fd, data + start, at - start, offset + start);
-            start = at + length;
-        }
-    }
-    return (written && file_write_at(fd, data + start, size - start, offset + start)) ||
+    return (ftruncate(fd, (off_t)(offset + size)) == 0 && sparse_write(fd, data, size, offset)) ||
            fail_errno(error, "cannot store the input");
 }

@@ -1,19 +1,28 @@
-/* How to use the program that turns a root file system into an image:
+/* How to use the program that makes the disk of an image:
  *
- *     tine-assemble --size=BYTES [--uid=N --gid=N] [--kvm]
+ *     tine-assemble --size=BYTES [--uid=N --gid=N]
  *
- * It reads one file in its current folder, and writes three. The ids count only for root, who must
- * give them. On SIGTERM it stops, and cleans up all but those files. */
+ * reads ROOTFS in its current folder, and writes DISK, KERNEL and MODULES.
+ *
+ *     tine-assemble --import [--size=BYTES] [--uid=N --gid=N] [--kvm]
+ *                   [--tag=TAG | --pull=REFERENCE [--insecure]] < SOURCE
+ *
+ * reads BASE_DISK and KERNEL, and writes DISK and BOOT. SOURCE must be a regular file.
+ *
+ * The ids count only for root, who must give them. On SIGTERM it stops, and cleans up all but those
+ * files. */
 #pragma once
 
 #define ASSEMBLE_PROGRAM "tine-assemble"
 
 #define ASSEMBLE_ROOTFS "rootfs.tar"
-
+#define ASSEMBLE_BASE_DISK "base.raw"
 #define ASSEMBLE_DISK "disk.raw"
 #define ASSEMBLE_KERNEL "vmlinuz"
 #define ASSEMBLE_MODULES "modules.cpio"
+#define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
 
-/* Starts a line on stdout that goes on "DONE TOTAL STEP". After a failure, the last line on stderr
- * says why. */
+/* These start lines of its output. The first goes on "DONE TOTAL STEP", and the second with a
+ * TineError's number, a space and the message. */
 #define ASSEMBLE_PROGRESS "progress "
+#define ASSEMBLE_FAILURE "failure "

@@ -1,5 +1,5 @@
-/* tine-assemble: see contract.h. It opens its four files and then gives up root, so the user that
- * QEMU runs as needs no way into the build's folder, and root touches none of that user's files. */
+/* tine-assemble: see contract.h. It opens its files and then gives up root, so the user that QEMU
+ * runs as needs no way into the caller's folder, and root touches none of that user's files. */
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
@@ -9,15 +9,23 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "images/assemble/confine.h"
 #include "images/assemble/contract.h"
-#include "images/assemble/disk.h"
+#include "images/assemble/kernel.h"
 #include "images/assemble/modules.h"
 #include "images/assemble/workspace.h"
+#include "images/import/source.h"
+#include "images/rootfs/ext4.h"
+#include "images/rootfs/unpack.h"
+#include "images/sparse.h"
 
 typedef struct {
-    DiskPlan disk;
+    bool importing;
+    Source source; /* of a build, only `fd` and `disk_bytes` */
+    int disk_fd;
     int kernel_fd;
     int modules_fd;
+    int boot_fd;
     uid_t uid;
     gid_t gid;
 } Job;
@@ -25,27 +33,39 @@ typedef struct {
 static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
     gint64 size = 0, uid = 0, gid = 0;
-    gboolean kvm = false;
+    gboolean kvm = false, importing = false, insecure = false;
+    char *tag = NULL, *pull = NULL;
     const GOptionEntry entries[] = {
         {"size", 0, 0, G_OPTION_ARG_INT64, &size, "The size of the disk", "BYTES"},
         {"uid", 0, 0, G_OPTION_ARG_INT64, &uid, "The user that root becomes", "N"},
         {"gid", 0, 0, G_OPTION_ARG_INT64, &gid, "That user's group", "N"},
         {"kvm", 0, 0, G_OPTION_ARG_NONE, &kvm, "Use KVM, which is known to work", NULL},
+        {"import", 0, 0, G_OPTION_ARG_NONE, &importing, "Import a source", NULL},
+        /* As file names, these two are not converted from the locale. */
+        {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
+        {"pull", 0, 0, G_OPTION_ARG_FILENAME, &pull, "Take it from a registry", "REFERENCE"},
+        {"insecure", 0, 0, G_OPTION_ARG_NONE, &insecure, "Even without TLS", NULL},
         G_OPTION_ENTRY_NULL,
     };
     g_autoptr(GOptionContext) context = g_option_context_new(NULL);
     g_option_context_add_main_entries(context, entries, NULL);
     if (!g_option_context_parse(context, &argc, &argv, error))
         return false;
-    if (argc > 1 || size <= 0)
-        return fail(error, TINE_ERROR_INVALID, "expected --size=BYTES, and only options");
     *job = (Job){
-        .disk = {.size_bytes = (uint64_t)size, .kvm = kvm},
+        .importing = importing,
+        .source = {.tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
         .uid = (uid_t)uid,
         .gid = (gid_t)gid,
     };
+    if (pull && *pull)
+        job->source.pull = (Pull){pull, insecure, pull_load_logins()};
+    else
+        g_free(pull);
+    if (argc > 1 || size < 0)
+        return fail(error, TINE_ERROR_INVALID,
+                    "expected only options, and a size that is positive");
     if (geteuid() == 0 && (job->uid == 0 || job->gid == 0))
-        return fail(error, TINE_ERROR_INVALID, "QEMU must not run as root; give --uid and --gid");
+        return fail(error, TINE_ERROR_INVALID, "this must not run as root; give --uid and --gid");
     return true;
 }
 
@@ -58,10 +78,16 @@ static bool open_file(int *fd, const char *name, int flags, GError **error)
 static bool open_files(Job *job, GError **error)
 {
     int create = O_WRONLY | O_CREAT | O_EXCL;
-    return open_file(&job->disk.rootfs_fd, ASSEMBLE_ROOTFS, O_RDONLY, error) &&
-           open_file(&job->disk.output_fd, ASSEMBLE_DISK, create, error) &&
-           open_file(&job->kernel_fd, ASSEMBLE_KERNEL, create, error) &&
-           open_file(&job->modules_fd, ASSEMBLE_MODULES, create, error);
+    if (!open_file(&job->disk_fd, ASSEMBLE_DISK, create, error))
+        return false;
+    if (!job->importing)
+        return open_file(&job->source.fd, ASSEMBLE_ROOTFS, O_RDONLY, error) &&
+               open_file(&job->kernel_fd, ASSEMBLE_KERNEL, create, error) &&
+               open_file(&job->modules_fd, ASSEMBLE_MODULES, create, error);
+    job->source.fd = STDIN_FILENO;
+    return open_file(&job->source.base_disk_fd, ASSEMBLE_BASE_DISK, O_RDONLY, error) &&
+           open_file(&job->source.base_kernel_fd, ASSEMBLE_KERNEL, O_RDONLY, error) &&
+           open_file(&job->boot_fd, ASSEMBLE_BOOT, create, error);
 }
 
 /* The user's other groups may be its way to /dev/kvm. */
@@ -73,9 +99,20 @@ static bool give_up_root(const Job *job, GError **error)
     if ((user ? initgroups(user->pw_name, job->gid) : setgroups(0, NULL)) < 0 ||
         setgid(job->gid) < 0 || setuid(job->uid) < 0)
         return fail_errno(error, "cannot become the user %u", job->uid);
-    /* Root's may name folders that the user cannot search. */
-    g_setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
     return true;
+}
+
+/* Whatever the programs that we start keep, they keep in `directory`. */
+static bool move_in(const Job *job, const char *directory, GError **error)
+{
+    if (chdir(directory) < 0)
+        return fail_errno(error, "cannot enter %s", directory);
+    const char *homes[] = {"DOCKER_CONFIG",   "HOME",          "TMPDIR",         "XDG_CACHE_HOME",
+                           "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"};
+    for (size_t i = 0; i < G_N_ELEMENTS(homes); i++)
+        g_setenv(homes[i], directory, true);
+    g_setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
+    return process_confine(directory, job->source.pull.reference != NULL, error);
 }
 
 static void print_progress(const char *step, uint64_t done, uint64_t total, void *data)
@@ -83,9 +120,10 @@ static void print_progress(const char *step, uint64_t done, uint64_t total, void
     dprintf(STDOUT_FILENO, ASSEMBLE_PROGRESS "%" PRIu64 " %" PRIu64 " %s\n", done, total, step);
 }
 
-static int print_error(const GError *error)
+static int print_error(GError *error)
 {
-    fprintf(stderr, "%s\n", error->message);
+    fprintf(stderr, ASSEMBLE_FAILURE "%d %s\n", error->domain == TINE_ERROR ? error->code : 0,
+            g_strdelimit(error->message, "\r\n", ' '));
     return EXIT_FAILURE;
 }
 
@@ -102,27 +140,54 @@ static bool write_boot_files(const Job *job, const Kernel *kernel, GError **erro
     return true;
 }
 
-static bool assemble(const Job *job, const char *directory, GError **error)
+static bool read_build(const Job *job, Rootfs *rootfs, Task *task, GError **error)
 {
-    if (chdir(directory) < 0)
-        return fail_errno(error, "cannot enter %s", directory);
-    g_autoptr(Task) task = task_new(print_progress, NULL);
-    g_autoptr(Kernel) kernel = kernel_extract(job->disk.rootfs_fd, directory, error);
+    g_autoptr(Kernel) kernel = kernel_extract(job->source.fd, ".", error);
+    g_autoptr(Decoder) decoder =
+        decoder_new(slice_of_file(job->source.fd), NULL, task, "Reading the system");
     return kernel && write_boot_files(job, kernel, error) &&
-           disk_make(&job->disk, kernel, directory, task, error);
+           rootfs_unpack(rootfs, decoder, ARCHIVE_OF_ROOT, error);
+}
+
+static bool read_import(const Job *job, Rootfs *rootfs, Task *task, GError **error)
+{
+    Record__Boot *boot = source_read(&job->source, rootfs, task, error);
+    if (!boot)
+        return false;
+    g_autofree uint8_t *bytes = g_malloc(record__boot__get_packed_size(boot));
+    size_t size = record__boot__pack(boot, bytes);
+    record__boot__free_unpacked(boot, NULL);
+    return file_write(job->boot_fd, bytes, size) || fail_errno(error, "cannot write the config");
+}
+
+static bool make_disk(const Job *job, GError **error)
+{
+    g_autoptr(Task) task = task_new(print_progress, NULL);
+    g_autoptr(Rootfs) rootfs = rootfs_new(".", error);
+    return rootfs && (job->importing ? read_import : read_build)(job, rootfs, task, error) &&
+           ext4_make(rootfs, ASSEMBLE_DISK, job->source.disk_bytes, task, error);
+}
+
+static bool deliver_disk(const Job *job, GError **error)
+{
+    auto_fd int fd = open(ASSEMBLE_DISK, O_RDONLY | O_CLOEXEC);
+    return (fd >= 0 && sparse_copy(fd, job->disk_fd)) || fail_errno(error, "cannot copy the disk");
 }
 
 static int work(const char *directory, void *job)
 {
     g_autoptr(GError) error = NULL;
-    return assemble(job, directory, &error) ? EXIT_SUCCESS : print_error(error);
+    return move_in(job, directory, &error) && make_disk(job, &error) && deliver_disk(job, &error)
+               ? EXIT_SUCCESS
+               : print_error(error);
 }
 
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     g_autoptr(GError) error = NULL;
-    Job job = {0};
+    static Job job;
     int status = -1;
     if (parse_arguments(&job, argc, argv, &error) && open_files(&job, &error) &&
         give_up_root(&job, &error))

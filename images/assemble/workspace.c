@@ -29,13 +29,14 @@ static void wait_for_end(pid_t child, const sigset_t *signals)
         waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT);
 }
 
-/* As a subreaper we inherit the child's orphans, and so can wait for the last of them. */
+/* As a subreaper we inherit the child's orphans, and so can wait for the last of them. Those
+ * that it ran as tools have groups of their own, and die with it. */
 static int end_group(pid_t child, GError **error)
 {
     kill(-child, SIGKILL);
     int status = 0;
     waitpid(child, &status, 0);
-    while (waitpid(-child, NULL, 0) > 0)
+    while (waitpid(-1, NULL, 0) > 0)
         ;
     if (WIFEXITED(status))
         return WEXITSTATUS(status);

@@ -1,0 +1,209 @@
+#include "images/import/disk.h"
+
+#include <fcntl.h>
+#include <guestfs.h>
+#include <sys/resource.h>
+
+#include "cow-store/base/program.h"
+#include "cow-store/base/scope.h"
+#include "images/rootfs/unpack.h"
+#include "images/tool.h"
+#include "snapshot/name.h"
+
+#define ARCHIVE "files.tar"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(guestfs_h, guestfs_close)
+
+static bool check_host(GError **error)
+{
+    if (!program_check("supermin", "supermin", error) ||
+        !program_check("qemu-img", "qemu-utils", error))
+        return false;
+    /* supermin 5.2 copies this folder's mode, even when the modules come from elsewhere. */
+    return g_file_test("/lib/modules", G_FILE_TEST_IS_DIR) ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "libguestfs needs the folder /lib/modules, even if empty; make it as root");
+}
+
+static void note_corruption(const char *line, void *first)
+{
+    if (!*(char **)first &&
+        (g_str_has_prefix(line, "ERROR") || g_str_has_prefix(line, "qemu-img:")))
+        *(char **)first = g_utf8_make_valid(line, -1);
+}
+
+/* QEMU would read what is cut off as zeros. The check also fails for leaks, which do no harm. */
+static bool check_qcow2(const char *path, Task *task, GError **error)
+{
+    g_autofree char *corruption = NULL;
+    Tool tool = {
+        .name = "qemu-img",
+        .argv = (const char *[]){"qemu-img", "check", "-f", "qcow2", path, NULL},
+        .on_line = note_corruption,
+        .data = &corruption,
+    };
+    return tool_run(&tool, task, NULL) || !corruption ||
+           fail(error, TINE_ERROR_INVALID, "the disk is damaged or cut short: %s", corruption);
+}
+
+/* What follows the first line of a message is advice on debugging libguestfs. */
+static bool fail_guestfs(guestfs_h *guestfs, const char *action, GError **error)
+{
+    const char *message = guestfs_last_error(guestfs);
+    return fail(error, TINE_ERROR_FAILED, "libguestfs cannot %s: %.*s", action,
+                (int)strcspn(message, "\n"), message);
+}
+
+static void keep_log(guestfs_h *guestfs, void *log, uint64_t event, int handle, int flags,
+                     const char *text, size_t size, const uint64_t *array, size_t array_size)
+{
+    g_string_append_len(log, text, (gssize)size);
+}
+
+/* libguestfs says only that the launch failed. supermin or QEMU has said why. */
+static bool boot_appliance(guestfs_h *guestfs, GError **error)
+{
+    g_autoptr(GString) log = g_string_new(NULL);
+    int handle = guestfs_set_event_callback(guestfs, keep_log, GUESTFS_EVENT_APPLIANCE, 0, log);
+    int status = guestfs_launch(guestfs);
+    guestfs_delete_event_callback(guestfs, handle);
+    if (status == 0)
+        return true;
+    const char *text = g_strstrip(log->str);
+    if (!*text)
+        return fail_guestfs(guestfs, "start its appliance", error);
+    const char *newline = strrchr(text, '\n');
+    return fail(error, TINE_ERROR_FAILED, "libguestfs cannot start its appliance: %s",
+                newline ? newline + 1 : text);
+}
+
+static bool launch(guestfs_h *guestfs, const DiskSource *source, const char *directory,
+                   GError **error)
+{
+    guestfs_set_error_handler(guestfs, NULL, NULL);
+    if (guestfs_set_backend(guestfs, "direct") < 0 ||
+        (!source->kvm && guestfs_set_backend_setting(guestfs, "force_tcg", "1") < 0) ||
+        guestfs_set_tmpdir(guestfs, directory) < 0 ||
+        guestfs_set_cachedir(guestfs, directory) < 0 ||
+        guestfs_set_recovery_proc(guestfs, false) < 0 ||
+        guestfs_set_append(guestfs, "cryptomgr.notests mitigations=off") < 0 ||
+        guestfs_add_drive_opts(guestfs, source->path, GUESTFS_ADD_DRIVE_OPTS_FORMAT,
+                               source->kind == SOURCE_QCOW2 ? "qcow2" : "raw",
+                               GUESTFS_ADD_DRIVE_OPTS_CACHEMODE, "unsafe", -1) < 0)
+        return fail_guestfs(guestfs, "open the disk", error);
+    return boot_appliance(guestfs, error);
+}
+
+/* Mounting */
+
+static bool mount_at(guestfs_h *guestfs, const char *device, const char *path, GError **error)
+{
+    g_autofree char *quoted = name_quote(path);
+    g_autofree char *action = g_strconcat("mount the disk's ", quoted, NULL);
+    return guestfs_mount_ro(guestfs, device, path) == 0 || fail_guestfs(guestfs, action, error);
+}
+
+static int compare_pairs(const void *first, const void *second)
+{
+    return strcmp(*(char *const *)first, *(char *const *)second);
+}
+
+/* Those that fstab expects on other disks are left out, and so is the firmware's. */
+static bool mount_system(guestfs_h *guestfs, const char *root, GStrv file_systems, GError **error)
+{
+    g_auto(GStrv) mounts = guestfs_inspect_get_mountpoints(guestfs, root);
+    if (!mounts)
+        return fail_guestfs(guestfs, "read the disk's fstab", error);
+    qsort(mounts, g_strv_length(mounts) / 2, 2 * sizeof *mounts, compare_pairs);
+    if (!mount_at(guestfs, root, "/", error))
+        return false;
+    for (char **pair = mounts; *pair; pair += 2) {
+        bool is_firmware = g_str_equal(pair[0], "/boot/efi") || g_str_equal(pair[0], "/efi");
+        if (!g_str_equal(pair[0], "/") && !is_firmware &&
+            g_strv_contains((const char *const *)file_systems, pair[1]) &&
+            !mount_at(guestfs, pair[1], pair[0], error))
+            return false;
+    }
+    return true;
+}
+
+static bool mount_all(guestfs_h *guestfs, GError **error)
+{
+    g_auto(GStrv) file_systems = guestfs_list_filesystems(guestfs);
+    if (!file_systems)
+        return fail_guestfs(guestfs, "list the disk's file systems", error);
+    const char *last = NULL;
+    unsigned count = 0;
+    for (char **pair = file_systems; *pair; pair += 2) {
+        if (!g_str_equal(pair[1], "swap") && !g_str_equal(pair[1], "unknown")) {
+            last = pair[0];
+            count++;
+        }
+    }
+    if (count == 0)
+        return fail(error, TINE_ERROR_INVALID, "the disk has no file system that can be read");
+    if (count == 1)
+        return mount_at(guestfs, last, "/", error);
+
+    g_auto(GStrv) roots = guestfs_inspect_os(guestfs);
+    if (!roots)
+        return fail_guestfs(guestfs, "inspect the disk", error);
+    if (g_strv_length(roots) != 1)
+        return fail(error, TINE_ERROR_INVALID,
+                    "the disk must have one system with an /etc/fstab, and has %u",
+                    g_strv_length(roots));
+    g_autofree char *type = guestfs_inspect_get_type(guestfs, roots[0]);
+    if (g_strcmp0(type, "linux") != 0)
+        return fail(error, TINE_ERROR_UNSUPPORTED, "the system on the disk is not Linux");
+    return mount_system(guestfs, roots[0], file_systems, error);
+}
+
+/* Copying */
+
+/* ACLs come as attributes, which have ids where tar's text would have names. */
+static bool save_archive(guestfs_h *guestfs, const Allowance *allowance, GError **error)
+{
+    struct rlimit own;
+    getrlimit(RLIMIT_FSIZE, &own);
+    setrlimit(RLIMIT_FSIZE,
+              &(struct rlimit){MIN(allowance->limit_bytes, own.rlim_cur), own.rlim_max});
+    int status = guestfs_tar_out_opts(guestfs, "/", ARCHIVE, GUESTFS_TAR_OUT_OPTS_NUMERICOWNER,
+                                      true, GUESTFS_TAR_OUT_OPTS_XATTRS, true, -1);
+    setrlimit(RLIMIT_FSIZE, &own);
+    struct stat archive;
+    if (stat(ARCHIVE, &archive) == 0 && (uint64_t)archive.st_size >= allowance->limit_bytes)
+        return allowance_refuse(allowance, error);
+    return status == 0 || fail_guestfs(guestfs, "read the disk's files", error);
+}
+
+static bool copy_out(const DiskSource *source, const Allowance *allowance, Task *task,
+                     GError **error)
+{
+    g_autofree char *directory = g_get_current_dir();
+    g_setenv("SUPERMIN_KERNEL", source->kernel->path, true);
+    g_setenv("SUPERMIN_KERNEL_VERSION", source->kernel->version, true);
+    g_setenv("SUPERMIN_MODULES", source->kernel->modules, true);
+    g_autoptr(guestfs_h) guestfs = guestfs_create_flags(GUESTFS_CREATE_NO_ENVIRONMENT);
+    if (!guestfs)
+        return fail_errno(error, "cannot start libguestfs");
+    task_report(task, "Starting libguestfs", 0, 0);
+    if (!launch(guestfs, source, directory, error))
+        return false;
+    task_report(task, "Reading the disk", 0, 0);
+    return mount_all(guestfs, error) && save_archive(guestfs, allowance, error);
+}
+
+bool disk_read(const DiskSource *source, Rootfs *rootfs, Allowance *allowance, Task *task,
+               GError **error)
+{
+    if (!check_host(error) ||
+        (source->kind == SOURCE_QCOW2 && !check_qcow2(source->path, task, error)) ||
+        !copy_out(source, allowance, task, error))
+        return false;
+    unlink(source->path);
+    auto_fd int fd = open(ARCHIVE, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || unlink(ARCHIVE) < 0)
+        return fail_errno(error, "cannot open the disk's files");
+    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), allowance, task, "Unpacking");
+    return rootfs_unpack(rootfs, decoder, ARCHIVE_OF_ROOT, error);
+}

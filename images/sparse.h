@@ -1,0 +1,18 @@
+/* Files with holes. Calls block, and fail with errno set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+bool sparse_is_zero(const void *data, size_t size);
+
+/* Writes over what is still a hole, and leaves out pages of zeros. The caller sets the size. */
+bool sparse_write(int fd, const void *data, size_t size, uint64_t offset);
+
+/* Moves `*start` to the next data before `limit`, and sets `*end` to where that stops. With none
+ * left, both become `limit`. */
+bool sparse_find_data(int fd, uint64_t *start, uint64_t *end, uint64_t limit);
+
+/* Into an empty file. */
+bool sparse_copy(int from, int to);
