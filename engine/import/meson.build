@@ -1,1 +1,1 @@
-engine_sources += files('spool.c')
+engine_sources += files('import.c', 'spool.c')

@@ -21,7 +21,7 @@ enum {
 
 /* Building */
 
-static bool import_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error)
+bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error)
 {
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -34,9 +34,9 @@ static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, T
 {
     g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
     Tree disk, kernel, modules;
-    if (!import_file(ingest, files->disk, task, &disk, error) ||
-        !import_file(ingest, files->kernel, NULL, &kernel, error) ||
-        !import_file(ingest, files->modules, NULL, &modules, error))
+    if (!image_store_file(ingest, files->disk, task, &disk, error) ||
+        !image_store_file(ingest, files->kernel, NULL, &kernel, error) ||
+        !image_store_file(ingest, files->modules, NULL, &modules, error))
         return NULL;
 
     Record__Tree trees[] = {tree_to_record(&disk), tree_to_record(&kernel),
@@ -93,8 +93,8 @@ bool image_check_naming(const ImageNaming *naming, GError **error)
 {
     const char *name = text_or_null(naming->name);
     if (name && recipe_find(name))
-        return fail(error, TINE_ERROR_INVALID, "'%s' is the name of a built-in image; choose another",
-                    name);
+        return fail(error, TINE_ERROR_INVALID,
+                    "'%s' is the name of a built-in image; choose another", name);
     return (!name || name_check(name, error)) && labels_check(naming->labels, error);
 }
 

@@ -9,6 +9,9 @@
 /* The entry of a built-in image, which is built and stored if there is none. */
 Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error);
 
+/* Adds a file of an image to the ingest. */
+bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error);
+
 /* Commits what image_check_naming() has passed. The name moves from the image that has it, whose
  * VMs and snapshots are unharmed. If that image is just the same, it stays, and keeps its boots.
  * `ingest` may be NULL, and `image->added_bytes` is the caller's to set. */

@@ -87,7 +87,8 @@ bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         long nanoseconds = until.tv_nsec + CANCEL_CHECK_NS;
-        until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        until =
+            (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
         pthread_cond_timedwait(&errand->sent, &errand->mutex, &until);
     }
     return task_check(errand->task, error);

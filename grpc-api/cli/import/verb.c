@@ -1,9 +1,125 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/scope.h"
+#include "grpc-api/cli/dockerfile/tar.h"
+#include "grpc-api/cli/import/image-call.h"
+#include "grpc-api/cli/import/origin.h"
+#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/verbs/verbs.h"
+
+enum {
+    BUFFER_BYTES = 1 << 20
+};
+
+typedef struct {
+    const char *path;
+    int fd;
+    struct stat status;
+} Input;
+
+static void input_clear(Input *input)
+{
+    fd_clear(&input->fd);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Input, input_clear)
+
+static bool input_open(Input *input, const char *path, GError **error)
+{
+    bool is_stdin = g_str_equal(path, "-");
+    input->path = is_stdin ? "stdin" : path;
+    input->fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (input->fd < 0 && errno == ENOENT)
+        return fail(error, TINE_ERROR_NOT_FOUND,
+                    "cannot import %s: no such file or folder; for an image in a registry, put "
+                    "docker:// before it",
+                    path);
+    if (input->fd < 0 || fstat(input->fd, &input->status) < 0)
+        return fail_errno(error, "cannot import %s", input->path);
+    if (isatty(input->fd))
+        return fail(error, TINE_ERROR_INVALID, "cannot import %s: it is a terminal", input->path);
+    if (S_ISDIR(input->status.st_mode) &&
+        (is_stdin || faccessat(input->fd, "oci-layout", F_OK, AT_SYMLINK_NOFOLLOW) < 0))
+        return fail(error, TINE_ERROR_INVALID,
+                    "cannot import %s: the folder is no OCI layout; for a root file system, make a "
+                    "tar archive of it",
+                    input->path);
+    return true;
+}
+
+/* Moves past a hole, and returns its size. A pipe or a device has none. */
+static off_t skip_hole(const Input *input)
+{
+    off_t here = S_ISREG(input->status.st_mode) ? lseek(input->fd, 0, SEEK_CUR) : -1;
+    if (here < 0)
+        return 0;
+    off_t data = lseek(input->fd, here, SEEK_DATA);
+    if (data < 0 && errno == ENXIO)
+        data = lseek(input->fd, 0, SEEK_END);
+    return MAX(data - here, 0);
+}
+
+static bool send_file(ImageCall *call, const Input *input, GError **error)
+{
+    image_call_expect(call, (uint64_t)input->status.st_size);
+    g_autofree void *buffer = g_malloc(BUFFER_BYTES);
+    for (;;) {
+        off_t hole = skip_hole(input);
+        if (hole > 0 && !image_call_skip(call, (uint64_t)hole, error))
+            return false;
+        ssize_t size = TEMP_FAILURE_RETRY(read(input->fd, buffer, BUFFER_BYTES));
+        if (size <= 0)
+            return size == 0 || fail_errno(error, "cannot read %s", input->path);
+        if (!image_call_write(call, buffer, (size_t)size, error))
+            return false;
+    }
+}
+
+static bool send_input(ImageCall *call, const Input *input, GError **error)
+{
+    return S_ISDIR(input->status.st_mode) ? tar_send_folder(call, input->path, NULL, error)
+                                          : send_file(call, input, error);
+}
+
+static bool image_import_run(Invocation *invocation, GError **error)
+{
+    g_auto(Origin) origin = {0};
+    if (!origin_parse(invocation->arguments[0], &origin, error))
+        return invocation_reject(invocation, error);
+    if (origin.tag && invocation_has(invocation, "tag"))
+        return invocation_misuse(invocation, error, "give the tag only once");
+    g_auto(Input) input = {.fd = -1};
+    if (origin.path && !input_open(&input, origin.path, error))
+        return false;
+
+    Tine__V1__ImportImage start = TINE__V1__IMPORT_IMAGE__INIT;
+    start.name = invocation_text(invocation, "name");
+    start.registry_reference = origin.reference ?: "";
+    start.insecure_registry = invocation_has(invocation, "insecure");
+    start.tag = origin.tag ?: invocation_text(invocation, "tag");
+    start.disk_bytes = invocation_number(invocation, "disk");
+    invocation_put_pairs(invocation, &start.base, "labels", "label");
+    Tine__V1__ImportImageRequest request = TINE__V1__IMPORT_IMAGE_REQUEST__INIT;
+    request.request_case = TINE__V1__IMPORT_IMAGE_REQUEST__REQUEST_START;
+    request.start = &start;
+
+    g_autoptr(ImageCall) call = image_call_open("Import", &request.base, NULL, NULL, error);
+    return call && (!origin.path || send_input(call, &input, error)) &&
+           image_call_finish(call, invocation, error);
+}
 
 const Command command_image_import = {
     .name = "image import",
-    .arguments = "",
-    .summary = "",
-    .example = "tine image import",
-    .options = OPTIONS(&option_json),
+    .arguments = "SOURCE",
+    .summary = "Make an image of a container image, a root file system or a disk",
+    .example = "tine image import docker://registry.example.com/team/app:1.2 --name app",
+    .options = OPTIONS(
+        OPTION("name", 0, "NAME", "Its name, which moves if it is in use (default: generated)"),
+        OPTION("tag", 0, "TAG", "Which image, if a layout or an archive has several"),
+        OPTION("disk", 0, "SIZE", "Its disk (default: 8G, or twice its files)", size_parse),
+        OPTION("insecure", 0, NULL, "Accept a registry that has no trusted certificate"),
+        OPTION_LABEL("Add a label"), &option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = image_import_run,
 };

@@ -1,0 +1,11 @@
+/* Images from what other tools have made. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/import/naming.h"
+#include "images/import/import.h"
+
+/* The naming and the source have passed their checks. Builds `base` if there is none, since the
+ * image boots its kernel. Blocks. */
+Entry *engine_import_image(Engine *engine, const ImageNaming *naming, const ImportSource *source,
+                           Task *task, GError **error);
