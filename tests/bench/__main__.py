@@ -1,11 +1,13 @@
 """Measures Tine beside stock libvirt. docs/performance.md has the method."""
 import argparse
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import sys
-import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import grpc  # type: ignore[import]
@@ -102,14 +104,27 @@ def run(arguments: argparse.Namespace, work: Path) -> bool:
     return not any(group["failure"] for group in groups)
 
 
+@contextlib.contextmanager
+def work_folder() -> Iterator[Path]:
+    """It has the same path in every run, because the saved stock guest names files in it."""
+    work = Path(os.environ.get("TMPDIR", "/var/tmp")).resolve() / f"tine-bench-{os.geteuid()}"
+    try:
+        work.mkdir(0o700)
+    except FileExistsError:
+        raise BenchError(f"{work} exists; remove it, unless another run is under way") from None
+    try:
+        work.chmod(0o711)
+        yield work
+    finally:
+        shutil.rmtree(work)
+
+
 def main() -> int:
     arguments = parse_arguments()
     continue_under_reaper()
-    parent = os.environ.get("TMPDIR", "/var/tmp")
     try:
-        with tempfile.TemporaryDirectory(prefix="tine-bench-", dir=parent) as work:
-            os.chmod(work, 0o711)
-            return 0 if run(arguments, Path(work).resolve()) else 1
+        with work_folder() as work:
+            return 0 if run(arguments, work) else 1
     except KeyboardInterrupt:
         return 130
     except Exception as error:

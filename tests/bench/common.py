@@ -48,7 +48,12 @@ def run_program(*argv: object, environment: Mapping[str, str] | None = None) -> 
     return result.stdout
 
 
+def write_back(path: Path) -> None:
+    """Leaves the host nothing to write to this file system in a timed moment."""
+    run_program("sync", "--file-system", path)
+
+
 def copy(*paths: Path) -> None:
-    """Copies to the last path, and leaves nothing for the host to write back in a timed moment."""
+    """Copies to the last path."""
     run_program("cp", "--recursive", "--sparse=always", *paths)
-    run_program("sync", "--file-system", paths[-1])
+    write_back(paths[-1])

@@ -39,7 +39,7 @@ def prepare_home(home: Path, image: str, payload: Path, hypervisor: Hypervisor,
             engine.create("base", **size).remove()
         vm = engine.create(image)
         machine = _machine_of(vm)
-        fingerprint = _fingerprint(vm, machine, payload)
+        fingerprint = _fingerprint(vm, machine, payload, hypervisor)
         if stamp.exists() and stamp.read_text() == fingerprint:
             return machine, folder
 
@@ -72,9 +72,10 @@ def _machine_of(vm: Vm) -> Machine:
                    machine.disk_bytes, vm.run("cat", "/proc/cmdline").strip())
 
 
-def _fingerprint(vm: Vm, machine: Machine, payload: Path) -> str:
+def _fingerprint(vm: Vm, machine: Machine, payload: Path, hypervisor: Hypervisor) -> str:
     """Of all that the saved stock guest depends on."""
-    facts = [vm.inspect().image_id, dataclasses.asdict(machine), qemu_version()]
+    facts = [vm.inspect().image_id, dataclasses.asdict(machine), qemu_version(),
+             str(hypervisor.folder)]
     digest = hashlib.sha256(json.dumps(facts).encode())
     for path in (BUILD / "tine-agent", HERE / "stock/domain.xml", *sorted(payload.iterdir())):
         digest.update(path.read_bytes())

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from client import Engine, Vm
-from common import MIB, timed
+from common import MIB, timed, write_back
 from guest import PAYLOAD, new_seed
 from preparation import LARGE_DISK, LARGE_MEMORY
 from report import Reference, Row
@@ -57,6 +57,7 @@ def _time_case(session: Session, case: Case) -> dict[str, list[float]]:
     with session.engine_with_new_store() as engine:
         vm = _set_up(session, engine, case)
         vm.snapshot()
+        write_back(engine.home)
         for _ in session.rounds:
             session.pause(0.5)
             snapshots.append(timed(vm.snapshot)[0])

@@ -67,7 +67,7 @@ class Domain(Guest, contextlib.AbstractContextManager["Domain"]):
         copy(self._save, self._folder / "disk.qcow2", self._source)
 
     def load(self) -> None:
-        self._connection.restoreFlags(str(self._source / SAVE_FILE), self._xml)
+        self._connection.restore(str(self._source / SAVE_FILE))
         self._connect()
 
     def save(self) -> None:

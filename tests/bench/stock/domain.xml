@@ -1,7 +1,6 @@
 <!-- Tine's machine, but with ordinary RAM and a qcow2 disk, and a network that leads nowhere. -->
 <domain type='{domain_type}' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
   <name>stock</name>
-  <uuid>74696e65-6265-4e63-8873-746f636b0001</uuid>
   <memory unit='bytes'>{memory_bytes}</memory>
   <vcpu>{cpus}</vcpu>
   <os>
