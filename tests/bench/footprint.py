@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from client import Engine
-from common import MIB, run_program
+from common import MIB, BenchError, run_program
 
 MAPPING = re.compile(r"^\w+-\w+ (?:\S+ ){4} *(.*)\n((?:[A-Z].*\n)+)", re.MULTILINE)
 
@@ -66,5 +66,12 @@ class Footprint:
         return total
 
     def _cached_images_mib(self) -> dict[Path, float]:
-        return {path: int(run_program("fincore", "--bytes", "--noheadings", "--output=RES", path))
-                / MIB for path in self._cache.glob("*.ram")}
+        sizes = {}
+        for path in self._cache.glob("*.ram"):
+            try:
+                resident = run_program("fincore", "--bytes", "--noheadings", "--output=RES", path)
+                sizes[path] = int(resident) / MIB
+            except BenchError:
+                if path.exists():
+                    raise
+        return sizes

@@ -1,4 +1,5 @@
 """What a snapshot costs in time and in room."""
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -6,18 +7,24 @@ from client import Engine
 from common import MIB, timed
 from guest import new_seed
 from report import Reference, Row
-from session import Session
+from session import Baseline, Session
 
 WRITTEN_MIB = 400
 WRITTEN_FILE = "/dev/shm/bench"
 
 
-def _lineage(engine: Engine, snapshot: Any) -> Iterator[Any]:
-    """A snapshot and its ancestors, back to the boot of its image."""
-    known = {each.id: each for each in engine.call("List").snapshots}
-    while snapshot:
-        yield snapshot
-        snapshot = known.get(snapshot.parent)
+def _first_growth(engine: Engine, first: Any, stock: Baseline) -> Row:
+    """What the image's boot and the first snapshot after it added."""
+    snapshots = engine.call("List").snapshots
+    [boot] = (each for each in snapshots if each.id == first.parent)
+    row = Row("Store growth for the guest's state, over its image", "MiB",
+              [(boot.added_bytes + first.added_bytes) / MIB], stock.compressed_save, "0.4",
+              details={"boot_bytes": boot.added_bytes, "snapshot_bytes": first.added_bytes,
+                       "stock_save_mib": stock.save_mib})
+    if boot.id == snapshots[0].id:
+        return row
+    return dataclasses.replace(row, target=None,
+                               measure=f"{row.measure} (too low: the home had an earlier boot)")
 
 
 def repeated(session: Session) -> Iterator[Row]:
@@ -34,14 +41,11 @@ def repeated(session: Session) -> Iterator[Row]:
             growths.append((engine.status().store_bytes - before_bytes) / MIB)
         session.check(vm)
         session.check(engine.create(snapshot.id))
-        added = {each.name: each.added_bytes
-                 for each in _lineage(engine, session.first_snapshot(engine))}
+        first_growth = _first_growth(engine, session.first_snapshot(engine), stock)
 
     yield Row("Guest stopped, repeat snapshot", "ms", pauses, stock.save, "1/100")
     yield Row("Repeat snapshot, until durable", "ms", times, stock.save, "1/20")
-    yield Row("Store growth for the guest's state, over its image", "MiB",
-              [sum(added.values()) / MIB], stock.compressed_save, "0.4",
-              details={"added_bytes": added, "stock_save_mib": stock.save_mib})
+    yield first_growth
     yield Row("Store growth for a repeat snapshot, mean", "MiB", growths, stock.compressed_save,
               "1/50", mean=True)
 
@@ -61,6 +65,7 @@ def after_writing(session: Session) -> Iterator[Row]:
     with session.engine() as engine:
         vm = session.restored_vm(engine)
         for _ in session.rounds:
+            session.pause(0.5)
             vm.blocks("fill", WRITTEN_FILE, WRITTEN_MIB, seed := new_seed())
             time_ms, snapshot = timed(vm.snapshot)
             times.append(time_ms)

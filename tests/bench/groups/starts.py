@@ -44,8 +44,8 @@ def _fork_many(session: Session, stock: Baseline, parent: Vm, weigh: bool) -> It
     for round in session.rounds:
         # The last round's forks took longer than a few seconds to check.
         parent.snapshot()
-        footprint = Footprint(parent.engine)
         session.pause()
+        footprint = Footprint(parent.engine)
         time_ms, children = timed(lambda: parent.fork(count))
         times.append(time_ms)
         if weigh:

@@ -47,6 +47,7 @@
     <qemu:arg value='-netdev'/><qemu:arg value='user,id=net,restrict=on,ipv6=off'/>
     <qemu:arg value='-device'/>
     <qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,romfile='/>
+    <qemu:arg value='-global'/><qemu:arg value='migration.announce-rounds=0'/>
   </qemu:commandline>
   <qemu:capabilities>
     <qemu:del capability='cpu-unavailable-features'/>
