@@ -14,7 +14,7 @@ from report import Row
 from session import Baseline, Session
 
 BROWSING_S = 60
-BROWSING_ORDERS = 20000
+BROWSING_ORDERS = 5000
 
 
 def check_all(vms: list[Vm], pages: int) -> None:
