@@ -34,6 +34,7 @@ cow_store = declare_dependency(
 # What only the disk server runs.
 disk_server_sources = files(
   'disk/connection.c',
+  'disk/layers.c',
   'disk/read-ahead.c',
   'disk/volume.c',
   'nbd/handshake.c',

@@ -1,51 +1,43 @@
-/* A page comes from the newest overlay that has it, or else from the base. Reads share a lock.
- * Writes hold it alone, as they would the file's own lock in the kernel, which also keeps the
- * read-modify-write of a partial page whole. A flush needs no lock. */
+/* Reads share a lock. Writes hold it alone, as they would the file's own lock in the kernel, which
+ * also keeps the read-modify-write of a partial page whole. A flush needs no lock. */
 #include "cow-store/disk/volume.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/overlay.h"
-#include "cow-store/disk/read-ahead.h"
-#include "cow-store/tree/splice.h"
+#include "cow-store/disk/layers.h"
 #include "cow-store/tree/walk.h"
 
 struct Volume {
-    Store *store;
     DiskFolder *folder;
-    ReadAhead *ahead;
     uint64_t size_bytes;
 
     pthread_rwlock_t lock; /* over the rest */
     _Atomic uint64_t generation;
-    DiskBase base;
-    GPtrArray *overlays; /* the oldest first */
+    Layers layers;
 };
 
 static const Overlay *overlay_at(const Volume *volume, size_t index)
 {
-    return volume->overlays->pdata[index];
+    return volume->layers.overlays->pdata[index];
 }
 
 static bool overlays_load(Volume *volume, GError **error)
 {
-    if (!disk_folder_read_base(volume->folder, &volume->base, error))
+    if (!disk_folder_read_base(volume->folder, &volume->layers.base, error))
         return false;
-    g_autoptr(GArray) numbers =
-        disk_folder_list_overlays(volume->folder, volume->base.first_overlay, UINT64_MAX, error);
+    g_autoptr(GArray) numbers = disk_folder_list_overlays(
+        volume->folder, volume->layers.base.first_overlay, UINT64_MAX, error);
     if (!numbers)
         return false;
-    g_ptr_array_set_size(volume->overlays, 0);
+    g_ptr_array_set_size(volume->layers.overlays, 0);
     for (size_t i = 0; i < numbers->len; i++) {
         Overlay *overlay = overlay_open(volume->folder, g_array_index(numbers, uint64_t, i),
-                                        volume->base.tree.size_bytes, false, error);
+                                        volume->layers.base.tree.size_bytes, false, error);
         if (!overlay)
             return false;
-        g_ptr_array_add(volume->overlays, overlay);
+        g_ptr_array_add(volume->layers.overlays, overlay);
     }
     return true;
 }
@@ -89,21 +81,21 @@ static bool volume_claim(const DiskFolder *folder, GError **error)
 Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
 {
     g_autoptr(Volume) volume = g_new0(Volume, 1);
-    volume->store = store;
+    volume->layers.store = store;
     volume->folder = folder;
-    volume->ahead = read_ahead_new(store);
-    volume->overlays = g_ptr_array_new_with_free_func((GDestroyNotify)overlay_free);
+    volume->layers.ahead = read_ahead_new(store);
+    volume->layers.overlays = g_ptr_array_new_with_free_func((GDestroyNotify)overlay_free);
     lock_init(&volume->lock);
     if (!volume_claim(folder, error) || !volume_load(volume, error))
         return NULL;
-    volume->size_bytes = volume->base.tree.size_bytes;
+    volume->size_bytes = volume->layers.base.tree.size_bytes;
     return g_steal_pointer(&volume);
 }
 
 void volume_free(Volume *volume)
 {
-    read_ahead_free(volume->ahead);
-    g_ptr_array_unref(volume->overlays);
+    read_ahead_free(volume->layers.ahead);
+    g_ptr_array_unref(volume->layers.overlays);
     pthread_rwlock_destroy(&volume->lock);
     disk_folder_free(volume->folder);
     g_free(volume);
@@ -130,72 +122,11 @@ static bool volume_lock(Volume *volume, bool alone, GError **error)
     return false;
 }
 
-/* Where a read has got to. It goes into a pipe if there is no buffer. */
-typedef struct {
-    uint64_t offset;
-    uint8_t *buffer;
-    int pipe_fd;
-} Reader;
-
-static void reader_advance(Reader *reader, uint64_t end)
-{
-    if (reader->buffer)
-        reader->buffer += end - reader->offset;
-    reader->offset = end;
-}
-
-static bool base_read(const Volume *volume, const Reader *reader, uint64_t end, GError **error)
-{
-    const Tree *tree = &volume->base.tree;
-    PageRun run = {reader->offset / PAGE_BYTES, page_count_for(end)};
-    read_ahead_note(volume->ahead, tree, run);
-    if (!reader->buffer)
-        return tree_splice(volume->store, tree, run.first, run.end, reader->pipe_fd, error);
-    return tree_read(volume->store, tree, reader->buffer, end - reader->offset, reader->offset,
-                     error);
-}
-
-static bool overlay_read(const Overlay *overlay, const Reader *reader, uint64_t end)
-{
-    if (reader->buffer)
-        return file_read_at(overlay->fd, reader->buffer, end - reader->offset, reader->offset);
-    errno = EIO; /* for a file that ends early */
-    for (off_t offset = (off_t)reader->offset; (uint64_t)offset < end;)
-        if (splice(overlay->fd, &offset, reader->pipe_fd, NULL, end - offset, SPLICE_F_NONBLOCK) <=
-            0)
-            return false;
-    return true;
-}
-
-/* Reads on up to `end`, from the base and its first `depth` overlays. */
-static bool layers_read(const Volume *volume, size_t depth, Reader *reader, uint64_t end,
-                        GError **error)
-{
-    if (reader->offset >= end)
-        return true;
-    if (depth == 0) {
-        bool done = base_read(volume, reader, end, error);
-        reader_advance(reader, end);
-        return done;
-    }
-    const Overlay *overlay = overlay_at(volume, depth - 1);
-    PageRun rest = {reader->offset / PAGE_BYTES, page_count_for(end)}, run;
-    while (page_set_next_run(overlay->pages, &rest, &run)) {
-        uint64_t stop = MIN(run.end * PAGE_BYTES, end);
-        if (!layers_read(volume, depth - 1, reader, run.first * PAGE_BYTES, error))
-            return false;
-        if (!overlay_read(overlay, reader, stop))
-            return fail_errno(error, "cannot read %s", overlay->path);
-        reader_advance(reader, stop);
-    }
-    return layers_read(volume, depth - 1, reader, end, error);
-}
-
 static bool reader_run(Volume *volume, Reader reader, size_t size, GError **error)
 {
     if (!volume_lock(volume, false, error))
         return false;
-    bool done = layers_read(volume, volume->overlays->len, &reader, reader.offset + size, error);
+    bool done = layers_read(&volume->layers, reader, size, error);
     pthread_rwlock_unlock(&volume->lock);
     return done;
 }
@@ -212,7 +143,7 @@ bool volume_splice(Volume *volume, int pipe_fd, size_t size, uint64_t offset, GE
 
 static bool pages_write(Volume *volume, PageRun run, const void *pages, GError **error)
 {
-    GPtrArray *overlays = volume->overlays;
+    GPtrArray *overlays = volume->layers.overlays;
     uint64_t active = volume->folder->live->active_overlay;
     if (overlays->len == 0 || overlay_at(volume, overlays->len - 1)->number != active) {
         Overlay *overlay = overlay_open(volume->folder, active, volume->size_bytes, true, error);
@@ -234,10 +165,10 @@ static bool pages_zero(Volume *volume, PageRun range, GError **error)
 {
     g_autoptr(PageSet) used = page_set_new();
     PageRun run;
-    if (!tree_walk(volume->store, &volume->base.tree, range.first, range.end, note_page, used,
-                   error))
+    if (!tree_walk(volume->layers.store, &volume->layers.base.tree, range.first, range.end,
+                   note_page, used, error))
         return false;
-    for (size_t i = 0; i < volume->overlays->len; i++)
+    for (size_t i = 0; i < volume->layers.overlays->len; i++)
         for (PageRun rest = range; page_set_next_run(overlay_at(volume, i)->pages, &rest, &run);)
             page_set_add(used, run);
 
@@ -253,8 +184,7 @@ static bool page_patch(Volume *volume, const void *data, size_t size, uint64_t o
 {
     uint64_t number = offset / PAGE_BYTES, start = number * PAGE_BYTES;
     uint8_t page[PAGE_BYTES];
-    if (!layers_read(volume, volume->overlays->len, &(Reader){start, page, -1}, start + PAGE_BYTES,
-                     error))
+    if (!layers_read(&volume->layers, (Reader){start, page, -1}, sizeof page, error))
         return false;
     if (data)
         memcpy(page + (offset - start), data, size);

@@ -5,6 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/tree/node.h"
+#include "cow-store/tree/splice.h"
 #include "tests/unit/cow-store/fixture.h"
 
 static int file_new(const Fixture *fixture, const char *name)
@@ -108,6 +109,25 @@ static void test_a_diff_stops_at_its_limit(void)
         g_assert_cmpuint(diff->count, ==, MIN(limit, 3));
         g_assert_cmpint(diff->over_limit, ==, limit < 3);
     }
+}
+
+static void test_spliced_pages_outlast_the_store(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autofree uint8_t *data = random_bytes(MIB), *back = g_malloc(MIB);
+    memset(data + 3 * PAGE_BYTES, 0, 2 * PAGE_BYTES);
+    memset(data + 9 * PAGE_BYTES, 0, PAGE_BYTES);
+    Tree tree = fixture_put(fixture, data, MIB);
+    int fds[2];
+    g_assert_no_errno(pipe2(fds, O_CLOEXEC));
+    auto_fd int read_fd = fds[0], write_fd = fds[1];
+
+    assert_ok(tree_splice(fixture->store, &tree, 1, 10, write_fd, &error));
+    assert_fails(tree_splice(fixture->store, &tree, 0, MIB / PAGE_BYTES, write_fd, &error),
+                 TINE_ERROR_EXHAUSTED);
+    fixture_reopen(fixture);
+    g_assert_cmpint(read(read_fd, back, 9 * PAGE_BYTES), ==, 9 * PAGE_BYTES);
+    g_assert_cmpmem(back, 9 * PAGE_BYTES, data + PAGE_BYTES, 9 * PAGE_BYTES);
 }
 
 static void note_progress(const char *step, uint64_t done, uint64_t total, void *data)
@@ -224,6 +244,7 @@ int main(int argc, char **argv)
     g_test_add_func("/tree/a-page-cannot-pass-for-a-node", test_a_page_cannot_pass_for_a_node);
     g_test_add_func("/tree/wrong-arguments-are-refused", test_wrong_arguments_are_refused);
     g_test_add_func("/tree/a-diff-stops-at-its-limit", test_a_diff_stops_at_its_limit);
+    g_test_add_func("/tree/spliced-pages-outlast-the-store", test_spliced_pages_outlast_the_store);
     g_test_add_func("/tree/sparse-files-stay-sparse", test_sparse_files_stay_sparse);
     g_test_add_func("/tree/trees-agree-with-a-model", test_trees_agree_with_a_model);
     return g_test_run();
