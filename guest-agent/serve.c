@@ -20,7 +20,7 @@ enum {
 
 static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_PING, .step = ping_step},
-    {AGENT__REQUEST__KIND_PREPARE, .work = prepare_work},
+    {AGENT__REQUEST__KIND_PREPARE, .step = prepare_step},
     {AGENT__REQUEST__KIND_AWAIT_BOOT, .work = await_boot_work},
     {AGENT__REQUEST__KIND_POWER_OFF, .work = power_off_work},
     {AGENT__REQUEST__KIND_REPLACE, .work = replace_work},

@@ -80,6 +80,11 @@ static void round_start(const HookKind *kind, const char *argument)
         pthread_detach(thread);
 }
 
+bool hooks_exist(void)
+{
+    return access(start_hooks.folder, F_OK) == 0;
+}
+
 void hooks_run(const char *event)
 {
     round_start(&start_hooks, event);

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <stdbool.h>
+
+/* Whether /etc/tine/hooks.d is there. */
+bool hooks_exist(void);
+
 /* Runs the executables in /etc/tine/hooks.d in name order, each with `event` as its argument.
  * Blocks for a short while, after which they carry on in the background. */
 void hooks_run(const char *event);

@@ -1,6 +1,8 @@
-/* The path to "ready", which waits for no program unless there are hooks. */
+/* The path to "ready". An emulator has to translate each instruction on it afresh in every fork, so
+ * unless there is something to wait for, it starts no thread and lets no other program run. */
 #include <fcntl.h>
 #include <linux/random.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -51,26 +53,73 @@ static bool kernel_reseed(ProtobufCBinaryData entropy, Failure *failure)
     return true;
 }
 
-bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failure)
+static bool kernel_renew(const Agent__Prepare *prepare, Failure *failure)
+{
+    return (!prepare->unix_ns || clock_set(prepare->unix_ns, failure)) &&
+           (prepare->entropy.len == 0 || kernel_reseed(prepare->entropy, failure));
+}
+
+static bool has_identity(const Agent__Prepare *prepare)
+{
+    return *prepare->hostname || *prepare->machine_id;
+}
+
+static bool identity_renew(const Agent__Prepare *prepare, Failure *failure)
+{
+    return (!*prepare->hostname || identity_set_hostname(prepare->hostname, failure)) &&
+           (!*prepare->machine_id || identity_set_machine_id(prepare->machine_id, failure));
+}
+
+static bool is_boot(const Agent__Prepare *prepare)
+{
+    return strcmp(prepare->event, "boot") == 0;
+}
+
+static Agent__Prepared prepared_now(void)
+{
+    Agent__Prepared prepared = AGENT__PREPARED__INIT;
+    prepared.unix_ns = clock_read_ns(CLOCK_REALTIME);
+    return prepared;
+}
+
+static bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failure)
 {
     const Agent__Prepare *prepare = request->prepare;
-    if (prepare->unix_ns && !clock_set(prepare->unix_ns, failure))
-        return false;
-    if (prepare->entropy.len > 0 && !kernel_reseed(prepare->entropy, failure))
-        return false;
-
-    if ((*prepare->hostname || *prepare->machine_id) && !systemd_await_start(worker, failure))
-        return false;
-    if (*prepare->hostname && !identity_set_hostname(prepare->hostname, failure))
-        return false;
-    if (*prepare->machine_id && !identity_set_machine_id(prepare->machine_id, failure))
+    if (!kernel_renew(prepare, failure) ||
+        (has_identity(prepare) && !systemd_await_start(worker, failure)) ||
+        !identity_renew(prepare, failure))
         return false;
     if (*prepare->event)
         hooks_run(prepare->event);
-    if (strcmp(prepare->event, "boot") == 0)
+    if (is_boot(prepare))
         worker_wake_afterwards(worker, &entrypoint_job);
-
-    Agent__Prepared prepared = AGENT__PREPARED__INIT;
-    prepared.unix_ns = clock_read_ns(CLOCK_REALTIME);
+    const Agent__Prepared prepared = prepared_now();
     return worker_send(worker, &prepared.base, failure);
+}
+
+static void precedence_end(void *data)
+{
+    sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+}
+
+/* A new time or name wakes systemd and others, who now wait until the answer has been written. */
+void prepare_step(Stream *stream)
+{
+    const Agent__Prepare *prepare = stream->request->prepare;
+    if (is_boot(prepare) || (*prepare->event && hooks_exist()) ||
+        (has_identity(prepare) && systemd_is_starting())) {
+        worker_start(stream, prepare_work);
+        return;
+    }
+
+    sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){1});
+    Failure failure;
+    if (kernel_renew(prepare, &failure) && identity_renew(prepare, &failure)) {
+        const Agent__Prepared prepared = prepared_now();
+        stream_reply(stream, &prepared.base);
+    } else {
+        stream_finish(stream, &failure);
+    }
+    static Job afterwards = {.run = precedence_end};
+    job_wake(&afterwards);
 }

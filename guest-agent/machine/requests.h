@@ -4,7 +4,7 @@
 #include "guest-agent/core/worker.h"
 
 void ping_step(Stream *stream);
-bool prepare_work(Worker *worker, const Agent__Request *request, Failure *failure);
+void prepare_step(Stream *stream);
 bool configure_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool await_boot_work(Worker *worker, const Agent__Request *request, Failure *failure);
 bool power_off_work(Worker *worker, const Agent__Request *request, Failure *failure);

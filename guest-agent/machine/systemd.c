@@ -19,10 +19,15 @@ bool systemd_is_init(void)
     return access(HOME_SYSTEMD_MARK, F_OK) == 0;
 }
 
+bool systemd_is_starting(void)
+{
+    return clock_uptime_ms() < START_UPTIME_MAX_MS && access("/run/systemd/private", F_OK) < 0 &&
+           systemd_is_init();
+}
+
 bool systemd_await_start(Worker *worker, Failure *failure)
 {
-    while (access("/run/systemd/private", F_OK) < 0 && systemd_is_init() &&
-           clock_uptime_ms() < START_UPTIME_MAX_MS)
+    while (systemd_is_starting())
         if (!worker_pause(worker, POLL_MS, failure))
             return false;
     return true;

@@ -4,6 +4,9 @@
 
 bool systemd_is_init(void);
 
-/* Waits until systemd, if it is the init, has set the hostname and machine id that it found and
- * listens for signals and requests. */
+/* Whether systemd is the init, and has yet to set the hostname and machine id that it found, and to
+ * listen for signals and requests. */
+bool systemd_is_starting(void);
+
+/* Waits until that is over. */
 bool systemd_await_start(Worker *worker, Failure *failure);
