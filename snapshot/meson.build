@@ -11,6 +11,7 @@ snapshot = declare_dependency(
     'memory/cache.c',
     'memory/image.c',
     'memory/mapper/client.c',
+    'memory/pagemap.c',
     'memory/ram.c',
     'name.c',
     'profile.c',

@@ -29,7 +29,8 @@ static GPtrArray *next_undo_stack(const Record__Vm *vm, RollbackMode mode, const
     return stack;
 }
 
-static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error)
+/* Returns once the VM's entry has the target's state. */
+static Remains *switch_to(Job *job, Entry *target, RollbackMode mode, GError **error)
 {
     job->vm->ready = false;
     g_autoptr(Shot) shot = NULL;
@@ -37,7 +38,7 @@ static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error
         ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
         shot = shot_take(job->engine, job->vm, job->entry, &options, error);
         if (!shot)
-            return false;
+            return NULL;
     }
 
     g_autoptr(GPtrArray) undo = next_undo_stack(job->entry->vm, mode, shot);
@@ -48,11 +49,10 @@ static bool switch_to(Job *job, Entry *target, RollbackMode mode, GError **error
     draft.vm.n_undo = undo->len;
     g_autoptr(Entry) saved = shot ? shot_commit(shot, job, &draft, error) : NULL;
     if (shot ? !saved : !job_commit(job, &draft, error))
-        return false;
-    vm_halt(job->vm, "the VM was rolled back");
-    vm_delete_disk(job->vm);
+        return NULL;
+    Remains *remains = vm_shed(job->vm, "the VM was rolled back");
     trail_note_lifecycle(job->vm->trail, "rolled_back", target->name);
-    return true;
+    return remains;
 }
 
 static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error)
@@ -62,7 +62,8 @@ static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error
     /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
     g_autoptr(Launch) launch =
         launch_prepare(job->engine->platform, snapshot->profile, &content, 1, job->task, error);
-    if (!launch || !switch_to(job, target, mode, error))
+    g_autoptr(Remains) remains = launch ? switch_to(job, target, mode, error) : NULL;
+    if (!remains)
         return false;
     return job_launch_vm(job, launch, "rollback", error) ||
            fail_context(error, "it now has the state of '%s', but did not start", target->name);

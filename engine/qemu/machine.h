@@ -57,8 +57,11 @@ bool machine_resume(Machine *machine, GError **error);
 /* Returns after QEMU's main loop has polled its sockets once more. */
 bool machine_turn_loop(Machine *machine, GError **error);
 
-/* The state of everything but RAM and disk. The machine must be paused. */
-GBytes *machine_save_devices(Machine *machine, GError **error);
+/* Saving the state of everything but RAM and disk. Make the file, pause the machine, begin, and
+ * finish. The guest's RAM can be copied in between, as a migration sends it before the devices. */
+int machine_make_devices_file(Machine *machine, GError **error);
+void machine_begin_save(Machine *machine);
+GBytes *machine_finish_save(Machine *machine, int fd, GError **error);
 
 /* Gives that state to a machine that waits for it. The guest runs as soon as it has loaded; if it
  * does not load, the machine ends. */
@@ -72,6 +75,7 @@ char *machine_last_error(Machine *machine);
 
 /* Says that the machine has ended or, with MACHINE_RUNNING, that it has paused itself over a failed
  * disk request, which it will retry when resumed. Runs on libvirt's thread, and must neither block
- * nor call the machine. Never runs after machine_kill() or machine_free(). */
+ * nor call the machine. Never runs after machine_kill(), machine_free() or a later
+ * machine_watch(), whose `notify` may be NULL. */
 typedef void (*MachineEventFunc)(MachineEnd end, void *data);
 void machine_watch(Machine *machine, MachineEventFunc notify, void *data);

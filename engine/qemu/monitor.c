@@ -17,11 +17,10 @@ enum {
     MAX_EXIT_MS = 5000,
 };
 
-static bool command_with_fd(Machine *machine, const char *name, const char *arguments, int fd,
-                            GError **error)
+static bool await_answer(Machine *machine, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (qmp_execute(machine->monitor, name, arguments, fd, &cause))
+    if (qmp_await(machine->monitor, &cause))
         return true;
     /* Its sockets close a moment before it is gone, and the caller is about to ask whether it is.
      */
@@ -33,7 +32,8 @@ static bool command_with_fd(Machine *machine, const char *name, const char *argu
 
 static bool command(Machine *machine, const char *name, const char *arguments, GError **error)
 {
-    return command_with_fd(machine, name, arguments, -1, error);
+    qmp_send(machine->monitor, name, arguments, -1);
+    return await_answer(machine, error);
 }
 
 bool machine_pause(Machine *machine, GError **error)
@@ -66,17 +66,22 @@ static GBytes *read_device_state(int fd, GError **error)
     return g_bytes_new_take(g_steal_pointer(&data), status.st_size);
 }
 
-GBytes *machine_save_devices(Machine *machine, GError **error)
+int machine_make_devices_file(Machine *machine, GError **error)
 {
-    auto_fd int fd = machine_create_file(machine, DEVICES_FILE, 0660, error);
-    if (fd < 0)
-        return NULL;
+    return machine_create_file(machine, DEVICES_FILE, 0660, error);
+}
+
+void machine_begin_save(Machine *machine)
+{
     /* Despite its name, this needs no Xen. It is the one command that leaves out RAM. */
     g_autofree char *path = machine_path(machine, DEVICES_FILE);
     g_autofree char *arguments = g_strdup_printf("\"filename\": \"%s\", \"live\": false", path);
-    bool saved = command(machine, "xen-save-devices-state", arguments, error);
-    unlink(path);
-    return saved ? read_device_state(fd, error) : NULL;
+    qmp_send(machine->monitor, "xen-save-devices-state", arguments, -1);
+}
+
+GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
+{
+    return await_answer(machine, error) ? read_device_state(fd, error) : NULL;
 }
 
 /* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop
@@ -86,8 +91,8 @@ bool machine_load(Machine *machine, GBytes *devices, GError **error)
     auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
     if (fd < 0 || !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
         return fail_errno(error, "cannot hold the device state");
+    qmp_send(machine->monitor, "getfd", "\"fdname\": \"devices\"", fd);
     /* Resuming a machine that waits for its state makes it run once that has come. */
-    return command_with_fd(machine, "getfd", "\"fdname\": \"devices\"", fd, error) &&
-           machine_resume(machine, error) &&
+    return await_answer(machine, error) && machine_resume(machine, error) &&
            command(machine, "migrate-incoming", "\"uri\": \"fd:devices\"", error);
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <json-glib/json-glib.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
@@ -18,12 +19,8 @@ struct Qmp {
     unsigned timeout_ms;
     int64_t last_id;
     GString *input;
+    const char *last_name;
 };
-
-static bool fail_hung_up(GError **error)
-{
-    return fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
-}
 
 static bool receive(Qmp *qmp, int64_t deadline_us, GError **error)
 {
@@ -37,7 +34,7 @@ static bool receive(Qmp *qmp, int64_t deadline_us, GError **error)
     char buffer[4096];
     ssize_t size = TEMP_FAILURE_RETRY(read(qmp->fd, buffer, sizeof buffer));
     if (size <= 0)
-        return fail_hung_up(error);
+        return fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
     g_string_append_len(qmp->input, buffer, size);
     return true;
 }
@@ -74,14 +71,18 @@ static bool check_answer(JsonReader *answer, const char *name, GError **error)
     return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ?: "no reason");
 }
 
-bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
+void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
 {
     g_autofree char *request =
         g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}, \"id\": %" PRId64 "}\n", name,
                         arguments, ++qmp->last_id);
+    qmp->last_name = name;
     if (!unix_socket_send(qmp->fd, request, strlen(request), fd))
-        return fail_hung_up(error);
+        shutdown(qmp->fd, SHUT_RDWR); /* which qmp_await() reports */
+}
 
+bool qmp_await(Qmp *qmp, GError **error)
+{
     int64_t deadline_us = g_get_monotonic_time() + (int64_t)qmp->timeout_ms * 1000;
     for (;;) {
         g_autofree char *line = read_line(qmp, deadline_us, error);
@@ -89,15 +90,21 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
             return false;
         g_autoptr(JsonReader) answer = parse_answer(qmp, line);
         if (answer)
-            return check_answer(answer, name, error);
+            return check_answer(answer, qmp->last_name, error);
     }
+}
+
+bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
+{
+    qmp_send(qmp, name, arguments, fd);
+    return qmp_await(qmp, error);
 }
 
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
     /* No earlier engine has used the present time as an id. */
-    *qmp = (Qmp){fd, timeout_ms, g_get_monotonic_time(), g_string_new(NULL)};
+    *qmp = (Qmp){fd, timeout_ms, g_get_monotonic_time(), g_string_new(NULL), NULL};
     g_autofree char *greeting = read_line(qmp, qmp->last_id + (int64_t)timeout_ms * 1000, error);
     if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;

@@ -14,3 +14,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
 /* `arguments` is the inside of a JSON object. `fd` goes with the command, unless it is -1. Fails
  * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);
+
+/* The same in two halves. `name` must be a constant. A command need not be awaited. */
+void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
+bool qmp_await(Qmp *qmp, GError **error);

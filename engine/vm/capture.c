@@ -2,6 +2,7 @@
  * committing come after. */
 #include "engine/vm/capture.h"
 
+#include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
 #include "engine/vm/pause.h"
 #include "engine/vm/pool.h"
@@ -18,6 +19,9 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
     const Run *run = vm->run;
+    auto_fd int devices_fd = machine_make_devices_file(run->machine, error);
+    if (devices_fd < 0)
+        return false;
     /* Only so that the pause, which flushes too, finds nothing to do. A disk that cannot be flushed
      * needs its snapshot all the more. */
     disk_flush(vm->disk, NULL);
@@ -26,11 +30,13 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     int64_t paused_at_us = g_get_monotonic_time();
     if (!vm_pause(vm, error))
         return false;
-    capture->devices = machine_save_devices(run->machine, error);
-    capture->changed = capture->devices ? ram_copy_changed(run->ram, error) : NULL;
-    if (!capture->changed)
-        return false;
+    machine_begin_save(run->machine);
     capture->network = network_save(vm->network);
+    capture->changed = ram_copy_changed(run->ram, error);
+    if (capture->changed)
+        capture->devices = machine_finish_save(run->machine, devices_fd, error);
+    if (!capture->devices)
+        return false;
     disk_seal(vm->disk);
     if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
         return false;

@@ -136,15 +136,23 @@ void vm_update_ready(Vm *vm)
         vm->ready = false;
 }
 
-void vm_halt(Vm *vm, const char *reason)
+Run *vm_take_run(Vm *vm, const char *reason)
 {
     Run *run = g_steal_pointer(&vm->run);
     vm->ready = false;
     if (!run)
-        return;
+        return NULL;
+    machine_watch(run->machine, NULL, NULL);
     network_detach(vm->network);
-    run_discard(run);
     link_detach(vm->link, reason);
     console_detach(vm->console);
     vm->disk_stalled = false;
+    return run;
+}
+
+void vm_halt(Vm *vm, const char *reason)
+{
+    Run *run = vm_take_run(vm, reason);
+    if (run)
+        run_discard(run);
 }

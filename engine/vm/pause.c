@@ -9,7 +9,9 @@
 
 enum {
     /* QEMU reads 4 KiB of a socket at each turn of its loop. Half of that is a safe count. */
-    BYTES_PER_TURN = 2048
+    BYTES_PER_TURN = 2048,
+    /* In one turn it notices that a socket has data or room, and by the next it has acted. */
+    LAST_TURNS = 2,
 };
 
 static int unread_bytes(const Run *run)
@@ -20,10 +22,13 @@ static int unread_bytes(const Run *run)
 }
 
 /* Afterwards QEMU has read everything, or has no room in the paused guest for the rest. */
-static bool settle_agent_input(const Run *run, GError **error)
+static bool settle_agent_port(const Run *run, GError **error)
 {
     for (int turns = unread_bytes(run) / BYTES_PER_TURN + 1; turns > 0 && unread_bytes(run) > 0;
          turns--)
+        if (!machine_turn_loop(run->machine, error))
+            return false;
+    for (int turns = LAST_TURNS; turns > 0; turns--)
         if (!machine_turn_loop(run->machine, error))
             return false;
     return true;
@@ -32,7 +37,7 @@ static bool settle_agent_input(const Run *run, GError **error)
 bool vm_pause(Vm *vm, GError **error)
 {
     link_hold(vm->link);
-    return machine_pause(vm->run->machine, error) && settle_agent_input(vm->run, error);
+    return machine_pause(vm->run->machine, error) && settle_agent_port(vm->run, error);
 }
 
 bool vm_unpause(Vm *vm, GError **error)

@@ -111,14 +111,50 @@ bool vm_open_disk(Vm *vm, const char *disk_id, GError **error)
     return vm->disk != NULL;
 }
 
+/* Returns the folder, or NULL. */
+static char *take_disk(Vm *vm)
+{
+    g_clear_pointer(&vm->disk, disk_free);
+    g_autofree char *id = g_steal_pointer(&vm->disk_id);
+    return id ? platform_path(vm->platform, HOME_DISKS, id) : NULL;
+}
+
+static void delete_disk(const char *directory)
+{
+    g_autoptr(GError) error = NULL;
+    if (directory && !disk_delete(directory, &error))
+        g_warning("%s", error->message);
+}
+
 void vm_delete_disk(Vm *vm)
 {
-    if (!vm->disk_id)
-        return;
-    g_clear_pointer(&vm->disk, disk_free);
-    g_autofree char *directory = platform_path(vm->platform, HOME_DISKS, vm->disk_id);
-    g_autoptr(GError) error = NULL;
-    if (!disk_delete(directory, &error))
-        g_warning("%s", error->message);
-    g_clear_pointer(&vm->disk_id, g_free);
+    g_autofree char *directory = take_disk(vm);
+    delete_disk(directory);
+}
+
+typedef struct {
+    Run *run;
+    char *disk_directory;
+} Shed;
+
+static void *dispose(void *data)
+{
+    g_autofree Shed *shed = data;
+    g_clear_pointer(&shed->run, run_discard);
+    delete_disk(shed->disk_directory);
+    g_free(shed->disk_directory);
+    return NULL;
+}
+
+Remains *vm_shed(Vm *vm, const char *reason)
+{
+    Shed *shed = g_new(Shed, 1);
+    shed->run = vm_take_run(vm, reason);
+    shed->disk_directory = take_disk(vm);
+    return g_thread_new("remains", dispose, shed);
+}
+
+void remains_await(Remains *remains)
+{
+    g_thread_join(remains);
 }

@@ -85,6 +85,16 @@ void vm_update_ready(Vm *vm);
 /* Ends the process, if there is one. Streams end with `reason`, such as "the VM was stopped". */
 void vm_halt(Vm *vm, const char *reason);
 
+/* The same, but leaves the process, or NULL, for the caller to end. */
+Run *vm_take_run(Vm *vm, const char *reason);
+
+/* Does what vm_halt() and vm_delete_disk() do, but the VM can start again at once. The process and
+ * the disk are gone when remains_await() returns. */
+typedef GThread Remains;
+Remains *vm_shed(Vm *vm, const char *reason);
+void remains_await(Remains *remains);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Remains, remains_await)
+
 /* Frees a VM that no entry names, with its process and its disk. */
 void vm_discard(Vm *vm);
 

@@ -4,22 +4,17 @@
 #include <limits.h>
 #include <sys/uio.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/parallel.h"
 #include "snapshot/memory/mapper/client.h"
+#include "snapshot/memory/pagemap.h"
 
 /* What QEMU calls the empty RAM that it starts with. */
 #define BLANK_NAME "memfd:memory-backend-memfd"
 
-/* Bits of an entry in /proc/PID/pagemap. */
-#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
-#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
-#define PAGEMAP_FILE (UINT64_C(1) << 61)
-
 enum {
-    PAGEMAP_BATCH = 16384,
-    /* One call of process_vm_readv() moves less than 2 GiB. */
-    MAX_RUN_PAGES = 256,
+    /* What one core copies at a time. */
+    STRIDE_PAGES = IOV_MAX
 };
 
 struct Ram {
@@ -109,53 +104,41 @@ const Tree *ram_image(const Ram *ram)
 static GArray *list_changed(Ram *ram, GError **error)
 {
     g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint64_t));
-    g_autofree uint64_t *entries = g_new(uint64_t, PAGEMAP_BATCH);
-    for (uint64_t first = 0; first < ram->page_count; first += PAGEMAP_BATCH) {
-        size_t count = MIN(PAGEMAP_BATCH, ram->page_count - first);
-        if (!file_read_at(ram->pagemap_fd, entries, count * sizeof *entries,
-                          (ram->address / PAGE_BYTES + first) * sizeof *entries)) {
-            fail_access(ram->pid, error);
-            return NULL;
-        }
-        for (size_t i = 0; i < count; i++) {
-            uint64_t number = first + i;
-            if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && !(entries[i] & PAGEMAP_FILE))
-                g_array_append_val(numbers, number);
-        }
-    }
-    return g_steal_pointer(&numbers);
+    if (pagemap_list_written(ram->pagemap_fd, ram->address, ram->page_count, numbers))
+        return g_steal_pointer(&numbers);
+    fail_access(ram->pid, error);
+    return NULL;
 }
 
-/* Describes the pages of `set` from `*next` on as runs in QEMU's address space, until IOV_MAX runs
- * are filled. Moves `*next` past them. */
-static size_t gather_runs(Ram *ram, const RamPages *set, size_t *next, struct iovec *runs)
+typedef struct {
+    const Ram *ram;
+    const RamPages *set;
+    typeof(process_vm_readv) *move;
+} Transfer;
+
+static bool transfer_stride(size_t first, size_t end, void *data, GError **error)
 {
+    const Transfer *job = data;
+    const uint64_t *numbers = job->set->numbers;
+    struct iovec runs[STRIDE_PAGES];
     size_t count = 0;
-    while (*next < set->count && count < IOV_MAX) {
-        const uint64_t *numbers = set->numbers + *next;
-        size_t length = 1;
-        while (length < MAX_RUN_PAGES && *next + length < set->count &&
-               numbers[length] == numbers[0] + length)
-            length++;
-        runs[count++] =
-            (struct iovec){(void *)(ram->address + numbers[0] * PAGE_BYTES), length * PAGE_BYTES};
-        *next += length;
-    }
-    return count;
+    for (size_t i = first; i < end; i++)
+        if (i > first && numbers[i] == numbers[i - 1] + 1)
+            runs[count - 1].iov_len += PAGE_BYTES;
+        else
+            runs[count++] =
+                (struct iovec){(void *)(job->ram->address + numbers[i] * PAGE_BYTES), PAGE_BYTES};
+
+    struct iovec local = {job->set->pages + first * PAGE_BYTES, (end - first) * PAGE_BYTES};
+    errno = EFAULT; /* for a transfer that stops short */
+    return job->move(job->ram->pid, &local, 1, runs, count, 0) == (ssize_t)local.iov_len ||
+           fail_access(job->ram->pid, error);
 }
 
 static bool transfer(Ram *ram, const RamPages *set, typeof(process_vm_readv) *move, GError **error)
 {
-    struct iovec runs[IOV_MAX];
-    for (size_t next = 0; next < set->count;) {
-        size_t first = next;
-        size_t run_count = gather_runs(ram, set, &next, runs);
-        struct iovec local = {set->pages + first * PAGE_BYTES, (next - first) * PAGE_BYTES};
-        errno = EFAULT; /* for a transfer that stops short */
-        if (move(ram->pid, &local, 1, runs, run_count, 0) != (ssize_t)local.iov_len)
-            return fail_access(ram->pid, error);
-    }
-    return true;
+    return parallel_for(set->count, STRIDE_PAGES, transfer_stride, &(Transfer){ram, set, move},
+                        error);
 }
 
 RamPages *ram_copy_changed(Ram *ram, GError **error)

@@ -1,12 +1,15 @@
 /* This process stands in for QEMU: it loads the mapper, and writes to the RAM that it is given. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "snapshot/memory/cache.h"
 #include "snapshot/memory/mapper/client.h"
+#include "snapshot/memory/pagemap.h"
 #include "snapshot/memory/ram.h"
 #include "tests/unit/cow-store/fixture.h"
 
@@ -73,11 +76,22 @@ static Ram *load_guest(MemoryCache *cache, const Tree *tree)
     return ram;
 }
 
+/* Kernels before 6.7 have no other way. */
+static void assert_a_read_finds(const RamPages *changed)
+{
+    auto_fd int fd = open("/proc/self/pagemap", O_RDONLY);
+    g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint64_t));
+    g_assert_true(pagemap_read_written(fd, (uintptr_t)guest, PAGES, numbers));
+    g_assert_cmpmem(numbers->data, numbers->len * sizeof(uint64_t), changed->numbers,
+                    changed->count * sizeof(uint64_t));
+}
+
 static Tree capture(Fixture *fixture, Ram *ram, size_t expected_pages)
 {
     g_autoptr(RamPages) changed = NULL;
     assert_ok((changed = ram_copy_changed(ram, &error)));
     g_assert_cmpuint(changed->count, ==, expected_pages);
+    assert_a_read_finds(changed);
     Tree tree =
         fixture_update(fixture, ram_image(ram), changed->numbers, changed->pages, changed->count);
     assert_tree_holds(fixture->store, &tree, guest, SIZE);
