@@ -13,6 +13,11 @@
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
 
+enum {
+    MAX_TIDYING_MS = 5000,
+    POLL_MS = 5,
+};
+
 /* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
 static const char *const kvm_cpu_models[] = {
     "EPYC",
@@ -132,6 +137,15 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
         return NULL;
     }
     return g_steal_pointer(&hypervisor);
+}
+
+void hypervisor_await_idle(Hypervisor *hypervisor)
+{
+    for (int waited_ms = 0; waited_ms < MAX_TIDYING_MS; waited_ms += POLL_MS) {
+        if (virConnectListAllDomains(hypervisor->connection, NULL, 0) <= 0)
+            return;
+        g_usleep(POLL_MS * 1000);
+    }
 }
 
 void hypervisor_free(Hypervisor *hypervisor)

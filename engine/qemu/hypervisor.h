@@ -18,6 +18,11 @@ char *hypervisor_find_qemu(GError **error);
 
 /* A process can embed the driver only once. */
 Hypervisor *hypervisor_open(const Runtime *runtime, GError **error);
+
+/* libvirt tidies up after a process that was killed, in the runtime folder and in its own time.
+ * This waits a little for it to be done with every machine. */
+void hypervisor_await_idle(Hypervisor *hypervisor);
+
 void hypervisor_free(Hypervisor *hypervisor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hypervisor, hypervisor_free)
 

@@ -81,6 +81,8 @@ void platform_close(Platform *platform, bool vms_running)
     g_clear_pointer(&platform->pool, run_pool_free);
     if (platform->disk_service)
         disk_service_close(platform->disk_service, !vms_running);
+    if (platform->hypervisor && !vms_running)
+        hypervisor_await_idle(platform->hypervisor);
     g_clear_pointer(&platform->hypervisor, hypervisor_free);
     g_clear_pointer(&platform->memory_cache, memory_cache_free);
 

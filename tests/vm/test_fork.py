@@ -7,7 +7,9 @@ from harness import MIB, wait_for
 def test_fork_has_the_parents_processes_memory_and_unsynced_writes(tine, vm):
     vm.start_memo()
     vm.memo("before")
-    vm.exec("sysctl -q vm.dirty_writeback_centisecs=0; head -c 4M /dev/urandom > /root/unsynced")
+    # A disk that has written little gets no share of the dirty limit, and so is flushed at once.
+    vm.exec("sysctl -q vm.dirty_writeback_centisecs=0; echo 90 > /sys/block/vda/bdi/min_ratio")
+    vm.exec("head -c 4M /dev/urandom > /root/unsynced")
     checksum = vm.output("sha256sum /root/unsynced")
 
     [child] = tine.fork(vm)
