@@ -5,7 +5,6 @@
 #include "cow-store/base/error.h"
 
 #define DISK_SERVER_PROGRAM "tine-disks"
-#define DISK_SERVER_PLUGIN DISK_SERVER_PROGRAM
 
 enum {
     DISK_SERVER_SOCKET_FD = 3

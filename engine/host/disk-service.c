@@ -105,9 +105,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskService, service_free)
 DiskService *disk_service_open(const Runtime *runtime, const char *store_directory,
                                const char *exports_directory, GError **error)
 {
-    g_autofree char *plugin = program_find_own(DISK_SERVER_PLUGIN, error);
+    g_autofree char *program = program_find_own(DISK_SERVER_PROGRAM, error);
     GStrv argv =
-        plugin ? disk_server_argv(plugin, store_directory, exports_directory, error) : NULL;
+        program ? disk_server_argv(program, store_directory, exports_directory, error) : NULL;
     if (!argv)
         return NULL;
 
