@@ -36,7 +36,8 @@ def prepare_home(home: Path, image: str, payload: Path, hypervisor: Hypervisor,
     with running_engine(home, pool=False) as engine:
         # First, so that in a new home its boot finds no other boot's pages in the store.
         engine.create(image).remove()
-        for size in ({}, LARGE_MEMORY, LARGE_DISK) if large else ({},):
+        engine.create("base").remove()
+        for size in (LARGE_MEMORY, LARGE_DISK) if large else ():
             engine.create("base", **size).remove()
         vm = engine.create(image)
         machine = _machine_of(vm)
