@@ -1,0 +1,391 @@
+"""The image `browser`, with Playwright as its client, and `screenshot` and `view`."""
+import contextlib
+import http.client
+import http.server
+import io
+import json
+import os
+import pathlib
+import runpy
+import shutil
+import ssl
+import subprocess
+import threading
+import urllib.parse
+
+import pytest
+from PIL import Image, ImageColor
+
+from harness import BUILD, CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, wait_for
+from test_secrets import HOST, Echo, certify
+
+EXAMPLE = CHECKOUT / "docs/examples/browser"
+TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """A copy of the example's folder, with Playwright installed."""
+    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("browser") / "example",
+                             ignore=shutil.ignore_patterns("node_modules"))
+    subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=folder,
+                   check=True, timeout=COMMAND_TIMEOUT_S)
+    return folder
+
+
+@contextlib.contextmanager
+def serving(server):
+    threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def shop():
+    with serving(runpy.run_path(str(EXAMPLE / "shop.py"))["Shop"](0)) as server:
+        server.url = f"http://{HOST}:{server.server_port}/"
+        yield server
+
+
+class Puppet:
+    """Runs Playwright's JavaScript, a piece at a time."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def __call__(self, code, **values):
+        declarations = "".join(f"const {k} = {json.dumps(v)};" for k, v in values.items())
+        print(json.dumps(declarations + code), file=self.process.stdin, flush=True)
+        answer = json.loads(self.process.stdout.readline())
+        assert "error" not in answer, answer["error"]
+        return answer["value"]
+
+    def attach(self, vm):
+        """Sets `context` and `page` to the VM's."""
+        self("[context] = (await chromium.connectOverCDP(url, {timeout})).contexts();"
+             "context.setDefaultTimeout(timeout); [page] = context.pages()", timeout=TIMEOUT_MS,
+             url="http://" + vm.tine.run("forward", vm, 9222).stdout.strip())
+
+
+@pytest.fixture
+def puppet(example):
+    script = shutil.copy(pathlib.Path(__file__).with_name("puppet.mjs"), example)
+    with subprocess.Popen(["node", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          text=True) as process:
+        yield Puppet(process)
+
+
+@pytest.fixture
+def vm(tine):
+    return tine.create("browser", "--name", "main", "--allow", HOST)
+
+
+def screenshot(vm, *options):
+    png = vm.tine.run("screenshot", vm, "-o", "-", *options, text=False).stdout
+    return Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB")
+
+
+def background(picture):
+    return picture.convert("RGB").getpixel((picture.width - 30, picture.height - 30))
+
+
+def test_every_fork_of_a_logged_in_browser_goes_its_own_way(tine, example, shop):
+    assert (EXAMPLE / "fork.mjs").read_text() in (CHECKOUT / "docs/browser.md").read_text()
+    tine.create("browser")  # the first one takes longer than the example may
+    tine.clear()
+
+    output = subprocess.run(
+        ["node", "fork.mjs", str(shop.server_port)], cwd=example, check=True, text=True,
+        env=tine.environment | {"PATH": f"{BUILD}:{os.environ['PATH']}"}, stdout=subprocess.PIPE,
+        timeout=COMMAND_TIMEOUT_S).stdout
+
+    paths = {"try-1": "red", "try-2": "green", "try-3": "blue", "try-4": "orange"}
+    assert sorted(output.splitlines()) == [f"{fork} Ordered {paths[fork]}" for fork in paths]
+    assert list(shop.users.values()) == ["ada"]
+    assert sorted(shop.orders) == sorted(("ada", c, "leave it by the door") for c in paths.values())
+    for fork, colour in paths.items():
+        assert background(Image.open(example / f"{fork}.png")) == ImageColor.getrgb(colour)
+
+
+def chromium_processes(vm):
+    """The fields of each one's status, and its `Command`."""
+    script = ("for p in $(< /sys/fs/cgroup/system.slice/browser.service/cgroup.procs); do"
+              " echo \"Command:$(tr '\\0' ' ' < /proc/$p/cmdline)\"; echo \"$(< /proc/$p/status)\";"
+              " echo; done")
+    return [{key: value.strip() for key, _, value in (s.partition(":") for s in text.splitlines())}
+            for text in vm.output(script).split("\n\n")]
+
+
+def test_chromium_is_up_sandboxed_and_silent(tine, vm):
+    [page] = json.loads(vm.output("curl -sS 127.0.0.1:9222/json/list"))
+    assert (page["type"], page["url"]) == ("page", "about:blank")
+
+    processes = chromium_processes(vm)
+    assert {process["Uid"].split()[0] for process in processes} == {vm.output("id -u browser")}
+    assert not any("--no-sandbox" in process["Command"] for process in processes)
+    [gpu] = [process for process in processes if "--type=gpu-process" in process["Command"]]
+    renderers = [process for process in processes if "--type=renderer" in process["Command"]]
+    assert {process["Seccomp"] for process in (gpu, *renderers)} == {"2"}
+    assert {len(process["NSpid"].split()) > 1 for process in renderers} == {True}
+
+    # The kernel's count goes back to the image's boot, which no audit record does.
+    sent = vm.output("awk '/^Udp: [0-9]/ { print $5 }' /proc/net/snmp")
+    assert sent == "0"
+    assert {event["kind"] for event in tine.json("audit", vm)}.isdisjoint({"lookup", "connection"})
+
+
+def test_the_profile_survives_a_shutdown_and_a_power_cut(tine, vm, shop, puppet):
+    shop.users["session=1"] = "ada"
+    puppet.attach(vm)
+    puppet("await page.goto(url); await page.evaluate(() => {"
+           " document.cookie = 'session=1; Max-Age=86400'; localStorage.kept = 'yes' })",
+           url=shop.url)
+    visit = ("await page.goto(url);"
+             "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
+
+    tine.run("stop", vm)
+    tine.run("resume", vm)
+
+    puppet.attach(vm)
+    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+
+    # To a disk that is booted without its memory, the power was cut, and the hostname changed.
+    cold = tine.create(tine.snapshot(vm), "--cold", "--allow", HOST)
+
+    puppet.attach(cold)
+    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+
+
+def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monkeypatch):
+    certificate = certify(tmp_path / "site.pem", HOST)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.heard, server.folder = [], None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(serving(server))
+        monkeypatch.setitem(tine.environment, "SSL_CERT_FILE", str(certificate))
+        tine.run("engine", "stop")
+        stack.callback(tine.run, "engine", "stop")
+        tine.run("secret", "set", "TOKEN", input="the-real-value")
+        stack.callback(tine.run, "secret", "rm", "TOKEN")
+        vm = tine.create("browser", "--allow", HOST, "--secret", f"TOKEN@{HOST}")
+        placeholder = vm.output("echo $TOKEN")
+
+        puppet.attach(vm)
+        echoed = puppet("await page.setExtraHTTPHeaders({Authorization});"
+                        "return (await page.goto(url)).headers().heard",
+                        Authorization=placeholder, url=f"https://{HOST}:{server.server_port}/")
+
+    assert server.heard[0] == "the-real-value"
+    assert echoed == placeholder
+
+
+def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_path):
+    assert background(screenshot(vm)) == (255, 255, 255)
+    puppet.attach(vm)
+    puppet("await page.goto('data:text/html,<body style=\"background:red;margin:0;height:2000px\">');"
+           "await page.evaluate(() => { document.title = 'A & B \\ud800' });"
+           "second = await context.newPage(); await second.setContent("
+           " '<title>Second</title><body style=\"background:blue\">');"
+           "await context.newPage()")
+
+    newest = screenshot(vm)
+    whole = screenshot(vm, "--page", "A & B", "--full-page")
+    summary = tine.json("screenshot", vm, "--page", "data:", "-o", tmp_path / "page.png")
+
+    assert (newest.size, background(newest)) == ((1280, 720), (0, 0, 255))
+    assert (whole.height, background(whole)) == (2000, (255, 0, 0))
+    assert Image.open(tmp_path / "page.png").size == (summary["width"], summary["height"])
+    assert summary["bytes"] == (tmp_path / "page.png").stat().st_size
+    assert summary["page"]["title"].startswith("A & B")
+    assert background(screenshot(vm, "--page", summary["page"]["id"])) == (255, 0, 0)
+    assert "no page has 'Third'" in tine.refuses("screenshot", vm, "--page", "Third", "-o", "-")
+    assert "cannot write /none/x.png" in tine.refuses("screenshot", vm, "-o", "/none/x.png")
+    assert "needs -o FILE" in tine.refuses("screenshot", vm, status=2)
+
+    puppet("await second.evaluate(() => { setTimeout(() => { for (;;); }) })")
+    assert "no answer in 1 s" in wait_for(lambda: tine.run(
+        "screenshot", vm, "--full-page", "--timeout", "1s", "-o", "/dev/null", status=None).stderr)
+
+    vm.exec("pkill -KILL -f type=[r]enderer")
+    assert "has crashed" in tine.refuses("screenshot", vm, "-o", tmp_path / "page.png")
+    assert summary["bytes"] == (tmp_path / "page.png").stat().st_size
+
+
+# Answers a request for the list with /run/list, and any other with /run/page.
+IMPOSTOR = r"""
+$server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:9222', Listen => 5, ReuseAddr => 1);
+$SIG{PIPE} = 'IGNORE';
+while ($client = $server->accept) {
+    $name = <$client> =~ /list/ ? 'list' : 'page';
+    open FILE, "/run/$name";
+    print $client <FILE>;
+    push @clients, $client;
+}"""
+ONE_PAGE = b'[{"type": "page", "id": "1"}]'
+UPGRADED = b"HTTP/1.1 101 OK\r\n\r\n"
+
+
+def listing(body):
+    return b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+def replying(message):
+    return UPGRADED + bytes([0x81, len(message)]) + message
+
+
+def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
+    engine = tine.engine_pid()
+    vm.exec("systemctl stop browser")
+    for verb in ("screenshot", "-o", "-"), ("view",):
+        assert "'main': no browser listens on its port 9222" in tine.refuses(*verb, vm)
+        assert "nobody" in tine.refuses(*verb, "nobody")
+
+    tine.run("exec", vm, "-d", "--", "perl", "-MIO::Socket::INET", "-e", IMPOSTOR)
+    wait_for(lambda: vm.succeeds("ss -ltn | grep 9222"))
+    for name, content, complaint in [
+        ("list", b"SSH-2.0\r\n\r\n", "is no browser"),
+        ("list", b"HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n", "too long"),
+        ("list", listing(b"[" * 100_000), "too complex"),
+        ("list", listing(b"[]"), "no page open"),
+        ("list", listing(ONE_PAGE), None),
+        ("page", b"HTTP/1.1 500 No\r\n\r\n", "no longer has the page"),
+        ("page", UPGRADED + b"\x81\x7f" + (1 << 40).to_bytes(8, "big"), "longer than 32 MiB"),
+        ("page", replying(b'{"id": 2, "result": {"data": "AAAA"}}'), "not a PNG"),
+        ("page", replying(rb'{"id": 2, "error": {"message": "a\nb"}}'), r"browser says: a\nb"),
+    ]:
+        vm.exec(f"cat > /run/{name}", "-i", input=content + b" ", text=False)
+        if complaint:
+            assert complaint in tine.refuses("screenshot", vm, "-o", "-")
+
+    tine.run("suspend", vm)
+    assert "suspended" in tine.refuses("screenshot", vm, "-o", "-")
+    assert tine.engine_pid() == engine
+
+
+@pytest.fixture
+def view(tine, vm):
+    """The address that `tine view` prints."""
+    with tine.spawn("view", vm, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            kill(process.pid)
+        assert process.stderr.read() == ""
+
+
+def fetch(url, path, **headers):
+    with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
+        connection.request("GET", path, headers=headers)
+        return connection.getresponse()
+
+
+def test_the_view_admits_only_its_own_address(tine, vm, view):
+    url = urllib.parse.urlsplit(view)
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13",
+               "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA=="}
+    wrong = f"/{'0' * 32}/"
+
+    assert url.hostname == "127.0.0.1"
+    assert fetch(url, url.path).status == 200
+    assert fetch(url, url.path).headers["Referrer-Policy"] == "no-referrer"
+    assert fetch(url, url.path + "socket", **upgrade).status == 101
+    for path in "/", wrong, "/view.js":
+        assert fetch(url, path).status == 403
+    for path in "/socket", wrong + "socket":
+        assert fetch(url, path, **upgrade).status == 403
+    for header in {"Host": "example.com"}, {"Origin": "http://example.com"}:
+        assert fetch(url, url.path, **header).status == 403
+        assert fetch(url, url.path + "socket", **upgrade, **header).status == 403
+    assert "in use" in tine.refuses("view", vm, "--port", url.port)
+
+
+# `viewer` is the view's page in the host's Chromium, whose window is too small for the picture.
+OPEN_VIEW = """
+    const host = await chromium.launch({executablePath, timeout, args: [
+        '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1']});
+    viewer = await host.newPage({viewport: {width: 1000, height: 700},
+                                 permissions: ['clipboard-write']});
+    viewer.setDefaultTimeout(timeout);
+    await viewer.goto(view);
+    click = async selector => {
+        const target = await page.locator(selector).boundingBox();
+        const box = await viewer.locator('#screen').boundingBox();
+        const scale = box.width / 1280;
+        await viewer.mouse.click(box.x + (target.x + target.width / 2) * scale,
+                                 box.y + (target.y + target.height / 2) * scale);
+    };
+    awaitColour = colour => viewer.waitForFunction(colour => {
+        const {data} = document.querySelector('#screen').getContext('2d').getImageData(999, 600, 1, 1);
+        return [...colour, 255].every((value, i) => Math.abs(data[i] - value) < 9);
+    }, colour, {polling: 200});
+    awaitAddress = url => viewer.waitForFunction(
+        url => document.querySelector('#address').value == url, url, {polling: 200});
+    await awaitColour([255, 255, 255]);
+"""
+
+
+def test_a_person_logs_in_through_the_view(tine, vm, view, shop, puppet, tmp_path):
+    puppet.attach(vm)  # only to find where things are, and to see what became of the input
+    puppet(OPEN_VIEW, view=view, executablePath=shutil.which("chromium"), timeout=TIMEOUT_MS)
+
+    puppet("""
+        await viewer.fill('#address', url);
+        await viewer.keyboard.press('Enter');
+        await click('[name=user]');
+        await viewer.keyboard.type('wrong');
+        await viewer.keyboard.press('Control+a');
+        await viewer.keyboard.type('Adax');
+        await viewer.keyboard.press('Backspace');
+        await viewer.keyboard.insertText(' 李');
+        await viewer.keyboard.press('Tab');
+        await viewer.evaluate(() => navigator.clipboard.writeText('sesame'));
+        await viewer.keyboard.press('Control+v');
+        await viewer.keyboard.press('Enter');
+        await click('[value=green]');
+        await awaitColour([0, 128, 0]);
+        await awaitAddress(url + 'order');
+        await viewer.screenshot({path});""", url=shop.url, path=str(tmp_path / "view.png"))
+    assert shop.orders == [("Ada 李", "green", "")]
+
+    assert puppet("""
+        await viewer.click('[aria-label=Back]');
+        await awaitAddress(url);
+        await page.evaluate(() => { document.body.style.height = '5000px' });
+        await click('h1');
+        await viewer.mouse.wheel(0, 300);
+        await page.waitForFunction(() => scrollY == 300);
+
+        page.on('dialog', () => {});
+        const answer = page.evaluate(() => prompt('<b>Code?</b>'));
+        await viewer.getByText('<b>Code?</b>').waitFor();
+        await viewer.fill('#reply', '1234');
+        await viewer.keyboard.press('Enter');
+        return answer;""", url=shop.url) == "1234"
+
+    # It follows a window that opens, goes where it is sent, and leaves one that closes.
+    puppet("""
+        await page.evaluate(() => {
+            document.body.style.background = 'red';
+            popup = open();
+            popup.document.body.style.background = 'blue';
+        });
+        await awaitColour([0, 0, 255]);
+        await viewer.selectOption('#pages', {index: 1});
+        await awaitColour([255, 0, 0]);
+        await viewer.selectOption('#pages', {index: 0});
+        await awaitColour([0, 0, 255]);
+        await page.evaluate(() => popup.close());
+        await awaitColour([255, 0, 0]);""")
+
+    tine.run("suspend", vm)
+    puppet("await viewer.getByText('suspended').waitFor()")
+    tine.run("resume", vm)
+    puppet.attach(vm)
+    puppet("await page.evaluate(() => { document.body.style.background = 'blue' });"
+           "await awaitColour([0, 0, 255])")
