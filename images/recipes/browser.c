@@ -21,7 +21,7 @@ static const char service[] =
     "ExecStart=/usr/local/libexec/browser-start\n"
     "# The boot is not over, and so the VM is not ready, until this has ended.\n"
     "ExecStartPost=/usr/local/libexec/browser-await\n"
-    "TimeoutStartSec=5min\n"
+    "TimeoutStartSec=10min\n"
     "# Chromium saves its profile only if it is left to end its own processes.\n"
     "KillMode=mixed\n"
     "SuccessExitStatus=143\n"
@@ -57,14 +57,15 @@ static const char start[] =
 
 static const char await[] =
     "#!/bin/bash\n"
+    "# This starts no program until the port is open, since each would slow Chromium's start.\n"
+    "exec {silence}<> <(:)\n"
     "has_page() {\n"
-    "    # The shell can find the port closed for much less than it costs to start curl.\n"
     "    : 2>/dev/null </dev/tcp/127.0.0.1/9222 &&\n"
     "        [[ $(curl -qs --noproxy '*' 127.0.0.1:9222/json/list) = *'\"type\": \"page\"'* ]]\n"
     "}\n"
     "until has_page; do\n"
     "    kill -0 \"$MAINPID\" || exit 1\n"
-    "    sleep 0.5\n"
+    "    read -r -t 0.2 -u \"$silence\" || true\n"
     "done\n";
 
 static const char trust[] =
