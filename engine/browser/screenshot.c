@@ -20,6 +20,8 @@ struct Screenshot {
     bool (*next)(Screenshot *screenshot, JsonNode *reply, GError **error);
 };
 
+static bool attempt_begin(Screenshot *screenshot, GError **error);
+
 static void screenshot_end(Screenshot *screenshot, const Picture *picture, const GError *error)
 {
     g_clear_pointer(&screenshot->devtools, devtools_free);
@@ -66,12 +68,24 @@ static bool metrics_take(Screenshot *screenshot, JsonNode *reply, GError **error
     return true;
 }
 
+/* A capture that a navigation overtakes is refused, or never answered. */
+static bool tells_of_navigation(JsonNode *message)
+{
+    static const char *const refusals[] = {"Not attached to an active page",
+                                           "Inspected target navigated or closed", NULL};
+    return g_strv_contains(refusals, guest_json_string(message, "error.message")) ||
+           (g_str_equal(guest_json_string(message, "method"), "Page.frameNavigated") &&
+            !guest_json_find(message, "params.frame.parentId"));
+}
+
 static void on_page_message(JsonNode *message, void *data)
 {
     Screenshot *screenshot = data;
     g_autoptr(GError) error = NULL;
     if (g_str_equal(guest_json_string(message, "method"), "Inspector.targetCrashed"))
         fail(&error, TINE_ERROR_WRONG_STATE, "the page has crashed");
+    else if (tells_of_navigation(message))
+        attempt_begin(screenshot, &error);
     else if (guest_json_count(message, "id") == screenshot->awaited_id &&
              devtools_check_reply(message, &error))
         screenshot->next(screenshot, message, &error);
@@ -83,17 +97,23 @@ static bool page_attach(Screenshot *screenshot, JsonNode *targets, GError **erro
 {
     static const DevtoolsHandlers handlers = {on_page_message, on_failed, NULL};
     g_clear_pointer(&screenshot->devtools, devtools_free);
-    screenshot->tabs = tabs_read(targets, error);
-    if (screenshot->tabs)
-        screenshot->tab = tabs_choose(screenshot->tabs, screenshot->wish, error);
-    if (screenshot->tab)
-        screenshot->devtools =
-            devtools_attach(screenshot->link, screenshot->tab->id, &handlers, screenshot, error);
+    g_autoptr(GPtrArray) tabs = tabs_read(targets, error);
+    if (!tabs)
+        return false;
+    const Tab *tab = tabs_find(tabs, screenshot->tab ? screenshot->tab->id : NULL)
+                         ?: tabs_choose(tabs, screenshot->wish, error);
+    if (!tab)
+        return false;
+    g_clear_pointer(&screenshot->tabs, g_ptr_array_unref);
+    screenshot->tabs = g_steal_pointer(&tabs);
+    screenshot->tab = tab;
+    screenshot->devtools = devtools_attach(screenshot->link, tab->id, &handlers, screenshot, error);
     if (!screenshot->devtools)
         return false;
 
-    /* Has Chromium tell of a crash, also of one that is past. */
+    /* These have Chromium tell of a crash, also of one that is past, and of a navigation. */
     devtools_send(screenshot->devtools, "Inspector.enable", NULL);
+    devtools_send(screenshot->devtools, "Page.enable", NULL);
     if (screenshot->full_page) {
         screenshot->awaited_id = devtools_send(screenshot->devtools, "Page.getLayoutMetrics", NULL);
         screenshot->next = metrics_take;
@@ -110,10 +130,18 @@ static void on_list(JsonNode *targets, void *data)
         on_failed(error, data);
 }
 
+/* A later attempt keeps to the same tab, but learns its new address. */
+static bool attempt_begin(Screenshot *screenshot, GError **error)
+{
+    static const DevtoolsHandlers handlers = {on_list, on_failed, NULL};
+    g_clear_pointer(&screenshot->devtools, devtools_free);
+    screenshot->devtools = devtools_list(screenshot->link, &handlers, screenshot, error);
+    return screenshot->devtools != NULL;
+}
+
 Screenshot *screenshot_begin(Link *link, const char *wish, bool full_page, ScreenshotFunc done,
                              void *data, GError **error)
 {
-    static const DevtoolsHandlers handlers = {on_list, on_failed, NULL};
     Screenshot *screenshot = g_new(Screenshot, 1);
     *screenshot = (Screenshot){
         .link = link_ref(link),
@@ -122,8 +150,7 @@ Screenshot *screenshot_begin(Link *link, const char *wish, bool full_page, Scree
         .done = done,
         .data = data,
     };
-    screenshot->devtools = devtools_list(link, &handlers, screenshot, error);
-    if (!screenshot->devtools)
+    if (!attempt_begin(screenshot, error))
         g_clear_pointer(&screenshot, screenshot_free);
     return screenshot;
 }

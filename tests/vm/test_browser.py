@@ -188,7 +188,7 @@ def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monke
 def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_path):
     assert background(screenshot(vm)) == (255, 255, 255)
     puppet.attach(vm)
-    puppet("await page.goto('data:text/html,<body style=\"background:red;margin:0;height:2000px\">');"
+    puppet("await page.goto('data:text/html,<body style=background:red;margin:0;height:2000px>');"
            "await page.evaluate(() => { document.title = 'A & B \\ud800' });"
            "second = await context.newPage(); await second.setContent("
            " '<title>Second</title><body style=\"background:blue\">');"
@@ -217,13 +217,13 @@ def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_pat
     assert summary["bytes"] == (tmp_path / "page.png").stat().st_size
 
 
-# Answers a request for the list with /run/list, and any other with /run/page.
+# Answers a request for the list with /run/list, and any other with /run/once or else /run/page.
 IMPOSTOR = r"""
 $server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:9222', Listen => 5, ReuseAddr => 1);
 $SIG{PIPE} = 'IGNORE';
 while ($client = $server->accept) {
     $name = <$client> =~ /list/ ? 'list' : 'page';
-    open FILE, "/run/$name";
+    $name eq 'page' && open(FILE, '/run/once') ? unlink '/run/once' : open FILE, "/run/$name";
     print $client <FILE>;
     push @clients, $client;
 }"""
@@ -256,12 +256,18 @@ def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
         ("list", listing(ONE_PAGE), None),
         ("page", b"HTTP/1.1 500 No\r\n\r\n", "no longer has the page"),
         ("page", UPGRADED + b"\x81\x7f" + (1 << 40).to_bytes(8, "big"), "longer than 32 MiB"),
-        ("page", replying(b'{"id": 2, "result": {"data": "AAAA"}}'), "not a PNG"),
-        ("page", replying(rb'{"id": 2, "error": {"message": "a\nb"}}'), r"browser says: a\nb"),
+        ("page", replying(b'{"id": 3, "result": {"data": "AAAA"}}'), "not a PNG"),
+        ("page", replying(rb'{"id": 3, "error": {"message": "a\nb"}}'), r"browser says: a\nb"),
     ]:
         vm.exec(f"cat > /run/{name}", "-i", input=content + b" ", text=False)
         if complaint:
             assert complaint in tine.refuses("screenshot", vm, "-o", "-")
+
+    # A capture that a navigation overtakes is tried again, and so meets the last answer above.
+    for message in (b'{"method": "Page.frameNavigated"}',
+                    b'{"id": 3, "error": {"message": "Not attached to an active page"}}'):
+        vm.exec("cat > /run/once", "-i", input=replying(message), text=False)
+        assert r"says: a\nb" in tine.refuses("screenshot", vm, "-o", "-")
 
     tine.run("suspend", vm)
     assert "suspended" in tine.refuses("screenshot", vm, "-o", "-")
@@ -321,7 +327,8 @@ OPEN_VIEW = """
                                  box.y + (target.y + target.height / 2) * scale);
     };
     awaitColour = colour => viewer.waitForFunction(colour => {
-        const {data} = document.querySelector('#screen').getContext('2d').getImageData(999, 600, 1, 1);
+        const canvas = document.querySelector('#screen').getContext('2d');
+        const {data} = canvas.getImageData(999, 600, 1, 1);
         return [...colour, 255].every((value, i) => Math.abs(data[i] - value) < 9);
     }, colour, {polling: 200});
     awaitAddress = url => viewer.waitForFunction(

@@ -56,7 +56,7 @@ def start_container(tine, vm):
     config["process"] |= {"terminal": False, "args": ["busybox", "sh", "-c", MEMO, ""]}
     config["linux"]["cgroupsPath"] = "/box"
     config["linux"]["resources"]["memory"] = {"limit": 64 << 20}
-    vm.exec("cat > config.json; runc run --detach box &> log < /dev/null || { cat log >&2; false; }",
+    vm.exec("cat > config.json; runc run -d box &> log < /dev/null || { cat log >&2; false; }",
             "-i", "-w", "/box", input=json.dumps(config))
 
 

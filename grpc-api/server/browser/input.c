@@ -49,10 +49,13 @@ static GVariant *key_translate(const Tine__V1__KeyInput *key)
                                 modifiers_mask(key->modifiers));
 }
 
-static GVariant *go_translate(int32_t steps)
+/* Reloading takes no script, so that it also revives a page that has crashed. */
+static PageCommand go_translate(int32_t steps)
 {
+    if (steps == 0)
+        return (PageCommand){"Page.reload", g_variant_new_parsed("@a{sv} {}")};
     g_autofree char *script = g_strdup_printf("history.go(%d)", steps);
-    return g_variant_new_parsed("{'expression': <%s>, 'userGesture': <true>}", script);
+    return (PageCommand){"Runtime.evaluate", g_variant_new_parsed("{'expression': <%s>}", script)};
 }
 
 static GVariant *answer_translate(const Tine__V1__DialogAnswer *answer)
@@ -79,7 +82,7 @@ bool page_command_from_input(const Tine__V1__ViewRequest *request, PageCommand *
                                  g_variant_new_parsed("{'url': <%s>}", request->navigate)};
         break;
     case TINE__V1__VIEW_REQUEST__INPUT_GO:
-        *command = (PageCommand){"Runtime.evaluate", go_translate(request->go)};
+        *command = go_translate(request->go);
         break;
     case TINE__V1__VIEW_REQUEST__INPUT_ANSWER:
         *command = (PageCommand){"Page.handleJavaScriptDialog", answer_translate(request->answer)};

@@ -26,9 +26,9 @@ static void visit_free(void *data)
     g_free(visit);
 }
 
-void visit_end(Call *call, const GError *error, void *visit)
+void visit_end(Call *call, const GError *error, void *data)
 {
-    visit_free(visit);
+    visit_free(data);
 }
 
 void visit_fail(const GError *error, void *data)

@@ -36,10 +36,10 @@ void visit_begin(Daemon *daemon, Call *call, const VisitType *type, const Protob
 /* Lifts the time limit. */
 void visit_note_answer(Visit *visit);
 
-/* Ends the call, with the purpose and the VM before the error's text. */
-void visit_fail(const GError *error, void *visit);
-
-void visit_end(Call *call, const GError *error, void *visit);
+/* These serve as handlers, and `data` is the Visit. The first ends the call, with the purpose and
+ * the VM before the error's text. */
+void visit_fail(const GError *error, void *data);
+void visit_end(Call *call, const GError *error, void *data);
 
 /* The result points into `tab`. */
 Tine__V1__BrowserPage tab_to_api(const Tab *tab);

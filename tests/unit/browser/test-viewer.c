@@ -63,8 +63,8 @@ static void test_input_becomes_chromiums_commands(void)
                    "Input.dispatchKeyEvent {'type':'keyDown','key':'a','code':'KeyA','text':'a',"
                    "'windowsVirtualKeyCode':65,'modifiers':0}");
     expect_command("{'text': 'é\\n'}", "Input.insertText {'text':'é\\n'}");
-    expect_command("{'go': 0}",
-                   "Runtime.evaluate {'expression':'history.go(0)','userGesture':true}");
+    expect_command("{'go': -1}", "Runtime.evaluate {'expression':'history.go(-1)'}");
+    expect_command("{'go': 0}", "Page.reload {}");
     expect_command("{'answer': {}}",
                    "Page.handleJavaScriptDialog {'accept':false,'promptText':''}");
     expect_command("{'page': 'cart'}", "");
