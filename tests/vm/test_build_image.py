@@ -19,6 +19,7 @@ def ask(vm, folder, word):
 def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_path):
     assert (EXAMPLE / "fork.sh").read_text() in (CHECKOUT / "docs/images.md").read_text()
     folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    vm = tine.create("build")  # first, so that building the image is not part of the example's time
 
     subprocess.run(["./fork.sh"], cwd=folder, check=True, timeout=COMMAND_TIMEOUT_S,
                    env=tine.environment | {"PATH": f"{BUILD}:{os.environ['PATH']}"})
@@ -30,7 +31,6 @@ def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_p
     [program] = {(folder / f"{fork}.bin").read_bytes() for fork in forks}
     assert program.startswith(b"\x7fELF")
 
-    vm = tine.create("build")
     tine.run("cp", folder / "half-1.bin", f"{vm}:/root/program")
     assert vm.output("/root/program") == str(sum(range(1, 37)))
     assert vm.output("git init -q /root/new && git -C /root/new rev-parse --git-dir") == ".git"
