@@ -29,6 +29,7 @@ agent_portable_sources = files(
 
 agent_sources = agent_portable_sources + wire_sources + files(
   'boot/boot.c',
+  'boot/leftovers.c',
   'boot/mounts.c',
   'boot/network.c',
   'core/options.c',

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <termios.h>
 
+#include "guest-agent/boot/leftovers.h"
 #include "guest-agent/boot/mounts.h"
 #include "guest-agent/boot/network.h"
 #include "guest-agent/core/home.h"
@@ -83,11 +85,27 @@ static bool init_is_systemd(const char *init)
     return target && strcmp(basename(target), "systemd") == 0;
 }
 
+static bool run_prepare(bool with_leftovers, Failure *failure)
+{
+    scoped_fd on_disk = with_leftovers ? open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (!mounts_make_run(failure))
+        return false;
+    if (on_disk < 0 || leftovers_copy_run(on_disk, failure))
+        return true;
+    /* They may have filled it. */
+    failure_log(failure);
+    umount2("/run", MNT_DETACH);
+    return mounts_make_run(failure);
+}
+
 static _Noreturn void init_start(const char *init)
 {
     Failure failure;
-    if (!mounts_make_run(&failure))
+    bool has_config = access(CONFIG_FILE, F_OK) == 0;
+    if (!run_prepare(has_config, &failure))
         boot_fail(&failure);
+    if (has_config && init_is_systemd(init) && !leftovers_keep_tmp(&failure))
+        failure_log(&failure);
     if (init_is_systemd(init) && !standby_install(&failure))
         failure_log(&failure);
 

@@ -17,7 +17,8 @@ APP = r"""
 ARG IMAGE=unset
 FROM $IMAGE
 ARG PORT
-RUN useradd -m ann && touch /tmp/left && { sleep 1000 & } && echo to stdout && echo to stderr >&2
+RUN useradd -m ann && touch /tmp/left && install -d -o ann /run/ann && { sleep 1000 & } && \
+    echo to stdout && echo to stderr >&2
 ENV GREETING="hello there" PATH=/opt/bin:$PATH
 WORKDIR /app
 COPY --chown=ann src ./
@@ -146,6 +147,7 @@ def test_a_vm_has_the_images_files_settings_and_program(tine, app):
     assert vm.exec("cat /app/deep/blob", text=False).stdout == BLOB
     assert vm.output("cat built ../package ../renamed; readlink ../link") == (
         "ann /app/data hello there\nserveda/etc/hostname")
+    assert vm.output("stat -c %U /tmp/left /run/ann; stat -fc %T /run") == "root\nann\ntmpfs"
     assert vm.inspect()["policy"] == {"allow": [], "secrets": [], "pcap": False}
     assert vm.output("echo $TOKEN$PORT; find /usr/local/share /etc/ssl -name 'tine*' -o "
                      "-lname '*tine*'", "-u", "root") == ""
@@ -160,14 +162,14 @@ def test_a_vm_has_the_images_files_settings_and_program(tine, app):
 
 
 def test_the_program_starts_at_every_boot_with_no_init_shell_or_etc(tine, app):
-    build(tine, "FROM app\nUSER root\nRUN mkdir /run/kept && rm -r /etc /sbin/init /bin/sh\n"
-          'USER 77\nENTRYPOINT ["bash", "-c", "echo $GREETING $UID /run/k*; exec sleep 1000"]',
+    build(tine, "FROM app\nUSER root\nRUN rm -r /etc /sbin/init /bin/sh\n"
+          'USER 77\nENTRYPOINT ["bash", "-c", "echo $GREETING $UID /run/an?; exec sleep 1000"]',
           "--name", "bare")
     vm = tine.create("bare", "--cold")
-    assert program_output(tine, vm, "bash") == "hello there 77 /run/kept\n"
+    assert program_output(tine, vm, "bash") == "hello there 77 /run/ann\n"
     tine.run("stop", vm)
     tine.run("resume", vm)
-    assert program_output(tine, vm, "bash") == "hello there 77 /run/kept\n"
+    assert program_output(tine, vm, "bash") == "hello there 77 /run/ann\n"
 
 
 def test_only_what_changed_is_repeated(tine, app):
