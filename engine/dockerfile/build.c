@@ -61,7 +61,8 @@ static bool find_base(Build *build, GError **error)
              "there is no image named %s; bring it in with 'tine image import SOURCE --name NAME', "
              "and write FROM NAME",
              quoted);
-    return fail_on_line(error, line);
+    fail_on_line(error, line);
+    return false;
 }
 
 static bool check_sources(Build *build, GError **error)
@@ -83,12 +84,14 @@ static bool prepare(Build *build, GError **error)
     const BuildOrder *order = build->order;
     if (!policy_check_added(build->engine, &order->policy, error) || !find_base(build, error))
         return false;
-    const Record__Image *image = build->base ? build->base->image : NULL;
-    build->profile = sizing_default(image ? image->disk->size_bytes : build->recipe->disk_bytes);
+    Entry *base = build->base;
+    build->profile =
+        sizing_default(base ? base->image->disk->size_bytes : build->recipe->disk_bytes);
     if (!sizing_apply(&build->profile, order->memory_bytes, order->cpus, order->disk_bytes, error))
         return false;
-    build->plan = dockerfile_plan(
-        order->dockerfile, image_settings_from_record(image ? image->boot->config : NULL), error);
+    build->plan =
+        dockerfile_plan(order->dockerfile,
+                        image_settings_from_record(base ? base->image->boot->config : NULL), error);
     build->context = build->plan ? context_open(order->context_fd, build->task, error) : NULL;
     return build->context && check_sources(build, error);
 }

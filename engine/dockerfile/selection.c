@@ -66,7 +66,7 @@ static GPtrArray *descend(GPtrArray *places, const char *name, GError **error)
 static GPtrArray *find_matches(const Context *context, const char *source, GError **error)
 {
     if (path_climbs_out(source)) {
-        fail(error, TINE_ERROR_INVALID, "'%s' is outside the context; see --context", source);
+        fail(error, TINE_ERROR_INVALID, "'%.200s' is outside the context; see --context", source);
         return NULL;
     }
     g_autofree char *clean = path_join_clean("/", source);
@@ -87,7 +87,7 @@ static bool add_match(Selection *selection, const ContextFile *match, GError **e
     if (!file) {
         g_autofree char *name = g_utf8_make_valid(match->name, -1);
         return fail(error, TINE_ERROR_NOT_FOUND,
-                    "the symlink '%s' leads to nothing within the context", name);
+                    "the symlink '%.200s' leads to nothing within the context", name);
     }
     if (S_ISDIR(file->mode)) {
         selection->folder_sources++;
@@ -107,7 +107,7 @@ static bool add_source(Selection *selection, const char *source, GError **error)
         return false;
     if (matches->len == 0 && !strpbrk(source, "*?["))
         return fail(error, TINE_ERROR_NOT_FOUND,
-                    "the context has no '%s', or .dockerignore leaves it out", source);
+                    "the context has no '%.200s', or .dockerignore leaves it out", source);
     for (unsigned i = 0; i < matches->len; i++)
         if (!add_match(selection, matches->pdata[i], error))
             return false;

@@ -5,7 +5,7 @@
 static bool check_variable_name(const char *name, GError **error)
 {
     return (*name && !strchr(name, '=')) ||
-           fail(error, TINE_ERROR_INVALID, "'%s' cannot be the name of a variable", name);
+           fail(error, TINE_ERROR_INVALID, "'%.200s' cannot be the name of a variable", name);
 }
 
 static bool declare(Planner *planner, const char *word, GError **error)
@@ -62,7 +62,7 @@ static bool take_pairs(Planner *planner, const char *arguments, PairFunc take, G
     for (GStrv word = words; *word; word++) {
         g_auto(GStrv) pair = g_strsplit(*word, "=", 2);
         if (!pair[1])
-            return fail(error, TINE_ERROR_INVALID, "'%s' is not KEY=VALUE", *word);
+            return fail(error, TINE_ERROR_INVALID, "'%.200s' is not KEY=VALUE", *word);
         if (!take_pair(planner, pair[0], pair[1], take, error))
             return false;
     }
@@ -110,7 +110,8 @@ static bool expose(ImageSettings *settings, const char *word, GError **error)
     const char *protocol = parts[1] ?: "tcp";
     if (!ends[0] || !is_port(ends[0]) || (ends[1] && !is_port(ends[1])) ||
         !g_strv_contains((const char *const[]){"tcp", "udp", "sctp", NULL}, protocol))
-        return fail(error, TINE_ERROR_INVALID, "'%s' is not a port, such as 80 or 53/udp", word);
+        return fail(error, TINE_ERROR_INVALID, "'%.200s' is not a port, such as 80 or 53/udp",
+                    word);
 
     g_autofree char *port = g_strconcat(parts[0], "/", protocol, NULL);
     size_t count = 0;

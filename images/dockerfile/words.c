@@ -75,7 +75,7 @@ static bool expand_alternative(Expansion *expansion, const char *name, const cha
 
     bool is_set = value && (*value || !empty_is_unset);
     if (operation == '?' && !is_set)
-        return fail(error, TINE_ERROR_INVALID, "%s: %s", name,
+        return fail(error, TINE_ERROR_INVALID, "%.200s: %.200s", name,
                     word->len ? word->str : "it needs a value");
     if (operation == '+')
         g_string_append(out, is_set ? word->str : "");

@@ -63,8 +63,8 @@ static void test_spellings_of_a_file_read_the_same(void)
         "FROM base\nENV A=1 \\\n  B=2\nRUN make \\ \r\n# x\r\n\r\nall\nCO\\\nPY a /b \\",
         ("\xef\xbb\xbf# syntax=docker/dockerfile:1\r\n#  Escape = `\r\n"
          "FROM base\nENV A=1 `\n B=2\nRUN make `\nall\nCOPY a /b"),
-        "#\n# escape=`\nFROM --platform=$BUILDPLATFORM base\nENV A=\"1\" \\\n 'B'=2\n"
-        "RUN [ \"/bin/sh\", \"-c\", \"make\\u0020all\" ] # x\nCOPY [\"a\", \"/b\"]",
+        ("#\n# escape=`\nFROM --platform=$BUILDPLATFORM base\nENV A=\"1\" \\\n 'B'=2\n"
+         "RUN [ \"/bin/sh\", \"-c\", \"make\\u0020all\" ] # x\nCOPY [\"a\", \"/b\"]"),
     };
     g_autofree char *clean = describe("FROM base\nENV A=1 B=2\nRUN make all\nCOPY a /b\n");
     for (size_t i = 0; i < G_N_ELEMENTS(spellings); i++) {
