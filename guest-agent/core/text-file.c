@@ -54,5 +54,6 @@ bool text_file_write(const char *path, const char *text)
 {
     scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
     size_t size = strlen(text);
-    return fd >= 0 && descriptor_write(fd, text, size) && ftruncate(fd, (off_t)size) == 0;
+    return fd >= 0 && descriptor_write(fd, text, size) &&
+           (lseek(fd, 0, SEEK_END) == (off_t)size || ftruncate(fd, (off_t)size) == 0);
 }
