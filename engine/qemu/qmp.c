@@ -22,6 +22,11 @@ struct Qmp {
     const char *last_name;
 };
 
+static int64_t next_deadline_us(const Qmp *qmp)
+{
+    return g_get_monotonic_time() + (int64_t)qmp->timeout_ms * 1000;
+}
+
 static bool receive(Qmp *qmp, int64_t deadline_us, GError **error)
 {
     if (qmp->input->len > MAX_LINE_BYTES)
@@ -73,9 +78,10 @@ static bool check_answer(JsonReader *answer, const char *name, GError **error)
 
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
 {
-    g_autofree char *request =
-        g_strdup_printf("{\"execute\": \"%s\", \"arguments\": {%s}, \"id\": %" PRId64 "}\n", name,
-                        arguments, ++qmp->last_id);
+    /* QEMU reads a byte in each turn of a loop, so every byte counts. */
+    g_autofree char *extra = *arguments ? g_strdup_printf(",\"arguments\":{%s}", arguments) : NULL;
+    g_autofree char *request = g_strdup_printf("{\"execute\":\"%s\"%s,\"id\":%" PRId64 "}\n", name,
+                                               extra ?: "", ++qmp->last_id);
     qmp->last_name = name;
     if (!unix_socket_send(qmp->fd, request, strlen(request), fd))
         shutdown(qmp->fd, SHUT_RDWR); /* which qmp_await() reports */
@@ -83,7 +89,7 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
 
 bool qmp_await(Qmp *qmp, GError **error)
 {
-    int64_t deadline_us = g_get_monotonic_time() + (int64_t)qmp->timeout_ms * 1000;
+    int64_t deadline_us = next_deadline_us(qmp);
     for (;;) {
         g_autofree char *line = read_line(qmp, deadline_us, error);
         if (!line)
@@ -103,9 +109,8 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
-    /* No earlier engine has used the present time as an id. */
-    *qmp = (Qmp){fd, timeout_ms, g_get_monotonic_time(), g_string_new(NULL), NULL};
-    g_autofree char *greeting = read_line(qmp, qmp->last_id + (int64_t)timeout_ms * 1000, error);
+    *qmp = (Qmp){fd, timeout_ms, 0, g_string_new(NULL), NULL};
+    g_autofree char *greeting = read_line(qmp, next_deadline_us(qmp), error);
     if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;
     return g_steal_pointer(&qmp);

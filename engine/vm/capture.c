@@ -20,7 +20,8 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     Vm *vm = capture->vm;
     const Run *run = vm->run;
     auto_fd int devices_fd = machine_make_devices_file(run->machine, error);
-    if (devices_fd < 0)
+    g_autoptr(RamPages) room = devices_fd >= 0 ? ram_make_room(run->ram, error) : NULL;
+    if (!room)
         return false;
     /* Only so that the pause, which flushes too, finds nothing to do. A disk that cannot be flushed
      * needs its snapshot all the more. */
@@ -32,7 +33,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
         return false;
     machine_begin_save(run->machine);
     capture->network = network_save(vm->network);
-    capture->changed = ram_copy_changed(run->ram, error);
+    capture->changed = ram_copy_changed(run->ram, room, error);
     if (capture->changed)
         capture->devices = machine_finish_save(run->machine, devices_fd, error);
     if (!capture->devices)

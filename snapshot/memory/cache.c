@@ -203,6 +203,15 @@ static bool open_cached(MemoryCache *cache, const Tree *memory, size_t limit, Me
     return image->fd >= 0;
 }
 
+static RamPages *read_patch(MemoryCache *cache, const TreeDiff *diff, GError **error)
+{
+    g_autoptr(RamPages) patch = ram_pages_new(diff->count, error);
+    if (!patch || !store_read_pages(cache->store, diff->ids, diff->count, patch->pages, error))
+        return NULL;
+    ram_pages_set_numbers(patch, diff->numbers, diff->count);
+    return g_steal_pointer(&patch);
+}
+
 MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max_patch_pages,
                               Task *task, GError **error)
 {
@@ -221,9 +230,6 @@ MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max
     if (image->fd < 0)
         return NULL;
 
-    image->patch = ram_pages_new(diff ? diff->numbers : NULL, diff ? diff->count : 0, error);
-    if (!image->patch || (diff && !store_read_pages(cache->store, diff->ids, diff->count,
-                                                    image->patch->pages, error)))
-        return NULL;
-    return g_steal_pointer(&image);
+    image->patch = diff ? read_patch(cache, diff, error) : ram_pages_new(0, error);
+    return image->patch ? g_steal_pointer(&image) : NULL;
 }

@@ -5,25 +5,46 @@
 
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/parallel.h"
 
 #define SUFFIX ".ram"
 
-RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error)
+enum {
+    HUGE_PAGE_PAGES = 512
+};
+
+/* Without this, the pages come when they are first written. */
+static bool populate(size_t first, size_t end, void *pages, GError **error)
 {
+    madvise((char *)pages + first * PAGE_BYTES, (end - first) * PAGE_BYTES, MADV_POPULATE_WRITE);
+    return true;
+}
+
+RamPages *ram_pages_new(size_t capacity, GError **error)
+{
+    /* The kernel aligns a mapping of whole huge pages. */
+    capacity = (capacity + HUGE_PAGE_PAGES - 1) / HUGE_PAGE_PAGES * HUGE_PAGE_PAGES;
     void *pages = NULL;
-    if (count > 0) {
-        pages = mmap(NULL, count * PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-                     -1, 0);
+    if (capacity > 0) {
+        pages = mmap(NULL, capacity * PAGE_BYTES, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (pages == MAP_FAILED) {
-            fail_errno(error, "cannot hold %zu pages of guest memory", count);
+            fail_errno(error, "cannot hold %zu pages of guest memory", capacity);
             return NULL;
         }
-        /* It is filled while a guest is paused, where each page fault counts. */
-        madvise(pages, count * PAGE_BYTES, MADV_HUGEPAGE);
+        madvise(pages, capacity * PAGE_BYTES, MADV_HUGEPAGE);
+        parallel_for(capacity, 2 * HUGE_PAGE_PAGES, populate, pages, NULL);
     }
     RamPages *set = g_atomic_rc_box_new(RamPages);
-    *set = (RamPages){count, g_memdup2(numbers, count * sizeof *numbers), pages};
+    *set = (RamPages){.pages = pages, .capacity = capacity};
     return set;
+}
+
+void ram_pages_set_numbers(RamPages *set, const uint64_t *numbers, size_t count)
+{
+    g_assert(count <= set->capacity && !set->numbers);
+    set->count = count;
+    set->numbers = g_memdup2(numbers, count * sizeof *numbers);
 }
 
 RamPages *ram_pages_ref(RamPages *set)
@@ -35,7 +56,7 @@ static void ram_pages_clear(void *data)
 {
     RamPages *set = data;
     if (set->pages)
-        munmap(set->pages, set->count * PAGE_BYTES);
+        munmap(set->pages, set->capacity * PAGE_BYTES);
     g_free(set->numbers);
 }
 

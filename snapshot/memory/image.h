@@ -8,10 +8,15 @@ typedef struct {
     size_t count;
     uint64_t *numbers; /* ascending */
     uint8_t *pages;    /* their content, one after the other */
+    size_t capacity;   /* in pages */
 } RamPages;
 
-/* Copies `numbers`. The content is for the caller to fill. */
-RamPages *ram_pages_new(const uint64_t *numbers, size_t count, GError **error);
+/* An empty set, whose memory is already there, so that filling it takes no page fault. */
+RamPages *ram_pages_new(size_t capacity, GError **error);
+
+/* Copies `numbers`, which must fit. The content is for the caller to fill. */
+void ram_pages_set_numbers(RamPages *set, const uint64_t *numbers, size_t count);
+
 RamPages *ram_pages_ref(RamPages *set);
 void ram_pages_unref(RamPages *set);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RamPages, ram_pages_unref)

@@ -14,7 +14,9 @@
 
 enum {
     /* What one core copies at a time. */
-    STRIDE_PAGES = IOV_MAX
+    STRIDE_PAGES = IOV_MAX,
+    /* For what a guest writes until it is paused. */
+    SPARE_PAGES = 128,
 };
 
 struct Ram {
@@ -141,13 +143,23 @@ static bool transfer(Ram *ram, const RamPages *set, typeof(process_vm_readv) *mo
                         error);
 }
 
-RamPages *ram_copy_changed(Ram *ram, GError **error)
+RamPages *ram_make_room(Ram *ram, GError **error)
+{
+    g_autoptr(GArray) numbers = list_changed(ram, error);
+    return numbers ? ram_pages_new(numbers->len + numbers->len / 16 + SPARE_PAGES, error) : NULL;
+}
+
+RamPages *ram_copy_changed(Ram *ram, RamPages *room, GError **error)
 {
     g_autoptr(GArray) numbers = list_changed(ram, error);
     if (!numbers)
         return NULL;
-    g_autoptr(RamPages) set = ram_pages_new((uint64_t *)(void *)numbers->data, numbers->len, error);
-    return set && transfer(ram, set, process_vm_readv, error) ? g_steal_pointer(&set) : NULL;
+    g_autoptr(RamPages) set =
+        numbers->len <= room->capacity ? ram_pages_ref(room) : ram_pages_new(numbers->len, error);
+    if (!set)
+        return NULL;
+    ram_pages_set_numbers(set, (uint64_t *)(void *)numbers->data, numbers->len);
+    return transfer(ram, set, process_vm_readv, error) ? g_steal_pointer(&set) : NULL;
 }
 
 static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, GError **error)

@@ -25,8 +25,13 @@ const Tree *ram_image(const Ram *ram);
 /* Replaces all of the content. The guest must not have started. */
 bool ram_load(Ram *ram, const MemoryImage *image, GError **error);
 
-/* Every page that was written since the image was mapped. The guest must be paused. */
-RamPages *ram_copy_changed(Ram *ram, GError **error);
+/* An empty set that is likely to hold what ram_copy_changed() will find. The guest may be running.
+ */
+RamPages *ram_make_room(Ram *ram, GError **error);
+
+/* Every page that was written since the image was mapped. The guest must be paused. The result is a
+ * new reference to `room`, if they fit there. */
+RamPages *ram_copy_changed(Ram *ram, RamPages *room, GError **error);
 
 /* Puts another image under the same content, after which only the pages that differ from that image
  * count as changed. `between` is the whole difference of the two images, or NULL if there is none.

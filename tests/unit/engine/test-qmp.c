@@ -15,7 +15,7 @@ static void *play_qemu(void *data)
 {
     FILE *socket = fdopen(GPOINTER_TO_INT(data), "r");
     dprintf(fileno(socket), "{\"QMP\": {}}\r\n");
-    g_autoptr(GString) late = g_string_new("{\"id\": 7, \"error\": {}}\r\nnot JSON\r\n");
+    g_autoptr(GString) late = g_string_new("{\"id\": 70, \"error\": {}}\r\nnot JSON\r\n");
     for (char line[256]; fgets(line, sizeof line, socket) && !strstr(line, "quit");) {
         g_autofree char *id = g_strdup(strstr(line, "\"id\""));
         if (strstr(line, "hang")) {

@@ -89,7 +89,8 @@ static void assert_a_read_finds(const RamPages *changed)
 static Tree capture(Fixture *fixture, Ram *ram, size_t expected_pages)
 {
     g_autoptr(RamPages) changed = NULL;
-    assert_ok((changed = ram_copy_changed(ram, &error)));
+    g_autoptr(RamPages) room = ram_pages_new(2000, NULL); /* too small for some */
+    assert_ok((changed = ram_copy_changed(ram, room, &error)));
     g_assert_cmpuint(changed->count, ==, expected_pages);
     assert_a_read_finds(changed);
     Tree tree =
