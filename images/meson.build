@@ -28,13 +28,14 @@ images_sources = files(
 )
 
 # Only tine-assemble reads what users import.
-assemble_sources = files(
-  'assemble/confine.c',
+confine_source = files('assemble/confine.c')
+assemble_sources = confine_source + files(
   'assemble/main.c',
   'rootfs/attributes.c',
   'rootfs/decoder.c',
   'rootfs/ext4-writer.c',
   'rootfs/ext4.c',
+  'rootfs/paths.c',
   'rootfs/rootfs.c',
   'rootfs/unpack.c',
 )

@@ -119,8 +119,9 @@ static bool mount_system(guestfs_h *guestfs, const char *root, GStrv file_system
         return false;
     for (char **pair = mounts; *pair; pair += 2) {
         bool is_firmware = g_str_equal(pair[0], "/boot/efi") || g_str_equal(pair[0], "/efi");
+        g_autofree char *device = guestfs_canonical_device_name(guestfs, pair[1]);
         if (!g_str_equal(pair[0], "/") && !is_firmware &&
-            g_strv_contains((const char *const *)file_systems, pair[1]) &&
+            g_strv_contains((const char *const *)file_systems, device ?: pair[1]) &&
             !mount_at(guestfs, pair[1], pair[0], error))
             return false;
     }
@@ -183,7 +184,7 @@ static bool copy_out(const DiskSource *source, const Allowance *allowance, Task 
     g_setenv("SUPERMIN_KERNEL", source->kernel->path, true);
     g_setenv("SUPERMIN_KERNEL_VERSION", source->kernel->version, true);
     g_setenv("SUPERMIN_MODULES", source->kernel->modules, true);
-    g_autoptr(guestfs_h) guestfs = guestfs_create_flags(GUESTFS_CREATE_NO_ENVIRONMENT);
+    g_autoptr(guestfs_h) guestfs = guestfs_create();
     if (!guestfs)
         return fail_errno(error, "cannot start libguestfs");
     task_report(task, "Starting libguestfs", 0, 0);

@@ -1,26 +1,11 @@
 #include "images/import/document.h"
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/json-screen.h"
 
 enum {
-    MAX_DOCUMENT_BYTES = 4 << 20,
-    MAX_NESTING = 100,
+    MAX_DOCUMENT_BYTES = 4 << 20
 };
-
-/* The parser recurses without a limit. */
-static bool is_shallow(const char *text)
-{
-    int depth = 0;
-    for (bool quoted = false; *text && depth <= MAX_NESTING; text++) {
-        if (quoted && *text == '\\' && text[1])
-            text++;
-        else if (*text == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
-    }
-    return depth <= MAX_NESTING;
-}
 
 JsonNode *document_load(Slice slice, GError **error)
 {
@@ -33,7 +18,7 @@ JsonNode *document_load(Slice slice, GError **error)
         fail_errno(error, "cannot read it");
         return NULL;
     }
-    JsonNode *root = is_shallow(text) ? json_from_string(text, NULL) : NULL;
+    JsonNode *root = json_screen(text, slice.size_bytes) ? json_from_string(text, NULL) : NULL;
     if (!root)
         fail(error, TINE_ERROR_INVALID, "it is not valid JSON");
     return root;

@@ -1,10 +1,9 @@
-#include "images/rootfs/rootfs.h"
-
 #include <fcntl.h>
 #include <limits.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "images/rootfs/rootfs-private.h"
 #include "images/sparse.h"
 
 #define MAX_SPOOL_BYTES (UINT64_C(8) << 40)
@@ -12,17 +11,7 @@
 enum {
     MAX_MEMORY_BYTES = 1 << 30,
     ITEM_BYTES = 160, /* about what an inode, a child or an attribute costs in memory */
-    MAX_DEPTH = PATH_MAX / 2,
-    MAX_LINKS_FOLLOWED = 40,
     MAX_TEXT_BYTES = 1 << 20,
-};
-
-struct Rootfs {
-    GPtrArray *inodes; /* all that were ever made; the first is the root */
-    unsigned layer;
-    size_t memory_bytes;
-    int spool_fd;
-    uint64_t spool_bytes;
 };
 
 static bool charge(Rootfs *rootfs, size_t size, GError **error)
@@ -37,7 +26,7 @@ static GTree *table_new(GDestroyNotify free_value)
     return g_tree_new_full((GCompareDataFunc)(void (*)(void))strcmp, NULL, g_free, free_value);
 }
 
-static Inode *inode_new(Rootfs *rootfs, mode_t mode, unsigned depth)
+Inode *rootfs_add_inode(Rootfs *rootfs, mode_t mode, unsigned depth)
 {
     Inode *inode = g_new(Inode, 1);
     *inode = (Inode){.mode = mode, .depth = depth};
@@ -67,7 +56,7 @@ Rootfs *rootfs_new(const char *directory, GError **error)
     Rootfs *rootfs = g_new0(Rootfs, 1);
     rootfs->inodes = g_ptr_array_new_with_free_func(inode_free);
     rootfs->spool_fd = g_steal_fd(&fd);
-    inode_new(rootfs, S_IFDIR | 0755, 0);
+    rootfs_add_inode(rootfs, S_IFDIR | 0755, 0);
     return rootfs;
 }
 
@@ -83,17 +72,9 @@ Inode *rootfs_root(const Rootfs *rootfs)
     return rootfs->inodes->pdata[0];
 }
 
-/* Paths */
+/* Changes */
 
-typedef struct {
-    Rootfs *rootfs;
-    bool making; /* what it passes joins the current layer, and missing folders are made */
-    unsigned links_followed;
-    Inode *trail[MAX_DEPTH + 2]; /* from the root to where it is */
-    unsigned depth;
-} Walk;
-
-static Child *child_put(Rootfs *rootfs, Inode *folder, const char *name, Inode *inode,
+Child *rootfs_put_child(Rootfs *rootfs, Inode *folder, const char *name, Inode *inode,
                         GError **error)
 {
     if (strlen(name) > NAME_MAX || folder->depth == MAX_DEPTH) {
@@ -105,102 +86,10 @@ static Child *child_put(Rootfs *rootfs, Inode *folder, const char *name, Inode *
     return charge(rootfs, ITEM_BYTES + strlen(name), error) ? child : NULL;
 }
 
-static bool walk_path(Walk *walk, const char *path, bool in_link, GError **error);
-
-static bool walk_name(Walk *walk, const char *name, bool in_link, GError **error)
-{
-    Inode *folder = walk->trail[walk->depth];
-    if (!folder->children)
-        return fail(error, TINE_ERROR_INVALID, "its path goes through a file that is no folder");
-    if (g_str_equal(name, "..")) {
-        if (!in_link || walk->depth == 0)
-            return fail(error, TINE_ERROR_INVALID, "its path leads out of the image");
-        walk->depth--;
-        return true;
-    }
-
-    Child *child = g_tree_lookup(folder->children, name);
-    if (!child && in_link)
-        return fail(error, TINE_ERROR_INVALID,
-                    "its path goes through a link to something that is not in the image");
-    if (!child && !walk->making)
-        return fail(error, TINE_ERROR_INVALID, "it is not in the image");
-    if (!child)
-        child = child_put(walk->rootfs, folder, name,
-                          inode_new(walk->rootfs, S_IFDIR | 0755, folder->depth + 1), error);
-    if (!child)
-        return false;
-    if (child->inode->target) {
-        if (++walk->links_followed > MAX_LINKS_FOLLOWED)
-            return fail(error, TINE_ERROR_INVALID, "its path goes through too many links");
-        return walk_path(walk, child->inode->target, true, error);
-    }
-    if (walk->making)
-        child->layer = walk->rootfs->layer;
-    walk->trail[++walk->depth] = child->inode;
-    return true;
-}
-
-static bool walk_path(Walk *walk, const char *path, bool in_link, GError **error)
-{
-    if (*path == '/')
-        walk->depth = 0;
-    g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    for (char **name = names; *name; name++)
-        if (**name && !g_str_equal(*name, ".") && !walk_name(walk, *name, in_link, error))
-            return false;
-    return true;
-}
-
-static Inode *resolve(Rootfs *rootfs, const char *path, bool making, GError **error)
-{
-    g_autofree Walk *walk = g_new(Walk, 1);
-    walk->rootfs = rootfs;
-    walk->making = making;
-    walk->links_followed = walk->depth = 0;
-    walk->trail[0] = rootfs_root(rootfs);
-    return walk_path(walk, path, false, error) ? walk->trail[walk->depth] : NULL;
-}
-
-/* Returns the folder that holds the last name of `path`. For the root, that name is empty. */
-static Inode *resolve_parent(Rootfs *rootfs, const char *path, bool making, char **name,
-                             GError **error)
-{
-    g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    if (g_strv_contains((const char *const *)names, "..")) {
-        fail(error, TINE_ERROR_INVALID, "its path has '..', which could lead out of the image");
-        return NULL;
-    }
-    g_autofree char *clean = g_canonicalize_filename(path, "/");
-    char *slash = strrchr(clean, '/');
-    *name = g_strdup(slash + 1);
-    slash[1] = '\0';
-    g_autofree char *parent = g_strconcat(clean, ".", NULL);
-    Inode *folder = resolve(rootfs, parent, making, error);
-    if (!folder || folder->children)
-        return folder;
-    fail(error, TINE_ERROR_INVALID, "its path goes through a file that is no folder");
-    return NULL;
-}
-
-Inode *rootfs_find(Rootfs *rootfs, const char *path, bool follow)
-{
-    if (follow)
-        return resolve(rootfs, path, false, NULL);
-    g_autofree char *name = NULL;
-    Inode *folder = resolve_parent(rootfs, path, false, &name, NULL);
-    if (!folder || !*name)
-        return folder;
-    const Child *child = g_tree_lookup(folder->children, name);
-    return child ? child->inode : NULL;
-}
-
-/* Changes */
-
 Inode *rootfs_make(Rootfs *rootfs, const char *path, mode_t mode, GError **error)
 {
     g_autofree char *name = NULL;
-    Inode *folder = resolve_parent(rootfs, path, true, &name, error);
+    Inode *folder = rootfs_find_parent(rootfs, path, true, &name, error);
     if (!folder)
         return NULL;
     if (!*name && !S_ISDIR(mode)) {
@@ -213,9 +102,9 @@ Inode *rootfs_make(Rootfs *rootfs, const char *path, mode_t mode, GError **error
         g_clear_pointer(&inode->attributes, g_tree_unref);
         *inode = (Inode){.mode = mode, .children = inode->children, .depth = inode->depth};
     } else {
-        inode = inode_new(rootfs, mode, folder->depth + 1);
+        inode = rootfs_add_inode(rootfs, mode, folder->depth + 1);
     }
-    return !*name || child_put(rootfs, folder, name, inode, error) ? inode : NULL;
+    return !*name || rootfs_put_child(rootfs, folder, name, inode, error) ? inode : NULL;
 }
 
 bool rootfs_make_file(Rootfs *rootfs, const char *path, const void *data, size_t size,
@@ -243,10 +132,10 @@ bool rootfs_make_hard_link(Rootfs *rootfs, const char *path, const char *target,
         return fail(error, TINE_ERROR_INVALID, "it is a hard link to %s",
                     inode ? "a folder" : "something that is not in the image");
     g_autofree char *name = NULL;
-    Inode *folder = resolve_parent(rootfs, path, true, &name, error);
+    Inode *folder = rootfs_find_parent(rootfs, path, true, &name, error);
     if (folder && !*name)
         return fail(error, TINE_ERROR_INVALID, "the root must be a folder");
-    return folder && child_put(rootfs, folder, name, inode, error);
+    return folder && rootfs_put_child(rootfs, folder, name, inode, error);
 }
 
 bool rootfs_set_attribute(Rootfs *rootfs, Inode *inode, const char *name, const void *value,
@@ -256,45 +145,6 @@ bool rootfs_set_attribute(Rootfs *rootfs, Inode *inode, const char *name, const 
         inode->attributes = table_new((GDestroyNotify)g_bytes_unref);
     g_tree_replace(inode->attributes, g_strdup(name), g_bytes_new(value, size));
     return charge(rootfs, strlen(name) + size, error);
-}
-
-/* Layers */
-
-void rootfs_begin_layer(Rootfs *rootfs)
-{
-    rootfs->layer++;
-}
-
-static void hide_children(const Rootfs *rootfs, Inode *folder);
-
-static void hide_child(const Rootfs *rootfs, Inode *folder, const char *name)
-{
-    const Child *child = g_tree_lookup(folder->children, name);
-    if (child && child->layer != rootfs->layer)
-        g_tree_remove(folder->children, name);
-    else if (child && child->inode->children)
-        hide_children(rootfs, child->inode);
-}
-
-static void hide_children(const Rootfs *rootfs, Inode *folder)
-{
-    for (GTreeNode *next, *node = g_tree_node_first(folder->children); node; node = next) {
-        next = g_tree_node_next(node);
-        hide_child(rootfs, folder, g_tree_node_key(node));
-    }
-}
-
-bool rootfs_hide(Rootfs *rootfs, const char *path, bool inside, GError **error)
-{
-    /* With a name under it, `path` is resolved as the parent. */
-    g_autofree char *whole = g_strconcat(path, inside ? "/*" : "", NULL);
-    g_autofree char *name = NULL;
-    Inode *folder = resolve_parent(rootfs, whole, true, &name, error);
-    if (folder && inside)
-        hide_children(rootfs, folder);
-    else if (folder)
-        hide_child(rootfs, folder, name);
-    return folder != NULL;
 }
 
 /* Content */

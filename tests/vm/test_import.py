@@ -172,20 +172,24 @@ def test_a_partitioned_qcow2_becomes_one_file_system(tine, tmp_path):
     import_image(tine, tmp_path / "disk", "disk")
     vm = tine.create("disk", "--cold")
 
-    assert shell(vm, "cat /srv/again; stat -c '%u %h' /srv/note; stat -c %F /zero; stat -fc %S /srv;"
-                     " grep -c ^# /etc/fstab") == [
+    assert shell(vm, "cat /srv/again; stat -c '%u %h' /srv/note; stat -c %F /zero;"
+                     " stat -fc %S /srv; grep -c ^# /etc/fstab") == [
         "kept", "1234 2", "character special file", "4096", "3"]
     assert shell(vm, "busybox grep CapEff /proc/self/status", "-u", "5") == [
         "CapEff:\t0000000000002000"]
 
 
 def test_a_raw_disk_gives_the_image_that_its_files_give(tine, tmp_path):
+    rules = [(1, 7, -1), (2, 4, 1234), (4, 0, -1), (16, 5, -1), (32, 5, -1)]
+    acl = b"\2\0\0\0" + b"".join(struct.pack("<HHi", *rule) for rule in rules)
+    (tmp_path / "acl").write_bytes(acl)
     disk = make_ext4(tmp_path / "root", "root", {"note": b"kept"},
                      *(f"sif {name} {field}" for name in ("/", "note")
                        for field in ("mtime @1700000000", "mtime_extra 0", "uid 0", "gid 0")),
-                     "sif / mode 040755")
+                     "sif / mode 040755", f"ea_set -f {tmp_path}/acl note system.posix_acl_access")
     os.truncate(disk, 20 << 30)
-    (tmp_path / "root.tar").write_bytes(tar(folder("."), file("note", b"kept", mode=0o755)))
+    (tmp_path / "root.tar").write_bytes(tar(folder("."), file(
+        "note", b"kept", mode=0o755, attributes={"system.posix_acl_access": acl})))
 
     assert import_image(tine, disk, "disk") == import_image(tine, tmp_path / "root.tar", "disk")
 

@@ -1,0 +1,7 @@
+test('origin', executable('test-origin', 'test-origin.c', dependencies: cli), suite: 'import')
+
+test(
+  'confine',
+  executable('test-confine', 'test-confine.c', confine_source, dependencies: images_fixture),
+  suite: 'import',
+)

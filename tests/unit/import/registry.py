@@ -1,8 +1,14 @@
 """Debian's docker-registry, on the loopback."""
 import contextlib
 import json
+import shutil
 import socket
 import subprocess
+
+from assembler import BUILD
+
+# Unpacking the package spares the host the service that installing it starts.
+PROGRAM = shutil.which("docker-registry") or BUILD / "docker-registry/usr/bin/docker-registry"
 
 
 @contextlib.contextmanager
@@ -17,7 +23,7 @@ def serve_registry(folder, **settings):
         "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}}} | settings))
     log = folder / "registry.log"
     with log.open("w") as output:
-        server = subprocess.Popen(["docker-registry", "serve", path], stdout=output, stderr=output)
+        server = subprocess.Popen([PROGRAM, "serve", path], stdout=output, stderr=output)
     try:
         while "listening on" not in log.read_text():
             with contextlib.suppress(subprocess.TimeoutExpired):

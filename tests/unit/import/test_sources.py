@@ -60,7 +60,8 @@ def test_files_keep_all_that_describes_them(assembler):
         entry("tty", tarfile.CHRTYPE, devmajor=4, devminor=64),
         entry("nvme", tarfile.BLKTYPE, devmajor=259, devminor=70_000),
         entry("fifo", tarfile.FIFOTYPE),
-        symlink("short", "s" * 59, uid=7), symlink("long", "l" * 60), symlink("longest", "m" * 4095),
+        symlink("short", "s" * 59, uid=7), symlink("long", "l" * 60),
+        symlink("longest", "m" * 4095),
         file("future", mtime=5_000_000_000), file("past", mtime=-1),
         file("e\u0301 \u00e9"), file("latin-\udce9"), file("n" * 255), file("/absolute"),
         file(".wh.is-no-whiteout-here")))
@@ -132,6 +133,7 @@ def test_whiteouts_hide_only_what_is_below(assembler):
                 file("opaque/sub/before"), file("opaque/.wh..wh..opq"), file("opaque/after"),
                 file("own"), file(".wh.own"), file("first", b"new"), hard_link("third", "second"),
                 folder("was-file"), file("was-folder", b"file"), folder("kept", mode=0o700),
+                file("was-folder/.wh.child"), file("tree/.wh.deep"),
                 file("lib/.wh.one"), file(".wh.reborn"), file("reborn/new"))
     disk = assembler.imports(layout_of(lower, b"", tar(), upper).archive())
 
@@ -260,7 +262,8 @@ HOSTILE_ENTRIES = {
         lambda outside: [symlink("door", f"../../../..{outside}"), file("door/planted")],
     "'copy': it is a hard link to something that is not in the image":
         lambda outside: [hard_link("copy", outside / "secret")],
-    "'climber': it is a hard link": lambda outside: [hard_link("climber", f"../..{outside}/secret")],
+    "'climber': it is a hard link":
+        lambda outside: [hard_link("climber", f"../..{outside}/secret")],
     "'sneak': it is a hard link":
         lambda outside: [symlink("door", outside), hard_link("sneak", "door/secret")],
     "hard link to a folder": lambda outside: [folder("a"), hard_link("a/loop", "a")],
@@ -293,7 +296,8 @@ def test_a_hostile_entry_is_refused_and_reaches_nothing(assembler, tmp_path, wor
 def test_links_and_absolute_names_mean_the_images_own_files(assembler, tmp_path):
     (tmp_path / "secret").write_text("kept")
     lower = tar(file(f"{tmp_path}/secret"), symlink("door", tmp_path))
-    disk = assembler.imports(layout_of(lower, tar(file("door/new"), file("door/.wh.secret"))).archive())
+    upper = tar(file("door/new"), file("door/.wh.secret"))
+    disk = assembler.imports(layout_of(lower, upper).archive())
 
     assert disk.names(tmp_path) == ["new"]
     assert os.listdir(tmp_path) == ["secret"]
@@ -325,7 +329,8 @@ DAMAGED = [
     ("cut short", SMALL[:100_000]),
     ("no end mark", SMALL[:1024]),
     ("damaged", flip(SMALL, 1030)),
-    *(("cut short", compress(SMALL)[:-5]) for compress in (pack, bz2.compress, lzma.compress, zstd)),
+    *(("cut short", compress(SMALL)[:-5])
+      for compress in (pack, bz2.compress, lzma.compress, zstd)),
     ("incorrect data check", flip(pack(SMALL), 100_000)),
     ("layer 1: it is damaged", damaged_layout(
         lambda layout, name: layout.files.update({name: pack(tar(file("other")))}))),

@@ -112,6 +112,60 @@ static void test_children_of_a_removed_snapshot_become_its_parents(void)
     g_assert_cmpstr(late->parent, ==, root->id);
 }
 
+/* Makes the snapshot that of a boot of `image`. */
+static void mark_as_boot(Catalog *catalog, Entry *snapshot, Entry *image)
+{
+    Record__Snapshot record = *snapshot->snapshot;
+    record.boot_key = "key";
+    Record__Entry draft = *snapshot;
+    draft.image_id = image->id;
+    draft.snapshot = &record;
+    g_autoptr(Entry) committed = NULL;
+    assert_ok((committed = catalog_commit_one(catalog, &draft, NULL, &error)));
+}
+
+static Entry *add_image(Catalog *catalog, char *name, Entry *snapshot)
+{
+    Record__Image image = RECORD__IMAGE__INIT;
+    image.boot = snapshot->snapshot->profile->boot;
+    image.disk = snapshot->snapshot->content->disk;
+    g_autofree char *id = id_generate();
+    Record__Entry draft = RECORD__ENTRY__INIT;
+    draft.id = id;
+    draft.name = name;
+    draft.kind_case = RECORD__ENTRY__KIND_IMAGE;
+    draft.image = &image;
+    Entry *committed;
+    assert_ok((committed = catalog_commit_image(catalog, &draft, NULL, &error)));
+    return committed;
+}
+
+static void test_an_image_that_goes_takes_only_its_own_boots(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(Catalog) catalog = open_catalog(fixture);
+    g_autoptr(Entry) boot = add_snapshot(catalog, "", "app-boot", "");
+    g_autoptr(Entry) other_boot = add_snapshot(catalog, "", "other-boot", "");
+    g_autoptr(Entry) child = add_snapshot(catalog, "", "child", boot->id);
+    g_autoptr(Entry) old = add_image(catalog, "app", boot);
+    g_autoptr(Entry) other = add_image(catalog, "other", boot);
+    mark_as_boot(catalog, boot, old);
+    mark_as_boot(catalog, other_boot, other);
+
+    g_autoptr(Entry) new = add_image(catalog, "app", boot);
+
+    g_autoptr(Catalog) reopened = open_catalog(fixture);
+    assert_resolves(reopened, "app", new);
+    assert_resolves(reopened, "other-boot", other_boot);
+    g_assert_null(catalog_get(reopened, old->id));
+    g_assert_null(catalog_get(reopened, boot->id));
+    g_autoptr(Entry) orphan = catalog_get(reopened, child->id);
+    g_assert_cmpstr(orphan->parent, ==, "");
+
+    assert_ok(catalog_remove(catalog, other->id, &error));
+    g_assert_null(catalog_get(catalog, other_boot->id));
+}
+
 static void test_a_damaged_record_hides_no_other(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
@@ -184,6 +238,7 @@ int main(int argc, char **argv)
     g_test_add_func("/catalog/claims", test_a_claimed_name_is_taken_until_it_is_let_go);
     g_test_add_func("/catalog/numbers", test_numbered_names_go_on_and_always_fit);
     g_test_add_func("/catalog/lineage", test_children_of_a_removed_snapshot_become_its_parents);
+    g_test_add_func("/catalog/images", test_an_image_that_goes_takes_only_its_own_boots);
     g_test_add_func("/catalog/damage", test_a_damaged_record_hides_no_other);
     g_test_add_func("/entry/cut-short", test_a_record_that_is_cut_short_is_refused);
     g_test_add_func("/label/inherit", test_added_labels_win_over_inherited_ones);
