@@ -10,17 +10,11 @@
 #include "cow-store/base/program.h"
 #include "images/assemble/run.h"
 #include "images/debian/bootstrap.h"
-#include "images/rootfs/ext4.h"
 
 bool image_check_host(GError **error)
 {
     g_autofree char *assemble = program_find_own(ASSEMBLE_PROGRAM, error);
-    if (!assemble)
-        return false;
-    if (access(MKE2FS, X_OK) < 0)
-        return fail(error, TINE_ERROR_WRONG_STATE,
-                    MKE2FS " is missing; install the package e2fsprogs");
-    return bootstrap_check_host(error);
+    return assemble && appliance_check_host(error) && bootstrap_check_host(error);
 }
 
 static bool assemble(const Recipe *recipe, const ImageBuildOptions *options, const char *work,

@@ -30,6 +30,8 @@ images_sources = files(
 # Only tine-assemble reads what users import.
 confine_source = files('assemble/confine.c')
 assemble_sources = confine_source + files(
+  'assemble/appliance.c',
+  'assemble/disk.c',
   'assemble/main.c',
   'rootfs/attributes.c',
   'rootfs/decoder.c',

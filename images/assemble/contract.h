@@ -1,6 +1,6 @@
 /* How to use the program that makes the disk of an image:
  *
- *     tine-assemble --size=BYTES [--uid=N --gid=N]
+ *     tine-assemble --size=BYTES [--uid=N --gid=N] [--kvm]
  *
  * reads ROOTFS in its current folder, and writes DISK, KERNEL and MODULES.
  *

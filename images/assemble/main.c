@@ -11,17 +11,16 @@
 #include "cow-store/base/scope.h"
 #include "images/assemble/confine.h"
 #include "images/assemble/contract.h"
-#include "images/assemble/kernel.h"
+#include "images/assemble/disk.h"
 #include "images/assemble/modules.h"
 #include "images/assemble/workspace.h"
 #include "images/import/source.h"
 #include "images/rootfs/ext4.h"
-#include "images/rootfs/unpack.h"
 #include "images/sparse.h"
 
 typedef struct {
     bool importing;
-    Source source; /* of a build, only `fd` and `disk_bytes` */
+    Source source; /* of a build, only `fd`, `disk_bytes` and `kvm` */
     int disk_fd;
     int kernel_fd;
     int modules_fd;
@@ -140,13 +139,11 @@ static bool write_boot_files(const Job *job, const Kernel *kernel, GError **erro
     return true;
 }
 
-static bool read_build(const Job *job, Rootfs *rootfs, Task *task, GError **error)
+static bool build(const Job *job, const char *directory, Task *task, GError **error)
 {
-    g_autoptr(Kernel) kernel = kernel_extract(job->source.fd, ".", error);
-    g_autoptr(Decoder) decoder =
-        decoder_new(slice_of_file(job->source.fd), NULL, task, "Reading the system");
-    return kernel && write_boot_files(job, kernel, error) &&
-           rootfs_unpack(rootfs, decoder, ARCHIVE_OF_ROOT, error);
+    g_autoptr(Kernel) kernel = kernel_extract(job->source.fd, directory, error);
+    DiskPlan plan = {job->source.fd, ASSEMBLE_DISK, job->source.disk_bytes, job->source.kvm};
+    return kernel && write_boot_files(job, kernel, error) && disk_make(&plan, kernel, task, error);
 }
 
 static bool read_import(const Job *job, Rootfs *rootfs, Task *task, GError **error)
@@ -160,11 +157,10 @@ static bool read_import(const Job *job, Rootfs *rootfs, Task *task, GError **err
     return file_write(job->boot_fd, bytes, size) || fail_errno(error, "cannot write the config");
 }
 
-static bool make_disk(const Job *job, GError **error)
+static bool import(const Job *job, const char *directory, Task *task, GError **error)
 {
-    g_autoptr(Task) task = task_new(print_progress, NULL);
-    g_autoptr(Rootfs) rootfs = rootfs_new(".", error);
-    return rootfs && (job->importing ? read_import : read_build)(job, rootfs, task, error) &&
+    g_autoptr(Rootfs) rootfs = rootfs_new(directory, error);
+    return rootfs && read_import(job, rootfs, task, error) &&
            ext4_make(rootfs, ASSEMBLE_DISK, job->source.disk_bytes, task, error);
 }
 
@@ -174,10 +170,14 @@ static bool deliver_disk(const Job *job, GError **error)
     return (fd >= 0 && sparse_copy(fd, job->disk_fd)) || fail_errno(error, "cannot copy the disk");
 }
 
-static int work(const char *directory, void *job)
+static int work(const char *directory, void *data)
 {
+    const Job *job = data;
     g_autoptr(GError) error = NULL;
-    return move_in(job, directory, &error) && make_disk(job, &error) && deliver_disk(job, &error)
+    g_autoptr(Task) task = task_new(print_progress, NULL);
+    return move_in(job, directory, &error) &&
+                   (job->importing ? import : build)(job, directory, task, &error) &&
+                   deliver_disk(job, &error)
                ? EXIT_SUCCESS
                : print_error(error);
 }

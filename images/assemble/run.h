@@ -4,6 +4,9 @@
 #include "images/assemble/contract.h"
 #include "images/build.h"
 
+/* Fails, naming what is missing, unless libguestfs can start here. */
+bool appliance_check_host(GError **error);
+
 /* In the options' folder, with `arguments` besides the options'. They end with NULL. An `input_fd`
  * of 0 is none. Blocks. */
 bool assemble_run(const ImageBuildOptions *options, const char *const *arguments, int input_fd,

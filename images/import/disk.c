@@ -1,29 +1,16 @@
 #include "images/import/disk.h"
 
 #include <fcntl.h>
-#include <guestfs.h>
 #include <sys/resource.h>
 
-#include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
+#include "images/assemble/appliance.h"
+#include "images/assemble/run.h"
 #include "images/rootfs/unpack.h"
 #include "images/tool.h"
 #include "snapshot/name.h"
 
 #define ARCHIVE "files.tar"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(guestfs_h, guestfs_close)
-
-static bool check_host(GError **error)
-{
-    if (!program_check("supermin", "supermin", error) ||
-        !program_check("qemu-img", "qemu-utils", error))
-        return false;
-    /* supermin 5.2 copies this folder's mode, even when the modules come from elsewhere. */
-    return g_file_test("/lib/modules", G_FILE_TEST_IS_DIR) ||
-           fail(error, TINE_ERROR_WRONG_STATE,
-                "libguestfs needs the folder /lib/modules, even if empty; make it as root");
-}
 
 static void note_corruption(const char *line, void *first)
 {
@@ -44,54 +31,6 @@ static bool check_qcow2(const char *path, Task *task, GError **error)
     };
     return tool_run(&tool, task, NULL) || !corruption ||
            fail(error, TINE_ERROR_INVALID, "the disk is damaged or cut short: %s", corruption);
-}
-
-/* What follows the first line of a message is advice on debugging libguestfs. */
-static bool fail_guestfs(guestfs_h *guestfs, const char *action, GError **error)
-{
-    const char *message = guestfs_last_error(guestfs);
-    return fail(error, TINE_ERROR_FAILED, "libguestfs cannot %s: %.*s", action,
-                (int)strcspn(message, "\n"), message);
-}
-
-static void keep_log(guestfs_h *guestfs, void *log, uint64_t event, int handle, int flags,
-                     const char *text, size_t size, const uint64_t *array, size_t array_size)
-{
-    g_string_append_len(log, text, (gssize)size);
-}
-
-/* libguestfs says only that the launch failed. supermin or QEMU has said why. */
-static bool boot_appliance(guestfs_h *guestfs, GError **error)
-{
-    g_autoptr(GString) log = g_string_new(NULL);
-    int handle = guestfs_set_event_callback(guestfs, keep_log, GUESTFS_EVENT_APPLIANCE, 0, log);
-    int status = guestfs_launch(guestfs);
-    guestfs_delete_event_callback(guestfs, handle);
-    if (status == 0)
-        return true;
-    const char *text = g_strstrip(log->str);
-    if (!*text)
-        return fail_guestfs(guestfs, "start its appliance", error);
-    const char *newline = strrchr(text, '\n');
-    return fail(error, TINE_ERROR_FAILED, "libguestfs cannot start its appliance: %s",
-                newline ? newline + 1 : text);
-}
-
-static bool launch(guestfs_h *guestfs, const DiskSource *source, const char *directory,
-                   GError **error)
-{
-    guestfs_set_error_handler(guestfs, NULL, NULL);
-    if (guestfs_set_backend(guestfs, "direct") < 0 ||
-        (!source->kvm && guestfs_set_backend_setting(guestfs, "force_tcg", "1") < 0) ||
-        guestfs_set_tmpdir(guestfs, directory) < 0 ||
-        guestfs_set_cachedir(guestfs, directory) < 0 ||
-        guestfs_set_recovery_proc(guestfs, false) < 0 ||
-        guestfs_set_append(guestfs, "cryptomgr.notests mitigations=off") < 0 ||
-        guestfs_add_drive_opts(guestfs, source->path, GUESTFS_ADD_DRIVE_OPTS_FORMAT,
-                               source->kind == SOURCE_QCOW2 ? "qcow2" : "raw",
-                               GUESTFS_ADD_DRIVE_OPTS_CACHEMODE, "unsafe", -1) < 0)
-        return fail_guestfs(guestfs, "open the disk", error);
-    return boot_appliance(guestfs, error);
 }
 
 /* Mounting */
@@ -180,15 +119,10 @@ static bool save_archive(guestfs_h *guestfs, const Allowance *allowance, GError 
 static bool copy_out(const DiskSource *source, const Allowance *allowance, Task *task,
                      GError **error)
 {
-    g_autofree char *directory = g_get_current_dir();
-    g_setenv("SUPERMIN_KERNEL", source->kernel->path, true);
-    g_setenv("SUPERMIN_KERNEL_VERSION", source->kernel->version, true);
-    g_setenv("SUPERMIN_MODULES", source->kernel->modules, true);
-    g_autoptr(guestfs_h) guestfs = guestfs_create();
+    const char *format = source->kind == SOURCE_QCOW2 ? "qcow2" : "raw";
+    g_autoptr(guestfs_h) guestfs =
+        appliance_start(source->kernel, source->path, format, source->kvm, task, error);
     if (!guestfs)
-        return fail_errno(error, "cannot start libguestfs");
-    task_report(task, "Starting libguestfs", 0, 0);
-    if (!launch(guestfs, source, directory, error))
         return false;
     task_report(task, "Reading the disk", 0, 0);
     return mount_all(guestfs, error) && save_archive(guestfs, allowance, error);
@@ -197,7 +131,7 @@ static bool copy_out(const DiskSource *source, const Allowance *allowance, Task 
 bool disk_read(const DiskSource *source, Rootfs *rootfs, Allowance *allowance, Task *task,
                GError **error)
 {
-    if (!check_host(error) ||
+    if (!appliance_check_host(error) ||
         (source->kind == SOURCE_QCOW2 && !check_qcow2(source->path, task, error)) ||
         !copy_out(source, allowance, task, error))
         return false;

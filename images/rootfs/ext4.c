@@ -10,6 +10,10 @@
 #include "images/sparse.h"
 #include "images/tool.h"
 
+/* By their paths, since an ordinary user's PATH does not have them. */
+#define MKE2FS "/sbin/mke2fs"
+#define E2FSCK "/sbin/e2fsck"
+
 /* Spelt out, since the host's defaults may be newer than a guest's kernel or tools. */
 #define FEATURES \
     "none,64bit,dir_index,dir_nlink,ext_attr,extent,extra_isize,filetype,flex_bg,has_journal," \

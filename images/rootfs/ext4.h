@@ -1,13 +1,9 @@
-/* Makes the disk of an image: one ext4 with 4 KiB blocks on the whole device. Nothing is mounted,
- * so it takes no privilege and no VM. Calls block. */
+/* Makes the disk of an imported image: one ext4 with 4 KiB blocks on the whole device. Nothing is
+ * mounted, so it takes no privilege and no VM. Calls block. */
 #pragma once
 
 #include "cow-store/base/task.h"
 #include "images/rootfs/rootfs.h"
-
-/* By their paths, since an ordinary user's PATH does not have them. */
-#define MKE2FS "/sbin/mke2fs"
-#define E2FSCK "/sbin/e2fsck"
 
 /* Writes a new sparse file at `path`. A `size_bytes` of 0 means 8 GiB, or twice the content if that
  * is more. The same files always give the same bytes. Call it once for a Rootfs. */

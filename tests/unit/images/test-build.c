@@ -32,7 +32,7 @@ static void test_missing_program_names_its_package(void)
 {
     g_autofree char *path = g_strdup(g_getenv("PATH"));
     g_setenv("PATH", "/nonexistent", true);
-    assert_build_fails(NULL, TINE_ERROR_WRONG_STATE, "install the package mmdebstrap");
+    assert_build_fails(NULL, TINE_ERROR_WRONG_STATE, "install the package supermin");
     g_setenv("PATH", path, true);
 }
 
