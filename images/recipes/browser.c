@@ -17,6 +17,8 @@ static const char service[] =
     "[Service]\n"
     "User=browser\n"
     "WorkingDirectory=~\n"
+    "# Chromium aborts, with its profile unsaved, if it loses the bus, as it would at a shutdown.\n"
+    "Environment=DBUS_SYSTEM_BUS_ADDRESS=disabled:\n"
     "EnvironmentFile=/etc/default/browser\n"
     "ExecStart=/usr/local/libexec/browser-start\n"
     "# The boot is not over, and so the VM is not ready, until this has ended.\n"
