@@ -51,6 +51,9 @@ static void add_board(GString *xml, const DomainSpec *spec)
     line(xml, "  <cpu mode='custom' match='exact' check='none'>");
     line(xml, "    <model fallback='forbid'>%s</model>", profile->cpu_model);
     line(xml, "    <topology sockets='1' cores='%" PRIu32 "' threads='1'/>", profile->cpus);
+    /* Some libraries mix this into every draw, which is all that sets their forks apart. */
+    if (!uses_kvm(spec))
+        line(xml, "    <feature policy='require' name='rdrand'/>");
     line(xml, "  </cpu>");
     line(xml, "  <clock offset='utc'><timer name='hpet' present='no'/></clock>");
     line(xml, "  <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>");

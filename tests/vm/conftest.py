@@ -15,19 +15,24 @@ from harness import CHECKOUT, Tine
 
 
 @pytest.fixture(scope="session")
-def shared_home():
+def empty_home():
     """It lies under a private folder, which QEMU's user cannot enter."""
     kept = os.environ.get("TINE_TEST_HOME")
     folder = pathlib.Path(tempfile.mkdtemp(prefix="tine-test-", dir="/var/tmp"))
     tine = Tine(kept or folder / "home")
     try:
-        tine.run("create")
-        tine.clear()
         yield tine
     finally:
         tine.clear()
         tine.run("engine", "stop")
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def shared_home(empty_home):
+    empty_home.run("create")
+    empty_home.clear()
+    return empty_home
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ BUILD = pathlib.Path(os.environ.get("TINE_BUILD", CHECKOUT / "build")).resolve()
 MIB = 1 << 20
 
 # These only keep a hang from lasting; no test passes or fails by being quick.
-COMMAND_TIMEOUT_S = 600
+COMMAND_TIMEOUT_S = 900
 WAIT_TIMEOUT_S = 180
 
 

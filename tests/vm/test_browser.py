@@ -24,6 +24,14 @@ TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 
 
 @pytest.fixture(scope="module")
+def shared_home(empty_home):
+    """These tests need no `base`."""
+    empty_home.run("create", "browser")
+    empty_home.clear()
+    return empty_home
+
+
+@pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """A copy of the example's folder, with Playwright installed."""
     folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("browser") / "example",
@@ -94,8 +102,6 @@ def background(picture):
 
 def test_every_fork_of_a_logged_in_browser_goes_its_own_way(tine, example, shop):
     assert (EXAMPLE / "fork.mjs").read_text() in (CHECKOUT / "docs/browser.md").read_text()
-    tine.create("browser")  # the first one takes longer than the example may
-    tine.clear()
 
     output = subprocess.run(
         ["node", "fork.mjs", str(shop.server_port)], cwd=example, check=True, text=True,
@@ -157,6 +163,19 @@ def test_the_profile_survives_a_shutdown_and_a_power_cut(tine, vm, shop, puppet)
 
     puppet.attach(cold)
     assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+
+
+def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):
+    draw = "return await page.evaluate(() => crypto.getRandomValues(new Uint32Array(4)).join())"
+    puppet.attach(vm)
+    puppet(draw)
+
+    drawn = set()
+    for fork in tine.fork(vm, count=2):
+        puppet.attach(fork)
+        drawn.add(puppet(draw))
+
+    assert len(drawn) == 2
 
 
 def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@
   <cpu mode='custom' match='exact' check='none'>
     <model fallback='forbid'>Westmere</model>
     <topology sockets='1' cores='2' threads='1'/>
+    <feature policy='require' name='rdrand'/>
   </cpu>
   <clock offset='utc'><timer name='hpet' present='no'/></clock>
   <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>

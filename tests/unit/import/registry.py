@@ -8,7 +8,7 @@ import subprocess
 from assembler import BUILD
 
 # Unpacking the package spares the host the service that installing it starts.
-PROGRAM = shutil.which("docker-registry") or BUILD / "docker-registry/usr/bin/docker-registry"
+PROGRAM = shutil.which("docker-registry") or f"{BUILD}-registry/usr/bin/docker-registry"
 
 
 @contextlib.contextmanager
