@@ -104,17 +104,15 @@ tine_agent = executable(
   install_dir: helper_dir,
 )
 
-if is_variable('mapper_sources')
-  mapper = shared_module(
-    'tine-mapper',
-    mapper_sources,
-    name_prefix: '',
-    include_directories: root,
-    dependencies: threads,
-    override_options: ['b_sanitize=none', 'b_coverage=false'], # it is loaded into QEMU
-    install: true,
-    install_dir: helper_dir,
-  )
-endif
+mapper = shared_module(
+  'tine-mapper',
+  mapper_sources,
+  name_prefix: '',
+  include_directories: root,
+  dependencies: threads,
+  override_options: ['b_sanitize=none', 'b_coverage=false'], # it is loaded into QEMU
+  install: true,
+  install_dir: helper_dir,
+)
 
 subdir('tests')
