@@ -53,7 +53,9 @@ static Job *begin_if_due(Mover *mover, const char *id, const Move *move)
 static bool move_vm(Vm *vm, const MemoryImage *image, const TreeDiff *between, GError **error)
 {
     disk_flush(vm->disk, NULL); /* so that the pause need not */
-    bool moved = vm_pause(vm, error) && ram_move(vm->run->ram, image, between, error);
+    /* If the agent's socket closed, QEMU would tell the guest, paused or not. */
+    bool moved =
+        vm_pause(vm, error) && ram_move(vm->run->ram, image, between, vm->run->agent_fd, error);
     vm->run->wasted_pages = 0;
     return vm_unpause(vm, moved ? error : NULL) && moved;
 }

@@ -55,16 +55,17 @@ int unix_socket_connect(const char *path, GError **error)
     return g_steal_fd(&fd);
 }
 
-bool unix_socket_send(int fd, const void *data, size_t size, int passed_fd)
+bool unix_socket_send(int fd, const void *data, size_t size, const int *passed_fds, size_t count)
 {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof passed_fd)] = {0};
+    g_assert(count <= 2);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {0};
     struct iovec rest = {(void *)data, size};
     struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1, .msg_control = control};
-    if (passed_fd >= 0) {
-        message.msg_controllen = sizeof control;
+    if (count > 0) {
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
         struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        *header = (struct cmsghdr){CMSG_LEN(sizeof passed_fd), SOL_SOCKET, SCM_RIGHTS};
-        memcpy(CMSG_DATA(header), &passed_fd, sizeof passed_fd);
+        *header = (struct cmsghdr){CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        memcpy(CMSG_DATA(header), passed_fds, count * sizeof(int));
     }
     for (; rest.iov_len > 0; message.msg_controllen = 0) {
         ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL));

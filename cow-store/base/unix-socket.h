@@ -12,5 +12,5 @@ int unix_socket_listen(const char *path, mode_t mode, GError **error);
 /* Fails with TINE_ERROR_NOT_FOUND or TINE_ERROR_UNAVAILABLE where nobody listens. */
 int unix_socket_connect(const char *path, GError **error);
 
-/* Sends all `size` bytes, and with them `passed_fd` unless that is -1. Fails with errno set. */
-bool unix_socket_send(int fd, const void *data, size_t size, int passed_fd);
+/* Sends all `size` bytes, and with them up to two descriptors. Fails with errno set. */
+bool unix_socket_send(int fd, const void *data, size_t size, const int *passed_fds, size_t count);

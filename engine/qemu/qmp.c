@@ -83,7 +83,7 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
     g_autofree char *request = g_strdup_printf("{\"execute\":\"%s\"%s,\"id\":%" PRId64 "}\n", name,
                                                extra ?: "", ++qmp->last_id);
     qmp->last_name = name;
-    if (!unix_socket_send(qmp->fd, request, strlen(request), fd))
+    if (!unix_socket_send(qmp->fd, request, strlen(request), &fd, fd >= 0))
         shutdown(qmp->fd, SHUT_RDWR); /* which qmp_await() reports */
 }
 

@@ -81,7 +81,8 @@ static bool connect_machine(Vm *vm, GError **error)
 static bool boot_guest(Run *run, const Launch *launch, GError **error)
 {
     /* QEMU has already written to the RAM of a guest that is to boot. */
-    return ram_move(run->ram, launch->memory, NULL, error) && machine_resume(run->machine, error);
+    return ram_move(run->ram, launch->memory, NULL, -1, error) &&
+           machine_resume(run->machine, error);
 }
 
 static bool restore_guest(Run *run, const Launch *launch, GError **error)

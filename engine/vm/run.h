@@ -11,7 +11,7 @@ typedef struct {
     Machine *machine;
     Ram *ram;
     char *export_name;
-    int agent_fd;        /* a copy of the link's socket, only for looking at its queue */
+    int agent_fd;        /* a copy of the link's socket, never read or written */
     size_t wasted_pages; /* that its captures have copied for want of a fresh image */
 } Run;
 

@@ -162,11 +162,13 @@ RamPages *ram_copy_changed(Ram *ram, RamPages *room, GError **error)
     return transfer(ram, set, process_vm_readv, error) ? g_steal_pointer(&set) : NULL;
 }
 
-static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, GError **error)
+static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, int held_fd,
+                      GError **error)
 {
     g_assert(image->tree.size_bytes == ram->image.size_bytes);
     MapperRequest request = {ram->address, ram->image.size_bytes, kept ? kept->len : 0};
-    if (!mapper_ask(ram->mapper_fd, &request, image->fd, kept ? kept->data : NULL, error))
+    if (!mapper_ask(ram->mapper_fd, &request, (MapperDescriptors){image->fd, held_fd},
+                    kept ? kept->data : NULL, error))
         return false;
     ram->image = image->tree;
     return true;
@@ -176,12 +178,13 @@ bool ram_load(Ram *ram, const MemoryImage *image, GError **error)
 {
     for (size_t i = 0; i < image->patch->count; i++)
         g_assert(image->patch->numbers[i] < ram->page_count);
-    return map_image(ram, image, NULL, error) &&
+    return map_image(ram, image, NULL, -1, error) &&
            transfer(ram, image->patch, process_vm_writev, error);
 }
 
 /* A page that is neither changed nor in `between` is the same in the guest and in both images. */
-bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, GError **error)
+bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, int held_fd,
+              GError **error)
 {
     g_autoptr(GArray) kept = list_changed(ram, error);
     if (!kept)
@@ -192,5 +195,5 @@ bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, GErro
         if (next == changed || g_array_index(kept, uint64_t, next) != between->numbers[i])
             g_array_append_val(kept, between->numbers[i]);
     }
-    return map_image(ram, image, kept, error);
+    return map_image(ram, image, kept, held_fd, error);
 }

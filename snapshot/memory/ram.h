@@ -35,5 +35,7 @@ RamPages *ram_copy_changed(Ram *ram, RamPages *room, GError **error);
 
 /* Puts another image under the same content, after which only the pages that differ from that image
  * count as changed. `between` is the whole difference of the two images, or NULL if there is none.
- * The guest must be paused. */
-bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, GError **error);
+ * The guest must be paused. `held_fd`, unless it is -1, stays open until the move is over, even if
+ * the engine dies. */
+bool ram_move(Ram *ram, const MemoryImage *image, const TreeDiff *between, int held_fd,
+              GError **error);

@@ -25,11 +25,12 @@ bool mapper_await(int fd, GError **error)
             fail(error, TINE_ERROR_WRONG_STATE, "QEMU was started by a later release of Tine"));
 }
 
-bool mapper_ask(int fd, const MapperRequest *request, int image_fd, const void *kept,
+bool mapper_ask(int fd, const MapperRequest *request, MapperDescriptors fds, const void *kept,
                 GError **error)
 {
-    if (!unix_socket_send(fd, request, sizeof *request, image_fd) ||
-        !unix_socket_send(fd, kept, request->kept_count * sizeof(uint64_t), -1)) {
+    if (!unix_socket_send(fd, request, sizeof *request, (int[]){fds.image, fds.held},
+                          fds.held < 0 ? 1 : 2) ||
+        !unix_socket_send(fd, kept, request->kept_count * sizeof(uint64_t), NULL, 0)) {
         fail_errno(error, "cannot give QEMU a memory image");
         /* The mapper drops a request that is cut short, and nothing may pass for the rest. */
         shutdown(fd, SHUT_RDWR);

@@ -7,6 +7,6 @@
 /* For a new connection. Returns once the mapper serves it. */
 bool mapper_await(int fd, GError **error);
 
-/* After a failure the RAM is as it was, or the process has ended. */
-bool mapper_ask(int fd, const MapperRequest *request, int image_fd, const void *kept,
+/* `fds.held` may be -1. After a failure the RAM is as it was, or the process has ended. */
+bool mapper_ask(int fd, const MapperRequest *request, MapperDescriptors fds, const void *kept,
                 GError **error);

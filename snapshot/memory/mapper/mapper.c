@@ -27,9 +27,9 @@ enum {
 static int listener;
 static bool has_guest;
 
-static bool receive_request(int engine, MapperRequest *request, int *image)
+static bool receive_request(int engine, MapperRequest *request, MapperDescriptors *fds)
 {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *image)];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fds)];
     struct msghdr message = {
         .msg_iov = &(struct iovec){request, sizeof *request},
         .msg_iovlen = 1,
@@ -39,9 +39,9 @@ static bool receive_request(int engine, MapperRequest *request, int *image)
     if (recvmsg(engine, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof *request)
         return false;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    *image = -1;
+    *fds = (MapperDescriptors){-1, -1};
     if (header && header->cmsg_type == SCM_RIGHTS)
-        memcpy(image, CMSG_DATA(header), sizeof *image);
+        memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
     return true;
 }
 
@@ -91,8 +91,11 @@ static void serve_engine(int engine)
 {
     send(engine, &(uint32_t){MAPPER_VERSION}, sizeof(uint32_t), MSG_NOSIGNAL);
     MapperRequest request;
-    for (int image; receive_request(engine, &request, &image); close(image)) {
-        int32_t cause = replace_ram(engine, &request, image);
+    MapperDescriptors fds;
+    while (receive_request(engine, &request, &fds)) {
+        int32_t cause = replace_ram(engine, &request, fds.image);
+        close(fds.image);
+        close(fds.held);
         has_guest |= cause == 0;
         send(engine, &cause, sizeof cause, MSG_NOSIGNAL);
     }

@@ -2,9 +2,9 @@
  * so a later engine must go on speaking every version.
  *
  * The mapper serves one connection at a time, and begins each by sending MAPPER_VERSION as a
- * uint32_t. A request is a MapperRequest with the descriptor of a memory image, followed by
- * `kept_count` page numbers, each a uint64_t. The reply is an errno as an int32_t, 0 for success. A
- * request takes effect whole or not at all, whatever becomes of the engine. */
+ * uint32_t. A request is a MapperRequest with MapperDescriptors, followed by `kept_count` page
+ * numbers, each a uint64_t. The reply is an errno as an int32_t, 0 for success. A request takes
+ * effect whole or not at all, whatever becomes of the engine. */
 #pragma once
 
 #include <stdint.h>
@@ -25,3 +25,10 @@ typedef struct {
     uint64_t size_bytes;
     uint64_t kept_count;
 } MapperRequest;
+
+typedef struct {
+    int image;
+    /* Kept open until the request is over, if it is sent. A socket that closed with a dying engine
+     * could make QEMU write to RAM that is about to be replaced. */
+    int held;
+} MapperDescriptors;

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
@@ -104,7 +105,7 @@ static void move_guest(Fixture *fixture, MemoryCache *cache, Ram *ram, const Tre
     g_autofree uint8_t *before = g_memdup2(guest, SIZE);
     g_autoptr(MemoryImage) image = get(cache, to, 0);
     g_autoptr(TreeDiff) between = tree_diff(fixture->store, ram_image(ram), to, SIZE_MAX, NULL);
-    assert_ok(ram_move(ram, image, between, &error));
+    assert_ok(ram_move(ram, image, between, -1, &error));
     g_assert_cmpmem(guest, SIZE, before, SIZE);
 }
 
@@ -153,15 +154,20 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     guest[0]++;
     g_autoptr(MemoryImage) image = get(cache, &other, 0);
 
-    /* It announces more pages than it has, and the sending fails after the first of them. */
-    uint64_t *numbers = mmap(NULL, 2 << 20, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    mprotect((char *)numbers + (1 << 20), 1 << 20, PROT_NONE);
+    int port[2];
+    g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, port), ==, 0);
     int fd = unix_socket_connect(mapper_path, NULL);
-    MapperRequest request = {(uintptr_t)guest, SIZE, (2 << 20) / sizeof *numbers};
-    g_assert_true(mapper_await(fd, NULL));
-    g_assert_false(mapper_ask(fd, &request, image->fd, numbers, NULL));
+    MapperRequest request = {(uintptr_t)guest, SIZE, 2};
+    g_assert_true(mapper_await(fd, NULL) &&
+                  unix_socket_send(fd, &request, sizeof request, (int[]){image->fd, port[0]}, 2) &&
+                  unix_socket_send(fd, &(uint64_t){0}, sizeof(uint64_t), NULL, 0));
+
+    /* QEMU sees its port close only once the mapper is done. */
+    close(port[0]);
+    g_assert_cmpint(recv(port[1], (char[1]){0}, 1, MSG_DONTWAIT), ==, -1);
     close(fd);
-    munmap(numbers, 2 << 20);
+    g_assert_cmpint(recv(port[1], (char[1]){0}, 1, 0), ==, 0);
+    close(port[1]);
 
     g_autoptr(Ram) ram = open_ram();
     g_assert_true(tree_equal(ram_image(ram), &base));
