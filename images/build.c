@@ -23,7 +23,9 @@ static bool assemble(const Recipe *recipe, const ImageBuildOptions *options, con
     ImageBuildOptions in_work = *options;
     in_work.directory = work;
     g_autofree char *size = g_strdup_printf("--size=%" PRIu64, recipe->disk_bytes);
-    return assemble_run(&in_work, (const char *[]){size, NULL}, 0, task, error);
+    /* What adds to `base` is large, and an emulated appliance would take minutes over it. */
+    const char *arguments[] = {size, recipe->parent ? "--direct" : NULL, NULL};
+    return assemble_run(&in_work, arguments, 0, task, error);
 }
 
 /* Sets `*path` once the file is there. */

@@ -1,8 +1,9 @@
 /* How to use the program that makes the disk of an image:
  *
- *     tine-assemble --size=BYTES [--uid=N --gid=N] [--kvm]
+ *     tine-assemble --size=BYTES [--direct] [--uid=N --gid=N] [--kvm]
  *
- * reads ROOTFS in its current folder, and writes DISK, KERNEL and MODULES.
+ * reads ROOTFS in its current folder, and writes DISK, KERNEL and MODULES. libguestfs makes the
+ * disk, or with --direct the writer that imports use.
  *
  *     tine-assemble --import [--size=BYTES] [--uid=N --gid=N] [--kvm]
  *                   [--tag=TAG | --pull=REFERENCE [--insecure]] < SOURCE

@@ -16,10 +16,12 @@
 #include "images/assemble/workspace.h"
 #include "images/import/source.h"
 #include "images/rootfs/ext4.h"
+#include "images/rootfs/unpack.h"
 #include "images/sparse.h"
 
 typedef struct {
     bool importing;
+    bool direct;
     Source source; /* of a build, only `fd`, `disk_bytes` and `kvm` */
     int disk_fd;
     int kernel_fd;
@@ -32,13 +34,14 @@ typedef struct {
 static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
     gint64 size = 0, uid = 0, gid = 0;
-    gboolean kvm = false, importing = false, insecure = false;
+    gboolean kvm = false, importing = false, direct = false, insecure = false;
     char *tag = NULL, *pull = NULL;
     const GOptionEntry entries[] = {
         {"size", 0, 0, G_OPTION_ARG_INT64, &size, "The size of the disk", "BYTES"},
         {"uid", 0, 0, G_OPTION_ARG_INT64, &uid, "The user that root becomes", "N"},
         {"gid", 0, 0, G_OPTION_ARG_INT64, &gid, "That user's group", "N"},
         {"kvm", 0, 0, G_OPTION_ARG_NONE, &kvm, "Use KVM, which is known to work", NULL},
+        {"direct", 0, 0, G_OPTION_ARG_NONE, &direct, "Build without libguestfs", NULL},
         {"import", 0, 0, G_OPTION_ARG_NONE, &importing, "Import a source", NULL},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
@@ -52,6 +55,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         return false;
     *job = (Job){
         .importing = importing,
+        .direct = direct,
         .source = {.tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
         .uid = (uid_t)uid,
         .gid = (gid_t)gid,
@@ -139,11 +143,23 @@ static bool write_boot_files(const Job *job, const Kernel *kernel, GError **erro
     return true;
 }
 
+static bool make_disk_directly(const Job *job, const char *directory, Task *task, GError **error)
+{
+    g_autoptr(Rootfs) rootfs = rootfs_new(directory, error);
+    g_autoptr(Decoder) decoder =
+        decoder_new(slice_of_file(job->source.fd), NULL, task, "Reading the system");
+    return rootfs && rootfs_unpack(rootfs, decoder, ARCHIVE_OF_ROOT, error) &&
+           ext4_make(rootfs, ASSEMBLE_DISK, job->source.disk_bytes, task, error);
+}
+
 static bool build(const Job *job, const char *directory, Task *task, GError **error)
 {
     g_autoptr(Kernel) kernel = kernel_extract(job->source.fd, directory, error);
     DiskPlan plan = {job->source.fd, ASSEMBLE_DISK, job->source.disk_bytes, job->source.kvm};
-    return kernel && write_boot_files(job, kernel, error) && disk_make(&plan, kernel, task, error);
+    if (!kernel || !write_boot_files(job, kernel, error))
+        return false;
+    return job->direct ? make_disk_directly(job, directory, task, error)
+                       : disk_make(&plan, kernel, task, error);
 }
 
 static bool read_import(const Job *job, Rootfs *rootfs, Task *task, GError **error)

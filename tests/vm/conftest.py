@@ -1,38 +1,43 @@
-"""One home for all the tests, so that `base` is built once and booted once for each size."""
+"""One home for each worker, so that `base` is built once and booted once for each size."""
+import fcntl
 import importlib
 import os
-import pathlib
 import shutil
 import sys
-import tempfile
 import types
 
 import grpc
 import pytest
 from grpc_tools import protoc
 
-from harness import CHECKOUT, Tine
+from harness import CHECKOUT, temporary_home
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order, so the longest is first and the shortest last."""
+    def rank(item):
+        return item.path.stem != "test_browser", item.path.parent.name != "vm"
+    items.sort(key=rank)
 
 
 @pytest.fixture(scope="session")
-def empty_home():
-    """It lies under a private folder, which QEMU's user cannot enter."""
-    kept = os.environ.get("TINE_TEST_HOME")
-    folder = pathlib.Path(tempfile.mkdtemp(prefix="tine-test-", dir="/var/tmp"))
-    tine = Tine(kept or folder / "home")
-    try:
+def shared_home(tmp_path_factory):
+    """The first worker to get here builds and boots `base`, and the others copy its store."""
+    run = tmp_path_factory.getbasetemp()
+    seed = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "seed"
+    with temporary_home("base") as tine:
+        with open(seed.with_suffix(".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if seed.exists() and not tine.home.exists():
+                shutil.copytree(seed, tine.home)
+            tine.run("create")
+            tine.clear()
+            if not seed.exists():
+                tine.run("engine", "stop")
+                shutil.copytree(tine.home / "store", seed / "store")
+                for verdict in tine.home.glob("kvm-verdict"):
+                    shutil.copy(verdict, seed)
         yield tine
-    finally:
-        tine.clear()
-        tine.run("engine", "stop")
-        shutil.rmtree(folder)
-
-
-@pytest.fixture(scope="session")
-def shared_home(empty_home):
-    empty_home.run("create")
-    empty_home.clear()
-    return empty_home
 
 
 @pytest.fixture

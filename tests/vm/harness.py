@@ -6,6 +6,7 @@ import pathlib
 import select
 import signal
 import subprocess
+import tempfile
 import time
 
 CHECKOUT = pathlib.Path(__file__).resolve().parents[2]
@@ -14,7 +15,7 @@ MIB = 1 << 20
 
 # These only keep a hang from lasting; no test passes or fails by being quick.
 COMMAND_TIMEOUT_S = 900
-WAIT_TIMEOUT_S = 180
+WAIT_TIMEOUT_S = 300
 
 
 def wait_for(condition):
@@ -134,6 +135,19 @@ class Tine:
         doomed += [shot["id"] for shot in self.json("ls", "snapshots") if shot["vm"]]
         if doomed:
             self.run("rm", "--force", *doomed)
+
+
+@contextlib.contextmanager
+def temporary_home(name):
+    """It lies under a private folder, which QEMU's user cannot enter."""
+    kept = os.environ.get("TINE_TEST_HOME")
+    with tempfile.TemporaryDirectory(prefix="tine-test-", dir="/var/tmp") as folder:
+        tine = Tine(pathlib.Path(kept or folder, name + os.environ.get("PYTEST_XDIST_WORKER", "")))
+        try:
+            yield tine
+        finally:
+            tine.clear()
+            tine.run("engine", "stop")
 
 
 class Vm:

@@ -16,7 +16,8 @@ import urllib.parse
 import pytest
 from PIL import Image, ImageColor
 
-from harness import BUILD, CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, wait_for
+from harness import (BUILD, CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, temporary_home,
+                     wait_for)
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
@@ -24,11 +25,12 @@ TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 
 
 @pytest.fixture(scope="module")
-def shared_home(empty_home):
+def shared_home():
     """These tests need no `base`."""
-    empty_home.run("create", "browser")
-    empty_home.clear()
-    return empty_home
+    with temporary_home("browser") as tine:
+        tine.run("create", "browser")
+        tine.clear()
+        yield tine
 
 
 @pytest.fixture(scope="module")
