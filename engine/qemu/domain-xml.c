@@ -120,8 +120,6 @@ static void add_options(GString *xml, const DomainSpec *spec)
 
     /* Device state is saved without the section that a migration begins with. */
     option(xml, "-global", "migration.send-configuration=off");
-    /* No switch has to learn where the guest went, and telling one would delay its first answer. */
-    option(xml, "-global", "migration.announce-rounds=0");
     if (!spec->boot)
         option(xml, "-incoming", "defer");
     line(xml, "    <qemu:env name='%s' value='%s/%s'/>", MAPPER_SOCKET_VARIABLE, spec->directory,

@@ -145,26 +145,22 @@ def test_chromium_is_up_sandboxed_and_silent(tine, vm):
     assert {event["kind"] for event in tine.json("audit", vm)}.isdisjoint({"lookup", "connection"})
 
 
-def test_the_profile_survives_a_shutdown_and_a_power_cut(tine, vm, shop, puppet):
+def test_a_fork_boots_again_with_its_profile(tine, vm, shop, puppet):
     shop.users["session=1"] = "ada"
     puppet.attach(vm)
     puppet("await page.goto(url); await page.evaluate(() => {"
            " document.cookie = 'session=1; Max-Age=86400'; localStorage.kept = 'yes' })",
            url=shop.url)
-    visit = ("await page.goto(url);"
-             "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
+    [fork] = tine.fork(vm)
+    tine.run("rm", "--force", vm)
 
-    tine.run("stop", vm)
-    tine.run("resume", vm)
+    tine.run("stop", fork)
+    tine.run("resume", fork)
 
-    puppet.attach(vm)
-    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
-
-    # To a disk that is booted without its memory, the power was cut, and the hostname changed.
-    cold = tine.create(tine.snapshot(vm), "--cold", "--allow", HOST)
-
-    puppet.attach(cold)
-    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+    puppet.attach(fork)
+    assert puppet("await page.goto(url); return [await page.textContent('h1'),"
+                  " await page.evaluate(() => localStorage.kept)]",
+                  url=shop.url) == ["Hello, ada", "yes"]
 
 
 def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):

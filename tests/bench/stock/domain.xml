@@ -13,6 +13,7 @@
   <cpu mode='custom' match='exact' check='none'>
     <model fallback='forbid'>{cpu_model}</model>
     <topology sockets='1' cores='{cpus}' threads='1'/>
+    <feature policy='optional' name='rdrand'/>
   </cpu>
   <clock offset='utc'><timer name='hpet' present='no'/></clock>
   <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>
@@ -47,7 +48,6 @@
     <qemu:arg value='-netdev'/><qemu:arg value='user,id=net,restrict=on,ipv6=off'/>
     <qemu:arg value='-device'/>
     <qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,romfile='/>
-    <qemu:arg value='-global'/><qemu:arg value='migration.announce-rounds=0'/>
   </qemu:commandline>
   <qemu:capabilities>
     <qemu:del capability='cpu-unavailable-features'/>

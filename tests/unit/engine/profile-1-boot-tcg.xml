@@ -52,7 +52,6 @@
     <qemu:arg value='-chardev'/><qemu:arg value='socket,id=tine,server=on,wait=off,path=/run/t/tine-1/monitor.sock'/>
     <qemu:arg value='-mon'/><qemu:arg value='chardev=tine,mode=control'/>
     <qemu:arg value='-global'/><qemu:arg value='migration.send-configuration=off'/>
-    <qemu:arg value='-global'/><qemu:arg value='migration.announce-rounds=0'/>
     <qemu:env name='TINE_MAPPER_SOCKET' value='/run/t/tine-1/mapper.sock'/>
   </qemu:commandline>
   <qemu:capabilities>
