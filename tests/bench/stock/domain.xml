@@ -13,7 +13,7 @@
   <cpu mode='custom' match='exact' check='none'>
     <model fallback='forbid'>{cpu_model}</model>
     <topology sockets='1' cores='{cpus}' threads='1'/>
-    <feature policy='optional' name='rdrand'/>
+    <feature policy='require' name='rdrand'/>
   </cpu>
   <clock offset='utc'><timer name='hpet' present='no'/></clock>
   <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>
