@@ -12,6 +12,9 @@
 enum {
     /* For the rest of something that may be a request, and may be all that the guest has to say. */
     OPENING_PATIENCE_MS = 2000,
+    /* For the request that a server's failed handshake is explained in answer to. A guest can be
+     * slow over its own handshake. */
+    REFUSAL_PATIENCE_MS = 15 * 1000,
     /* After this much silence, a server is taken to have paused. */
     PAUSE_MS = 200,
     /* Once the guest has been told the end, its own is no longer noticed; so silence stands for it.
@@ -159,6 +162,9 @@ static int connection_patience_ms(const Connection *connection)
 {
     const Peer *guest = &connection->guest;
     bool has_begun = guest->input.size > 0 || guest->ended || connection->server.ended;
+    bool is_refused = connection->server.ended && !peer_is_ready(&connection->server);
+    if (connection_is_opening(connection) && is_refused && !guest->ended && guest->input.size == 0)
+        return REFUSAL_PATIENCE_MS;
     if (connection_is_opening(connection))
         return has_begun ? OPENING_PATIENCE_MS : -1;
     bool is_holding = connection->dialogue && dialogue_is_holding(connection->dialogue);

@@ -197,6 +197,11 @@ def test_a_bad_certificate_gets_no_request(vm, serve):
         assert response.startswith("HTTP/1.1 502 ") and reason in response
         assert server.heard == []
 
+    # A guest that is slow to ask is told too.
+    late = vm.output(f"(sleep 6; printf 'GET / HTTP/1.1\\r\\nHost: {HOST}\\r\\n\\r\\n') |"
+                     f" openssl s_client -quiet -connect {server.url.removeprefix('https://')}")
+    assert late.startswith("HTTP/1.1 502 ")
+
 
 def test_changes_apply_to_a_running_vm(tine, value, serve):
     server = serve()
