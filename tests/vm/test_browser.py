@@ -157,10 +157,16 @@ def test_a_fork_boots_again_with_its_profile(tine, vm, shop, puppet):
     tine.run("stop", fork)
     tine.run("resume", fork)
 
+    visit = ("await page.goto(url);"
+             "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
     puppet.attach(fork)
-    assert puppet("await page.goto(url); return [await page.textContent('h1'),"
-                  " await page.evaluate(() => localStorage.kept)]",
-                  url=shop.url) == ["Hello, ada", "yes"]
+    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+
+    # To a disk that is booted without its memory, the power was cut, and the hostname changed.
+    cold = tine.create(tine.snapshot(fork), "--cold", "--allow", HOST)
+
+    puppet.attach(cold)
+    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
 
 
 def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):
