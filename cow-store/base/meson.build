@@ -4,6 +4,7 @@ base = declare_dependency(
     'base',
     'byte-queue.c',
     'error.c',
+    'fault.c',
     'file.c',
     'id.c',
     'json-screen.c',

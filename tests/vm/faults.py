@@ -1,0 +1,58 @@
+"""The test's side of the fault points of cow-store/base/fault.h."""
+import contextlib
+import pathlib
+import re
+
+from harness import CHECKOUT, wait_for
+
+SOURCE_FOLDERS = ("cow-store", "snapshot", "images", "engine", "grpc-api")
+
+
+def declared_points():
+    """Each point in the sources, and whether its step can be made to fail."""
+    call = re.compile(r'\bfault_(point|check)\("([^"]+)"')
+    return {name: kind == "check"
+            for folder in SOURCE_FOLDERS for path in (CHECKOUT / folder).rglob("*.c")
+            for kind, name in call.findall(path.read_text())}
+
+
+class Faults:
+    """The points of the processes that were started with `environment`."""
+
+    def __init__(self, folder):
+        self.folder = pathlib.Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.environment = {"TINE_FAULTS": str(self.folder)}
+
+    def arm(self, point, action):
+        """`action` is kill, fail, full or wait, and then perhaps a count or "always"."""
+        self.release(point)
+        draft = self.folder / "draft"
+        draft.write_text(action)
+        draft.rename(self.folder / point)
+
+    def fired(self, point):
+        return (self.folder / f"{point}.fired").exists()
+
+    def await_fired(self, point):
+        wait_for(lambda: self.fired(point))
+
+    def release(self, point):
+        """Disarms the point, and lets go whoever waits at it."""
+        for name in (point, f"{point}.fired"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def armed(self, point, action):
+        self.arm(point, action)
+        try:
+            yield
+        finally:
+            self.release(point)
+
+    def take_reached(self):
+        """The points passed since the last call, in the order in which they first were."""
+        marks = sorted(self.folder.glob("*.reached"), key=lambda mark: mark.stat().st_mtime_ns)
+        for mark in marks:
+            mark.unlink()
+        return [mark.stem for mark in marks]
