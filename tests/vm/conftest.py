@@ -2,7 +2,6 @@
 import fcntl
 import importlib
 import os
-import shutil
 import sys
 import types
 
@@ -10,7 +9,7 @@ import grpc
 import pytest
 from grpc_tools import protoc
 
-from harness import CHECKOUT, temporary_home
+from harness import CHECKOUT, copy_home, disposable_home, temporary_home
 
 
 def pytest_collection_modifyitems(items):
@@ -21,22 +20,33 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def shared_home(tmp_path_factory):
-    """The first worker to get here builds and boots `base`, and the others copy its store."""
+def seed(tmp_path_factory):
+    """A stopped home in which `base` is built and booted. The first worker to ask makes it."""
     run = tmp_path_factory.getbasetemp()
     seed = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "seed"
-    with temporary_home("base") as tine:
-        with open(seed.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if seed.exists() and not tine.home.exists():
-                shutil.copytree(seed, tine.home)
-            tine.run("create")
-            tine.clear()
-            if not seed.exists():
+    with open(seed.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not seed.exists():
+            with temporary_home("base") as tine:
+                tine.run("create")
+                tine.clear()
                 tine.run("engine", "stop")
-                shutil.copytree(tine.home / "store", seed / "store")
-                for verdict in tine.home.glob("kvm-verdict"):
-                    shutil.copy(verdict, seed)
+                copy_home(tine.home, seed)
+    return seed
+
+
+@pytest.fixture(scope="session")
+def shared_home(seed):
+    with temporary_home("base") as tine:
+        if not tine.home.exists():
+            copy_home(seed, tine.home)
+        yield tine
+
+
+@pytest.fixture
+def own_home(seed):
+    """For a test that damages a home, or changes its settings. No engine runs in it yet."""
+    with disposable_home(seed) as tine:
         yield tine
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -135,6 +136,41 @@ class Tine:
         doomed += [shot["id"] for shot in self.json("ls", "snapshots") if shot["vm"]]
         if doomed:
             self.run("rm", "--force", *doomed)
+
+    def abandon(self):
+        """Ends every process of the home, whatever state it is in."""
+        self.run("engine", "stop", status=None)
+        runtime = (self.home / "run").resolve()
+        if (runtime / "home").resolve() != self.home.resolve():
+            return
+        for pid in self.qemu_pids() + self.qemu_pids(waiting=True):
+            with contextlib.suppress(ProcessLookupError):
+                kill(pid)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if pathlib.Path(f"/proc/{self.disk_server_pid()}/cwd").readlink() == runtime:
+                kill(self.disk_server_pid())
+        shutil.rmtree(runtime)
+
+
+def copy_home(source, target):
+    """Copies the images and snapshots of a home whose engine is stopped."""
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shutil.copytree(source / "store", target / "store")
+    for verdict in source.glob("kvm-verdict"):
+        shutil.copy(verdict, target)
+
+
+@contextlib.contextmanager
+def disposable_home(seed=None, parent="/var/tmp", **environment):
+    """A copy of `seed`, or else a home that is yet to be made. It may be left in any state."""
+    with tempfile.TemporaryDirectory(prefix="tine-test-", dir=parent) as folder:
+        tine = Tine(pathlib.Path(folder, "home"), **environment)
+        if seed:
+            copy_home(seed, tine.home)
+        try:
+            yield tine
+        finally:
+            tine.abandon()
 
 
 @contextlib.contextmanager
