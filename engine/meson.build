@@ -24,6 +24,7 @@ engine_sources = files(
   'host/disk-service.c',
   'host/process.c',
   'host/runtime.c',
+  'host/settings.c',
   'job.c',
   'mover.c',
   'operations/accelerator.c',

@@ -11,6 +11,7 @@ base = declare_dependency(
     'listener.c',
     'loop.c',
     'program.c',
+    'quantity.c',
     'task.c',
     'unix-socket.c',
     c_args: '-DHELPER_DIR="@0@"'.format(helper_dir),

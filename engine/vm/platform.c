@@ -4,8 +4,6 @@
 #include "cow-store/base/scope.h"
 #include "engine/vm/pool.h"
 
-#define CACHE_BUDGET_BYTES (UINT64_C(4) << 30)
-
 char *platform_path(const Platform *platform, const char *folder, const char *name)
 {
     return g_build_filename(platform->home, folder, name, NULL);
@@ -29,10 +27,14 @@ static bool open_folders(Platform *platform, GError **error)
 
 Platform *platform_open(const char *home, GMainContext *loop, GError **error)
 {
+    Settings settings;
+    if (!settings_load(home, &settings, error))
+        return NULL;
     Platform *platform = g_new(Platform, 1);
     *platform = (Platform){
         .home = g_strdup(home),
         .exports_directory = g_build_filename(home, HOME_EXPORTS, NULL),
+        .settings = settings,
         .loop = loop,
         .lull = lull_new(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -61,7 +63,7 @@ bool platform_start(Platform *platform, GError **error)
     g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
     if (!platform->memory_cache)
         platform->memory_cache =
-            memory_cache_open(cache, platform->store, CACHE_BUDGET_BYTES, error);
+            memory_cache_open(cache, platform->store, platform->settings.cache_budget_bytes, error);
     if (!platform->memory_cache)
         return false;
 

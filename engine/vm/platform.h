@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/host/disk-service.h"
+#include "engine/host/settings.h"
 #include "engine/network/network.h"
 #include "engine/qemu/hypervisor.h"
 #include "engine/vm/lull.h"
@@ -24,6 +25,7 @@ typedef struct RunPool RunPool;
 typedef struct {
     char *home;
     char *exports_directory;
+    Settings settings;
     GMainContext *loop;
     Store *store;
     Audit *audit;

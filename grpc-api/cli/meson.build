@@ -12,7 +12,6 @@ cli_sources = files(
   'output/progress.c',
   'output/table.c',
   'output/text.c',
-  'quantity.c',
   'rpc.c',
   'streams/last-act.c',
   'streams/relay.c',

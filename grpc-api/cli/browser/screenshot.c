@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/browser/browser.h"
 #include "grpc-api/cli/output/json.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 static bool write_through(const char *path, ProtobufCBinaryData png)

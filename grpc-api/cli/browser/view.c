@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "cow-store/base/program.h"
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/browser/browser.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 static bool port_parse(const char *text, uint64_t *port, GError **error)

@@ -1,9 +1,9 @@
 /* image build */
 #include <stdio.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/dockerfile/sources.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/verbs/policy.h"
 #include "grpc-api/cli/verbs/verbs.h"
 

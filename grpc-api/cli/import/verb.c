@@ -1,11 +1,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/dockerfile/tar.h"
 #include "grpc-api/cli/import/image-call.h"
 #include "grpc-api/cli/import/origin.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 enum {

@@ -4,9 +4,9 @@
  * size and not with its depth. */
 #include "grpc-api/cli/output/lineage.h"
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/table.h"
-#include "grpc-api/cli/quantity.h"
 
 typedef struct Node Node;
 struct Node {

@@ -6,8 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/quantity.h"
 
 #define ERASE_LINE "\r\033[K"
 

@@ -1,7 +1,7 @@
 /* create, snapshot, fork, rollback and undo: the verbs that add to the lineage. */
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/policy.h"
 #include "grpc-api/cli/verbs/result.h"

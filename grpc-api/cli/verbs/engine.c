@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <sys/pidfd.h>
 
+#include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/table.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/verbs.h"
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/streams/terminal.h"
 #include "grpc-api/cli/verbs/attachment.h"

@@ -3,10 +3,10 @@
 
 #include <stdio.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/lineage.h"
 #include "grpc-api/cli/output/table.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"

@@ -1,9 +1,9 @@
 /* proc: the processes that exec started. */
 #include <inttypes.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/table.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/attachment.h"
 #include "grpc-api/cli/verbs/result.h"

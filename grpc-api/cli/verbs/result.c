@@ -1,8 +1,8 @@
 #include "grpc-api/cli/verbs/result.h"
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/quantity.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 static void name_print(const ProtobufCMessage *message)

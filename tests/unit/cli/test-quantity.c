@@ -1,4 +1,4 @@
-#include "grpc-api/cli/quantity.h"
+#include "cow-store/base/quantity.h"
 
 typedef bool (*Parser)(const char *text, uint64_t *value, GError **error);
 

@@ -1,11 +1,11 @@
 /* tine-view VM PAGE PORT text|json: what `tine view` becomes. It serves until a signal ends it. */
 #include <stdio.h>
 
+#include "cow-store/base/quantity.h"
 #include "grpc-api/cli/browser/viewer/site.h"
 #include "grpc-api/cli/browser/viewer/spectator.h"
 #include "grpc-api/cli/invocation.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/quantity.h"
 
 static bool address_print(const char *address, bool as_json, GError **error)
 {

@@ -1,4 +1,4 @@
-#include "grpc-api/cli/quantity.h"
+#include "cow-store/base/quantity.h"
 
 #include <inttypes.h>
 #include <signal.h>

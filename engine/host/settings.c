@@ -1,0 +1,191 @@
+#include "engine/host/settings.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/file.h"
+#include "cow-store/base/quantity.h"
+#include "cow-store/base/scope.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum {
+    MAX_FILE_BYTES = 1 << 20,
+    MAX_POOL_SIZE = 1000,
+    MAX_COUNT = 1000 * 1000,
+};
+
+typedef struct Key Key;
+struct Key {
+    const char *name;
+    const char *initial;
+    bool (*parse)(const Key *key, const char *text, void *field, GError **error);
+    size_t offset;
+    const char *on;
+    const char *off; /* for a quantity, the word that means SETTING_UNLIMITED, if any */
+    uint64_t least, most;
+};
+
+static bool parse_number(const Key *key, const char *text, void *field, GError **error)
+{
+    return number_parse(text, key->least, key->most, field, error);
+}
+
+static bool parse_size(const Key *key, const char *text, void *field, GError **error)
+{
+    return size_parse(text, field, error);
+}
+
+static bool parse_duration(const Key *key, const char *text, void *field, GError **error)
+{
+    return duration_parse(text, field, error);
+}
+
+static bool parse_switch(const Key *key, const char *text, void *field, GError **error)
+{
+    *(bool *)field = g_str_equal(text, key->on);
+    return *(bool *)field || g_str_equal(text, key->off) ||
+           fail(error, TINE_ERROR_INVALID, "'%s' is neither %s nor %s", text, key->on, key->off);
+}
+
+#define FIELD(name) offsetof(Settings, name)
+
+static const Key keys[] = {
+    {"store-quota", "none", parse_size, FIELD(store_quota_bytes), .off = "none"},
+    {"cache-budget", "4G", parse_size, FIELD(cache_budget_bytes), .off = "none"},
+    {"pool-size", "4", parse_number, FIELD(pool_size), .most = MAX_POOL_SIZE},
+    {"gc-delay", "1m", parse_duration, FIELD(gc_delay_ms), .off = "never"},
+    {"direct-memory", "auto", parse_switch, FIELD(direct_memory), .on = "auto", .off = "never"},
+    {"max-vms", "10000", parse_number, FIELD(max_vms), .least = 1, .most = MAX_COUNT},
+    {"max-running-vms", "2000", parse_number, FIELD(max_running_vms), .least = 1,
+     .most = MAX_COUNT},
+    {"max-forks", "1000", parse_number, FIELD(max_forks), .least = 1, .most = MAX_COUNT},
+    {"memory-check", "on", parse_switch, FIELD(memory_check), .on = "on", .off = "off"},
+    {"memory-reserve", "256M", parse_size, FIELD(memory_reserve_bytes), .off = NULL},
+};
+
+static const Key *key_find(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        if (g_str_equal(keys[i].name, name))
+            return &keys[i];
+    return NULL;
+}
+
+static bool key_set(const Key *key, const char *text, Settings *settings, GError **error)
+{
+    void *field = (char *)settings + key->offset;
+    if (key->on || !key->off)
+        return key->parse(key, text, field, error);
+    *(uint64_t *)field = SETTING_UNLIMITED;
+    g_autoptr(GError) cause = NULL;
+    return g_str_equal(text, key->off) || key->parse(key, text, field, &cause) ||
+           fail(error, TINE_ERROR_INVALID, "%s; '%s' turns it off", cause->message, key->off);
+}
+
+static bool fail_unknown_key(const char *name, GError **error)
+{
+    g_autoptr(GString) known = g_string_new(keys[0].name);
+    for (size_t i = 1; i < G_N_ELEMENTS(keys); i++)
+        g_string_append_printf(known, ", %s", keys[i].name);
+    return fail(error, TINE_ERROR_INVALID, "there is no setting '%s'; the settings are %s", name,
+                known->str);
+}
+
+/* Errors quote a line's words, so those must be fit for a terminal. */
+static bool is_plain_text(const char *text, size_t size)
+{
+    if (!g_utf8_validate_len(text, size, NULL))
+        return false;
+    for (const char *each = text; each < text + size; each = g_utf8_next_char(each))
+        if (g_unichar_iscntrl(g_utf8_get_char(each)) && *each != '\t')
+            return false;
+    return true;
+}
+
+typedef struct {
+    Settings *settings;
+    unsigned line;
+    unsigned set_on_line[G_N_ELEMENTS(keys)];
+} Parser;
+
+/* A comment begins at a '#' that begins a word, so that a value may contain one. */
+static size_t length_without_comment(const char *text, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if (text[i] == '#' && (i == 0 || g_ascii_isspace(text[i - 1])))
+            return i;
+    return size > 0 && text[size - 1] == '\r' ? size - 1 : size;
+}
+
+static bool parse_line(Parser *parser, const char *text, size_t size, GError **error)
+{
+    size = length_without_comment(text, size);
+    if (!is_plain_text(text, size))
+        return fail(error, TINE_ERROR_INVALID, "the line is not plain text in UTF-8");
+    g_autofree char *line = g_strstrip(g_strndup(text, size));
+    if (!*line)
+        return true;
+    g_auto(GStrv) parts = g_strsplit(line, "=", 2);
+    if (!parts[1])
+        return fail(error, TINE_ERROR_INVALID, "'%s' is not of the form 'key = value'", line);
+
+    const Key *key = key_find(g_strstrip(parts[0]));
+    if (!key)
+        return fail_unknown_key(parts[0], error);
+    unsigned *earlier = &parser->set_on_line[key - keys];
+    if (*earlier)
+        return fail(error, TINE_ERROR_INVALID, "%s is already set on line %u", key->name, *earlier);
+    *earlier = parser->line;
+    return key_set(key, g_strstrip(parts[1]), parser->settings, error) ||
+           fail_context(error, "%s", key->name);
+}
+
+bool settings_parse(const char *path, const char *text, size_t size, Settings *settings,
+                    GError **error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        key_set(&keys[i], keys[i].initial, settings, NULL);
+
+    Parser parser = {.settings = settings};
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    size_t start = size >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+    while (start < size) {
+        const char *newline = memchr(text + start, '\n', size - start);
+        size_t end = newline ? (size_t)(newline - text) : size;
+        parser.line++;
+        if (!parse_line(&parser, text + start, end - start, error))
+            return fail_context(error, "%s:%u", path, parser.line);
+        start = end + 1;
+    }
+    return true;
+}
+
+/* A link to nothing is an error: whoever made it meant there to be settings. */
+static bool load_file(const char *path, Settings *settings, GError **error)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0 && errno == ENOENT)
+        return settings_parse(path, "", 0, settings, error);
+    auto_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fail_errno(error, "cannot open %s", path);
+    if (!S_ISREG(status.st_mode) || status.st_size > MAX_FILE_BYTES)
+        return fail(error, TINE_ERROR_INVALID, "%s is not a regular file of at most 1 MiB", path);
+    size_t size = (size_t)status.st_size;
+    g_autofree char *text = g_malloc(size + 1);
+    if (!file_read_at(fd, text, size, 0))
+        return fail_errno(error, "cannot read %s", path);
+    return settings_parse(path, text, size, settings, error);
+}
+
+bool settings_load(const char *home, Settings *settings, GError **error)
+{
+    g_autofree char *path = g_build_filename(home, SETTINGS_FILE, NULL);
+    if (!load_file(path, settings, error))
+        return false;
+    const char *pool_size = g_getenv("TINE_POOL_SIZE");
+    return !pool_size || !*pool_size ||
+           key_set(key_find("pool-size"), pool_size, settings, error) ||
+           fail_context(error, "TINE_POOL_SIZE");
+}
