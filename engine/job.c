@@ -1,5 +1,6 @@
 #include "engine/job.h"
 
+#include "cow-store/base/fault.h"
 #include "engine/mover.h"
 #include "engine/vm/start.h"
 
@@ -43,9 +44,12 @@ void job_end(Job *job)
 
 bool job_commit(Job *job, const VmDraft *draft, GError **error)
 {
+    if (!fault_check("job.commit", error))
+        return false;
     Entry *entry = catalog_commit_one(job->engine->catalog, &draft->entry, NULL, error);
     if (!entry)
         return false;
+    fault_point("job.committed");
     entry_unref(job->entry);
     job->entry = entry;
     return true;

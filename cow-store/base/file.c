@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 
 /* Adds the result of one read or write to `*done`. False if the transfer cannot go on. */
@@ -63,13 +64,16 @@ bool file_replace(const char *path, const void *data, size_t size, bool durable,
     g_autofree char *draft = g_strconcat(path, ".new", NULL);
     auto_fd int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0 || !file_write(fd, data, size) || (durable && fsync(fd) < 0) ||
-        rename(draft, path) < 0) {
+        (durable && !fault_check("file.rename", NULL)) || rename(draft, path) < 0) {
         fail_errno(error, "cannot write %s", path);
         unlink(draft);
         return false;
     }
+    if (!durable)
+        return true;
+    fault_point("file.renamed");
     g_autofree char *directory = g_path_get_dirname(path);
-    return !durable || directory_sync(directory, error);
+    return directory_sync(directory, error);
 }
 
 bool directory_make(const char *path, mode_t mode, GError **error)

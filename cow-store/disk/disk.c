@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/overlay.h"
@@ -23,14 +24,16 @@ struct Disk {
 static void *settle(void *data)
 {
     Disk *disk = data;
-    disk_folder_sync(disk->folder, &disk->settle_error);
+    if (fault_check("disk.settle", &disk->settle_error))
+        disk_folder_sync(disk->folder, &disk->settle_error);
     return NULL;
 }
 
 static bool disk_populate(Disk *disk, const char *directory, GError **error)
 {
     disk->folder = disk_folder_open(directory, error);
-    if (!disk->folder || !disk_folder_write_first_base(disk->folder, &disk->base, error) ||
+    if (!disk->folder || !fault_check("disk.populate", error) ||
+        !disk_folder_write_first_base(disk->folder, &disk->base, error) ||
         !disk_folder_go_live(disk->folder, disk->base.first_overlay, error))
         return false;
     disk->settling = pthread_create(&disk->settler, NULL, settle, disk) == 0;
@@ -91,6 +94,7 @@ static bool disk_recover(Disk *disk, GError **error)
             return false;
         active = number + 1;
     }
+    fault_point("disk.recovered");
     return disk_folder_go_live(disk->folder, active, error);
 }
 
@@ -107,7 +111,7 @@ static bool disk_publish_base(Disk *disk, bool synced, GError **error)
         return false;
     for (size_t i = 0; i < spent->len; i++) {
         g_autofree char *name = overlay_name(g_array_index(spent, uint64_t, i));
-        if (unlinkat(disk->folder->fd, name, 0) < 0)
+        if (!fault_check("disk.drop-overlay", NULL) || unlinkat(disk->folder->fd, name, 0) < 0)
             return fail_errno(error, "cannot remove %s/%s", disk->folder->path, name);
     }
     return true;
@@ -137,7 +141,10 @@ bool disk_delete(const char *directory, GError **error)
 {
     /* The base goes first, so that what a crash leaves is no disk rather than an older one. */
     g_autofree char *base = g_build_filename(directory, "base", NULL);
-    return path_remove(base, error) && path_remove(directory, error);
+    if (!path_remove(base, error))
+        return false;
+    fault_point("disk.half-deleted");
+    return path_remove(directory, error);
 }
 
 const char *disk_directory(const Disk *disk)
@@ -159,6 +166,7 @@ bool disk_flush(Disk *disk, GError **error)
 void disk_seal(Disk *disk)
 {
     disk->folder->live->active_overlay++;
+    fault_point("disk.sealed");
 }
 
 static bool overlay_ingest(const Overlay *overlay, Ingest *ingest, Tree *tree, GError **error)
@@ -177,7 +185,7 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
     disk->ingested = disk->base;
     g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
                                                          next.first_overlay, error);
-    if (!sealed)
+    if (!sealed || !fault_check("disk.ingest", error))
         return false;
     for (size_t i = 0; i < sealed->len; i++) {
         g_autoptr(Overlay) overlay = overlay_open(disk->folder, g_array_index(sealed, uint64_t, i),
@@ -195,7 +203,8 @@ bool disk_rebase(Disk *disk, GError **error)
 {
     if (disk->ingested.first_overlay == disk->base.first_overlay)
         return true;
-    if (!disk_folder_write_base(disk->folder, &disk->ingested, error))
+    if (!fault_check("disk.rebase", error) ||
+        !disk_folder_write_base(disk->folder, &disk->ingested, error))
         return false;
     disk->base = disk->ingested;
     return disk_publish_base(disk, true, error);

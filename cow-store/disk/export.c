@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
@@ -30,7 +31,8 @@ char *export_create(const char *exports, uint64_t size_bytes, GError **error)
     if (!directory_make(exports, 0700, error))
         return NULL;
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || !file_write(fd, &size_bytes, sizeof size_bytes)) {
+    if (fd < 0 || !fault_check("export.create", NULL) ||
+        !file_write(fd, &size_bytes, sizeof size_bytes)) {
         fail_errno(error, "cannot make an export in %s", exports);
         unlink(path);
         return NULL;
@@ -52,13 +54,15 @@ bool export_bind(const char *exports, const char *name, const Disk *disk, GError
     g_autofree char *bound = export_file_read_disk(fd, NULL);
     if (bound)
         return fail(error, TINE_ERROR_WRONG_STATE, "the export is already bound to %s", bound);
-    if (!file_write_at(fd, directory, strlen(directory) + 1, PATH_OFFSET))
+    if (!fault_check("export.bind", NULL) ||
+        !file_write_at(fd, directory, strlen(directory) + 1, PATH_OFFSET))
         return fail_errno(error, "cannot bind an export to %s", directory);
     return true;
 }
 
 bool export_remove(const char *exports, const char *name, GError **error)
 {
+    fault_point("export.remove");
     g_autofree char *path = export_path(exports, name, error);
     return path && path_remove(path, error);
 }

@@ -12,6 +12,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 
@@ -89,7 +90,8 @@ static bool log_note(Overlay *overlay, PageRun run)
     if (page_set_next_run(overlay->pages, &range, &known) && known.first == run.first &&
         known.end == run.end)
         return true;
-    if (!file_write_at(overlay->fd, &run, sizeof run, log_offset(overlay, overlay->log_length)))
+    if (!fault_check("overlay.log", NULL) ||
+        !file_write_at(overlay->fd, &run, sizeof run, log_offset(overlay, overlay->log_length)))
         return false;
     overlay->log_length++;
     page_set_add(overlay->pages, run);
@@ -98,6 +100,8 @@ static bool log_note(Overlay *overlay, PageRun run)
 
 bool overlay_write(Overlay *overlay, PageRun run, const void *pages, GError **error)
 {
+    if (!fault_check("overlay.write", error))
+        return false;
     uint64_t offset = run.first * PAGE_BYTES, size = (run.end - run.first) * PAGE_BYTES;
     bool written = pages ? file_write_at(overlay->fd, pages, size, offset)
                          : fallocate(overlay->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -129,14 +133,17 @@ static bool file_sync(const DiskFolder *folder, const Overlay *overlay)
 static bool overlay_sync(const DiskFolder *folder, Overlay *overlay)
 {
     uint64_t mark;
+    fault_point("overlay.sync");
     if (TEMP_FAILURE_RETRY(flock(overlay->fd, LOCK_EX)) < 0 || !log_measure(overlay) ||
         !mark_read(overlay, &mark) || !file_sync(folder, overlay))
         return false;
     if (mark == overlay->log_length)
         return true;
-    return (mark > 0 || fsync(folder->fd) == 0) &&
-           file_write_at(overlay->fd, &overlay->log_length, sizeof mark, overlay->size_bytes) &&
-           file_sync(folder, overlay);
+    if ((mark == 0 && fsync(folder->fd) < 0) || !fault_check("overlay.mark", NULL) ||
+        !file_write_at(overlay->fd, &overlay->log_length, sizeof mark, overlay->size_bytes))
+        return false;
+    fault_point("overlay.marked");
+    return file_sync(folder, overlay);
 }
 
 static bool overlay_flush(const DiskFolder *folder, uint64_t number, uint64_t size_bytes,

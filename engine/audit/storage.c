@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "engine/audit/audit-private.h"
 
@@ -72,7 +73,8 @@ static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin 
     trail->sync_due_us = 0;
 
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (fd >= 0 && queue_write(&trail->items, fd) && fdatasync(fd) == 0)
+    if (fd >= 0 && fault_check("audit.create", NULL) && queue_write(&trail->items, fd) &&
+        fdatasync(fd) == 0)
         return true;
     fail_errno(error, "cannot write %s", path);
     unlink(path);

@@ -1,5 +1,6 @@
 #include "engine/operations/policy.h"
 
+#include "cow-store/base/fault.h"
 #include "engine/job.h"
 
 bool policy_check_added(Engine *engine, const Record__Policy *added, GError **error)
@@ -46,18 +47,25 @@ static bool change_policy(Job *job, const char *const *revoke, const Record__Pol
     g_autoptr(Policy) policy = policy_new(job->entry->vm->policy, revoke, added, error);
     if (!policy)
         return false;
+
+    /* The guest is asked nothing unless it must be, and nothing before a revocation applies, so
+     * that one that hangs can still be cut off. Otherwise it is told first: a placeholder is void
+     * without the policy, so a crash in between leaves no half of the change. */
+    bool secrets_change = added->n_secrets > 0 || !g_strv_equal(policy_secret_names(vm->policy),
+                                                                policy_secret_names(policy));
+    bool tells_guest = vm->run && secrets_change;
+    if (tells_guest && !revoke[0] && !vm_configure_secrets(vm, policy, job->task, error))
+        return false;
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
     draft.vm.policy = (Record__Policy *)policy_record(policy);
     if (!job_commit(job, &draft, error))
         return false;
+    fault_point("policy.committed");
 
-    /* The guest is asked nothing unless it must be, so that one that hangs can still be cut off. */
-    bool secrets_change = added->n_secrets > 0 || !g_strv_equal(policy_secret_names(vm->policy),
-                                                                policy_secret_names(policy));
     vm_set_policy(vm, policy);
     policy_note(vm, false);
-    return !vm->run || !secrets_change || vm_configure_secrets(vm, job->task, error) ||
+    return !tells_guest || !revoke[0] || vm_configure_secrets(vm, policy, job->task, error) ||
            fail_context(error, "the new policy applies, but the guest has its old placeholders");
 }
 

@@ -1,5 +1,6 @@
 #include "engine/operations/ports.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "engine/forward/forward.h"
 
@@ -98,6 +99,7 @@ static const Record__Forward *add_forward(Job *job, Record__Forward wanted, GErr
     wanted.address = listen_on(job, &wanted, error);
     if (!wanted.address)
         return NULL;
+    fault_point("forward.listening");
     g_autoptr(GPtrArray) forwards = forwards_except(vm, 0);
     g_ptr_array_add(forwards, &wanted);
     if (commit_forwards(job, forwards, error))
@@ -146,6 +148,7 @@ bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port,
                     port);
     if (!commit_forwards(job, kept, error))
         return fail_context(error, "cannot remove a forward of '%s'", before->name);
+    fault_point("forward.removed");
     for (size_t i = 0; i < vm->n_forwards; i++)
         if (vm->forwards[i]->port == port)
             g_hash_table_remove(job->vm->forwards, vm->forwards[i]->address);

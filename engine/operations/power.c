@@ -1,6 +1,8 @@
 /* Suspend, resume and stop. */
 #include "engine/operations/shot.h"
 
+#include "cow-store/base/fault.h"
+
 enum {
     POWER_OFF_TIMEOUT_MS = 120 * 1000,
     CANCEL_CHECK_MS = 100,
@@ -22,6 +24,7 @@ static bool suspend(Job *job, GError **error)
     g_autoptr(Entry) snapshot = shot_commit(shot, job, &draft, error);
     if (!snapshot)
         return false;
+    fault_point("suspend.committed");
     vm_halt(job->vm, "the VM was suspended");
     vm_delete_disk(job->vm);
     trail_note_lifecycle(job->vm->trail, "suspended", snapshot->name);
@@ -76,6 +79,7 @@ static bool shut_down(Job *job, GError **error)
     Machine *machine = job->vm->run->machine;
     /* A quick guest is gone before its answer has been read. */
     g_autoptr(GError) cause = NULL;
+    fault_point("stop.power-off");
     if (link_power_off(job->vm->link, POWER_OFF_TIMEOUT_MS, job->task, &cause))
         for (unsigned waited_ms = 0; waited_ms < POWER_OFF_TIMEOUT_MS; waited_ms += CANCEL_CHECK_MS)
             if (machine_await_end(machine, CANCEL_CHECK_MS) != MACHINE_RUNNING ||
@@ -89,6 +93,17 @@ static bool shut_down(Job *job, GError **error)
                 cause ? cause->message : "it is taking too long");
 }
 
+/* A guest that was about to reboot has shut down as cleanly as one that powers off. */
+static bool record_shutdown(Job *job, GError **error)
+{
+    MachineEnd end = machine_await_end(job->vm->run->machine, 0);
+    if (end == MACHINE_POWERED_OFF || end == MACHINE_REBOOTED)
+        return job_halt_vm(job, NULL, error);
+    g_autofree char *failure = vm_describe_end(job->vm, end);
+    return job_halt_vm(job, failure, error) &&
+           fail(error, TINE_ERROR_FAILED, "it failed before it had shut down: %s", failure);
+}
+
 static bool stop(Job *job, bool force, GError **error)
 {
     /* Seizing the turn leaves a VM that was rebooting stopped already. */
@@ -97,7 +112,9 @@ static bool stop(Job *job, bool force, GError **error)
     if (!job_require_running(job, error))
         return false;
     job->vm->ready = false;
-    return (force || shut_down(job, error)) && job_halt_vm(job, NULL, error);
+    if (force)
+        return job_halt_vm(job, NULL, error);
+    return shut_down(job, error) && record_shutdown(job, error);
 }
 
 Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task, GError **error)

@@ -2,6 +2,7 @@
  * the start, so that a request never waits for the disk. */
 #include <string.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
@@ -182,6 +183,7 @@ bool vault_remove(Vault *vault, const char *name, GError **error)
         return fail_errno(error, "cannot remove %s", path);
     if (!value_forget(vault, name) && !unlinked)
         return fail(error, TINE_ERROR_NOT_FOUND, "there is no secret '%s'", name);
+    fault_point("secret.removed");
     return directory_sync(vault->values_path, error);
 }
 

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
 #include "engine/qemu/domain-xml.h"
@@ -105,6 +106,7 @@ bool vm_launch(Vm *vm, const Launch *launch, GError **error)
     bool started =
         export_bind(platform->exports_directory, vm->run->export_name, vm->disk, error) &&
         connect_machine(vm, error) && connect_network(vm, launch->network, error) &&
+        fault_check("vm.load", error) &&
         (launch->kernel ? boot_guest : restore_guest)(vm->run, launch, error);
     link_release(vm->link);
     if (!started)
@@ -118,6 +120,7 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
     if (!vm->run)
         return *end != MACHINE_RUNNING;
     Machine *machine = vm->run->machine;
+    fault_point("vm.adopt");
     /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
      */
     g_autoptr(GError) cause = NULL;

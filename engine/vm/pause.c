@@ -7,6 +7,8 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "cow-store/base/fault.h"
+
 enum {
     /* QEMU reads 4 KiB of a socket at each turn of its loop. Half of that is a safe count. */
     BYTES_PER_TURN = 2048,
@@ -37,11 +39,13 @@ static bool settle_agent_port(const Run *run, GError **error)
 bool vm_pause(Vm *vm, GError **error)
 {
     link_hold(vm->link);
-    return machine_pause(vm->run->machine, error) && settle_agent_port(vm->run, error);
+    return machine_pause(vm->run->machine, error) && fault_check("vm.paused", error) &&
+           settle_agent_port(vm->run, error);
 }
 
 bool vm_unpause(Vm *vm, GError **error)
 {
+    fault_point("vm.unpause");
     bool resumed = !vm->run || machine_resume(vm->run->machine, error);
     link_release(vm->link);
     return resumed;

@@ -1,5 +1,7 @@
 #include "engine/vm/start.h"
 
+#include "cow-store/base/fault.h"
+
 /* Generous: they are for a guest that hangs, not for one that is emulated on a busy host. */
 enum {
     ANSWER_TIMEOUT_MS = 120 * 1000,
@@ -25,7 +27,8 @@ static bool greet(Vm *vm, const Launch *launch, const Greeting *greeting, Task *
 {
     if (launch->kernel && !await_boot(vm, task, error))
         return false;
-    if ((launch->has_placeholders || vm_has_secrets(vm)) && !vm_configure_secrets(vm, task, error))
+    if ((launch->has_placeholders || vm_has_secrets(vm)) &&
+        !vm_configure_secrets(vm, vm->policy, task, error))
         return false;
     if (!greeting->event)
         return link_ping(vm->link, ANSWER_TIMEOUT_MS, task, error);
@@ -58,7 +61,7 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
         task_report(task, "Booting", 0, 0);
     vm->starting = true;
     bool ready = task_check(task, error) && vm_launch(vm, launch, error) &&
-                 greet(vm, launch, greeting, task, error);
+                 fault_check("vm.greet", error) && greet(vm, launch, greeting, task, error);
     vm->starting = false;
     if (ready || !vm->run)
         return ready;

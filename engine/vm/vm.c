@@ -42,9 +42,9 @@ bool vm_has_secrets(const Vm *vm)
     return policy_secret_names(vm->policy)[0] != NULL;
 }
 
-bool vm_configure_secrets(Vm *vm, Task *task, GError **error)
+bool vm_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **error)
 {
-    return vault_configure_guest(vm->platform->vault, vm->link, policy_secret_names(vm->policy),
+    return vault_configure_guest(vm->platform->vault, vm->link, policy_secret_names(policy),
                                  CONFIGURE_TIMEOUT_MS, task, error);
 }
 

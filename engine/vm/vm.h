@@ -32,6 +32,7 @@ struct Vm {
     VmEventFunc notify;
     void *notify_data;
     Run *run;
+    MachineEnd unrecorded_end; /* of a process that is gone, while the entry says that it runs */
     Network *network;
     Policy *policy;
     char *disk_id;
@@ -55,8 +56,8 @@ void vm_set_policy(Vm *vm, Policy *policy);
 /* Whether its policy has any. */
 bool vm_has_secrets(const Vm *vm);
 
-/* Gives the running guest the placeholders of its policy, and no others. */
-bool vm_configure_secrets(Vm *vm, Task *task, GError **error);
+/* Gives the running guest the placeholders of `policy`, and no others. */
+bool vm_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **error);
 
 /* Leaves its process and its disk as they are. */
 void vm_free(Vm *vm);
