@@ -106,7 +106,7 @@ bool workshop_run(Workshop *workshop, const Step *step, const BuildOrder *order,
     if (!workshop_make_folder(workshop, step->path, error))
         return false;
     /* Each step needs this, since each capture withdraws the authority. */
-    if (vm_has_secrets(vm) && !vm_configure_secrets(vm, workshop->task, error))
+    if (vm_has_secrets(vm) && !vm_configure_secrets(vm, vm->policy, workshop->task, error))
         return false;
 
     g_autoptr(GPtrArray) variables = g_ptr_array_new_with_free_func(variable_free);
