@@ -10,6 +10,7 @@ cow_store = declare_dependency(
     'store/frame-cache.c',
     'store/index.c',
     'store/ingest.c',
+    'store/ledger.c',
     'store/page.c',
     'store/parallel.c',
     'store/read.c',

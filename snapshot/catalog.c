@@ -36,6 +36,7 @@ struct Claim {
 
 static void remember(Catalog *catalog, Entry *entry)
 {
+    entry_pin(entry, catalog->store);
     g_hash_table_replace(catalog->entries, entry->id, (void *)entry_ref(entry));
 }
 
@@ -74,6 +75,11 @@ void catalog_free(Catalog *catalog)
     g_hash_table_unref(catalog->entries);
     g_ptr_array_unref(catalog->claims);
     g_free(catalog);
+}
+
+Store *catalog_store(const Catalog *catalog)
+{
+    return catalog->store;
 }
 
 size_t catalog_damaged_count(const Catalog *catalog)
@@ -390,19 +396,35 @@ Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest
                                                                   : NULL;
 }
 
-bool catalog_remove(Catalog *catalog, const char *id, GError **error)
+static bool remove_entries(Catalog *catalog, const char *const *ids, size_t count, GError **error)
 {
-    LOCK_SCOPE(&catalog->write_lock);
-    Entry *entry = catalog_get(catalog, id);
-    if (!entry)
-        return fail(error, TINE_ERROR_NOT_FOUND, "it has been removed already");
-
     g_autoptr(GPtrArray) removed = entry_array_new();
-    g_ptr_array_add(removed, (void *)entry);
-    if (entry_kind(entry) == KIND_IMAGE)
+    bool has_image = false;
+    for (size_t i = 0; i < count; i++) {
+        Entry *entry = g_hash_table_lookup(catalog->entries, ids[i]);
+        if (!entry)
+            continue;
+        g_ptr_array_add(removed, (void *)entry_ref(entry));
+        has_image |= entry_kind(entry) == KIND_IMAGE;
+    }
+    if (has_image)
         add_boots_of_lost_images(catalog, removed);
     g_autoptr(RecordBatch) batch = record_batch_new();
     g_autoptr(GPtrArray) adopted = entry_array_new();
     stage_removals(catalog, batch, adopted, removed);
     return apply(catalog, batch, NULL, adopted, removed, error);
+}
+
+bool catalog_remove(Catalog *catalog, const char *id, GError **error)
+{
+    LOCK_SCOPE(&catalog->write_lock);
+    if (!g_hash_table_contains(catalog->entries, id))
+        return fail(error, TINE_ERROR_NOT_FOUND, "it has been removed already");
+    return remove_entries(catalog, &id, 1, error);
+}
+
+bool catalog_remove_all(Catalog *catalog, const char *const *ids, size_t count, GError **error)
+{
+    LOCK_SCOPE(&catalog->write_lock);
+    return remove_entries(catalog, ids, count, error);
 }

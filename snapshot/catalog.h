@@ -1,6 +1,7 @@
 /* Every entry of a home, with its name and its place in the lineage. Any thread may call. Only
  * opening, committing and removing block: the rest is answered from memory. Entries and arrays that
- * are returned belong to the caller. */
+ * are returned belong to the caller. An Entry pins its trees for as long as anybody holds it, also
+ * after it has been changed or removed. */
 #pragma once
 
 #include "cow-store/store/ingest.h"
@@ -18,7 +19,16 @@ Catalog *catalog_open(Store *store, GError **error);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
+Store *catalog_store(const Catalog *catalog);
+
 size_t catalog_damaged_count(const Catalog *catalog);
+
+/* The ids of the damaged records, made printable where the damage is in the id. Free with
+ * g_strfreev(). */
+GStrv catalog_list_damaged(Catalog *catalog);
+
+/* Gives up one of those records for good. Fails with TINE_ERROR_NOT_FOUND for any other `id`. */
+bool catalog_remove_damaged(Catalog *catalog, const char *id, GError **error);
 
 /* NULL if there is none. */
 Entry *catalog_get(Catalog *catalog, const char *id);
@@ -63,3 +73,6 @@ Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest
 /* Its children become its parent's, in the same transaction. An image takes the snapshots of its
  * boots with it. */
 bool catalog_remove(Catalog *catalog, const char *id, GError **error);
+
+/* The same for many, in one transaction. Those that are gone already are passed over. */
+bool catalog_remove_all(Catalog *catalog, const char *const *ids, size_t count, GError **error);

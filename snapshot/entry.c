@@ -1,12 +1,13 @@
 #include "snapshot/entry.h"
 
 #include "cow-store/base/id.h"
-#include "cow-store/store/page.h"
+#include "snapshot/content.h"
 
 /* What an Entry pointer leads to: a counted copy of the top of an unpacked message. */
 typedef struct {
     Record__Entry top;
     Record__Entry *unpacked;
+    Pin *pin;
 } Box;
 
 static bool tree_is_whole(const Record__Tree *tree)
@@ -80,14 +81,73 @@ Entry *entry_ref(Entry *entry)
     return g_atomic_rc_box_acquire((Record__Entry *)entry);
 }
 
-static void box_clear(void *box)
+static void box_clear(void *data)
 {
-    record__entry__free_unpacked(((Box *)box)->unpacked, NULL);
+    Box *box = data;
+    g_clear_pointer(&box->pin, pin_free);
+    record__entry__free_unpacked(box->unpacked, NULL);
 }
 
 void entry_unref(Entry *entry)
 {
     g_atomic_rc_box_release_full((Record__Entry *)entry, box_clear);
+}
+
+/* The messages that a field holds, if any. */
+static const ProtobufCMessage *const *
+field_messages(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, size_t *count)
+{
+    const void *value = (const char *)message + field->offset;
+    const void *quantifier = (const char *)message + field->quantifier_offset;
+    *count = 0;
+    if (field->type != PROTOBUF_C_TYPE_MESSAGE ||
+        (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF && *(const uint32_t *)quantifier != field->id))
+        return NULL;
+    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+        *count = *(const size_t *)quantifier;
+        return *(const ProtobufCMessage *const *const *)value;
+    }
+    *count = *(const void *const *)value != NULL;
+    return value;
+}
+
+/* It goes by the schema, so that no new field can be forgotten. False if it met unknown ones. */
+static bool find_parts(const ProtobufCMessage *message, const char *name, GArray *parts)
+{
+    const ProtobufCMessageDescriptor *schema = message->descriptor;
+    if (schema == &record__tree__descriptor && tree_is_whole((const Record__Tree *)message)) {
+        EntryPart part = {name, tree_from_record((const Record__Tree *)message)};
+        g_array_append_val(parts, part);
+    }
+    bool known = message->n_unknown_fields == 0;
+    for (size_t i = 0, count; i < schema->n_fields; i++) {
+        const ProtobufCMessage *const *inner = field_messages(message, &schema->fields[i], &count);
+        for (size_t j = 0; j < count; j++)
+            known &= find_parts(inner[j], schema->fields[i].name, parts);
+    }
+    return known;
+}
+
+GArray *entry_list_parts(Entry *entry)
+{
+    GArray *parts = g_array_new(false, false, sizeof(EntryPart));
+    find_parts(&entry->base, NULL, parts);
+    return parts;
+}
+
+bool entry_has_unknown_fields(Entry *entry)
+{
+    g_autoptr(GArray) parts = g_array_new(false, false, sizeof(EntryPart));
+    return !find_parts(&entry->base, NULL, parts);
+}
+
+void entry_pin(Entry *entry, Store *store)
+{
+    g_autoptr(GArray) parts = entry_list_parts(entry);
+    g_autofree Tree *trees = g_new(Tree, parts->len);
+    for (size_t i = 0; i < parts->len; i++)
+        trees[i] = g_array_index(parts, EntryPart, i).tree;
+    ((Box *)entry)->pin = pin_new(store, trees, parts->len);
 }
 
 GPtrArray *entry_array_new(void)

@@ -4,7 +4,7 @@
  * copy the structs on the way to the field onto the stack, and commit that draft. */
 #pragma once
 
-#include "cow-store/base/error.h"
+#include "cow-store/store/store.h"
 #include "snapshot/records.pb-c.h"
 
 typedef const Record__Entry Entry;
@@ -25,6 +25,20 @@ GBytes *entry_serialize(const Record__Entry *entry);
 Entry *entry_ref(Entry *entry);
 void entry_unref(Entry *entry);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Entry, entry_unref)
+
+typedef struct {
+    const char *name; /* of the field: "disk", "memory", "kernel" and so on */
+    Tree tree;
+} EntryPart;
+
+/* An EntryPart for each tree that the record names. */
+GArray *entry_list_parts(Entry *entry);
+
+/* Whether a later release has given it fields, which for all we know name trees. */
+bool entry_has_unknown_fields(Entry *entry);
+
+/* Keeps its trees until its last reference goes. Call it once, before the entry is shared. */
+void entry_pin(Entry *entry, Store *store);
 
 /* An empty array that unreferences its entries. */
 GPtrArray *entry_array_new(void);

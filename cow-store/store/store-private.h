@@ -4,11 +4,13 @@
 #include "cow-store/store/database.h"
 #include "cow-store/store/frame-cache.h"
 #include "cow-store/store/ingest.h"
+#include "cow-store/store/ledger.h"
 
 struct Store {
     int lock_fd; /* the folder, locked; -1 in a reader */
     Database *database;
     FrameCache *cache;
+    Ledger *ledger;
 };
 
 /* Waits for what `ingest` is committing by itself. Call it before a write transaction begins. */

@@ -56,6 +56,7 @@ static Store *store_new(size_t cache_bytes)
     Store *store = g_new0(Store, 1);
     store->lock_fd = -1;
     store->cache = frame_cache_new(cache_bytes, CACHE_IDLE_MS);
+    store->ledger = ledger_new();
     return store;
 }
 
@@ -96,6 +97,7 @@ void store_free(Store *store)
 {
     g_clear_pointer(&store->database, database_free);
     frame_cache_free(store->cache);
+    ledger_unref(store->ledger);
     fd_clear(&store->lock_fd);
     g_free(store);
 }

@@ -7,6 +7,13 @@
 
 typedef struct Store Store;
 
+/* The name of a run of bytes; see tree.h. It is a plain value: copy it, and keep both fields in a
+ * record. pin.h says what keeps its pages in the store. */
+typedef struct {
+    PageId root;
+    uint64_t size_bytes;
+} Tree;
+
 /* Opens the store as its only writer, and makes it if there is none. Fails with
  * TINE_ERROR_WRONG_STATE if there is a writer already, and with TINE_ERROR_UNSUPPORTED, having
  * touched nothing, on a format that this version does not know. */
@@ -24,3 +31,6 @@ bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, 
 
 /* The size of the store's file, less the space in it that is free for reuse. */
 bool store_bytes_in_use(Store *store, uint64_t *bytes, GError **error);
+
+/* What the store's file takes of the file system. */
+bool store_bytes_on_disk(Store *store, uint64_t *bytes, GError **error);

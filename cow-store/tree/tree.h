@@ -7,12 +7,7 @@
 
 #include "cow-store/base/task.h"
 #include "cow-store/store/ingest.h"
-
-/* A plain value: copy it, and keep both fields in a record. */
-typedef struct {
-    PageId root;
-    uint64_t size_bytes;
-} Tree;
+#include "cow-store/store/pin.h"
 
 /* All zeros. */
 Tree tree_empty(uint64_t size_bytes);
