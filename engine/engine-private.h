@@ -10,6 +10,8 @@
 
 #include "engine/engine.h"
 #include "engine/turn.h"
+#include "engine/upkeep/holds.h"
+#include "engine/upkeep/timers.h"
 #include "engine/vm/vm.h"
 #include "snapshot/catalog.h"
 
@@ -21,7 +23,9 @@ struct Engine {
     Platform *platform;
     Catalog *catalog;
     Turns *turns;
+    Holds *holds;
     Mover *mover;
+    Timers *timers;
     _Atomic Record__Accelerator accelerator;
 
     pthread_mutex_t lock;

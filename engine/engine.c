@@ -119,15 +119,19 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         .platform = platform,
         .catalog = catalog,
         .turns = turns_new(),
+        .holds = holds_new(catalog),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_free),
         .chores = g_thread_pool_new(do_chore, engine, MAX_CHORES, false, NULL),
     };
     engine->mover = mover_new(engine);
-    if (engine_recover(engine, error))
-        return engine;
-    engine_close(engine);
-    return NULL;
+    engine->timers = timers_new(engine);
+    if (!engine_recover(engine, error)) {
+        engine_close(engine);
+        return NULL;
+    }
+    timers_wake(engine->timers);
+    return engine;
 }
 
 void engine_close(Engine *engine)
@@ -135,12 +139,14 @@ void engine_close(Engine *engine)
     pthread_mutex_lock(&engine->lock);
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
+    timers_free(engine->timers);
     mover_free(engine->mover);
     turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);
 
     bool vms_running = engine_status(engine).running_vms > 0;
     g_hash_table_unref(engine->vms);
+    holds_free(engine->holds);
     catalog_free(engine->catalog);
     platform_close(engine->platform, vms_running);
     turns_free(engine->turns);

@@ -44,6 +44,7 @@ typedef struct {
     bool cold;
     GHashTable *labels;
     PolicyOptions policy;
+    const Record__Schedule *schedule; /* may be NULL */
 } CreateOptions;
 
 Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error);
@@ -56,16 +57,19 @@ typedef struct {
     bool exact;
     GHashTable *labels;
     PolicyOptions policy;
+    const Record__Schedule *schedule; /* may be NULL */
 } ForkOptions;
 
 /* The new VMs' entries. `*snapshot` is what they started from. */
 GPtrArray *engine_fork(Engine *engine, const ForkOptions *options, Entry **snapshot, Task *task,
                        GError **error);
 
-/* Changing one VM. The first returns the snapshot, and the others the VM. */
+/* Changing one VM. The first two return the snapshot, and the others the VM. */
 
 Entry *engine_snapshot(Engine *engine, const char *reference, const char *name, GHashTable *labels,
                        Task *task, GError **error);
+Entry *engine_checkpoint(Engine *engine, const char *reference, const char *command, Task *task,
+                         GError **error);
 Entry *engine_suspend(Engine *engine, const char *reference, Task *task, GError **error);
 Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *task, GError **error);
 Entry *engine_stop(Engine *engine, const char *reference, bool force, Task *task, GError **error);
@@ -76,6 +80,10 @@ Entry *engine_undo(Engine *engine, const char *reference, Task *task, GError **e
 /* `revoke` ends with NULL. */
 Entry *engine_change_policy(Engine *engine, const char *reference, const char *const *revoke,
                             const Record__Policy *added, Task *task, GError **error);
+
+/* `clear` names fields of a schedule, and ends with NULL. Those of `set` that are zero stay. */
+Entry *engine_change_schedule(Engine *engine, const char *reference, const char *const *clear,
+                              const Record__Schedule *set, Task *task, GError **error);
 
 /* Goes on after a failure, and reports the first. */
 bool engine_suspend_all(Engine *engine, Task *task, GError **error);

@@ -66,6 +66,7 @@ engine_sources = files(
 subdir('browser')
 subdir('dockerfile')
 subdir('import')
+subdir('upkeep')
 
 engine = declare_dependency(
   link_with: static_library('engine', engine_sources, dependencies: engine_dependencies),

@@ -1,10 +1,12 @@
 #include "engine/operations/brood.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "engine/draft.h"
 #include "engine/mover.h"
 #include "engine/operations/policy.h"
+#include "engine/upkeep/schedule.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
 
@@ -91,6 +93,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         vm_draft_init(&member->draft, &entry);
         vm_draft_set_running(&member->draft, member->vm, brood->launch);
         member->draft.vm.policy = (Record__Policy *)policy_record(brood->policy);
+        vm_draft_set_schedule(&member->draft, spec->schedule);
         drafts[i] = &member->draft.entry;
     }
     return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);
@@ -149,8 +152,15 @@ GPtrArray *brood_commit(Brood *brood, GError **error)
         g_propagate_error(error, g_steal_pointer(&brood->error));
         return NULL;
     }
-    GPtrArray *entries = task_check(brood->task, error) ? commit_members(brood, error) : NULL;
-    brood->committed = entries != NULL;
+    if (!fault_check("brood.commit", error) || !task_check(brood->task, error))
+        return NULL;
+    GPtrArray *entries = commit_members(brood, error);
+    if (!entries)
+        return NULL;
+    brood->committed = true;
+    fault_point("brood.committed");
+    if (brood->spec->schedule)
+        timers_wake(brood->engine->timers);
     return entries;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/operations/image.h"
 #include "engine/operations/policy.h"
 #include "engine/operations/sizing.h"
+#include "engine/upkeep/schedule.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 
@@ -107,7 +108,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
 {
     g_auto(Source) source = {0};
     Record__Profile profile;
-    if (!labels_check(options->labels, error) ||
+    if (!labels_check(options->labels, error) || !schedule_check(options->schedule, error) ||
         !policy_check_added(engine, &options->policy.added, error) ||
         !source_find(engine, reference, &source, error) ||
         !choose_profile(&source, options, &profile, error))
@@ -126,6 +127,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         .count = 1,
         .labels = options->labels,
         .policy = &options->policy,
+        .schedule = options->schedule,
         .action = "created",
         .event = "create",
     };
@@ -133,7 +135,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         !choose_content(engine, &source, options, &profile, &spec.content, task, error))
         return NULL;
     spec.source = source.entry;
-    g_autoptr(GPtrArray) vms = brood_start(engine, &spec, task, error);
+    g_autoptr(Hold) hold = hold_entry(engine->holds, source.entry, error);
+    g_autoptr(GPtrArray) vms = hold ? brood_start(engine, &spec, task, error) : NULL;
     return vms ? entry_ref(vms->pdata[0]) : NULL;
 }
 

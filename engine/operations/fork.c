@@ -1,6 +1,7 @@
 #include "engine/operations/brood.h"
 #include "engine/operations/policy.h"
 #include "engine/operations/shot.h"
+#include "engine/upkeep/schedule.h"
 #include "snapshot/label.h"
 
 enum {
@@ -16,7 +17,7 @@ static bool check_options(Engine *engine, const ForkOptions *options, GError **e
     if (text_or_null(options->name) && options->count > 1)
         return fail(error, TINE_ERROR_INVALID, "%u forks cannot share one name; give a prefix",
                     options->count);
-    return labels_check(options->labels, error) &&
+    return labels_check(options->labels, error) && schedule_check(options->schedule, error) &&
            policy_check_added(engine, &options->policy.added, error);
 }
 
@@ -34,7 +35,8 @@ static GPtrArray *fork_snapshot(Engine *engine, BroodSpec *spec, Entry *snapshot
     spec->source = snapshot;
     spec->profile = snapshot->snapshot->profile;
     spec->content = content_from_record(snapshot->snapshot->content);
-    return brood_start(engine, spec, task, error);
+    g_autoptr(Hold) hold = hold_entry(engine->holds, snapshot, error);
+    return hold ? brood_start(engine, spec, task, error) : NULL;
 }
 
 /* The forks start from the capture itself, while it is stored and committed. Sets `*snapshot` once
@@ -53,6 +55,7 @@ static GPtrArray *fork_vm(Engine *engine, BroodSpec *spec, const char *id, Entry
         !capture_prepare_launch(shot->capture, parent->vm->profile, spec->count, &launch, error))
         return NULL;
 
+    g_autoptr(Hold) hold = hold_draft(engine->holds, shot->entry.id);
     spec->source = &shot->entry;
     spec->content.disk = shot->capture->content.disk;
     g_autoptr(Brood) brood = launch ? brood_begin(engine, spec, launch, task, error) : NULL;
@@ -80,6 +83,7 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         .count = MAX(options->count, 1),
         .labels = options->labels,
         .policy = &options->policy,
+        .schedule = options->schedule,
         .action = "forked",
         .event = options->exact ? NULL : "fork",
     };

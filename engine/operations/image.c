@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
@@ -114,6 +115,8 @@ static bool has_same_content(Entry *old, const Record__Entry *draft)
 Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Image *image,
                     Ingest *ingest, GError **error)
 {
+    if (!fault_check("image.commit", error))
+        return NULL;
     const char *name = text_or_null(naming->name);
     g_autoptr(Claim) generated =
         name ? NULL : catalog_claim(engine->catalog, KIND_IMAGE, NULL, "image", NULL);

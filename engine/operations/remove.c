@@ -1,3 +1,4 @@
+#include "cow-store/base/fault.h"
 #include "engine/job.h"
 
 static bool remove_vm(Job *job, bool force, GError **error)
@@ -7,6 +8,7 @@ static bool remove_vm(Job *job, bool force, GError **error)
                     "it is running; suspend or stop it first, or use --force");
     if (!catalog_remove(job->engine->catalog, job->entry->id, error))
         return false;
+    fault_point("remove.committed");
     g_autoptr(Trail) trail = trail_ref(job->vm->trail);
     engine_discard_vm(job->engine, g_steal_pointer(&job->vm));
     trail_note_lifecycle(trail, "removed", NULL);

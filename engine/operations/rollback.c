@@ -1,9 +1,14 @@
 /* A rollback is one commit, after which the VM is suspended in the other state, and then a resume.
- * If that fails, both states are safe in the store. */
+ * If that fails, both states are safe in the store.
+ *
+ * Rollbacks and checkpoints each put a snapshot on the VM's stack, and an undo takes one off. */
+#include "cow-store/base/fault.h"
 #include "engine/operations/shot.h"
+#include "engine/upkeep/prune.h"
 
 enum {
-    MAX_UNDO_DEPTH = 100
+    MAX_UNDO_DEPTH = 100,
+    MAX_COMMAND_CHARACTERS = 1000,
 };
 
 typedef enum {
@@ -50,6 +55,7 @@ static Remains *switch_to(Job *job, Entry *target, RollbackMode mode, GError **e
     g_autoptr(Entry) saved = shot ? shot_commit(shot, job, &draft, error) : NULL;
     if (shot ? !saved : !job_commit(job, &draft, error))
         return NULL;
+    fault_point("rollback.committed");
     Remains *remains = vm_shed(job->vm, "the VM was rolled back");
     trail_note_lifecycle(job->vm->trail, "rolled_back", target->name);
     return remains;
@@ -57,6 +63,9 @@ static Remains *switch_to(Job *job, Entry *target, RollbackMode mode, GError **e
 
 static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error)
 {
+    g_autoptr(Hold) hold = hold_entry(job->engine->holds, target, error);
+    if (!hold)
+        return false;
     const Record__Snapshot *snapshot = target->snapshot;
     Content content = content_from_record(snapshot->content);
     /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
@@ -80,15 +89,51 @@ Entry *engine_rollback(Engine *engine, const char *reference, const char *snapsh
     return job_conclude(job, target && roll_back(job, target, mode, error), "roll back", error);
 }
 
+static Entry *checkpoint(Job *job, const char *command, GError **error)
+{
+    if (!job_require_running(job, error))
+        return NULL;
+    ShotOptions options = {.automatic = true, .occasion = RECORD__OCCASION__OCCASION_CHECKPOINT};
+    g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, &options, error);
+    if (!shot)
+        return NULL;
+    g_autofree char *note =
+        g_utf8_substring(command, 0, MIN(g_utf8_strlen(command, -1), MAX_COMMAND_CHARACTERS));
+    shot->snapshot.command = note;
+
+    g_autoptr(GPtrArray) undo = next_undo_stack(job->entry->vm, ROLLBACK_KEEP, shot);
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.undo = (char **)undo->pdata;
+    draft.vm.n_undo = undo->len;
+    return shot_go_on(shot, job, &draft, error);
+}
+
+Entry *engine_checkpoint(Engine *engine, const char *reference, const char *command, Task *task,
+                         GError **error)
+{
+    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    if (!job)
+        return NULL;
+    Entry *snapshot = checkpoint(job, command ?: "", error);
+    if (snapshot)
+        prune_history(engine, job->entry->vm);
+    else
+        fail_context(error, "cannot take a checkpoint of '%s'", job->entry->name);
+    return snapshot;
+}
+
 static bool undo(Job *job, GError **error)
 {
     const Record__Vm *vm = job->entry->vm;
     if (vm->n_undo == 0)
-        return fail(error, TINE_ERROR_WRONG_STATE, "it has no rollback to undo");
+        return fail(error, TINE_ERROR_WRONG_STATE, "it has no rollback to undo, and no checkpoint");
     g_autoptr(Entry) target = catalog_get(job->engine->catalog, vm->undo[vm->n_undo - 1]);
     if (!target)
         return fail(error, TINE_ERROR_WRONG_STATE,
-                    "the snapshot from before its last rollback has been removed");
+                    "the snapshot that it would go back to has been removed; 'tine tree %s' shows "
+                    "those that 'tine rollback' can take",
+                    job->entry->name);
     return roll_back(job, target, ROLLBACK_UNDO, error);
 }
 

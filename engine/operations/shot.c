@@ -1,5 +1,6 @@
 #include "engine/operations/shot.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
 #include "engine/mover.h"
 #include "snapshot/label.h"
@@ -18,6 +19,7 @@ Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const Shot
 
     shot->snapshot.profile = source->vm->profile;
     shot->snapshot.automatic = options->automatic;
+    shot->snapshot.occasion = options->occasion;
     shot->snapshot.pause_us = shot->capture->pause_us;
     shot->snapshot.vm_id = source->id;
     shot->snapshot.vm_name = source->name;
@@ -52,11 +54,14 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
 
 Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error)
 {
+    if (!fault_check("shot.commit", error))
+        return NULL;
     const Record__Entry *drafts[] = {&shot->entry, &draft->entry};
     g_autoptr(GPtrArray) entries =
         catalog_commit(job->engine->catalog, drafts, 2, shot->capture->ingest, error);
     if (!entries)
         return NULL;
+    fault_point("shot.committed");
     entry_unref(job->entry);
     job->entry = entry_ref(entries->pdata[1]);
     return entry_ref(entries->pdata[0]);
@@ -71,14 +76,10 @@ void shot_free(Shot *shot)
     g_free(shot);
 }
 
-Entry *shot_finish(Shot *shot, Job *job, GError **error)
+Entry *shot_go_on(Shot *shot, Job *job, VmDraft *draft, GError **error)
 {
-    if (!shot_store(shot, error))
-        return NULL;
-    VmDraft draft;
-    vm_draft_init(&draft, job->entry);
-    draft.entry.parent = shot->entry.id;
-    Entry *snapshot = shot_commit(shot, job, &draft, error);
+    draft->entry.parent = shot->entry.id;
+    Entry *snapshot = shot_commit(shot, job, draft, error);
     if (!snapshot)
         return NULL;
     capture_rebase_disk(shot->capture);
@@ -87,6 +88,13 @@ Entry *shot_finish(Shot *shot, Job *job, GError **error)
                         shot->capture->changed->count);
     trail_note_lifecycle(job->vm->trail, "snapshotted", snapshot->name);
     return snapshot;
+}
+
+Entry *shot_finish(Shot *shot, Job *job, GError **error)
+{
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    return shot_store(shot, error) ? shot_go_on(shot, job, &draft, error) : NULL;
 }
 
 Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)

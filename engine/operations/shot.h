@@ -9,6 +9,7 @@ typedef struct {
     const char *name; /* NULL generates one */
     GHashTable *labels;
     bool automatic;
+    Record__Occasion occasion;
     CaptureMode mode;
 } ShotOptions;
 
@@ -28,10 +29,13 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
 /* Commits the snapshot with the VM's draft, and returns the snapshot. */
 Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error);
 
+/* The same, for a VM that goes on from its new snapshot. This makes that the draft's parent. */
+Entry *shot_go_on(Shot *shot, Job *job, VmDraft *draft, GError **error);
+
 void shot_free(Shot *shot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Shot, shot_free)
 
-/* All of that, for a VM that only goes on from its new snapshot: in two steps, between which the
+/* All of that, for a VM that changes in no other way: in two steps, between which the
  * draft has no content yet, or in one. */
 Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
                  GError **error);

@@ -46,6 +46,7 @@ static const struct {
     {&command_secret_set, NULL, ""},
     {&command_secret_ls, NULL, "secrets"},
     {&command_secret_rm, NULL, ""},
+    {&command_set, "Upkeep", "schedule"},
     {&command_doctor, "The engine", ""},
     {&command_engine_start, NULL, ""},
     {&command_engine_status, NULL, "status"},

@@ -35,6 +35,7 @@ cli_sources = files(
 subdir('browser')
 subdir('dockerfile')
 subdir('import')
+subdir('upkeep')
 
 # All of the command line but main().
 cli = declare_dependency(

@@ -141,6 +141,40 @@ static Tine__V1__Policy *policy_to_api(const Record__Policy *record)
     return policy;
 }
 
+Record__Schedule schedule_from_api(const Tine__V1__Schedule *given)
+{
+    Record__Schedule schedule = RECORD__SCHEDULE__INIT;
+    if (given) {
+        schedule.snapshot_every_ms = given->snapshot_every_ms;
+        schedule.keep_last = given->keep_last;
+        schedule.keep_for_ms = given->keep_for_ms;
+    }
+    return schedule;
+}
+
+static Tine__V1__Schedule *schedule_to_api(const Record__Schedule *record)
+{
+    Tine__V1__Schedule *schedule = message_new(&tine__v1__schedule__descriptor);
+    if (record) {
+        schedule->snapshot_every_ms = record->snapshot_every_ms;
+        schedule->keep_last = record->keep_last;
+        schedule->keep_for_ms = record->keep_for_ms;
+    }
+    return schedule;
+}
+
+static Tine__V1__Occasion occasion_to_api(Record__Occasion occasion)
+{
+    switch (occasion) {
+    case RECORD__OCCASION__OCCASION_CHECKPOINT:
+        return TINE__V1__OCCASION__OCCASION_CHECKPOINT;
+    case RECORD__OCCASION__OCCASION_PERIODIC:
+        return TINE__V1__OCCASION__OCCASION_PERIODIC;
+    default:
+        return TINE__V1__OCCASION__OCCASION_UNSPECIFIED;
+    }
+}
+
 Tine__V1__Forward *forward_to_api(const Record__Forward *record)
 {
     Tine__V1__Forward *forward = message_new(&tine__v1__forward__descriptor);
@@ -168,6 +202,7 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->snapshot = text_to_api(entry->parent);
     vm->failure = text_to_api(record->failure);
     vm->policy = policy_to_api(record->policy);
+    vm->schedule = schedule_to_api(record->schedule);
     vm->forwards = g_new(Tine__V1__Forward *, record->n_forwards);
     for (; vm->n_forwards < record->n_forwards; vm->n_forwards++)
         vm->forwards[vm->n_forwards] = forward_to_api(record->forwards[vm->n_forwards]);
@@ -194,6 +229,8 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->has_memory = record->content->memory != NULL;
     snapshot->policy = policy_to_api(record->policy);
     snapshot->instruction = text_to_api(record->instruction);
+    snapshot->occasion = occasion_to_api(record->occasion);
+    snapshot->command = text_to_api(record->command);
     return snapshot;
 }
 

@@ -21,6 +21,9 @@ bool accelerator_from_api(Tine__V1__Accelerator given, Record__Accelerator *acce
 /* Borrows the strings. `given` may be NULL. */
 Record__Policy policy_from_api(const Tine__V1__Policy *given);
 
+/* `given` may be NULL. */
+Record__Schedule schedule_from_api(const Tine__V1__Schedule *given);
+
 /* No kinds mean all. */
 bool kinds_from_api(const Tine__V1__Kind *given, size_t count, Kind *kinds, GError **error);
 

@@ -19,6 +19,7 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
 {
     const Tine__V1__CreateRequest *request = message;
     g_autoptr(GHashTable) labels = labels_from_api(request);
+    Record__Schedule schedule = schedule_from_api(request->schedule);
     CreateOptions options = {
         .source = request->source,
         .name = request->name,
@@ -28,6 +29,7 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
         .cold = request->cold,
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},
+        .schedule = request->schedule ? &schedule : NULL,
     };
     if (!accelerator_from_api(request->accelerator, &options.accelerator, error))
         return NULL;
@@ -88,6 +90,7 @@ static void *fork_vms(Engine *engine, const void *message, Task *task, GError **
 {
     const Tine__V1__ForkRequest *request = message;
     g_autoptr(GHashTable) labels = labels_from_api(request);
+    Record__Schedule schedule = schedule_from_api(request->schedule);
     const ForkOptions options = {
         .source = request->source,
         .count = request->count,
@@ -96,6 +99,7 @@ static void *fork_vms(Engine *engine, const void *message, Task *task, GError **
         .exact = request->exact,
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},
+        .schedule = request->schedule ? &schedule : NULL,
     };
     g_autoptr(Entry) snapshot = NULL;
     g_autoptr(GPtrArray) forks = engine_fork(engine, &options, &snapshot, task, error);
@@ -118,20 +122,42 @@ static void *rollback(Engine *engine, const void *message, Task *task, GError **
         engine_rollback(engine, request->vm, request->snapshot, request->discard, task, error));
 }
 
+static void *checkpoint(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__CheckpointRequest *request = message;
+    g_autoptr(Entry) entry = engine_checkpoint(engine, request->vm, request->command, task, error);
+    return entry ? snapshot_to_api(entry) : NULL;
+}
+
 static void *undo(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__UndoRequest *request = message;
     return vm_answer(engine_undo(engine, request->vm, task, error));
 }
 
+/* A repeated field as an array that ends with NULL, and borrows the strings. */
+static const char **texts_terminate(char *const *texts, size_t count)
+{
+    const char **array = g_new0(const char *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        array[i] = texts[i];
+    return array;
+}
+
 static void *change_policy(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__ChangePolicyRequest *request = message;
-    g_autofree const char **revoke = g_new0(const char *, request->n_revoke + 1);
-    for (size_t i = 0; i < request->n_revoke; i++)
-        revoke[i] = request->revoke[i];
+    g_autofree const char **revoke = texts_terminate(request->revoke, request->n_revoke);
     Record__Policy added = policy_from_api(request->add);
     return vm_answer(engine_change_policy(engine, request->vm, revoke, &added, task, error));
+}
+
+static void *change_schedule(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__ChangeScheduleRequest *request = message;
+    g_autofree const char **clear = texts_terminate(request->clear, request->n_clear);
+    Record__Schedule set = schedule_from_api(request->set);
+    return vm_answer(engine_change_schedule(engine, request->vm, clear, &set, task, error));
 }
 
 static void *list(Engine *engine, const void *message, Task *task, GError **error)
@@ -166,8 +192,10 @@ const Method vms_methods[] = {
     {"Stop", answer_in_turn, .answer = stop},
     {"Fork", answer_in_turn, .answer = fork_vms},
     {"Rollback", answer_in_turn, .answer = rollback},
+    {"Checkpoint", answer_in_turn, .answer = checkpoint},
     {"Undo", answer_in_turn, .answer = undo},
     {"ChangePolicy", answer_in_turn, .answer = change_policy},
+    {"ChangeSchedule", answer_in_turn, .answer = change_schedule},
     {"List", answer_at_once, .answer = list},
     {"Inspect", answer_at_once, .answer = inspect},
     {"Remove", answer_in_turn, .answer = remove_resource},

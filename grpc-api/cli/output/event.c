@@ -5,17 +5,10 @@
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 
-#define PLAIN_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "%+,-./:=@_"
-
 /* Quoted as for a shell, so that a guest's text cannot pass for the words around it. */
-static char *word_quote(const char *word)
-{
-    return *word && !word[strspn(word, PLAIN_CHARACTERS)] ? g_strdup(word) : g_shell_quote(word);
-}
-
 static void line_add_word(GString *line, const char *before, const char *word)
 {
-    g_autofree char *quoted = word_quote(word);
+    g_autofree char *quoted = text_quote_word(word);
     g_string_append_printf(line, "%s%s", before, quoted);
 }
 
@@ -182,7 +175,7 @@ char *denial_describe(const Tine__V1__Event *event)
         line_add_endpoint(line, event->lookup->name, 0);
         rule = event->lookup->rule;
     }
-    g_autofree char *quoted = word_quote(rule);
+    g_autofree char *quoted = text_quote_word(rule);
     g_string_append_printf(line, "; allow it with 'tine policy %s --allow %s'", event->vm_name,
                            quoted);
     return g_string_free(line, false);

@@ -130,6 +130,16 @@ void lineage_free(Lineage *lineage)
     g_free(lineage);
 }
 
+static char *snapshot_describe(const Tine__V1__Snapshot *snapshot)
+{
+    if (snapshot->occasion == TINE__V1__OCCASION__OCCASION_PERIODIC)
+        return g_strdup("automatic, periodic");
+    if (snapshot->occasion != TINE__V1__OCCASION__OCCASION_CHECKPOINT)
+        return g_strdup(snapshot->automatic ? "automatic" : "");
+    return g_strconcat("automatic, checkpoint", *snapshot->command ? " before: " : "",
+                       snapshot->command, NULL);
+}
+
 static void node_draw(const Node *node, const char *margin, Table *table)
 {
     const Tine__V1__Resource *resource = &node->resource;
@@ -146,8 +156,8 @@ static void node_draw(const Node *node, const char *margin, Table *table)
         g_autofree char *name = g_strconcat(margin, "● ", snapshot->name, NULL);
         g_autofree char *added = size_format(snapshot->added_bytes);
         g_autofree char *pause = g_strdup_printf("%.1f ms", snapshot->pause_ms);
-        table_add(table, name, "snapshot", added, snapshot->has_memory ? pause : "-",
-                  snapshot->automatic ? "automatic" : "", NULL);
+        g_autofree char *state = snapshot_describe(snapshot);
+        table_add(table, name, "snapshot", added, snapshot->has_memory ? pause : "-", state, NULL);
     }
 }
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define PLAIN_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "%+,-./:=@_"
+
 bool character_is_safe(gunichar character)
 {
     if (!g_unichar_validate(character))
@@ -28,6 +30,11 @@ char *text_escape(const void *data, size_t size)
         }
     }
     return g_string_free(text, false);
+}
+
+char *text_quote_word(const char *word)
+{
+    return *word && !word[strspn(word, PLAIN_CHARACTERS)] ? g_strdup(word) : g_shell_quote(word);
 }
 
 size_t text_width(const char *text)

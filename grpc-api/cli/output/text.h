@@ -11,6 +11,9 @@ bool character_is_safe(gunichar character);
 /* One line of valid UTF-8, with every other byte as \n, \t or \xNN. Free with g_free(). */
 char *text_escape(const void *data, size_t size);
 
+/* As a shell needs it, and so in quotes only if it must be. Free with g_free(). */
+char *text_quote_word(const char *word);
+
 /* The terminal columns that escaped text takes. */
 size_t text_width(const char *text);
 

@@ -3,6 +3,7 @@
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/upkeep/schedule.h"
 #include "grpc-api/cli/verbs/policy.h"
 #include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
@@ -77,6 +78,8 @@ static bool create_run(Invocation *invocation, GError **error)
     Tine__V1__Policy policy = policy_from_options(invocation);
     request.policy = &policy;
     request.no_network = invocation_has(invocation, "no-network");
+    Tine__V1__Schedule schedule;
+    request.schedule = schedule_from_options(invocation, &schedule);
     invocation_put_pairs(invocation, &request.base, "labels", "label");
 
     Creation creation = {.invocation = invocation};
@@ -102,7 +105,8 @@ const Command command_create = {
         OPTION("accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)",
                accelerator_parse),
         OPTION("cold", 0, NULL, "Boot the disk without the memory, which allows another size"),
-        POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label"), &option_json),
+        POLICY_OPTIONS, &option_no_network, SCHEDULE_OPTIONS, OPTION_LABEL("Add a label"),
+        &option_json),
     .most_arguments = 1,
     .run = create_run,
 };
@@ -139,6 +143,8 @@ static bool fork_run(Invocation *invocation, GError **error)
     Tine__V1__Policy policy = policy_from_options(invocation);
     request.policy = &policy;
     request.no_network = invocation_has(invocation, "no-network");
+    Tine__V1__Schedule schedule;
+    request.schedule = schedule_from_options(invocation, &schedule);
     invocation_put_pairs(invocation, &request.base, "labels", "label");
     if (*request.name && (*request.prefix || request.count > 1))
         return invocation_misuse(invocation, error,
@@ -160,8 +166,8 @@ const Command command_fork = {
         OPTION("name", 0, "NAME", "The name of a single fork"),
         OPTION("prefix", 0, "P", "Name them P-1, P-2 and so on (default: the source's name)"),
         OPTION("exact", 0, NULL, "Leave clock, randomness and identity as captured"),
-        POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label to those of the source"),
-        &option_json),
+        POLICY_OPTIONS, &option_no_network, SCHEDULE_OPTIONS,
+        OPTION_LABEL("Add a label to those of the source"), &option_json),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = fork_run,
@@ -199,7 +205,7 @@ static bool undo_run(Invocation *invocation, GError **error)
 const Command command_undo = {
     .name = "undo",
     .arguments = "VM",
-    .summary = "Reverse a VM's latest rollback",
+    .summary = "Go back to a VM's latest checkpoint, or reverse its latest rollback",
     .example = "tine undo dev",
     .options = OPTIONS(&option_json),
     .least_arguments = 1,

@@ -5,6 +5,7 @@
 
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
+#include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/streams/terminal.h"
 #include "grpc-api/cli/verbs/attachment.h"
@@ -66,6 +67,21 @@ static bool start_process(Invocation *invocation, bool with_stdin, bool with_ter
                         : attachment_exec(invocation, &start, error);
 }
 
+static bool take_checkpoint(const Invocation *invocation, GError **error)
+{
+    g_autoptr(GString) command = g_string_new(NULL);
+    for (size_t i = 1; i < invocation->count; i++) {
+        g_autofree char *word = text_quote_word(invocation->arguments[i]);
+        g_string_append_printf(command, "%s%s", i > 1 ? " " : "", word);
+    }
+    g_autofree char *valid = g_utf8_make_valid(command->str, -1);
+    Tine__V1__CheckpointRequest request = TINE__V1__CHECKPOINT_REQUEST__INIT;
+    request.vm = invocation->arguments[0];
+    request.command = valid;
+    auto_message Tine__V1__Snapshot *snapshot = rpc_call(VMS, "Checkpoint", &request.base, error);
+    return snapshot != NULL;
+}
+
 static bool exec_run(Invocation *invocation, GError **error)
 {
     bool detach = invocation_has(invocation, "detach");
@@ -75,6 +91,8 @@ static bool exec_run(Invocation *invocation, GError **error)
         return invocation_misuse(invocation, error, "a process started with -d cannot have -i");
     if (!detach && invocation_has(invocation, "json"))
         return invocation_misuse(invocation, error, "--json goes with -d");
+    if (invocation_has(invocation, "checkpoint") && !take_checkpoint(invocation, error))
+        return false;
     bool has_keyboard = tty && !detach && isatty(STDIN_FILENO);
     return start_process(invocation, interactive || has_keyboard, tty, error);
 }
@@ -90,6 +108,7 @@ const Command command_exec = {
         OPTION("detach", 'd', NULL, "Print its id for 'tine proc', and leave it running"),
         &option_env, &option_workdir, &option_user,
         OPTION("timeout", 0, "DURATION", "Kill it after this long, and exit 124", duration_parse),
+        OPTION("checkpoint", 0, NULL, "Snapshot the VM first, for 'tine undo' to go back to"),
         OPTION("json", 0, NULL, "With -d: print the process as JSON")),
     .least_arguments = 2,
     .most_arguments = SIZE_MAX,

@@ -1,0 +1,7 @@
+engine_sources += files(
+  'holds.c',
+  'prune.c',
+  'retention.c',
+  'schedule.c',
+  'timers.c',
+)

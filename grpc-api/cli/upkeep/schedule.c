@@ -1,0 +1,89 @@
+#include "grpc-api/cli/upkeep/schedule.h"
+
+#include "cow-store/base/quantity.h"
+#include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/verbs/result.h"
+#include "grpc-api/cli/verbs/verbs.h"
+
+#define OFF "off"
+
+static bool duration_or_off_parse(const char *text, uint64_t *duration_ms, GError **error)
+{
+    return duration_parse(g_str_equal(text, OFF) ? "0" : text, duration_ms, error);
+}
+
+static bool count_or_off_parse(const char *text, uint64_t *count, GError **error)
+{
+    return number_parse(g_str_equal(text, OFF) ? "0" : text, 0, UINT32_MAX, count, error);
+}
+
+const Option option_snapshot_every = {
+    .name = "snapshot-every",
+    .value = "DURATION",
+    .help = "Snapshot it this often while it runs",
+    .parse = duration_or_off_parse,
+};
+const Option option_keep_last = {
+    .name = "keep-last",
+    .value = "N",
+    .help = "Of its checkpoints and periodic snapshots, keep the newest N",
+    .parse = count_or_off_parse,
+};
+const Option option_keep_for = {
+    .name = "keep-for",
+    .value = "DURATION",
+    .help = "Keep those that are younger than this",
+    .parse = duration_or_off_parse,
+};
+
+static const struct {
+    const Option *option;
+    char *field;
+} parts[] = {
+    {&option_snapshot_every, "snapshot_every_ms"},
+    {&option_keep_last, "keep_last"},
+    {&option_keep_for, "keep_for_ms"},
+};
+
+Tine__V1__Schedule *schedule_from_options(const Invocation *invocation,
+                                          Tine__V1__Schedule *schedule)
+{
+    tine__v1__schedule__init(schedule);
+    schedule->snapshot_every_ms = invocation_number(invocation, option_snapshot_every.name);
+    schedule->keep_last = (uint32_t)invocation_number(invocation, option_keep_last.name);
+    schedule->keep_for_ms = invocation_number(invocation, option_keep_for.name);
+    return protobuf_c_message_get_packed_size(&schedule->base) > 0 ? schedule : NULL;
+}
+
+static bool set_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__Schedule schedule;
+    char *clear[G_N_ELEMENTS(parts)];
+    Tine__V1__ChangeScheduleRequest request = TINE__V1__CHANGE_SCHEDULE_REQUEST__INIT;
+    request.vm = invocation->arguments[0];
+    request.set = schedule_from_options(invocation, &schedule);
+    request.clear = clear;
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+        const char *option = parts[i].option->name;
+        if (invocation_has(invocation, option) && invocation_number(invocation, option) == 0)
+            clear[request.n_clear++] = parts[i].field;
+    }
+    if (!request.set && request.n_clear == 0)
+        return invocation_misuse(invocation, error, "set needs an option to change");
+
+    auto_message Tine__V1__Vm *vm = rpc_call(VMS, "ChangeSchedule", &request.base, error);
+    if (vm)
+        result_print(invocation, vm);
+    return vm != NULL;
+}
+
+const Command command_set = {
+    .name = "set",
+    .arguments = "VM",
+    .summary = "Change what the engine does to a VM by itself; 'off' clears an option",
+    .example = "tine set dev --snapshot-every 10m --keep-last 12 --keep-for off",
+    .options = OPTIONS(SCHEDULE_OPTIONS, &option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = set_run,
+};
