@@ -116,7 +116,8 @@ bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
 bool job_halt_vm(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
-    vm_halt(vm, failure ? "the VM has failed" : "the VM was stopped");
+    /* The process goes after the commit, or a crash in between would make a stop a failure. */
+    Run *run = vm_take_run(vm, failure ? "the VM has failed" : "the VM was stopped");
     trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
     g_autofree char *lines =
         failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
@@ -127,12 +128,16 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
                         failure ? RECORD__STATE__STATE_FAILED : RECORD__STATE__STATE_STOPPED);
     draft.vm.failure = (char *)failure;
     draft.vm.last_console_lines = lines;
-    return job_commit(job, &draft, error) && (!vm->disk || disk_flush(vm->disk, error));
+    bool committed = job_commit(job, &draft, error);
+    g_clear_pointer(&run, run_discard);
+    vm->unrecorded_end = committed ? MACHINE_RUNNING : failure ? MACHINE_DIED : MACHINE_POWERED_OFF;
+    return committed && (!vm->disk || disk_flush(vm->disk, error));
 }
 
 static bool reboot(Job *job, GError **error)
 {
     vm_halt(job->vm, "the guest rebooted");
+    job->vm->unrecorded_end = MACHINE_RUNNING;
     trail_note_lifecycle(job->vm->trail, "rebooted", NULL);
     g_autoptr(GError) cause = NULL;
     if (job_start_vm(job, true, "boot", &cause))
@@ -148,16 +153,15 @@ static bool settle(Job *job, GError **error)
     Vm *vm = job->vm;
     if (job->entry->vm->state != RECORD__STATE__STATE_RUNNING)
         return true;
-    if (!vm->run) /* its end could not be committed at the time */
-        return job_halt_vm(job, "its process has ended", error);
-
-    MachineEnd end = machine_await_end(vm->run->machine, 0);
-    if (end == MACHINE_RUNNING)
+    MachineEnd end = vm->run ? machine_await_end(vm->run->machine, 0) : vm->unrecorded_end;
+    if (vm->run && end == MACHINE_RUNNING)
         return true;
     if (end == MACHINE_REBOOTED)
         return reboot(job, error);
-    g_autofree char *failure = end == MACHINE_POWERED_OFF ? NULL : vm_describe_end(vm, end);
-    return job_halt_vm(job, failure, error);
+    if (end == MACHINE_POWERED_OFF)
+        return job_halt_vm(job, NULL, error);
+    g_autofree char *failure = vm->run ? vm_describe_end(vm, end) : NULL;
+    return job_halt_vm(job, failure ?: "its process has ended", error);
 }
 
 Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)

@@ -1,5 +1,6 @@
 /* After a restart, the entries are the truth. What they name is taken over; the rest was half made
  * or half removed when the last engine ended, and goes. */
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/disk/export.h"
 #include "engine/job.h"
@@ -20,6 +21,17 @@ static GHashTable *list_named(GPtrArray *vms)
     return named;
 }
 
+/* Those that entries name are made again. */
+static void remove_forward_sockets(Platform *platform)
+{
+    g_autofree char *directory = platform_path(platform, HOME_FORWARDS, NULL);
+    g_auto(GStrv) names = directory_list(directory);
+    for (char **name = names; *name; name++) {
+        g_autofree char *path = platform_path(platform, HOME_FORWARDS, *name);
+        unlink(path);
+    }
+}
+
 static bool sweep(Engine *engine, GError **error)
 {
     Platform *platform = engine->platform;
@@ -27,6 +39,7 @@ static bool sweep(Engine *engine, GError **error)
     g_autoptr(GHashTable) named = list_named(vms);
     if (platform->hypervisor)
         machine_sweep(platform->hypervisor, named);
+    remove_forward_sockets(platform);
 
     g_auto(GStrv) exports = directory_list(platform->exports_directory);
     for (char **name = exports; *name; name++)
@@ -47,6 +60,27 @@ static bool sweep(Engine *engine, GError **error)
             return false;
     }
     return true;
+}
+
+static const char *describe_failure(MachineEnd end)
+{
+    if (end == MACHINE_PANICKED)
+        return "the guest's kernel panicked while no engine was running";
+    return "its QEMU ended, or the host restarted, while no engine was running";
+}
+
+static void record_end(Job *job, MachineEnd end)
+{
+    /* The engine's start does not wait for a boot. */
+    if (end == MACHINE_REBOOTED) {
+        job->vm->unrecorded_end = end;
+        engine_attend_vm(job->engine, job->vm);
+        return;
+    }
+    /* With the disk full, the engine must still start, for `rm`. A later job tries again. */
+    g_autoptr(GError) error = NULL;
+    if (!job_halt_vm(job, end == MACHINE_POWERED_OFF ? NULL : describe_failure(end), &error))
+        g_warning("cannot record what became of '%s': %s", job->entry->name, error->message);
 }
 
 static bool recover_vm(Engine *engine, Entry *entry, GError **error)
@@ -72,12 +106,8 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     if (end == MACHINE_RUNNING)
         return true;
 
-    /* With the disk full, the engine must still start, for `rm`. A later job tries again. */
-    g_autoptr(GError) cause = NULL;
-    const char *failure = "its QEMU ended, or the host restarted, while no engine was running";
     export_remove(engine->platform->exports_directory, entry->vm->run->export_name, NULL);
-    if (!job_halt_vm(job, end == MACHINE_POWERED_OFF ? NULL : failure, &cause))
-        g_warning("cannot record what became of '%s': %s", entry->name, cause->message);
+    record_end(job, end);
     return true;
 }
 
@@ -94,6 +124,7 @@ bool engine_recover(Engine *engine, GError **error)
     /* First, since a VM that has been adopted may reboot, and so make what no entry names yet. */
     if (!sweep(engine, error))
         return false;
+    fault_point("recovery.swept");
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     for (size_t i = 0; i < vms->len; i++)
         if (!recover_vm(engine, vms->pdata[i], error))

@@ -2,8 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/pidfd.h>
 
+#include "cow-store/base/fault.h"
+#include "cow-store/base/file.h"
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
@@ -11,7 +16,9 @@
 #include "engine/host/process.h"
 
 enum {
-    RESTART_DELAY_MS = 200
+    RESTART_DELAY_MS = 200,
+    QUIT_PATIENCE_MS = 10 * 1000,
+    PID_DIGITS = 10,
 };
 
 struct DiskService {
@@ -23,11 +30,23 @@ struct DiskService {
     pthread_t supervisor;
 };
 
+/* The server writes the pid file itself, so that none runs unrecorded whenever the engine dies. The
+ * lock lasts until it has. */
+static int lock_pid_file(DiskService *service, GError **error)
+{
+    auto_fd int fd = open(service->pid_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) == 0)
+        return g_steal_fd(&fd);
+    fail_errno(error, "cannot lock %s", service->pid_path);
+    return -1;
+}
+
 /* The pid file may be stale. Only our server has the runtime folder as its working folder. */
 static int adopt(DiskService *service)
 {
-    g_autofree char *text = NULL;
-    if (!g_file_get_contents(service->pid_path, &text, NULL, NULL))
+    auto_fd int fd = lock_pid_file(service, NULL);
+    char text[PID_DIGITS + 1] = "";
+    if (fd < 0 || read(fd, text, PID_DIGITS) <= 0)
         return -1;
     pid_t pid = (pid_t)g_ascii_strtoll(text, NULL, 10);
     auto_fd int pidfd = process_open(pid);
@@ -37,37 +56,70 @@ static int adopt(DiskService *service)
     return directory && g_strcmp0(directory, ours) == 0 ? g_steal_fd(&pidfd) : -1;
 }
 
-static void leave_session(void *data)
+/* In the child. */
+static void prepare_server(void *pid_fd)
 {
     setsid();
+    sigset_t quit; /* which it takes from a descriptor, once it is ready to */
+    sigemptyset(&quit);
+    sigaddset(&quit, SIGQUIT);
+    sigprocmask(SIG_BLOCK, &quit, NULL);
+
+    char text[PID_DIGITS];
+    memset(text, ' ', sizeof text);
+    for (pid_t pid = getpid(), i = PID_DIGITS - 1; pid > 0; pid /= 10)
+        text[i--] = (char)('0' + pid % 10);
+    if (!file_write_at(*(int *)pid_fd, text, sizeof text, 0))
+        _exit(EXIT_FAILURE);
+    flock(*(int *)pid_fd, LOCK_UN);
+}
+
+/* The socket lies in a folder of its own, which is all that a QEMU need be allowed to reach. */
+static int listen_for_qemu(const Runtime *runtime, GError **error)
+{
+    g_autofree char *folder = runtime_path(runtime, "disks");
+    g_autofree char *path = g_build_filename(folder, DISK_SERVICE_SOCKET, NULL);
+    g_autofree char *link = runtime_path(runtime, DISK_SERVICE_SOCKET);
+    if (!directory_make(folder, 0700, error) || !runtime_share(runtime, folder, 0710, error))
+        return -1;
+    auto_fd int listener = unix_socket_listen(path, 0600, error);
+    if (listener < 0 || !runtime_share(runtime, path, 0660, error))
+        return -1;
+    unlink(link);
+    if (symlink(path, link) == 0)
+        return g_steal_fd(&listener);
+    fail_errno(error, "cannot make the link %s", link);
+    return -1;
 }
 
 static int start(DiskService *service, GError **error)
 {
-    g_autofree char *socket_path = runtime_path(service->runtime, DISK_SERVICE_SOCKET);
-    auto_fd int listener = unix_socket_listen(socket_path, 0600, error);
-    if (listener < 0 || !runtime_share(service->runtime, socket_path, 0660, error))
+    auto_fd int listener = listen_for_qemu(service->runtime, error);
+    if (listener < 0)
         return -1;
+
+    auto_fd int pid_fd = lock_pid_file(service, error);
+    if (pid_fd < 0)
+        return -1;
+    /* The child could not say that there is no room. */
+    if (!fault_check("disk-server.start", NULL) ||
+        !file_write_at(pid_fd, "         0", PID_DIGITS, 0)) {
+        fail_errno(error, "cannot write %s", service->pid_path);
+        return -1;
+    }
 
     GPid pid;
     if (!g_spawn_async_with_pipes_and_fds(
             service->runtime->directory, (const char *const *)service->argv, NULL,
-            G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL, leave_session, NULL, -1, -1, -1,
-            &listener, (int[]){DISK_SERVER_SOCKET_FD}, 1, &pid, NULL, NULL, NULL, error))
+            G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDOUT_TO_DEV_NULL, prepare_server, &pid_fd, -1, -1,
+            -1, &listener, (int[]){DISK_SERVER_SOCKET_FD}, 1, &pid, NULL, NULL, NULL, error))
         return -1;
 
-    auto_fd int pidfd = process_open(pid);
-    if (pidfd < 0) {
+    fault_point("disk-server.started");
+    int pidfd = process_open(pid);
+    if (pidfd < 0)
         fail_errno(error, "cannot watch process %d", pid);
-        return -1;
-    }
-    g_autofree char *text = g_strdup_printf("%d\n", pid);
-    if (!g_file_set_contents_full(service->pid_path, text, -1, G_FILE_SET_CONTENTS_NONE, 0600,
-                                  error)) {
-        process_kill(pidfd);
-        return -1;
-    }
-    return g_steal_fd(&pidfd);
+    return pidfd;
 }
 
 static void *supervise(void *data)
@@ -139,7 +191,11 @@ void disk_service_close(DiskService *service, bool stop)
 {
     eventfd_write(service->closing_fd, 1);
     pthread_join(service->supervisor, NULL);
-    if (stop && service->pidfd >= 0)
+    if (stop && service->pidfd >= 0) {
+        /* No VM is left, so it ends at once, and in order, which a leak checker needs. */
+        pidfd_send_signal(service->pidfd, SIGQUIT, NULL, 0);
+        process_await_exit(service->pidfd, QUIT_PATIENCE_MS);
         process_kill(service->pidfd);
+    }
     service_free(service);
 }

@@ -8,8 +8,12 @@
 #include <sys/statvfs.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "snapshot/name.h"
+
+/* A link whose text is the id of the host's boot. */
+#define BOOT_LINK "boot"
 
 enum {
     /* libvirt's own sockets add up to 72 bytes to it, and an address holds 107. */
@@ -57,9 +61,24 @@ static char *find_existing(const char *home)
     return g_steal_pointer(&directory);
 }
 
-bool runtime_exists(const char *home)
+/* Where the folder outlives a restart of the host, libvirt would find its old process ids in it,
+ * and kill whatever has them now. */
+static char *find_current(const char *home)
 {
     g_autofree char *directory = find_existing(home);
+    if (!directory)
+        return NULL;
+    g_autofree char *link = g_build_filename(directory, BOOT_LINK, NULL);
+    g_autofree char *boot_id = g_file_read_link(link, NULL);
+    if (!boot_id || g_str_equal(boot_id, host_boot_id()))
+        return g_steal_pointer(&directory);
+    path_remove(directory, NULL);
+    return NULL;
+}
+
+bool runtime_exists(const char *home)
+{
+    g_autofree char *directory = find_current(home);
     return directory != NULL;
 }
 
@@ -100,8 +119,10 @@ static char *make_new(const char *home, GError **error)
     }
     g_autofree char *link = g_build_filename(home, "run", NULL);
     g_autofree char *back = g_build_filename(directory, "home", NULL);
+    g_autofree char *boot = g_build_filename(directory, BOOT_LINK, NULL);
     unlink(link);
-    if (symlink(home, back) < 0 || symlink(directory, link) < 0) {
+    if (symlink(host_boot_id(), boot) < 0 || symlink(home, back) < 0 ||
+        symlink(directory, link) < 0) {
         fail_errno(error, "cannot link %s to %s", link, directory);
         path_remove(directory, NULL);
         return NULL;
@@ -112,7 +133,7 @@ static char *make_new(const char *home, GError **error)
 Runtime *runtime_open(const char *home, GError **error)
 {
     g_autoptr(Runtime) runtime = g_new(Runtime, 1);
-    *runtime = (Runtime){.directory = find_existing(home), .lock_fd = -1};
+    *runtime = (Runtime){.directory = find_current(home), .lock_fd = -1};
     if (!qemu_user_find(&runtime->user, error))
         return NULL;
     if (!runtime->directory)

@@ -8,7 +8,7 @@
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "engine/qemu/launcher.h"
-#include "snapshot/memory/mapper/protocol.h"
+#include "engine/qemu/probes.h"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
@@ -57,33 +57,6 @@ static void start_libvirt(void)
     g_thread_unref(g_thread_new("libvirt-events", run_events, NULL));
 }
 
-/* QEMU's user may have no way to the installation, so it gets copies. */
-static bool install_copy(const Runtime *runtime, const char *name, GError **error)
-{
-    g_autofree char *original = program_find_own(name, error);
-    g_autofree char *copy = runtime_path(runtime, name);
-    g_autofree char *content = NULL;
-    size_t size;
-    return original && g_file_get_contents(original, &content, &size, error) &&
-           path_remove(copy, error) &&
-           g_file_set_contents_full(copy, content, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0700,
-                                    error) &&
-           runtime_share(runtime, copy, 0750, error);
-}
-
-/* A new copy of the launcher makes libvirt probe again, and so notice a QEMU that was upgraded. */
-static bool install_launcher(Hypervisor *hypervisor, GError **error)
-{
-    g_autofree char *qemu = hypervisor_find_qemu(error);
-    if (!qemu || !install_copy(hypervisor->runtime, LAUNCHER_NAME, error) ||
-        !install_copy(hypervisor->runtime, MAPPER_LIBRARY, error))
-        return false;
-
-    g_autofree char *link = runtime_path(hypervisor->runtime, LAUNCHER_QEMU_NAME);
-    unlink(link);
-    return symlink(qemu, link) == 0 || fail_errno(error, "cannot make the link %s", link);
-}
-
 /* Returns the URI of a driver that keeps its state in the runtime folder. */
 static char *configure_embedded_driver(const Runtime *runtime, GError **error)
 {
@@ -119,7 +92,9 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
 {
     g_autoptr(Hypervisor) hypervisor = g_new(Hypervisor, 1);
     *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME)};
-    if (!install_launcher(hypervisor, error))
+    probes_sweep(runtime);
+    g_autofree char *qemu = hypervisor_find_qemu(error);
+    if (!qemu || !probes_install_launcher(runtime, qemu, error))
         return NULL;
 
     const char *chosen = g_getenv("TINE_LIBVIRT_URI");

@@ -1,11 +1,11 @@
-/* Starting, finding and ending QEMU processes. */
-#include "engine/qemu/machine-private.h"
+/* Starting and ending QEMU processes. */
+#include "engine/qemu/machine-process.h"
 
 #include <fcntl.h>
-#include <libvirt/libvirt-qemu.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
@@ -14,24 +14,20 @@
 #include "engine/host/process.h"
 #include "engine/qemu/domain-xml.h"
 
-/* Before the id, in the names of the domain and of the folder. */
-#define PREFIX "tine-"
 #define LOG_DIRECTORY "libvirt/log/qemu"
 
 enum {
-    MAX_ENDING_MS = 20 * 1000,
-    POLL_MS = 20,
     /* A pause waits for the disk, which may wait 30 s for its server. */
     MONITOR_TIMEOUT_MS = 120 * 1000,
 };
 
-static Machine *machine_new(Hypervisor *hypervisor, const char *id)
+Machine *machine_new(Hypervisor *hypervisor, const char *id)
 {
     Machine *machine = g_new(Machine, 1);
     *machine = (Machine){
         .hypervisor = hypervisor,
         .id = g_strdup(id),
-        .directory = g_strdup_printf("%s/" PREFIX "%s", hypervisor->runtime->directory, id),
+        .directory = g_strdup_printf("%s/" MACHINE_PREFIX "%s", hypervisor->runtime->directory, id),
         .pidfd = -1,
     };
     return machine;
@@ -58,7 +54,7 @@ pid_t machine_pid(const Machine *machine)
     return machine->pid;
 }
 
-static const char *domain_name(const Machine *machine)
+const char *machine_domain_name(const Machine *machine)
 {
     return strrchr(machine->directory, '/') + 1;
 }
@@ -115,8 +111,8 @@ static void remove_file(Machine *machine, const char *name)
     unlink(path);
 }
 
-/* libvirt's API does not give the process id, but QEMU itself listens on the network socket. */
-static pid_t ask_pid(Machine *machine, GError **error)
+/* libvirt's API does not give it, but QEMU itself listens on the network socket. */
+pid_t machine_ask_pid(Machine *machine, GError **error)
 {
     auto_fd int fd = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
     struct ucred peer = {0};
@@ -126,7 +122,7 @@ static pid_t ask_pid(Machine *machine, GError **error)
 }
 
 /* Once the domain is known to be active after this, `pid` cannot have been reused. */
-static bool take_hold(Machine *machine, pid_t pid, GError **error)
+bool machine_take_hold(Machine *machine, pid_t pid, GError **error)
 {
     machine->pid = pid;
     machine->pidfd = process_open(pid);
@@ -152,7 +148,7 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
 
     g_autofree char *disk_socket = runtime_path(runtime, DISK_SERVICE_SOCKET);
     g_autofree char *xml = domain_xml(&(DomainSpec){
-        .name = domain_name(machine),
+        .name = machine_domain_name(machine),
         .profile = spec->profile,
         .emulator = machine->hypervisor->emulator,
         .directory = machine->directory,
@@ -160,15 +156,18 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         .export_name = spec->export_name,
         .boot = spec->kernel != NULL,
     });
+    if (!fault_check("machine.launch", error))
+        return false;
     machine->domain =
         virDomainCreateXML(machine->hypervisor->connection, xml, VIR_DOMAIN_START_PAUSED);
     if (!machine->domain)
         return fail_libvirt(error, "QEMU did not start");
+    fault_point("machine.launched");
     remove_file(machine, DOMAIN_KERNEL);
     remove_file(machine, DOMAIN_INITRAMFS);
 
-    pid_t pid = ask_pid(machine, error);
-    return pid > 0 && take_hold(machine, pid, error);
+    pid_t pid = machine_ask_pid(machine, error);
+    return pid > 0 && machine_take_hold(machine, pid, error);
 }
 
 Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError **error)
@@ -181,54 +180,13 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
     return NULL;
 }
 
-static char *read_log(Machine *machine)
+char *machine_read_log(Machine *machine)
 {
     g_autofree char *path =
         g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log", machine->hypervisor->runtime->directory,
-                        domain_name(machine));
+                        machine_domain_name(machine));
     char *log = NULL;
     return g_file_get_contents(path, &log, NULL, NULL) ? log : g_strdup("");
-}
-
-/* libvirt ends the process of a guest that it finds shut down, and that takes a moment. */
-static bool await_inactive(Machine *machine)
-{
-    for (int waited_ms = 0; virDomainIsActive(machine->domain) == 1; waited_ms += POLL_MS) {
-        if (waited_ms >= MAX_ENDING_MS)
-            return false;
-        g_usleep(POLL_MS * 1000);
-    }
-    return true;
-}
-
-/* Waits until libvirt has reconnected, or has found the process gone. */
-static bool await_libvirt(Machine *machine, GError **error)
-{
-    g_autofree char *reply = NULL;
-    return virDomainQemuMonitorCommand(machine->domain, "{\"execute\": \"query-status\"}", &reply,
-                                       0) == 0 ||
-           fail_libvirt(error, "QEMU does not answer");
-}
-
-Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
-                       GError **error)
-{
-    g_autoptr(Machine) machine = machine_new(hypervisor, id);
-    g_autoptr(GError) cause = NULL;
-    *end = MACHINE_RUNNING;
-    machine->domain = virDomainLookupByName(hypervisor->connection, domain_name(machine));
-    if (machine->domain && await_libvirt(machine, &cause) && take_hold(machine, pid, &cause))
-        return g_steal_pointer(&machine);
-    if (machine->domain && !await_inactive(machine)) {
-        g_propagate_error(error, g_steal_pointer(&cause));
-        return NULL;
-    }
-
-    /* Nobody heard QEMU's event, so a reboot passes for a power-off. */
-    g_autofree char *log = read_log(machine);
-    *end = strstr(log, "reason=shutdown") ? MACHINE_POWERED_OFF : MACHINE_DIED;
-    machine_kill(machine);
-    return NULL;
 }
 
 /* libvirt writes to a log once more after its machine has gone, so each kill takes all it finds. */
@@ -248,36 +206,20 @@ static void remove_orphaned_logs(const Runtime *runtime)
 void machine_kill(Machine *machine)
 {
     g_clear_pointer(&machine->observer, observer_free);
+    fault_point("machine.kill");
     /* virDomainDestroy() polls at 200 ms. libvirt notices a kill by itself, and cleans up. */
     if (machine->pidfd >= 0)
         process_kill(machine->pidfd);
     else if (machine->domain)
         virDomainDestroy(machine->domain);
+    fault_point("machine.killed");
     path_remove(machine->directory, NULL);
     remove_orphaned_logs(machine->hypervisor->runtime);
 }
 
-void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
-{
-    g_auto(GStrv) names = directory_list(hypervisor->runtime->directory);
-    for (char **name = names; *name; name++) {
-        const char *id = g_str_has_prefix(*name, PREFIX) ? *name + strlen(PREFIX) : "";
-        if (!id_is_valid(id) || g_hash_table_contains(keep, id))
-            continue;
-        g_autoptr(Machine) machine = machine_new(hypervisor, id);
-        /* One that does not listen yet will fail to, without its folder. Asking twice shows that
-         * the number was not reused. */
-        pid_t pid = ask_pid(machine, NULL);
-        machine->pidfd = pid > 0 ? process_open(pid) : -1;
-        if (machine->pidfd >= 0 && ask_pid(machine, NULL) != pid)
-            fd_clear(&machine->pidfd);
-        machine_kill(machine);
-    }
-}
-
 char *machine_last_error(Machine *machine)
 {
-    g_autofree char *log = read_log(machine);
+    g_autofree char *log = machine_read_log(machine);
     const char *marker = "qemu-system-x86_64: ";
     const char *last = g_strrstr(log, marker);
     if (!last)

@@ -1,0 +1,20 @@
+/* What launching a machine and adopting one have in common. Private to the machines. */
+#pragma once
+
+#include "engine/qemu/machine-private.h"
+
+/* Before the id, in the names of the domain and of the folder. */
+#define MACHINE_PREFIX "tine-"
+
+/* With no process yet. */
+Machine *machine_new(Hypervisor *hypervisor, const char *id);
+const char *machine_domain_name(const Machine *machine);
+
+/* The id of the process that listens in the machine's folder, or 0. */
+pid_t machine_ask_pid(Machine *machine, GError **error);
+
+/* Begins to watch and command the process of the machine's domain. */
+bool machine_take_hold(Machine *machine, pid_t pid, GError **error);
+
+/* What libvirt and QEMU have written about it, which may be nothing. Free with g_free(). */
+char *machine_read_log(Machine *machine);
