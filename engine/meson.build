@@ -18,10 +18,13 @@ engine_dependencies = [
 ]
 
 engine_sources = files(
+  'booking.c',
   'console.c',
   'draft.c',
   'engine.c',
   'host/disk-service.c',
+  'host/free-memory.c',
+  'host/headroom.c',
   'host/process.c',
   'host/runtime.c',
   'host/settings.c',
@@ -50,10 +53,12 @@ engine_sources = files(
   'qemu/observer.c',
   'qemu/probes.c',
   'qemu/qmp.c',
+  'qemu/repertoire.c',
   'recovery.c',
   'turn.c',
   'vm/boot-archive.c',
   'vm/capture.c',
+  'vm/compatibility.c',
   'vm/kvm.c',
   'vm/launch.c',
   'vm/life.c',

@@ -21,8 +21,7 @@ struct Key {
     const char *initial;
     bool (*parse)(const Key *key, const char *text, void *field, GError **error);
     size_t offset;
-    const char *on;
-    const char *off; /* for a quantity, the word that means SETTING_UNLIMITED, if any */
+    const char *unlimited; /* the word for SETTING_UNLIMITED, if it takes one */
     uint64_t least, most;
 };
 
@@ -43,25 +42,24 @@ static bool parse_duration(const Key *key, const char *text, void *field, GError
 
 static bool parse_switch(const Key *key, const char *text, void *field, GError **error)
 {
-    *(bool *)field = g_str_equal(text, key->on);
-    return *(bool *)field || g_str_equal(text, key->off) ||
-           fail(error, TINE_ERROR_INVALID, "'%s' is neither %s nor %s", text, key->on, key->off);
+    *(bool *)field = g_str_equal(text, "on");
+    return *(bool *)field || g_str_equal(text, "off") ||
+           fail(error, TINE_ERROR_INVALID, "'%s' is neither on nor off", text);
 }
 
 #define FIELD(name) offsetof(Settings, name)
 
 static const Key keys[] = {
-    {"store-quota", "none", parse_size, FIELD(store_quota_bytes), .off = "none"},
-    {"cache-budget", "4G", parse_size, FIELD(cache_budget_bytes), .off = "none"},
+    {"store-quota", "none", parse_size, FIELD(store_quota_bytes), .unlimited = "none"},
+    {"cache-budget", "4G", parse_size, FIELD(cache_budget_bytes), .unlimited = "none"},
     {"pool-size", "4", parse_number, FIELD(pool_size), .most = MAX_POOL_SIZE},
-    {"gc-delay", "1m", parse_duration, FIELD(gc_delay_ms), .off = "never"},
-    {"direct-memory", "auto", parse_switch, FIELD(direct_memory), .on = "auto", .off = "never"},
+    {"gc-delay", "30s", parse_duration, FIELD(gc_delay_ms), .unlimited = "never"},
     {"max-vms", "10000", parse_number, FIELD(max_vms), .least = 1, .most = MAX_COUNT},
     {"max-running-vms", "2000", parse_number, FIELD(max_running_vms), .least = 1,
      .most = MAX_COUNT},
     {"max-forks", "1000", parse_number, FIELD(max_forks), .least = 1, .most = MAX_COUNT},
-    {"memory-check", "on", parse_switch, FIELD(memory_check), .on = "on", .off = "off"},
-    {"memory-reserve", "256M", parse_size, FIELD(memory_reserve_bytes), .off = NULL},
+    {"memory-check", "on", parse_switch, FIELD(memory_check), .unlimited = NULL},
+    {"memory-reserve", "256M", parse_size, FIELD(memory_reserve_bytes), .unlimited = NULL},
 };
 
 static const Key *key_find(const char *name)
@@ -75,12 +73,12 @@ static const Key *key_find(const char *name)
 static bool key_set(const Key *key, const char *text, Settings *settings, GError **error)
 {
     void *field = (char *)settings + key->offset;
-    if (key->on || !key->off)
+    if (!key->unlimited)
         return key->parse(key, text, field, error);
     *(uint64_t *)field = SETTING_UNLIMITED;
     g_autoptr(GError) cause = NULL;
-    return g_str_equal(text, key->off) || key->parse(key, text, field, &cause) ||
-           fail(error, TINE_ERROR_INVALID, "%s; '%s' turns it off", cause->message, key->off);
+    return g_str_equal(text, key->unlimited) || key->parse(key, text, field, &cause) ||
+           fail(error, TINE_ERROR_INVALID, "%s; '%s' turns it off", cause->message, key->unlimited);
 }
 
 static bool fail_unknown_key(const char *name, GError **error)

@@ -16,7 +16,6 @@ typedef struct {
     uint64_t cache_budget_bytes;
     uint64_t pool_size;   /* for each machine profile */
     uint64_t gc_delay_ms; /* from a removal to the collection that follows, or SETTING_UNLIMITED */
-    bool direct_memory;   /* the engine may try to read and write QEMU's memory itself */
 
     uint64_t max_vms;
     uint64_t max_running_vms;

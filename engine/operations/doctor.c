@@ -6,6 +6,7 @@
 #include "cow-store/disk/server.h"
 #include "engine/operations/accelerator.h"
 #include "engine/qemu/launcher.h"
+#include "engine/vm/compatibility.h"
 #include "images/build.h"
 #include "snapshot/profile.h"
 
@@ -60,7 +61,7 @@ static bool check_programs(GPtrArray *findings)
     return well;
 }
 
-static void check_hypervisor(Engine *engine, GPtrArray *findings)
+static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
     Board board = {0};
@@ -70,7 +71,7 @@ static void check_hypervisor(Engine *engine, GPtrArray *findings)
     g_autofree char *pinned =
         g_strconcat("new VMs get the machine type ", board.machine_type, NULL);
     if (!report_result(findings, "libvirt", &error, pinned))
-        return;
+        return false;
 
     g_autofree char *reason = NULL;
     KvmVerdict verdict = accelerator_verdict(engine, &reason);
@@ -82,6 +83,44 @@ static void check_hypervisor(Engine *engine, GPtrArray *findings)
                verdict == KVM_WORKS
                    ? "KVM, on which a test guest has booted"
                    : "KVM if a test guest boots on it at the first create, and otherwise TCG");
+    return true;
+}
+
+/* NULL if it has no memory to lose. An image's boot is made again where it does not suit. */
+static const Record__Profile *profile_of_memory(Entry *entry)
+{
+    if (entry_kind(entry) == KIND_VM)
+        return entry->vm->run || entry->vm->state == RECORD__STATE__STATE_SUSPENDED
+                   ? entry->vm->profile
+                   : NULL;
+    const Record__Snapshot *snapshot = entry->snapshot;
+    return snapshot->content->memory && !*snapshot->boot_key ? snapshot->profile : NULL;
+}
+
+static void check_states(Engine *engine, GPtrArray *findings, Task *task)
+{
+    g_autoptr(GPtrArray) entries = catalog_list(engine->catalog, KIND_VM | KIND_SNAPSHOT);
+    for (size_t i = 0; i < entries->len && task_check(task, NULL); i++) {
+        Entry *entry = entries->pdata[i];
+        const Record__Profile *profile = profile_of_memory(entry);
+        g_autoptr(GError) error = NULL;
+        if (!profile || compatibility_check(engine->platform, profile, &error))
+            continue;
+        bool runs = entry_kind(entry) == KIND_VM && entry->vm->run;
+        report(findings, "state", VERDICT_WARNING, "the %s '%s' %s: %s",
+               kind_describe(entry_kind(entry)), entry->name,
+               runs ? "runs, but cannot be forked or resumed here" : "cannot start here",
+               error->message);
+    }
+}
+
+static void check_memory(Engine *engine, GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(MemoryHold) hold =
+        headroom_hold(engine->platform->headroom, 1, headroom_cost_of_restore(), &error);
+    if (!hold)
+        report(findings, "memory", VERDICT_WARNING, "%s", error->message);
 }
 
 static void check_ptrace(GPtrArray *findings)
@@ -116,8 +155,9 @@ static void check_home(Engine *engine, GPtrArray *findings)
 GPtrArray *engine_diagnose(Engine *engine, Task *task)
 {
     GPtrArray *findings = g_ptr_array_new_with_free_func(finding_free);
-    if (check_programs(findings))
-        check_hypervisor(engine, findings);
+    if (check_programs(findings) && check_hypervisor(engine, findings))
+        check_states(engine, findings, task);
+    check_memory(engine, findings);
     check_ptrace(findings);
     check_home(engine, findings);
     return findings;

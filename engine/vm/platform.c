@@ -18,6 +18,12 @@ static bool open_folders(Platform *platform, GError **error)
     if (!platform->store || !path_remove(scratch, error) || !directory_make(disks, 0700, error))
         return false;
 
+    g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
+    platform->memory_cache =
+        memory_cache_open(cache, platform->store, platform->settings.cache_budget_bytes, error);
+    if (!platform->memory_cache)
+        return false;
+
     g_autofree char *audit = platform_path(platform, HOME_AUDIT, NULL);
     g_autofree char *secrets = platform_path(platform, HOME_SECRETS, NULL);
     platform->audit = audit_open(audit, platform->loop, error);
@@ -37,8 +43,10 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
         .settings = settings,
         .loop = loop,
         .lull = lull_new(),
+        .booking_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    platform->headroom = headroom_new(&platform->settings, "/");
     platform->pool = run_pool_new(platform, error);
     if (!platform->pool || !open_folders(platform, error)) {
         platform_close(platform, true);
@@ -52,6 +60,8 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
 bool platform_start(Platform *platform, GError **error)
 {
     LOCK_SCOPE(&platform->lock);
+    if (platform->repertoire)
+        repertoire_refresh(platform->repertoire);
     if (platform->disk_service)
         return true;
 
@@ -60,17 +70,12 @@ bool platform_start(Platform *platform, GError **error)
     if (!platform->runtime)
         return false;
 
-    g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
-    if (!platform->memory_cache)
-        platform->memory_cache =
-            memory_cache_open(cache, platform->store, platform->settings.cache_budget_bytes, error);
-    if (!platform->memory_cache)
-        return false;
-
     if (!platform->hypervisor)
         platform->hypervisor = hypervisor_open(platform->runtime, error);
     if (!platform->hypervisor)
         return false;
+    if (!platform->repertoire)
+        platform->repertoire = repertoire_new(platform->hypervisor);
 
     g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
     platform->disk_service =
@@ -85,6 +90,7 @@ void platform_close(Platform *platform, bool vms_running)
         disk_service_close(platform->disk_service, !vms_running);
     if (platform->hypervisor && !vms_running)
         hypervisor_await_idle(platform->hypervisor);
+    g_clear_pointer(&platform->repertoire, repertoire_free);
     g_clear_pointer(&platform->hypervisor, hypervisor_free);
     g_clear_pointer(&platform->memory_cache, memory_cache_free);
 
@@ -97,6 +103,7 @@ void platform_close(Platform *platform, bool vms_running)
     g_clear_pointer(&platform->vault, vault_close);
     g_clear_pointer(&platform->audit, audit_close);
     g_clear_pointer(&platform->store, store_free);
+    headroom_free(platform->headroom);
     lull_free(platform->lull);
     g_free(platform->exports_directory);
     g_free(platform->home);

@@ -4,9 +4,9 @@
 #pragma once
 
 #include "engine/host/disk-service.h"
-#include "engine/host/settings.h"
+#include "engine/host/headroom.h"
 #include "engine/network/network.h"
-#include "engine/qemu/hypervisor.h"
+#include "engine/qemu/repertoire.h"
 #include "engine/vm/lull.h"
 #include "snapshot/memory/cache.h"
 
@@ -23,26 +23,38 @@
 typedef struct RunPool RunPool;
 
 typedef struct {
+    size_t all;
+    size_t running;
+} VmCounts;
+
+typedef struct {
     char *home;
     char *exports_directory;
     Settings settings;
     GMainContext *loop;
     Store *store;
+    MemoryCache *memory_cache;
     Audit *audit;
     Vault *vault;
     NetworkHub *hub;
     Lull *lull;
     RunPool *pool;
+    Headroom *headroom;
+
+    pthread_mutex_t booking_lock;
+    VmCounts booked; /* by operations that have yet to commit them */
 
     /* These are set, and stay so, once platform_start() has succeeded. */
     pthread_mutex_t lock;
     Runtime *runtime;
-    MemoryCache *memory_cache;
     Hypervisor *hypervisor;
+    Repertoire *repertoire;
     DiskService *disk_service;
 } Platform;
 
 Platform *platform_open(const char *home, GMainContext *loop, GError **error);
+
+/* Once it has started, this only takes notice of a QEMU that has been updated. */
 bool platform_start(Platform *platform, GError **error);
 
 /* With no VM running, nothing is left: no disk server, and no runtime folder. */

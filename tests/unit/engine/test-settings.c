@@ -18,8 +18,7 @@ static void test_an_empty_file_gives_the_defaults(void)
     g_assert_cmpuint(settings.store_quota_bytes, ==, SETTING_UNLIMITED);
     g_assert_cmpuint(settings.cache_budget_bytes, ==, UINT64_C(4) << 30);
     g_assert_cmpuint(settings.pool_size, ==, 4);
-    g_assert_cmpuint(settings.gc_delay_ms, ==, 60000);
-    g_assert_true(settings.direct_memory);
+    g_assert_cmpuint(settings.gc_delay_ms, ==, 30000);
     g_assert_cmpuint(settings.max_vms, ==, 10000);
     g_assert_cmpuint(settings.max_running_vms, ==, 2000);
     g_assert_cmpuint(settings.max_forks, ==, 1000);
@@ -32,11 +31,11 @@ static void test_a_file_from_any_editor_is_read(void)
     Settings settings = parse("\xef\xbb\xbf# caf\xe9\r\n\r\n"
                               "store-quota=1.5gb\r\n"
                               "\tgc-delay\t=  never # for now\n"
-                              "direct-memory = never\n"
+                              "memory-check = off\n"
                               "pool-size = 0");
     g_assert_cmpuint(settings.store_quota_bytes, ==, 1536 << 20);
     g_assert_cmpuint(settings.gc_delay_ms, ==, SETTING_UNLIMITED);
-    g_assert_false(settings.direct_memory);
+    g_assert_false(settings.memory_check);
     g_assert_cmpuint(settings.pool_size, ==, 0);
     g_assert_cmpuint(parse("gc-delay = 1h30m").gc_delay_ms, ==, 5400000);
 }
@@ -51,7 +50,7 @@ static void test_a_mistake_is_refused_with_its_line(void)
         {"store-quota = 1G#", "f:1: store-quota: '1G#' is not a size *"},
         {"gc-delay =", "f:1: gc-delay: '' is not a duration *"},
         {"memory-reserve = none", "f:1: memory-reserve: 'none' is not a size such as 512M or 2G"},
-        {"direct-memory = yes", "f:1: direct-memory: 'yes' is neither auto nor never"},
+        {"memory-check = yes", "f:1: memory-check: 'yes' is neither on nor off"},
         {"[store]", "f:1: '[store]' is not of the form 'key = value'"},
         {"max-vms = \033[2J", "f:1: the line is not plain text in UTF-8"},
     };

@@ -1,0 +1,127 @@
+#include "engine/qemu/repertoire.h"
+
+#include <fcntl.h>
+#include <libvirt/virterror.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/scope.h"
+#include "engine/qemu/launcher.h"
+
+enum {
+    TOUCH_DELAY_US = 50 * 1000
+};
+
+struct Repertoire {
+    Hypervisor *hypervisor;
+    char *qemu_path;
+
+    pthread_mutex_t lock;
+    struct stat qemu;
+    unsigned generation;
+    GHashTable *offered; /* the hardware that has passed, with its generation */
+};
+
+Repertoire *repertoire_new(Hypervisor *hypervisor)
+{
+    Repertoire *repertoire = g_new(Repertoire, 1);
+    *repertoire = (Repertoire){
+        .hypervisor = hypervisor,
+        .qemu_path = runtime_path(hypervisor->runtime, LAUNCHER_QEMU_NAME),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .offered = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+    };
+    stat(repertoire->qemu_path, &repertoire->qemu);
+    return repertoire;
+}
+
+void repertoire_free(Repertoire *repertoire)
+{
+    g_hash_table_unref(repertoire->offered);
+    g_free(repertoire->qemu_path);
+    g_free(repertoire);
+}
+
+static bool is_same_file(const struct stat *one, const struct stat *other)
+{
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino &&
+           one->st_ctim.tv_sec == other->st_ctim.tv_sec &&
+           one->st_ctim.tv_nsec == other->st_ctim.tv_nsec;
+}
+
+/* libvirt takes the launcher for QEMU, and probes again when that has changed, by whole seconds. */
+static void touch_launcher(const char *path)
+{
+    struct stat before, after;
+    if (stat(path, &before) < 0)
+        return;
+    while (utimensat(AT_FDCWD, path, NULL, 0) == 0 && stat(path, &after) == 0 &&
+           after.st_ctime == before.st_ctime)
+        g_usleep(TOUCH_DELAY_US);
+}
+
+unsigned repertoire_refresh(Repertoire *repertoire)
+{
+    LOCK_SCOPE(&repertoire->lock);
+    struct stat qemu;
+    if (stat(repertoire->qemu_path, &qemu) < 0 || is_same_file(&qemu, &repertoire->qemu))
+        return repertoire->generation;
+    g_message("QEMU has been replaced");
+    touch_launcher(repertoire->hypervisor->emulator);
+    repertoire->qemu = qemu;
+    return ++repertoire->generation;
+}
+
+static bool lists_model(const char *capabilities, const char *model, const char *usable)
+{
+    g_autofree char *name = g_regex_escape_string(model, -1);
+    g_autofree char *pattern = g_strdup_printf("<model usable='%s'[^>]*>%s</model>", usable, name);
+    return g_regex_match_simple(pattern, capabilities, 0, 0);
+}
+
+static bool ask_libvirt(Hypervisor *hypervisor, const Record__Profile *profile, GError **error)
+{
+    Board newest;
+    if (!hypervisor_choose_board(hypervisor, profile->accelerator, &newest, error))
+        return false;
+    bool kvm = profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    g_autofree char *capabilities =
+        virConnectGetDomainCapabilities(hypervisor->connection, hypervisor->emulator, "x86_64",
+                                        profile->machine_type, kvm ? "kvm" : "qemu", 0);
+    if (!capabilities && virGetLastErrorCode() != VIR_ERR_INVALID_ARG)
+        return fail_libvirt(error, "libvirt cannot use QEMU");
+    if (!capabilities)
+        return fail(error, TINE_ERROR_UNSUPPORTED,
+                    "its memory needs the machine type %s, which this QEMU does not have",
+                    profile->machine_type);
+
+    if (!lists_model(capabilities, profile->cpu_model, "[a-z]+"))
+        return fail(error, TINE_ERROR_UNSUPPORTED,
+                    "its memory needs the CPU model %s, which this QEMU does not have",
+                    profile->cpu_model);
+    /* Where no model is whole, new VMs get one that is not, and those must start again. */
+    return lists_model(capabilities, profile->cpu_model, "yes") ||
+           g_str_equal(profile->cpu_model, newest.cpu_model) ||
+           fail(error, TINE_ERROR_UNSUPPORTED,
+                "its memory needs the CPU model %s, some of whose features this host lacks",
+                profile->cpu_model);
+}
+
+static bool has_passed(Repertoire *repertoire, const char *hardware)
+{
+    LOCK_SCOPE(&repertoire->lock);
+    return g_hash_table_contains(repertoire->offered, hardware);
+}
+
+bool repertoire_check(Repertoire *repertoire, const Record__Profile *profile, GError **error)
+{
+    g_autofree char *hardware =
+        g_strdup_printf("%u %d %s %s", repertoire_refresh(repertoire), profile->accelerator,
+                        profile->machine_type, profile->cpu_model);
+    if (has_passed(repertoire, hardware))
+        return true;
+    if (!ask_libvirt(repertoire->hypervisor, profile, error))
+        return false;
+    LOCK_SCOPE(&repertoire->lock);
+    g_hash_table_add(repertoire->offered, g_steal_pointer(&hardware));
+    return true;
+}
