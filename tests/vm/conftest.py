@@ -9,7 +9,12 @@ import grpc
 import pytest
 from grpc_tools import protoc
 
-from harness import CHECKOUT, copy_home, disposable_home, temporary_home
+import sanitizers
+from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary_home
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unsanitized: runs the engine as it is built for users")
 
 
 def pytest_collection_modifyitems(items):
@@ -17,6 +22,34 @@ def pytest_collection_modifyitems(items):
     def rank(item):
         return item.path.stem != "test_browser", item.path.parent.name != "vm"
     items.sort(key=rank)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reports(tmp_path_factory):
+    """Sanitizes every engine if $TINE_SANITIZED_BUILD is set. This ends after all homes have."""
+    folder = tmp_path_factory.mktemp("reports")
+    with pytest.MonkeyPatch.context() as patch:
+        if build := os.environ.get("TINE_SANITIZED_BUILD"):
+            programs = sanitizers.mix_programs(build, tmp_path_factory.mktemp("programs"))
+            patch.setattr(Tine, "programs", programs)
+            for name, value in sanitizers.environment(folder).items():
+                patch.setenv(name, value)
+        yield folder
+    fail_on_reports(folder)
+
+
+def fail_on_reports(folder):
+    if text := sanitizers.take_reports(folder):
+        pytest.fail(text, pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def sanitized(request, reports, monkeypatch):
+    """A test marked `unsanitized`, such as one that measures memory, has the build for users."""
+    if request.node.get_closest_marker("unsanitized"):
+        monkeypatch.setattr(Tine, "programs", BUILD)
+    yield
+    fail_on_reports(reports)
 
 
 @pytest.fixture(scope="session")
@@ -51,8 +84,11 @@ def own_home(seed):
 
 
 @pytest.fixture
-def tine(shared_home):
+def tine(request, shared_home):
     """Whatever a test did, removing its VMs must leave no process, disk or export."""
+    if request.node.get_closest_marker("unsanitized"):
+        shared_home.run("engine", "stop")
+        request.addfinalizer(lambda: shared_home.run("engine", "stop"))
     yield shared_home
     shared_home.clear()
     assert shared_home.qemu_pids() == []

@@ -50,10 +50,21 @@ def kill(pid, number=signal.SIGKILL):
 
 
 class Tine:
-    def __init__(self, home, program=BUILD / "tine", wrapper=(), **environment):
+    programs = BUILD  # the folder of `tine`, and so of any engine that it starts
+
+    def __init__(self, home, program=None, wrapper=(), **environment):
         self.home = pathlib.Path(home)
-        self.argv = [*wrapper, program]
+        self.program = program
+        self.wrapper = wrapper
         self.environment = {**os.environ, "TINE_HOME": str(home), **environment}
+
+    @property
+    def argv(self):
+        return [*self.wrapper, self.program or self.programs / "tine"]
+
+    def script_environment(self):
+        """For a script that calls `tine`."""
+        return self.environment | {"PATH": f"{self.programs}:{os.environ['PATH']}"}
 
     def spawn(self, *arguments, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -4,7 +4,6 @@ import http.client
 import http.server
 import io
 import json
-import os
 import pathlib
 import runpy
 import shutil
@@ -16,8 +15,7 @@ import urllib.parse
 import pytest
 from PIL import Image, ImageColor
 
-from harness import (BUILD, CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, temporary_home,
-                     wait_for)
+from harness import CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, temporary_home, wait_for
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
@@ -107,8 +105,7 @@ def test_every_fork_of_a_logged_in_browser_goes_its_own_way(tine, example, shop)
 
     output = subprocess.run(
         ["node", "fork.mjs", str(shop.server_port)], cwd=example, check=True, text=True,
-        env=tine.environment | {"PATH": f"{BUILD}:{os.environ['PATH']}"}, stdout=subprocess.PIPE,
-        timeout=COMMAND_TIMEOUT_S).stdout
+        env=tine.script_environment(), stdout=subprocess.PIPE, timeout=COMMAND_TIMEOUT_S).stdout
 
     paths = {"try-1": "red", "try-2": "green", "try-3": "blue", "try-4": "orange"}
     assert sorted(output.splitlines()) == [f"{fork} Ordered {paths[fork]}" for fork in paths]

@@ -1,10 +1,9 @@
 """The image `build`, and that a VM is a full Linux machine."""
 import json
-import os
 import shutil
 import subprocess
 
-from harness import BUILD, CHECKOUT, COMMAND_TIMEOUT_S
+from harness import CHECKOUT, COMMAND_TIMEOUT_S
 
 EXAMPLE = CHECKOUT / "docs/examples/build"
 
@@ -22,7 +21,7 @@ def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_p
     vm = tine.create("build")  # first, so that building the image is not part of the example's time
 
     subprocess.run(["./fork.sh"], cwd=folder, check=True, timeout=COMMAND_TIMEOUT_S,
-                   env=tine.environment | {"PATH": f"{BUILD}:{os.environ['PATH']}"})
+                   env=tine.script_environment())
 
     forks = ["half-1", "half-2", "half-3"]
     for fork in forks:

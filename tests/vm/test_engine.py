@@ -1,7 +1,6 @@
 """The engine: its image, its QEMU processes, and what outlives it."""
 import concurrent.futures
 import os
-import pathlib
 import signal
 import stat
 import subprocess
@@ -133,9 +132,8 @@ def test_the_console_shows_output_and_takes_input(tine, vm, api):
 
 def test_the_demo_runs_and_cleans_up(tine):
     before = tine.inventory()
-    path = f"{pathlib.Path(tine.argv[0]).parent}:{os.environ['PATH']}"
 
-    demo = subprocess.run([CHECKOUT / "tests/demo.sh"], env=tine.environment | {"PATH": path},
+    demo = subprocess.run([CHECKOUT / "tests/demo.sh"], env=tine.script_environment(),
                           capture_output=True, text=True, timeout=COMMAND_TIMEOUT_S)
 
     assert demo.returncode == 0, demo.stderr

@@ -48,6 +48,7 @@ def test_a_folder_keeps_modes_times_links_and_names_both_ways(tine, vm, tmp_path
     assert describe(tmp_path / "back") == describe(tmp_path / "tree")
 
 
+@pytest.mark.unsanitized
 def test_a_large_file_is_copied_in_constant_memory(tine, vm, tmp_path):
     def peak_kib(*arguments):
         client = tine.spawn("cp", *arguments)

@@ -3,7 +3,6 @@ import contextlib
 import hashlib
 import http.server
 import os
-import pathlib
 import random
 import socket
 import subprocess
@@ -324,6 +323,7 @@ def test_a_cut_connection_is_reset_and_cached_answers_still_work(tine, accept, c
     assert fetch(vm, cached, f"{cached}:81") == ["hello", REFUSED]
 
 
+@pytest.mark.unsanitized
 def test_thousands_of_connections_leak_nothing(tine):
     vm = create(tine, "shop.test:80", "shop.test:9")
     engine = tine.engine_pid()
@@ -345,6 +345,4 @@ def test_thousands_of_connections_leak_nothing(tine):
 
     idle = sockets()
     before = churn(50)
-    growth = churn(1000) - before
-    keeps_what_is_freed = "libasan" in pathlib.Path(f"/proc/{engine}/maps").read_text()
-    assert growth < 2 * MIB or keeps_what_is_freed
+    assert churn(1000) - before < 2 * MIB

@@ -1,0 +1,43 @@
+"""The engine and the disk server under AddressSanitizer, its leak check, and UBSan."""
+import os
+import pathlib
+import shutil
+
+from harness import BUILD
+
+SANITIZED = ("tined", "tine-disks")
+PLAIN = ("tine", "tine-agent", "tine-assemble", "tine-mapper.so", "tine-qemu", "tine-view")
+SUPPRESSIONS = pathlib.Path(__file__).with_name("leaks.supp")
+
+
+def mix_programs(sanitized_build, folder):
+    """Programs find each other by lying side by side."""
+    for build, names in (pathlib.Path(sanitized_build), SANITIZED), (BUILD, PLAIN):
+        for name in names:
+            shutil.copy(build / name, folder)
+    return folder
+
+
+def environment(reports):
+    """Has each process that finds a fault write a file in `reports`.
+
+    GCC's UBSan writes only to stderr, so it aborts, and ASan reports that, as it does a failed
+    assertion. libvirt forks the engine for each QEMU, which a large quarantine would make slow."""
+    log = f"log_path={reports}/report:log_exe_name=1"
+    return {
+        "ASAN_OPTIONS": f"{log}:detect_leaks=1:handle_abort=1:handle_sigtrap=1"
+                        f":quarantine_size_mb=32:{os.environ.get('ASAN_OPTIONS', '')}",
+        "LSAN_OPTIONS": f"suppressions={SUPPRESSIONS}:print_suppressions=0",
+        "UBSAN_OPTIONS": f"{log}:halt_on_error=1:abort_on_error=1:print_stacktrace=1",
+        "G_SLICE": "always-malloc",
+        "G_DEBUG": "gc-friendly,fatal-criticals",
+    }
+
+
+def take_reports(reports):
+    """Returns their text, and removes them so that each fails one test."""
+    text = ""
+    for path in sorted(reports.iterdir()):
+        text += f"{path.name}:\n{path.read_text(errors='replace')}\n"
+        path.unlink()
+    return text
