@@ -62,6 +62,7 @@ tined = executable('tined', tined_sources, dependencies: [api, engine, home, tra
 executable(
   'tine-qemu',
   launcher_sources,
+  fence_sources,
   include_directories: root,
   override_options: 'b_sanitize=none', # it becomes QEMU
   install: true,

@@ -1,7 +1,11 @@
+# The launcher has this without GLib.
+fence_sources = files('fence.c')
+
 # What all host code shares: errors, scopes, files, sockets and tasks.
 base = declare_dependency(
   link_with: static_library(
     'base',
+    fence_sources,
     'byte-queue.c',
     'error.c',
     'fault.c',

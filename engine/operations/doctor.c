@@ -2,6 +2,7 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include "cow-store/base/fence.h"
 #include "cow-store/base/program.h"
 #include "cow-store/disk/server.h"
 #include "engine/operations/accelerator.h"
@@ -123,13 +124,16 @@ static void check_memory(Engine *engine, GPtrArray *findings)
         report(findings, "memory", VERDICT_WARNING, "%s", error->message);
 }
 
-static void check_ptrace(GPtrArray *findings)
+static void check_confinement(GPtrArray *findings)
 {
-    g_autofree char *scope = NULL;
-    g_file_get_contents("/proc/sys/kernel/yama/ptrace_scope", &scope, NULL, NULL);
-    if (scope && scope[0] >= (geteuid() == 0 ? '3' : '2'))
-        report(findings, "ptrace", VERDICT_PROBLEM,
-               "Yama keeps the engine from a VM's memory; set kernel.yama.ptrace_scope to 1");
+    int version = fence_version();
+    if (version < FENCE_VERSION_FILES)
+        report(findings, "confinement", VERDICT_WARNING,
+               "this kernel has no Landlock, so a guest that broke out of QEMU could change other "
+               "VMs; add landlock to its lsm= option");
+    else
+        report(findings, "confinement", VERDICT_OK, "Landlock %d keeps each QEMU from the others%s",
+               version, version < FENCE_VERSION_SOCKETS ? ", but not from their sockets" : "");
 }
 
 static void check_home(Engine *engine, GPtrArray *findings)
@@ -158,7 +162,7 @@ GPtrArray *engine_diagnose(Engine *engine, Task *task)
     if (check_programs(findings) && check_hypervisor(engine, findings))
         check_states(engine, findings, task);
     check_memory(engine, findings);
-    check_ptrace(findings);
+    check_confinement(findings);
     check_home(engine, findings);
     return findings;
 }

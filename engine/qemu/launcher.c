@@ -2,14 +2,23 @@
 #include "engine/qemu/launcher.h"
 
 #include <err.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "cow-store/base/fence.h"
 #include "snapshot/memory/mapper/protocol.h"
+
+enum {
+    OOM_SCORE_STEP = 500,
+    MAX_OOM_SCORE = 1000,
+};
 
 /* `path` has room for PATH_MAX. */
 static void find_sibling(const char *program, const char *name, char *path)
@@ -31,18 +40,77 @@ static void probe_without_kvm(char **argv)
             *argv = "none,accel=tcg";
 }
 
+/* libvirt has QEMU read a key from a folder of libvirt's. */
+static char *find_key(char **argv)
+{
+    static const char before[] = "\"file\":\"";
+    for (; *argv; argv++) {
+        const char *found = strstr(*argv, "\"qom-type\":\"secret\"") ? strstr(*argv, before) : NULL;
+        if (found)
+            return strndup(found + strlen(before), strcspn(found + strlen(before), "\""));
+    }
+    return NULL;
+}
+
+/* Cuts PREFIX/bin/PROGRAM down to where its libraries and firmware are. */
+static const char *prefix_of(char *program)
+{
+    const char *prefix = dirname(dirname(program));
+    return strcmp(prefix, "/") == 0 ? NULL : prefix;
+}
+
+/* All QEMU processes have one user, so this is what keeps each from the others and from the home.
+ * Others' command lines stay out of sight, since the name of an export is its password. */
+static void confine(char **argv, const char *mapper, const char *mapper_socket)
+{
+    char own[PATH_MAX], disks[PATH_MAX], qemu[PATH_MAX];
+    snprintf(own, sizeof own, "%s", mapper_socket);
+    find_sibling(argv[0], LAUNCHER_DISKS_NAME, disks);
+    find_sibling(argv[0], LAUNCHER_QEMU_NAME, qemu);
+    /* A rule for /proc lasts only while the kernel keeps that folder in mind. */
+    open("/proc/self", O_PATH);
+
+    char *key = find_key(argv);
+    const Gate gates[] = {
+        {dirname(own), GATE_OWN},     {dirname(disks), GATE_CONNECT},
+        {mapper, GATE_READ},          {key, GATE_READ},
+        {prefix_of(qemu), GATE_READ}, {"/dev/kvm", GATE_USE},
+        {"/proc/self", GATE_USE},     {"/proc/sys", GATE_READ},
+        {"/proc/cpuinfo", GATE_READ}, {"/proc/meminfo", GATE_READ},
+    };
+    if (!fence_raise(gates, sizeof gates / sizeof *gates, false))
+        err(1, "cannot confine QEMU");
+    free(key);
+}
+
+/* Where memory does run out, one VM is a smaller loss than the engine or the disk server. */
+static void volunteer_for_oom_killer(void)
+{
+    FILE *file = fopen("/proc/self/oom_score_adj", "r+e");
+    if (!file)
+        return;
+    char inherited[16];
+    if (fgets(inherited, sizeof inherited, file) && fseek(file, 0, SEEK_SET) == 0)
+        fprintf(file, "%ld", MIN(strtol(inherited, NULL, 10) + OOM_SCORE_STEP, MAX_OOM_SCORE));
+    fclose(file);
+}
+
 int main(int argc, char **argv)
 {
     if (geteuid() == 0)
         errx(1, "QEMU must not run as root");
-
-    if (getenv(MAPPER_SOCKET_VARIABLE)) {
-        char mapper[PATH_MAX];
-        find_sibling(argv[0], MAPPER_LIBRARY, mapper);
-        setenv("LD_PRELOAD", mapper, 1);
-    }
     if (access("/dev/kvm", R_OK | W_OK) < 0)
         probe_without_kvm(argv);
+    volunteer_for_oom_killer();
+
+    /* Without this variable it is libvirt's probe, which runs no guest. */
+    const char *mapper_socket = getenv(MAPPER_SOCKET_VARIABLE);
+    if (mapper_socket) {
+        char mapper[PATH_MAX];
+        find_sibling(argv[0], MAPPER_LIBRARY, mapper);
+        confine(argv, mapper, mapper_socket);
+        setenv("LD_PRELOAD", mapper, 1);
+    }
 
     /* Under Yama only an ancestor may read this process's memory, and a restarted engine is none.
      * The usual checks of user and capability still apply. */
