@@ -117,6 +117,9 @@ static void add_options(GString *xml, const DomainSpec *spec)
     option(xml, "-chardev", "socket,id=tine,server=on,wait=off,path=%s/%s", spec->directory,
            DOMAIN_MONITOR_SOCKET);
     option(xml, "-mon", "chardev=tine,mode=control");
+    /* For an engine that was not there to hear the guest end; see adoption.c. */
+    option(xml, "-trace", "qemu_system_shutdown_request");
+    option(xml, "-trace", "qemu_anon_ram_alloc");
 
     /* Device state is saved without the section that a migration begins with. */
     option(xml, "-global", "migration.send-configuration=off");

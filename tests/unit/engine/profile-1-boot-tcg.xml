@@ -51,6 +51,8 @@
     <qemu:arg value='-device'/><qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,mac=52:54:00:74:69:6e,romfile='/>
     <qemu:arg value='-chardev'/><qemu:arg value='socket,id=tine,server=on,wait=off,path=/run/t/tine-1/monitor.sock'/>
     <qemu:arg value='-mon'/><qemu:arg value='chardev=tine,mode=control'/>
+    <qemu:arg value='-trace'/><qemu:arg value='qemu_system_shutdown_request'/>
+    <qemu:arg value='-trace'/><qemu:arg value='qemu_anon_ram_alloc'/>
     <qemu:arg value='-global'/><qemu:arg value='migration.send-configuration=off'/>
     <qemu:env name='TINE_MAPPER_SOCKET' value='/run/t/tine-1/mapper.sock'/>
   </qemu:commandline>
