@@ -1,5 +1,6 @@
 #include "engine/mover.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "engine/job.h"
 #include "engine/vm/pause.h"
@@ -14,7 +15,15 @@ enum {
 
 typedef struct {
     Tree from, to;
+    Pin *pin;
 } Move;
+
+static void move_free(Move *move)
+{
+    pin_free(move->pin);
+    g_free(move);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Move, move_free)
 
 struct Mover {
     Engine *engine;
@@ -54,8 +63,9 @@ static bool move_vm(Vm *vm, const MemoryImage *image, const TreeDiff *between, G
 {
     disk_flush(vm->disk, NULL); /* so that the pause need not */
     /* If the agent's socket closed, QEMU would tell the guest, paused or not. */
-    bool moved =
-        vm_pause(vm, error) && ram_move(vm->run->ram, image, between, vm->run->agent_fd, error);
+    bool moved = vm_pause(vm, error) && fault_check("move.paused", error) &&
+                 ram_move(vm->run->ram, image, between, vm->run->agent_fd, error);
+    fault_point("move.mapped");
     vm->run->wasted_pages = 0;
     return vm_unpause(vm, moved ? error : NULL) && moved;
 }
@@ -83,7 +93,7 @@ static void work(void *vm_id, void *data)
     Mover *mover = data;
     g_autofree char *id = vm_id;
     lull_await(mover->engine->platform->lull);
-    g_autofree Move *move = take_plan(mover, id);
+    g_autoptr(Move) move = take_plan(mover, id);
     g_autoptr(GError) error = NULL;
     if (move && !carry_out(mover, id, move, &error) && task_check(mover->task, NULL))
         g_warning("cannot move VM %s onto a fresh memory image: %s", id, error->message);
@@ -97,7 +107,8 @@ Mover *mover_new(Engine *engine)
         .task = task_new(NULL, NULL),
         .worker = g_thread_pool_new(work, mover, 1, false, NULL),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .planned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .planned =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)move_free),
     };
     return mover;
 }
@@ -123,7 +134,8 @@ void mover_note_copy(Mover *mover, Vm *vm, const Tree *memory, size_t copied_pag
     if (run->wasted_pages <= MAX_WASTED_PAGES)
         return;
 
-    Move move = {*ram_image(run->ram), *memory};
+    Tree trees[] = {*ram_image(run->ram), *memory};
+    Move move = {trees[0], trees[1], pin_new(mover->engine->platform->store, trees, 2)};
     LOCK_SCOPE(&mover->lock);
     if (g_hash_table_insert(mover->planned, g_strdup(vm->id), g_memdup2(&move, sizeof move)))
         g_thread_pool_push(mover->worker, g_strdup(vm->id), NULL);

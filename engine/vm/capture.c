@@ -2,6 +2,7 @@
  * committing come after. */
 #include "engine/vm/capture.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
 #include "engine/vm/pause.h"
@@ -29,7 +30,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 
     capture->holding = true;
     int64_t paused_at_us = g_get_monotonic_time();
-    if (!vm_pause(vm, error))
+    if (!vm_pause(vm, error) || !fault_check("capture.paused", error))
         return false;
     machine_begin_save(run->machine);
     capture->network = network_save(vm->network);
@@ -39,6 +40,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     if (!capture->devices)
         return false;
     disk_seal(vm->disk);
+    fault_point("capture.copied");
     if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
@@ -95,7 +97,7 @@ bool capture_prepare_launch(Capture *capture, const Record__Profile *profile, si
     (*launch)->devices = g_bytes_ref(capture->devices);
     (*launch)->network = g_bytes_ref(capture->network);
     (*launch)->has_placeholders = capture->content.has_placeholders;
-    return true;
+    return launch_admit(*launch, platform, count, error);
 }
 
 static bool store_bytes(Capture *capture, GBytes *bytes, Tree *out, GError **error)

@@ -1,5 +1,6 @@
 #include "engine/vm/launch.h"
 
+#include "engine/vm/compatibility.h"
 #include "engine/vm/kvm.h"
 #include "snapshot/profile.h"
 
@@ -38,10 +39,14 @@ static char *find_obstacle(Platform *platform, const Record__Profile *profile)
     return reason;
 }
 
-static bool prepare_boot(Launch *launch, Platform *platform, GError **error)
+static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GError **error)
 {
     g_clear_pointer(&launch->rush, rush_end); /* a boot is too long to stand aside for */
     Record__Profile *profile = &launch->profile;
+    launch->hold = headroom_hold(platform->headroom, count,
+                                 headroom_cost_of_boot(profile->memory_bytes), error);
+    if (!launch->hold)
+        return false;
     g_autofree char *obstacle = find_obstacle(platform, profile);
     if (obstacle)
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
@@ -60,18 +65,24 @@ static bool prepare_boot(Launch *launch, Platform *platform, GError **error)
     return launch->memory != NULL;
 }
 
+static uint64_t patch_bytes(const Launch *launch)
+{
+    return launch->memory ? launch->memory->patch->count * PAGE_BYTES : 0;
+}
+
+bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error)
+{
+    if (compatibility_check(platform, &launch->profile, error))
+        launch->hold = headroom_hold(platform->headroom, count,
+                                     headroom_cost_of_restore() + patch_bytes(launch), error);
+    return launch->hold != NULL;
+}
+
 static bool prepare_restore(Launch *launch, Platform *platform, const Content *content,
                             size_t count, Task *task, GError **error)
 {
-    const Record__Profile *profile = &launch->profile;
-    if (!profile_check(profile, error))
+    if (!launch_admit(launch, platform, count, error))
         return false;
-    g_autofree char *obstacle = find_obstacle(platform, profile);
-    if (obstacle)
-        return fail(error, TINE_ERROR_WRONG_STATE,
-                    "its memory was saved under KVM, which does not work here (%s); --cold boots "
-                    "its disk alone",
-                    obstacle);
 
     launch->tree = content->memory;
     launch->has_placeholders = content->has_placeholders;
@@ -86,7 +97,7 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
     if (launch->devices)
         launch->memory = memory_cache_get(platform->memory_cache, &content->memory, max_patch_pages,
                                           task, error);
-    return launch->memory != NULL;
+    return launch->memory && memory_hold_grow(launch->hold, patch_bytes(launch), error);
 }
 
 Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
@@ -97,7 +108,7 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
     g_autoptr(Launch) launch = launch_new(platform, profile);
     bool prepared = content && content_has_memory(content)
                         ? prepare_restore(launch, platform, content, count, task, error)
-                        : prepare_boot(launch, platform, error);
+                        : prepare_boot(launch, platform, count, error);
     return prepared ? g_steal_pointer(&launch) : NULL;
 }
 
@@ -109,5 +120,6 @@ void launch_free(Launch *launch)
     g_clear_pointer(&launch->kernel, g_bytes_unref);
     g_clear_pointer(&launch->initramfs, g_bytes_unref);
     g_clear_pointer(&launch->rush, rush_end);
+    g_clear_pointer(&launch->hold, memory_hold_free);
     g_free(launch);
 }

@@ -20,6 +20,7 @@ typedef struct {
     GBytes *network;
     bool has_placeholders;
     Rush *rush;
+    MemoryHold *hold; /* for its VMs that do not run yet */
 } Launch;
 
 /* For `count` VMs that go on from `content`, or that boot if that is NULL or has no memory. A boot
@@ -29,6 +30,10 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
 
 /* One that the caller fills. */
 Launch *launch_new(Platform *platform, const Record__Profile *profile);
+
+/* Fails unless the host can go on from the launch's memory, and has room for `count` such VMs.
+ * launch_prepare() has done this. */
+bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error);
 
 /* How far the memory of `count` VMs may be from the image that they map. */
 size_t launch_max_patch_pages(size_t count);

@@ -47,8 +47,8 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     platform->headroom = headroom_new(&platform->settings, "/");
-    platform->pool = run_pool_new(platform, error);
-    if (!platform->pool || !open_folders(platform, error)) {
+    platform->pool = run_pool_new(platform);
+    if (!open_folders(platform, error)) {
         platform_close(platform, true);
         return NULL;
     }

@@ -5,8 +5,6 @@
 #include "engine/host/deadline.h"
 
 enum {
-    DEFAULT_SIZE = 4,
-    MAX_SIZE = 1000,
     MAX_SHELVES = 3,
     IDLE_US = 120 * G_USEC_PER_SEC,
 };
@@ -74,7 +72,9 @@ static void refill(RunPool *pool, Shelf *shelf)
     pthread_mutex_unlock(&pool->lock);
     lull_await(pool->platform->lull);
     /* Whoever next starts a process for a VM will meet the same error, and can report it. */
-    Run *run = run_launch(pool->platform, &shelf->profile, NULL, NULL, NULL);
+    g_autoptr(MemoryHold) hold =
+        headroom_hold(pool->platform->headroom, 1, headroom_cost_of_restore(), NULL);
+    Run *run = hold ? run_launch(pool->platform, &shelf->profile, NULL, NULL, NULL) : NULL;
     pthread_mutex_lock(&pool->lock);
     if (run)
         g_queue_push_tail(&shelf->runs, run);
@@ -110,19 +110,12 @@ static void *keep(void *data)
     return NULL;
 }
 
-RunPool *run_pool_new(Platform *platform, GError **error)
+RunPool *run_pool_new(Platform *platform)
 {
-    const char *setting = g_getenv("TINE_POOL_SIZE");
-    guint64 size = DEFAULT_SIZE;
-    if (setting && *setting && !g_ascii_string_to_unsigned(setting, 10, 0, MAX_SIZE, &size, NULL)) {
-        fail(error, TINE_ERROR_INVALID, "TINE_POOL_SIZE is '%s', not a number from 0 to %d",
-             setting, MAX_SIZE);
-        return NULL;
-    }
     RunPool *pool = g_new(RunPool, 1);
     *pool = (RunPool){
         .platform = platform,
-        .size = size,
+        .size = platform->settings.pool_size,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
@@ -170,8 +163,10 @@ static Run *take_waiting(RunPool *pool, const Record__Profile *profile)
 
 Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error)
 {
+    /* An older QEMU may not load what the present one has saved. */
+    unsigned generation = repertoire_refresh(pool->platform->repertoire);
     for (Run *run; (run = take_waiting(pool, profile)); run_discard(run))
-        if (machine_await_end(run->machine, 0) == MACHINE_RUNNING)
+        if (run->generation == generation && machine_await_end(run->machine, 0) == MACHINE_RUNNING)
             return run;
     return run_launch(pool->platform, profile, NULL, NULL, error);
 }

@@ -5,8 +5,7 @@
 
 #include "engine/vm/run.h"
 
-/* TINE_POOL_SIZE says how many to keep for each profile. */
-RunPool *run_pool_new(Platform *platform, GError **error);
+RunPool *run_pool_new(Platform *platform);
 
 /* Blocks until its processes are gone. */
 void run_pool_free(RunPool *pool);

@@ -35,7 +35,8 @@ static bool open_ram(Run *run, const Record__Profile *profile, GError **error)
 {
     int mapper = machine_connect(run->machine, DOMAIN_MAPPER_SOCKET, error);
     if (mapper >= 0)
-        run->ram = ram_open(machine_pid(run->machine), mapper, profile->memory_bytes, error);
+        run->ram = ram_open(run->platform->store, machine_pid(run->machine), mapper,
+                            profile->memory_bytes, error);
     return run->ram != NULL;
 }
 
@@ -43,6 +44,7 @@ Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kern
                 GBytes *initramfs, GError **error)
 {
     Run *run = run_new(platform);
+    run->generation = repertoire_refresh(platform->repertoire);
     run->export_name = export_create(platform->exports_directory, profile->disk_bytes, error);
     MachineSpec spec = {profile, run->export_name, kernel, initramfs};
     if (run->export_name)

@@ -1,22 +1,10 @@
-/* The files are the cache's only state.
- *
- *   name    BOOT-SIZE-ROOT.ram. Images are never synced, so one is trusted only during the boot of
- *           the host that wrote it.
- *   mtime   Zero. Anything else means that the file was changed after it was verified.
- *   atime   When it was last chosen.
- *   flock   Shared by whoever uses it. QEMU's mapping holds the lock, so that outlasts the engine.
- */
 #include "snapshot/memory/cache.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
-#include "cow-store/base/file.h"
-#include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/records.h"
+#include "snapshot/memory/image-folder.h"
 
 enum {
     /* How many of the latest images are compared with the memory that is asked for. */
@@ -24,7 +12,7 @@ enum {
 };
 
 struct MemoryCache {
-    char *directory;
+    ImageFolder *folder;
     Store *store;
     uint64_t budget_bytes;
     /* Making an image takes every core, and may give those who wait what they came for. */
@@ -32,130 +20,115 @@ struct MemoryCache {
     atomic_uint_least64_t made_count;
 };
 
-/* An image in the folder. */
-typedef struct {
-    Tree tree;
-    int64_t used_ns;
-    uint64_t stored_bytes;
-} Listing;
-
-static char *image_path(MemoryCache *cache, const Tree *tree)
-{
-    g_autofree char *name = memory_image_name(tree);
-    return g_build_filename(cache->directory, name, NULL);
-}
-
-static int compare_latest_first(const void *first, const void *second)
-{
-    const Listing *a = first, *b = second;
-    return (a->used_ns < b->used_ns) - (a->used_ns > b->used_ns);
-}
-
-static GArray *list_images(MemoryCache *cache)
-{
-    GArray *listings = g_array_new(false, false, sizeof(Listing));
-    g_auto(GStrv) names = directory_list(cache->directory);
-    for (char **name = names; *name; name++) {
-        g_autofree char *path = g_build_filename(cache->directory, *name, NULL);
-        Listing listing;
-        struct stat status;
-        if (!memory_image_parse_name(*name, &listing.tree) || stat(path, &status) < 0)
-            continue;
-        listing.used_ns = status.st_atim.tv_sec * INT64_C(1000000000) + status.st_atim.tv_nsec;
-        listing.stored_bytes = (uint64_t)status.st_blocks * 512;
-        g_array_append_val(listings, listing);
-    }
-    g_array_sort(listings, compare_latest_first);
-    return listings;
-}
-
 MemoryCache *memory_cache_open(const char *directory, Store *store, uint64_t budget_bytes,
                                GError **error)
 {
-    g_autoptr(MemoryCache) cache = g_new(MemoryCache, 1);
-    *cache = (MemoryCache){g_strdup(directory), store, budget_bytes, PTHREAD_MUTEX_INITIALIZER, 0};
-
-    g_auto(GStrv) names = directory_list(directory);
-    for (char **name = names; *name; name++) {
-        g_autofree char *path = g_build_filename(directory, *name, NULL);
-        Tree tree;
-        if (!memory_image_parse_name(*name, &tree) && !path_remove(path, error))
-            return NULL;
-    }
-    return g_steal_pointer(&cache);
+    ImageFolder *folder = image_folder_open(directory, store, error);
+    if (!folder)
+        return NULL;
+    MemoryCache *cache = g_new(MemoryCache, 1);
+    *cache = (MemoryCache){folder, store, budget_bytes, PTHREAD_MUTEX_INITIALIZER, 0};
+    memory_cache_trim(cache);
+    return cache;
 }
 
 void memory_cache_free(MemoryCache *cache)
 {
-    g_free(cache->directory);
+    image_folder_free(cache->folder);
     g_free(cache);
 }
 
-static void keep_to_budget(MemoryCache *cache)
+static const ImageListing *listing_at(const GArray *listings, size_t index)
 {
-    g_autoptr(GArray) listings = list_images(cache);
-    uint64_t total_bytes = 0;
+    return &g_array_index(listings, ImageListing, index);
+}
+
+static uint64_t sum_bytes(const GArray *listings)
+{
+    uint64_t bytes = 0;
     for (size_t i = 0; i < listings->len; i++)
-        total_bytes += g_array_index(listings, Listing, i).stored_bytes;
-
-    for (size_t i = listings->len; i-- > 0 && total_bytes > cache->budget_bytes;) {
-        const Listing *listing = &g_array_index(listings, Listing, i);
-        g_autofree char *path = image_path(cache, &listing->tree);
-        auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && unlink(path) == 0)
-            total_bytes -= listing->stored_bytes;
-    }
+        bytes += listing_at(listings, i)->stored_bytes;
+    return bytes;
 }
 
-/* Returns -1 if the image is missing, or cannot be trusted. */
-static int open_image(MemoryCache *cache, const Tree *tree)
+uint64_t memory_cache_bytes(MemoryCache *cache)
 {
-    g_autofree char *path = image_path(cache, tree);
-    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fstat(fd, &status) < 0)
-        return -1;
-    if (status.st_mtim.tv_sec != 0 || (uint64_t)status.st_size != tree->size_bytes) {
-        unlink(path);
-        return -1;
-    }
-    futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}});
-    return g_steal_fd(&fd);
+    g_autoptr(GArray) listings = image_folder_list(cache->folder);
+    return sum_bytes(listings);
 }
 
-/* Writes the image at `draft_path`, and moves it into place. */
-static int write_image(MemoryCache *cache, const Tree *tree, const char *draft_path, Task *task,
-                       GError **error)
+/* Returns the bytes that went. */
+static uint64_t shrink(MemoryCache *cache, uint64_t limit_bytes)
 {
-    auto_fd int writer = open(draft_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (writer < 0) {
-        fail_errno(error, "cannot make a memory image in %s", cache->directory);
-        return -1;
-    }
-    if (!tree_export(cache->store, tree, writer, task, "Unpacking memory", error))
-        return -1;
+    g_autoptr(GArray) listings = image_folder_list(cache->folder);
+    uint64_t before = sum_bytes(listings), bytes = before;
+    for (size_t i = listings->len; i-- > 0 && (bytes > limit_bytes || limit_bytes == 0);)
+        if (image_folder_evict(cache->folder, &listing_at(listings, i)->tree))
+            bytes -= listing_at(listings, i)->stored_bytes;
+    return before - bytes;
+}
 
-    g_autofree char *path = image_path(cache, tree);
-    auto_fd int fd = open(draft_path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fchmod(fd, 0400) < 0 ||
-        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_NOW}, {0}}) < 0 ||
-        rename(draft_path, path) < 0) {
-        fail_errno(error, "cannot publish the memory image %s", path);
-        return -1;
+void memory_cache_trim(MemoryCache *cache)
+{
+    shrink(cache, cache->budget_bytes);
+}
+
+uint64_t memory_cache_drop_unused(MemoryCache *cache)
+{
+    return shrink(cache, 0);
+}
+
+uint64_t memory_cache_drop_orphans(MemoryCache *cache, GHashTable *roots, int64_t before_unix_us)
+{
+    g_autoptr(GArray) listings = image_folder_list(cache->folder);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < listings->len; i++) {
+        const ImageListing *listing = listing_at(listings, i);
+        if (listing->used_unix_us < before_unix_us &&
+            !g_hash_table_contains(roots, &listing->tree.root) &&
+            image_folder_evict(cache->folder, &listing->tree))
+            bytes += listing->stored_bytes;
     }
-    return g_steal_fd(&fd);
+    return bytes;
+}
+
+/* Taking a file in hashes it, and finds the pages that the store lacks. */
+static bool check_image(MemoryCache *cache, const Tree *tree, ImageCheck *check, Task *task,
+                        GError **error)
+{
+    auto_fd int fd = image_folder_peek(cache->folder, tree);
+    g_autoptr(Ingest) ingest = ingest_new(cache->store);
+    Tree found = {0};
+    if (fd >= 0 && !tree_import(ingest, fd, task, "Checking memory images", &found, error))
+        return false;
+    check->checked_count++;
+    if (!tree_equal(&found, tree)) {
+        image_folder_remove(cache->folder, tree);
+        g_array_append_vals(check->changed, tree, 1);
+        return true;
+    }
+    check->mended_bytes += ingest_added_bytes(ingest);
+    return ingest_added_bytes(ingest) == 0 || records_commit(cache->store, NULL, ingest, error);
+}
+
+bool memory_cache_check(MemoryCache *cache, ImageCheck *check, Task *task, GError **error)
+{
+    g_autoptr(GArray) listings = image_folder_list(cache->folder);
+    for (size_t i = 0; i < listings->len; i++)
+        if (!check_image(cache, &listing_at(listings, i)->tree, check, task, error))
+            return false;
+    return true;
 }
 
 static int make_image(MemoryCache *cache, const Tree *tree, Task *task, GError **error)
 {
-    if (!directory_make(cache->directory, 0700, error))
-        return -1;
-    g_autofree char *id = id_generate();
-    g_autofree char *draft_path = g_build_filename(cache->directory, id, NULL);
-    int fd = write_image(cache, tree, draft_path, task, error);
-    if (fd < 0)
-        unlink(draft_path);
-    keep_to_budget(cache);
+    g_autoptr(GError) cause = NULL;
+    int fd = image_folder_write(cache->folder, tree, task, &cause);
+    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_EXHAUSTED) && shrink(cache, 0) > 0)
+        fd = image_folder_write(cache->folder, tree, task, error);
+    else if (cause)
+        g_propagate_error(error, g_steal_pointer(&cause));
+    memory_cache_trim(cache);
     return fd;
 }
 
@@ -163,10 +136,10 @@ static int make_image(MemoryCache *cache, const Tree *tree, Task *task, GError *
 static TreeDiff *open_nearest(MemoryCache *cache, const Tree *memory, size_t limit,
                               MemoryImage *image)
 {
-    g_autoptr(GArray) listings = list_images(cache);
+    g_autoptr(GArray) listings = image_folder_list(cache->folder);
     g_autoptr(TreeDiff) nearest = NULL;
     for (size_t i = 0, tried = 0; i < listings->len && tried < MAX_CANDIDATES; i++) {
-        const Tree *tree = &g_array_index(listings, Listing, i).tree;
+        const Tree *tree = &listing_at(listings, i)->tree;
         if (tree->size_bytes != memory->size_bytes)
             continue;
         tried++;
@@ -180,16 +153,20 @@ static TreeDiff *open_nearest(MemoryCache *cache, const Tree *memory, size_t lim
         limit = nearest->count;
     }
     if (nearest)
-        image->fd = open_image(cache, &image->tree);
-    return image->fd >= 0 ? g_steal_pointer(&nearest) : NULL;
+        image->fd = image_folder_use(cache->folder, &image->tree);
+    if (image->fd < 0)
+        return NULL;
+    image->pin = pin_new(cache->store, &image->tree, 1);
+    return g_steal_pointer(&nearest);
 }
 
 MemoryImage *memory_cache_find(MemoryCache *cache, const Tree *base, RamPages *patch)
 {
-    int fd = open_image(cache, base);
+    int fd = image_folder_use(cache->folder, base);
     if (fd < 0)
         return NULL;
-    return g_memdup2(&(MemoryImage){fd, *base, ram_pages_ref(patch)}, sizeof(MemoryImage));
+    MemoryImage image = {fd, *base, pin_new(cache->store, base, 1), ram_pages_ref(patch)};
+    return g_memdup2(&image, sizeof image);
 }
 
 /* Sets `*diff` if the image that it finds is not exact. */
@@ -197,7 +174,7 @@ static bool open_cached(MemoryCache *cache, const Tree *memory, size_t limit, Me
                         TreeDiff **diff)
 {
     image->tree = *memory;
-    image->fd = open_image(cache, memory);
+    image->fd = image_folder_use(cache->folder, memory);
     if (image->fd < 0 && limit > 0)
         *diff = open_nearest(cache, memory, limit, image);
     return image->fd >= 0;
@@ -230,6 +207,8 @@ MemoryImage *memory_cache_get(MemoryCache *cache, const Tree *memory, size_t max
     if (image->fd < 0)
         return NULL;
 
+    if (!image->pin)
+        image->pin = pin_new(cache->store, memory, 1);
     image->patch = diff ? read_patch(cache, diff, error) : ram_pages_new(0, error);
     return image->patch ? g_steal_pointer(&image) : NULL;
 }

@@ -68,6 +68,7 @@ void ram_pages_unref(RamPages *set)
 void memory_image_free(MemoryImage *image)
 {
     fd_clear(&image->fd);
+    g_clear_pointer(&image->pin, pin_free);
     g_clear_pointer(&image->patch, ram_pages_unref);
     g_free(image);
 }

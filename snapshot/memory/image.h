@@ -26,6 +26,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RamPages, ram_pages_unref)
 typedef struct {
     int fd;
     Tree tree; /* what the file holds */
+    Pin *pin;  /* of that tree */
     RamPages *patch;
 } MemoryImage;
 

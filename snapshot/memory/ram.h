@@ -12,8 +12,8 @@
 typedef struct Ram Ram;
 
 /* Takes `mapper_fd`, a connection to the process's mapper, and returns once that has finished
- * whatever an earlier engine asked of it. */
-Ram *ram_open(pid_t pid, int mapper_fd, uint64_t size_bytes, GError **error);
+ * whatever an earlier engine asked of it. The tree of the mapped image is kept in `store`. */
+Ram *ram_open(Store *store, pid_t pid, int mapper_fd, uint64_t size_bytes, GError **error);
 
 /* A process that was never given an image ends with this. */
 void ram_free(Ram *ram);

@@ -2,9 +2,9 @@
  * so a later engine must go on speaking every version.
  *
  * The mapper serves one connection at a time, and begins each by sending MAPPER_VERSION as a
- * uint32_t. A request is a MapperRequest with MapperDescriptors, followed by `kept_count` page
- * numbers, each a uint64_t. The reply is an errno as an int32_t, 0 for success. A request takes
- * effect whole or not at all, whatever becomes of the engine. */
+ * uint32_t, from version 2 on with MapperLoan. A request is a MapperRequest with MapperDescriptors,
+ * followed by `kept_count` page numbers, each a uint64_t. The reply is an errno as an int32_t, 0
+ * for success. A request takes effect whole or not at all, whatever becomes of the engine. */
 #pragma once
 
 #include <stdint.h>
@@ -15,9 +15,17 @@
 #define MAPPER_SOCKET_VARIABLE "TINE_MAPPER_SOCKET"
 
 enum {
-    MAPPER_VERSION = 1,
+    MAPPER_VERSION = 2,
     MAPPER_PAGE_BYTES = 4096,
 };
+
+/* Files of the process's /proc folder, for an engine that may not open them. The kernel checks a
+ * right to debug when one is opened, and a process always has that right over itself. */
+typedef struct {
+    int maps;
+    int pagemap;
+    int mem;
+} MapperLoan;
 
 /* Maps the image privately in place of the guest's RAM. The kept pages keep their content. */
 typedef struct {

@@ -1,8 +1,13 @@
 /* This process stands in for QEMU: it loads the mapper, and writes to the RAM that it is given. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
@@ -12,6 +17,7 @@
 #include "snapshot/memory/mapper/client.h"
 #include "snapshot/memory/pagemap.h"
 #include "snapshot/memory/ram.h"
+#include "snapshot/memory/reach.h"
 #include "tests/unit/cow-store/fixture.h"
 
 enum {
@@ -62,17 +68,18 @@ static void start_mapper(const char *directory)
     close(blank);
 }
 
-static Ram *open_ram(void)
+static Ram *open_ram(Fixture *fixture)
 {
     Ram *ram;
-    assert_ok((ram = ram_open(getpid(), unix_socket_connect(mapper_path, NULL), SIZE, &error)));
+    assert_ok((ram = ram_open(fixture->store, getpid(), unix_socket_connect(mapper_path, NULL),
+                              SIZE, &error)));
     return ram;
 }
 
-static Ram *load_guest(MemoryCache *cache, const Tree *tree)
+static Ram *load_guest(Fixture *fixture, MemoryCache *cache, const Tree *tree)
 {
     g_autoptr(MemoryImage) image = get(cache, tree, 0);
-    Ram *ram = open_ram();
+    Ram *ram = open_ram(fixture);
     assert_ok(ram_load(ram, image, &error));
     return ram;
 }
@@ -114,7 +121,7 @@ static void test_a_capture_is_exactly_what_was_written(void)
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
     Tree base = put_distinct(fixture);
-    g_autoptr(Ram) ram = load_guest(cache, &base);
+    g_autoptr(Ram) ram = load_guest(fixture, cache, &base);
 
     /* Reading is no change. Then more runs than one system call takes, and one long run. */
     assert_tree_holds(fixture->store, &base, guest, SIZE);
@@ -130,7 +137,7 @@ static void test_a_move_keeps_the_content_and_forgets_old_changes(void)
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
     Tree base = put_distinct(fixture);
-    g_autoptr(Ram) ram = load_guest(cache, &base);
+    g_autoptr(Ram) ram = load_guest(fixture, cache, &base);
     for (size_t page = 0; page < 3000; page++)
         guest[page * PAGE_BYTES]++;
     Tree captured = capture(fixture, ram, 3000);
@@ -150,7 +157,7 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
     Tree base = put_distinct(fixture), other = put_distinct(fixture);
-    ram_free(load_guest(cache, &base));
+    ram_free(load_guest(fixture, cache, &base));
     guest[0]++;
     g_autoptr(MemoryImage) image = get(cache, &other, 0);
 
@@ -158,7 +165,8 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, port), ==, 0);
     int fd = unix_socket_connect(mapper_path, NULL);
     MapperRequest request = {(uintptr_t)guest, SIZE, 2};
-    g_assert_true(mapper_await(fd, NULL) &&
+    g_auto(MapperLoan) loan;
+    g_assert_true(mapper_await(fd, &loan, NULL) &&
                   unix_socket_send(fd, &request, sizeof request, (int[]){image->fd, port[0]}, 2) &&
                   unix_socket_send(fd, &(uint64_t){0}, sizeof(uint64_t), NULL, 0));
 
@@ -169,9 +177,24 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     g_assert_cmpint(recv(port[1], (char[1]){0}, 1, 0), ==, 0);
     close(port[1]);
 
-    g_autoptr(Ram) ram = open_ram();
+    g_autoptr(Ram) ram = open_ram(fixture);
     g_assert_true(tree_equal(ram_image(ram), &base));
     capture(fixture, ram, 1);
+}
+
+/* As a container's filter does. It holds for the calling thread, and those that it starts. */
+static void forbid_direct_copies(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    struct sock_fprog filter = {G_N_ELEMENTS(steps), steps};
+    g_assert_cmpint(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), ==, 0);
+    g_assert_cmpint(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), ==, 0);
 }
 
 static void test_a_near_image_and_its_patch_give_the_memory(void)
@@ -188,13 +211,33 @@ static void test_a_near_image_and_its_patch_give_the_memory(void)
     g_autoptr(MemoryImage) near = get(cache, &wanted, 3);
 
     g_assert_true(tree_equal(&near->tree, &base));
-    g_autoptr(Ram) ram = open_ram();
+    g_autoptr(Ram) ram = open_ram(fixture);
     assert_ok(ram_load(ram, near, &error));
     assert_tree_holds(fixture->store, &wanted, guest, SIZE);
 
     g_autoptr(MemoryImage) exact = get(cache, &wanted, 2);
     g_assert_true(tree_equal(&exact->tree, &wanted));
     g_assert_cmpuint(exact->patch->count, ==, 0);
+}
+
+static void *work_without_direct_copies(void *unused)
+{
+    forbid_direct_copies();
+    test_a_capture_is_exactly_what_was_written();
+    test_a_near_image_and_its_patch_give_the_memory();
+
+    /* Nothing but the process's own memory is taken as a loan. */
+    MapperLoan loan = {-1, -1, memfd_create("other", 0)};
+    g_autoptr(GError) error = NULL;
+    g_assert_null(reach_open(getpid(), &loan, &error));
+    g_assert_error(error, TINE_ERROR, TINE_ERROR_DENIED);
+    mapper_loan_clear(&loan);
+    return NULL;
+}
+
+static void test_an_engine_that_may_not_debug_goes_through_the_loan(void)
+{
+    g_thread_join(g_thread_new("forbidden", work_without_direct_copies, NULL));
 }
 
 static void test_the_budget_spares_images_in_use(void)
@@ -226,14 +269,83 @@ static void test_images_of_an_earlier_boot_are_dropped(void)
     g_assert_cmpuint(count_images(fixture), ==, 0);
 }
 
+static char *image_path(Fixture *fixture, const Tree *tree)
+{
+    g_autofree char *directory = fixture_path(fixture, "cache");
+    g_autofree char *name = memory_image_name(tree);
+    return g_build_filename(directory, name, NULL);
+}
+
+/* With `hidden`, as a fault of the disk would: the file's times do not show it. */
+static void change_image(Fixture *fixture, const Tree *tree, bool hidden)
+{
+    g_autofree char *path = image_path(fixture, tree);
+    g_assert_cmpint(chmod(path, 0600), ==, 0);
+    auto_fd int fd = open(path, O_WRONLY);
+    g_assert_true(file_write_at(fd, "changed", 7, SIZE / 2));
+    if (hidden)
+        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {0}});
+}
+
+static void assert_gives(Fixture *fixture, MemoryCache *cache, const Tree *tree)
+{
+    g_autoptr(Ram) ram = load_guest(fixture, cache, tree);
+    assert_tree_holds(fixture->store, tree, guest, SIZE);
+}
+
+static void test_an_image_that_is_missing_or_changed_is_rebuilt(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree tree = put_distinct(fixture), sound = put_distinct(fixture);
+    g_autofree char *path = image_path(fixture, &tree);
+    memory_image_free(get(cache, &sound, 0));
+    memory_image_free(get(cache, &tree, 0));
+
+    g_assert_cmpint(unlink(path), ==, 0);
+    assert_gives(fixture, cache, &tree);
+    change_image(fixture, &tree, false);
+    assert_gives(fixture, cache, &tree);
+
+    change_image(fixture, &tree, true);
+    g_autoptr(GArray) changed = g_array_new(false, false, sizeof(Tree));
+    ImageCheck check = {.changed = changed};
+    assert_ok(memory_cache_check(cache, &check, NULL, &error));
+    g_assert_cmpuint(check.checked_count, ==, 2);
+    g_assert_cmpmem(changed->data, changed->len * sizeof(Tree), &tree, sizeof tree);
+    assert_gives(fixture, cache, &tree);
+}
+
+static void test_orphans_go_unless_they_are_in_use(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree named = put_distinct(fixture), mapped = put_distinct(fixture);
+    Tree orphan = put_distinct(fixture);
+    g_autoptr(MemoryImage) in_use = get(cache, &mapped, 0);
+    memory_image_free(get(cache, &named, 0));
+    memory_image_free(get(cache, &orphan, 0));
+    g_autoptr(GHashTable) roots = page_id_set_new(NULL);
+    g_hash_table_add(roots, &named.root);
+
+    g_assert_cmpuint(memory_cache_drop_orphans(cache, roots, 0), ==, 0);
+    g_assert_cmpuint(memory_cache_drop_orphans(cache, roots, INT64_MAX), >=, SIZE);
+    g_assert_cmpuint(count_images(fixture), ==, 2);
+    g_assert_cmpuint(memory_cache_drop_unused(cache), >=, SIZE);
+    g_assert_cmpuint(count_images(fixture), ==, 1);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/ram/capture", test_a_capture_is_exactly_what_was_written);
     g_test_add_func("/ram/move", test_a_move_keeps_the_content_and_forgets_old_changes);
     g_test_add_func("/ram/adopt", test_the_next_engine_finds_the_image_after_a_request_cut_short);
+    g_test_add_func("/ram/loan", test_an_engine_that_may_not_debug_goes_through_the_loan);
     g_test_add_func("/cache/patch", test_a_near_image_and_its_patch_give_the_memory);
     g_test_add_func("/cache/budget", test_the_budget_spares_images_in_use);
+    g_test_add_func("/cache/rebuilt", test_an_image_that_is_missing_or_changed_is_rebuilt);
+    g_test_add_func("/cache/orphans", test_orphans_go_unless_they_are_in_use);
     g_test_add_func("/cache/stale", test_images_of_an_earlier_boot_are_dropped);
 
     g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
