@@ -1,0 +1,57 @@
+# It links only as ./run builds it, with clang. It takes single files where a library is slow to build.
+fuzz_sources = files(
+  'agent.c',
+  'browser.c',
+  'disk.c',
+  'fuzz.c',
+  'grpc.c',
+  'home.c',
+  'http.c',
+  'images.c',
+  'network.c',
+  'store.c',
+)
+foreach folder, names : {
+  'cow-store/disk': ['connection', 'layers', 'read-ahead', 'volume'],
+  'cow-store/nbd': ['handshake', 'pipes', 'requests', 'wire'],
+  'engine/audit': ['event', 'logbook'],
+  'engine/browser': ['json', 'response', 'tabs', 'websocket'],
+  'engine/host': ['settings'],
+  'engine/link': ['reply'],
+  'engine/network/formats': ['dns', 'names', 'packet', 'state'],
+  'engine/network/rules': ['address', 'rule'],
+  'engine/secrets/http': ['body', 'head', 'mask', 'request', 'response'],
+  'grpc-api/cli/browser/viewer': ['request'],
+  'grpc-api/transport': ['framing', 'message', 'status'],
+  'images': ['sparse'],
+  'images/dockerfile': ['actions', 'plan', 'settings', 'syntax', 'words'],
+  'images/import': ['container', 'digest', 'document', 'kind', 'manifest', 'members'],
+  'images/rootfs': ['attributes', 'decoder', 'paths', 'rootfs', 'unpack'],
+  'snapshot': ['content', 'entry', 'name', 'profile'],
+}
+  foreach name : names
+    fuzz_sources += files('../..' / folder / name + '.c')
+  endforeach
+endforeach
+
+executable(
+  'tine-fuzz',
+  fuzz_sources,
+  logbook,
+  records,
+  dependencies: [
+    api,
+    cow_store,
+    dockerfile_text,
+    json_glib,
+    wire,
+    cc.find_library('wslay'),
+    dependency('ldns'),
+    dependency('libarchive'),
+    dependency('libcrypto'),
+    dependency('libsoup-3.0'),
+    dependency('zlib'),
+  ],
+  link_args: '-fsanitize=fuzzer',
+  build_by_default: false,
+)
