@@ -9,12 +9,14 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/overlay.h"
+#include "cow-store/store/objects.h"
 #include "cow-store/tree/editor.h"
 
 struct Disk {
     DiskFolder *folder;
     DiskBase base;
     DiskBase ingested; /* what disk_rebase() makes the base */
+    Pin *pin;          /* on `base`, which a rebase that fails may leave unnamed in the folder */
 
     bool settling;
     pthread_t settler;
@@ -133,6 +135,7 @@ void disk_free(Disk *disk)
 {
     disk_settle(disk, NULL);
     g_clear_error(&disk->settle_error);
+    g_clear_pointer(&disk->pin, pin_free);
     g_clear_pointer(&disk->folder, disk_folder_free);
     g_free(disk);
 }
@@ -145,6 +148,18 @@ bool disk_delete(const char *directory, GError **error)
         return false;
     fault_point("disk.half-deleted");
     return path_remove(directory, error);
+}
+
+bool disk_read_base(const char *directory, Tree *base, GError **error)
+{
+    g_autoptr(DiskFolder) folder = disk_folder_open(directory, error);
+    DiskBase stored;
+    if (!folder || !disk_folder_read_base(folder, &stored, error))
+        return false;
+    *base = stored.tree;
+    /* Spent overlays are the sign of a rebase that may not be durable yet. */
+    g_autoptr(GArray) spent = disk_folder_list_overlays(folder, 0, stored.first_overlay, error);
+    return spent && (spent->len == 0 || directory_sync(directory, error));
 }
 
 const char *disk_directory(const Disk *disk)
@@ -183,6 +198,7 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
 {
     DiskBase next = {disk->base.tree, disk->folder->live->active_overlay};
     disk->ingested = disk->base;
+    ingest_build_on(ingest, &disk->base.tree);
     g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
                                                          next.first_overlay, error);
     if (!sealed || !fault_check("disk.ingest", error))
@@ -193,6 +209,8 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
         if (!overlay || !overlay_ingest(overlay, ingest, &next.tree, error))
             return false;
     }
+    if (sealed->len > 0 && !disk->pin)
+        disk->pin = pin_new(ingest_store(ingest), &disk->base.tree, 1);
     if (sealed->len > 0)
         disk->ingested = next;
     *out = next.tree;
@@ -207,5 +225,7 @@ bool disk_rebase(Disk *disk, GError **error)
         !disk_folder_write_base(disk->folder, &disk->ingested, error))
         return false;
     disk->base = disk->ingested;
-    return disk_publish_base(disk, true, error);
+    bool published = disk_publish_base(disk, true, error);
+    g_clear_pointer(&disk->pin, pin_free);
+    return published;
 }

@@ -14,7 +14,8 @@
 typedef struct Disk Disk;
 
 /* Makes the folder `directory`, durably, in a parent that exists. The tree must be committed before
- * the disk is read, and its size must be a whole number of pages. */
+ * the disk is read, and kept until this returns (see pin.h). Its size must be a whole number of
+ * pages. */
 Disk *disk_create(const char *directory, const Tree *tree, GError **error);
 
 /* disk_create() in two halves, so that a VM can start while its disk's folder is synced. The disk
@@ -33,6 +34,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Disk, disk_free)
 
 /* Removes a disk, even a half-made one; a missing one is fine. Remove its exports first. */
 bool disk_delete(const char *directory, GError **error);
+
+/* The base of a disk that need not be open, and may be in use. No crash brings back an earlier one,
+ * so a collection can go by it. */
+bool disk_read_base(const char *directory, Tree *base, GError **error);
 
 /* These two do not block. The base is the tree under the overlays, and has the disk's size. */
 const char *disk_directory(const Disk *disk);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/layers.h"
 #include "cow-store/tree/walk.h"
@@ -122,13 +123,30 @@ static bool volume_lock(Volume *volume, bool alone, GError **error)
     return false;
 }
 
+/* Gives up the lock. A request that began before a rebase may find that the nodes of the old base
+ * have been collected. It is then forgiven its failure, and must be made again. */
+static bool volume_unlock_and_retry(Volume *volume, GError **cause, GError **error)
+{
+    bool retry = *cause && (*cause)->code == TINE_ERROR_DAMAGED && !volume_is_current(volume);
+    pthread_rwlock_unlock(&volume->lock);
+    if (*cause && !retry)
+        g_propagate_error(error, g_steal_pointer(cause));
+    g_clear_error(cause);
+    return retry;
+}
+
 static bool reader_run(Volume *volume, Reader reader, size_t size, GError **error)
 {
-    if (!volume_lock(volume, false, error))
-        return false;
-    bool done = layers_read(&volume->layers, reader, size, error);
-    pthread_rwlock_unlock(&volume->lock);
-    return done;
+    for (;;) {
+        if (!volume_lock(volume, false, error))
+            return false;
+        fault_point("volume.read");
+        g_autoptr(GError) cause = NULL;
+        /* What is in a pipe cannot be taken back, so a splice is never made again. */
+        bool done = layers_read(&volume->layers, reader, size, reader.buffer ? &cause : error);
+        if (!volume_unlock_and_retry(volume, &cause, error))
+            return done;
+    }
 }
 
 bool volume_read(Volume *volume, void *out, size_t size, uint64_t offset, GError **error)
@@ -217,12 +235,15 @@ static bool bytes_write(Volume *volume, const uint8_t *data, size_t size, uint64
 
 bool volume_write(Volume *volume, const void *data, size_t size, uint64_t offset, GError **error)
 {
-    if (!volume_lock(volume, true, error))
-        return false;
-    bool done = bytes_write(volume, data, size, offset, error);
-    volume->folder->live->writes++;
-    pthread_rwlock_unlock(&volume->lock);
-    return done;
+    for (;;) {
+        if (!volume_lock(volume, true, error))
+            return false;
+        g_autoptr(GError) cause = NULL;
+        bool done = bytes_write(volume, data, size, offset, &cause);
+        volume->folder->live->writes++;
+        if (!volume_unlock_and_retry(volume, &cause, error))
+            return done;
+    }
 }
 
 bool volume_flush(Volume *volume, GError **error)

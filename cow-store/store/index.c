@@ -11,21 +11,13 @@
 #include <string.h>
 
 enum {
-    LEVEL_COUNT = 5,
     FIRST_LEVEL_ENTRIES = 8192,
     LEVEL_GROWTH_BITS = 4,
-    SLOT_BITS = 8,
     NEAR_SLOTS = 8,
 };
 
-/* LMDB orders entries by their bytes. */
-typedef struct {
-    uint64_t prefix;
-    uint64_t place; /* frame number << SLOT_BITS | slot */
-} Entry;
-
-G_STATIC_ASSERT(sizeof(Entry) == INDEX_ENTRY_BYTES);
-G_STATIC_ASSERT(FRAME_MAX_OBJECTS == 1 << SLOT_BITS);
+G_STATIC_ASSERT(sizeof(IndexEntry) == INDEX_ENTRY_BYTES);
+G_STATIC_ASSERT(FRAME_MAX_OBJECTS == 1 << INDEX_SLOT_BITS);
 
 static uint64_t prefix_of(const PageId *id)
 {
@@ -36,12 +28,15 @@ static uint64_t prefix_of(const PageId *id)
 
 static int entry_compare(const void *a, const void *b)
 {
-    return memcmp(a, b, sizeof(Entry));
+    return memcmp(a, b, sizeof(IndexEntry));
 }
 
-/* Moves the cursor, by `operation` from `*entry`, and gives the entry that it comes to. */
-static int level_move(Transaction *transaction, uint8_t level, Entry *entry,
-                      MDB_cursor_op operation)
+IndexEntry index_entry_for(const PageId *id, uint64_t frame_number, size_t slot)
+{
+    return (IndexEntry){prefix_of(id), frame_number << INDEX_SLOT_BITS | slot};
+}
+
+int index_move(Transaction *transaction, uint8_t level, IndexEntry *entry, MDB_cursor_op operation)
 {
     MDB_val key = {sizeof level, &level}, value = {sizeof *entry, entry};
     int status = transaction_get(transaction, TABLE_INDEX, &key, &value, operation);
@@ -53,44 +48,61 @@ static int level_move(Transaction *transaction, uint8_t level, Entry *entry,
     return MDB_SUCCESS;
 }
 
+int index_seek(Transaction *transaction, IndexEntry entry)
+{
+    int status = MDB_NOTFOUND;
+    for (int level = INDEX_LEVEL_COUNT - 1; level >= 0 && status == MDB_NOTFOUND; level--) {
+        IndexEntry found = entry;
+        status = index_move(transaction, level, &found, MDB_GET_BOTH_RANGE);
+        if (status == MDB_SUCCESS && entry_compare(&found, &entry) != 0)
+            status = MDB_NOTFOUND;
+    }
+    return status;
+}
+
 /* MDB_NOTFOUND unless `entry` leads to `id`. */
-static int entry_follow(Transaction *transaction, const Entry *entry, const PageId *id,
+static int entry_follow(Transaction *transaction, const IndexEntry *entry, const PageId *id,
                         Location *location)
 {
-    Location found = {entry->place >> SLOT_BITS, entry->place % FRAME_MAX_OBJECTS, {0}};
-    uint64_t number = GUINT64_TO_BE(found.frame_number);
-    MDB_val key = {sizeof number, &number}, value;
-    int status = transaction_get(transaction, TABLE_FRAMES, &key, &value, MDB_SET_KEY);
+    StoredFrame stored;
+    size_t slot = entry->place % FRAME_MAX_OBJECTS;
+    int status = frame_table_get(transaction, entry->place >> INDEX_SLOT_BITS, &stored);
     if (status != MDB_SUCCESS)
         return status;
-    if (!frame_parse(&found.frame, value.mv_data, value.mv_size) ||
-        found.slot >= found.frame.count || !page_id_equal(&found.frame.ids[found.slot], id))
+    if (slot >= stored.frame.count || !page_id_equal(&stored.frame.ids[slot], id))
         return MDB_NOTFOUND;
-    *location = found;
+    *location = (Location){stored.number, slot, stored.frame};
     return MDB_SUCCESS;
 }
 
-static int level_find(Transaction *transaction, uint8_t level, const PageId *id, Location *location)
+static int level_find(Transaction *transaction, uint8_t level, const PageId *id,
+                      uint64_t except_frame, Location *location)
 {
-    Entry entry = {.prefix = prefix_of(id)};
-    int status = level_move(transaction, level, &entry, MDB_GET_BOTH_RANGE);
+    IndexEntry entry = {.prefix = prefix_of(id)};
+    int status = index_move(transaction, level, &entry, MDB_GET_BOTH_RANGE);
     while (status == MDB_SUCCESS && entry.prefix == prefix_of(id)) {
-        status = entry_follow(transaction, &entry, id, location);
-        if (status != MDB_NOTFOUND)
+        if (entry.place >> INDEX_SLOT_BITS != except_frame &&
+            (status = entry_follow(transaction, &entry, id, location)) != MDB_NOTFOUND)
             return status;
-        status = level_move(transaction, level, &entry, MDB_NEXT_DUP);
+        status = index_move(transaction, level, &entry, MDB_NEXT_DUP);
     }
     return status ?: MDB_NOTFOUND;
 }
 
-bool index_find(Transaction *transaction, const PageId *id, Location *location, GError **error)
+bool index_find_elsewhere(Transaction *transaction, const PageId *id, uint64_t frame_number,
+                          Location *location, GError **error)
 {
     *location = (Location){0};
     int status = MDB_NOTFOUND;
     /* Most entries are in the last level that has any. */
-    for (int level = LEVEL_COUNT - 1; level >= 0 && status == MDB_NOTFOUND; level--)
-        status = level_find(transaction, level, id, location);
+    for (int level = INDEX_LEVEL_COUNT - 1; level >= 0 && status == MDB_NOTFOUND; level--)
+        status = level_find(transaction, level, id, frame_number, location);
     return status == MDB_NOTFOUND || transaction_check(transaction, status, error);
+}
+
+bool index_find(Transaction *transaction, const PageId *id, Location *location, GError **error)
+{
+    return index_find_elsewhere(transaction, id, 0, location, error);
 }
 
 bool index_find_near(Transaction *transaction, const PageId *id, Location *location, GError **error)
@@ -104,7 +116,7 @@ bool index_find_near(Transaction *transaction, const PageId *id, Location *locat
 
 static size_t level_capacity(uint8_t level)
 {
-    if (level == LEVEL_COUNT - 1)
+    if (level == INDEX_LEVEL_COUNT - 1)
         return SIZE_MAX;
     return (size_t)FIRST_LEVEL_ENTRIES << (LEVEL_GROWTH_BITS * level);
 }
@@ -114,27 +126,27 @@ static int level_insert(Transaction *transaction, uint8_t level, GArray *entries
     int status = MDB_SUCCESS;
     for (size_t i = 0; i < entries->len && status == MDB_SUCCESS; i++) {
         MDB_val key = {sizeof level, &level};
-        MDB_val value = {sizeof(Entry), &g_array_index(entries, Entry, i)};
+        MDB_val value = {sizeof(IndexEntry), &g_array_index(entries, IndexEntry, i)};
         status = transaction_put(transaction, TABLE_INDEX, &key, &value, 0);
     }
     return status;
 }
 
 /* Removes the first entry from `*entry` on, going round at the end, and gives it. */
-static int level_take_next(Transaction *transaction, uint8_t level, Entry *entry)
+static int level_take_next(Transaction *transaction, uint8_t level, IndexEntry *entry)
 {
-    int status = level_move(transaction, level, entry, MDB_GET_BOTH_RANGE);
+    int status = index_move(transaction, level, entry, MDB_GET_BOTH_RANGE);
     if (status == MDB_NOTFOUND)
-        status = level_move(transaction, level, entry, MDB_SET_KEY);
+        status = index_move(transaction, level, entry, MDB_SET_KEY);
     return status ?: transaction_delete_current(transaction, TABLE_INDEX);
 }
 
 /* Moves what a level holds beyond its capacity to `excess`. */
 static int level_take_excess(Transaction *transaction, uint8_t level, GArray *excess)
 {
-    Entry entry = {0};
+    IndexEntry entry = {0};
     size_t count = 0;
-    int status = level_move(transaction, level, &entry, MDB_SET_KEY);
+    int status = index_move(transaction, level, &entry, MDB_SET_KEY);
     status = status ?: transaction_count_current(transaction, TABLE_INDEX, &count);
     if (status != MDB_SUCCESS || count <= level_capacity(level))
         return status;
@@ -148,8 +160,7 @@ static int level_take_excess(Transaction *transaction, uint8_t level, GArray *ex
     return status ?: transaction_set_counter(transaction, sweep, entry.prefix);
 }
 
-/* Empties `entries`. */
-static int entries_add(Transaction *transaction, GArray *entries)
+int index_insert(Transaction *transaction, GArray *entries)
 {
     g_array_sort(entries, entry_compare);
     uint8_t level = 0;
@@ -165,32 +176,23 @@ static int entries_add(Transaction *transaction, GArray *entries)
     return status;
 }
 
-static int frame_append(Transaction *transaction, uint64_t number, GBytes *encoded, GArray *entries)
+static void entries_list(uint64_t number, GBytes *encoded, GArray *entries)
 {
-    MDB_val value;
-    value.mv_data = (void *)g_bytes_get_data(encoded, &value.mv_size);
     Frame frame;
-    if (!frame_parse(&frame, value.mv_data, value.mv_size))
+    if (!frame_parse(&frame, g_bytes_get_data(encoded, NULL), g_bytes_get_size(encoded)))
         g_assert_not_reached();
     for (size_t slot = 0; slot < frame.count; slot++) {
-        Entry entry = {prefix_of(&frame.ids[slot]), number << SLOT_BITS | slot};
+        IndexEntry entry = index_entry_for(&frame.ids[slot], number, slot);
         g_array_append_val(entries, entry);
     }
-    uint64_t key = GUINT64_TO_BE(number);
-    return transaction_put(transaction, TABLE_FRAMES, &(MDB_val){sizeof key, &key}, &value,
-                           MDB_APPEND);
 }
 
-bool index_add_frames(Transaction *transaction, const GPtrArray *frames, GError **error)
+bool index_add_frames(Transaction *transaction, const GPtrArray *frames, uint64_t *first,
+                      GError **error)
 {
-    if (frames->len == 0)
-        return true;
-    g_autoptr(GArray) entries = g_array_new(false, false, sizeof(Entry));
-    uint64_t number;
-    int status = transaction_get_counter(transaction, "last-frame", &number);
-    for (size_t i = 0; i < frames->len && status == MDB_SUCCESS; i++)
-        status = frame_append(transaction, ++number, frames->pdata[i], entries);
-    status = status ?: transaction_set_counter(transaction, "last-frame", number);
-    status = status ?: entries_add(transaction, entries);
-    return transaction_check(transaction, status, error);
+    g_autoptr(GArray) entries = g_array_new(false, false, sizeof(IndexEntry));
+    int status = frame_table_append(transaction, frames, first);
+    for (size_t i = 0; i < frames->len; i++)
+        entries_list(*first + i, frames->pdata[i], entries);
+    return transaction_check(transaction, status ?: index_insert(transaction, entries), error);
 }

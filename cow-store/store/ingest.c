@@ -11,9 +11,10 @@
 #include <string.h>
 
 #include "cow-store/store/index.h"
+#include "cow-store/store/load.h"
+#include "cow-store/store/mend.h"
 #include "cow-store/store/objects.h"
 #include "cow-store/store/parallel.h"
-#include "cow-store/store/store-private.h"
 
 enum {
     BATCH_OBJECTS = 8192,
@@ -22,22 +23,11 @@ enum {
     MAX_HELD_OBJECTS = 64 * 1024,
 };
 
-/* An object that is not yet committed. */
-typedef struct {
-    PageId id;
-    size_t node_bytes; /* 0 for a page, whose content is never asked for */
-    uint8_t node[];
-} Held;
-
-/* The objects of one commit. */
-typedef struct {
-    GHashTable *held;  /* a set of Held */
-    GPtrArray *frames; /* GBytes: the held objects, encoded */
-    size_t bytes;
-} Load;
-
 struct Ingest {
     Store *store;
+    Lease *lease;    /* on the frames that it has found objects in, or added */
+    GPtrArray *pins; /* on the trees that it builds on, and those that it has made and committed */
+    GArray *made;    /* the Trees that it has made since the last commit */
     uint64_t added_bytes;
     Load gathered;
     Load sent; /* does not change while the committer runs */
@@ -57,38 +47,32 @@ typedef struct {
     void **frames;      /* where their frames go */
 } Batch;
 
-static Load load_new(void)
-{
-    return (Load){
-        .held = page_id_set_new(g_free),
-        .frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
-    };
-}
-
-static void load_empty(Load *load)
-{
-    g_hash_table_remove_all(load->held);
-    g_ptr_array_set_size(load->frames, 0);
-    load->bytes = 0;
-}
-
-static void load_clear(Load *load)
-{
-    g_hash_table_unref(load->held);
-    g_ptr_array_unref(load->frames);
-}
-
-static bool load_commit(const Load *load, Transaction *transaction, GError **error)
-{
-    return index_add_frames(transaction, load->frames, error) &&
-           transaction_commit(transaction, error);
-}
-
 Ingest *ingest_new(Store *store)
 {
     Ingest *ingest = g_new(Ingest, 1);
-    *ingest = (Ingest){.store = store, .gathered = load_new(), .sent = load_new()};
+    *ingest = (Ingest){
+        .store = store,
+        .lease = lease_new(store->ledger),
+        .pins = g_ptr_array_new_with_free_func((GDestroyNotify)pin_free),
+        .made = g_array_new(false, false, sizeof(Tree)),
+        .gathered = load_new(),
+        .sent = load_new(),
+    };
     return ingest;
+}
+
+/* Waits for what it is committing by itself. */
+static bool ingest_wait(Ingest *ingest, GError **error)
+{
+    if (ingest->committing)
+        pthread_join(ingest->committer, NULL);
+    ingest->committing = false;
+    if (ingest->commit_error) {
+        g_propagate_error(error, g_error_copy(ingest->commit_error));
+        return false;
+    }
+    load_empty(&ingest->sent);
+    return true;
 }
 
 void ingest_free(Ingest *ingest)
@@ -97,7 +81,28 @@ void ingest_free(Ingest *ingest)
     g_clear_error(&ingest->commit_error);
     load_clear(&ingest->gathered);
     load_clear(&ingest->sent);
+    g_array_unref(ingest->made);
+    g_ptr_array_unref(ingest->pins);
+    lease_free(ingest->lease);
     g_free(ingest);
+}
+
+Store *ingest_store(const Ingest *ingest)
+{
+    return ingest->store;
+}
+
+void ingest_build_on(Ingest *ingest, const Tree *base)
+{
+    for (size_t i = 0; i < ingest->made->len; i++)
+        if (page_id_equal(&g_array_index(ingest->made, Tree, i).root, &base->root))
+            return;
+    g_ptr_array_add(ingest->pins, pin_new(ingest->store, base, 1));
+}
+
+void ingest_note_made(Ingest *ingest, const Tree *tree)
+{
+    g_array_append_val(ingest->made, *tree);
 }
 
 static const Held *held_find(const Ingest *ingest, const PageId *id)
@@ -123,26 +128,42 @@ static bool is_over_held(const Batch *batch, size_t index)
     return false;
 }
 
-static bool batch_identify(size_t first, size_t end, void *data, GError **error)
+static bool batch_look_up(Batch *batch, size_t first, size_t end, GError **error)
 {
-    Batch *batch = data;
-    for (size_t i = first; i < end; i++)
-        batch->ids[i] = page_id_of(batch->objects + i * batch->object_bytes, batch->object_bytes);
-
-    g_autoptr(Transaction) transaction =
-        transaction_begin_read(batch->ingest->store->database, error);
+    const Ingest *ingest = batch->ingest;
+    g_autoptr(Transaction) transaction = transaction_begin_read(ingest->store->database, error);
     if (!transaction)
         return false;
     Location location = {0};
+    uint64_t leased = 0;
     for (size_t i = first; i < end; i++) {
         batch->stored[i] = page_id_is_zero(&batch->ids[i]);
         if (batch->stored[i] || is_over_held(batch, i))
             continue;
         if (!index_find_near(transaction, &batch->ids[i], &location, error))
             return false;
-        batch->stored[i] = location.frame_number != 0;
+        uint64_t number = location.frame_number;
+        batch->stored[i] = number != 0 && (number == leased || lease_extend(ingest->lease, number));
+        if (batch->stored[i])
+            leased = number;
     }
     return true;
+}
+
+static bool batch_identify(size_t first, size_t end, void *data, GError **error)
+{
+    Batch *batch = data;
+    for (size_t i = first; i < end; i++)
+        batch->ids[i] = page_id_of(batch->objects + i * batch->object_bytes, batch->object_bytes);
+
+    Ledger *ledger = batch->ingest->store->ledger;
+    for (;;) {
+        uint64_t era = ledger_era(ledger);
+        if (!batch_look_up(batch, first, end, error))
+            return false;
+        if (era == ledger_era(ledger))
+            return true;
+    }
 }
 
 /* Fills `batch->fresh`, and returns its length. */
@@ -188,34 +209,22 @@ static void ingest_pack(Ingest *ingest, Batch *batch, size_t fresh)
     ingest->added_bytes += bytes;
 }
 
-bool ingest_wait(Ingest *ingest, GError **error)
+bool ingest_commit(Ingest *ingest, WriteFunc also, void *data, GError **error)
 {
-    if (ingest->committing)
-        pthread_join(ingest->committer, NULL);
-    ingest->committing = false;
-    if (ingest->commit_error) {
-        g_propagate_error(error, g_error_copy(ingest->commit_error));
-        return false;
-    }
-    load_empty(&ingest->sent);
-    return true;
-}
-
-bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error)
-{
-    if (!load_commit(&ingest->gathered, transaction, error))
+    if (!ingest_wait(ingest, error) ||
+        !load_commit(&ingest->gathered, ingest->store, ingest->lease, also, data, error))
         return false;
     load_empty(&ingest->gathered);
+    g_ptr_array_add(ingest->pins,
+                    pin_new(ingest->store, (const Tree *)ingest->made->data, ingest->made->len));
+    g_array_set_size(ingest->made, 0);
     return true;
 }
 
 static void *sent_commit(void *data)
 {
     Ingest *ingest = data;
-    GError **error = &ingest->commit_error;
-    g_autoptr(Transaction) transaction = transaction_begin_write(ingest->store->database, error);
-    if (transaction)
-        load_commit(&ingest->sent, transaction, error);
+    load_commit(&ingest->sent, ingest->store, ingest->lease, NULL, NULL, &ingest->commit_error);
     return NULL;
 }
 
@@ -237,6 +246,8 @@ static bool ingest_make_room(Ingest *ingest, GError **error)
 bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
                 GError **error)
 {
+    if (!frames_mend_suspects(ingest->store, error))
+        return false;
     g_autofree bool *stored = g_new(bool, MIN(count, BATCH_OBJECTS));
     g_autofree FrameObject *fresh = g_new(FrameObject, MIN(count, BATCH_OBJECTS));
     for (size_t done = 0; done < count; done += BATCH_OBJECTS) {

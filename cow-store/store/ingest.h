@@ -2,8 +2,8 @@
  * what the store has, and compresses the rest on all cores. A large one commits as it goes; what
  * remains becomes durable, and readable through the Store, with records_commit().
  *
- * One thread at a time may use an Ingest; any number of them may run at once. Keep it until the
- * records that refer to its trees are committed. After a failure, it can only be freed. */
+ * One thread at a time may use an Ingest; any number of them may run at once. Keep it until
+ * something else keeps its trees: see pin.h. After a failure, it can only be freed. */
 #pragma once
 
 #include "cow-store/store/store.h"

@@ -9,6 +9,14 @@
 bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
                 GError **error);
 
+Store *ingest_store(const Ingest *ingest);
+
+/* Whoever makes a tree calls these, so that the ingest can keep both trees. A node that the store
+ * has says nothing of its children, which a collection may have freed first: each object of a new
+ * tree must be in its base, or have gone through ingest_add(). */
+void ingest_build_on(Ingest *ingest, const Tree *base);
+void ingest_note_made(Ingest *ingest, const Tree *tree);
+
 /* As store_read_object(), but for many nodes, on all cores. It also finds those that the ingest has
  * yet to commit. */
 bool ingest_read_nodes(Ingest *ingest, const PageId *ids, size_t count, void *out,

@@ -20,6 +20,13 @@ static bool fail_damaged(GError **error, const PageId *id, const char *problem)
     return fail(error, TINE_ERROR_DAMAGED, "the store is damaged: page %.16s %s", text, problem);
 }
 
+/* The next ingest mends the frame, and so stores the object again if it meets it. */
+static bool fail_in_frame(Store *store, uint64_t frame_number, const PageId *id, GError **error)
+{
+    ledger_suspect(store->ledger, frame_number);
+    return fail_damaged(error, id, "does not match its name");
+}
+
 static bool object_find(Transaction *transaction, const PageId *id, Location *location,
                         GError **error)
 {
@@ -36,9 +43,10 @@ const void *store_borrow_object(Store *store, const PageId *id, size_t size, GEr
     Location location = {0};
     if (!transaction || !object_find(transaction, id, &location, error))
         return NULL;
-    object = frame_cache_load(store->cache, &location.frame, location.slot, size);
+    if (frame_is_readable(&location.frame))
+        object = frame_cache_load(store->cache, &location.frame, location.slot, size);
     if (!object)
-        fail_damaged(error, id, "does not match its name");
+        fail_in_frame(store, location.frame_number, id, error);
     return object;
 }
 
@@ -142,12 +150,11 @@ static bool frame_open(Store *store, const PageId *id, OpenFrame *frame, size_t 
     Location location = {0};
     if (!transaction || !object_find(transaction, id, &location, error))
         return false;
-    if (location.frame.object_bytes != PAGE_BYTES)
-        return fail_damaged(error, id, "does not match its name");
     *slot = location.slot;
     frame->number = location.frame_number;
-    return frame_decompress(&location.frame, frame->pages) ||
-           fail_damaged(error, id, "is in a frame that does not decompress");
+    return (location.frame.object_bytes == PAGE_BYTES && frame_is_readable(&location.frame) &&
+            frame_decompress(&location.frame, frame->pages)) ||
+           fail_in_frame(store, frame->number, id, error);
 }
 
 static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
@@ -165,7 +172,7 @@ static bool stream_deliver(size_t first, size_t end, void *data, GError **error)
         length = frame->number == run->frame_number ? run_length(run, end - next) : 1;
         for (size_t i = 0; i < length; i++)
             if (!page_id_matches(&run[i].request->id, frame->pages[slot + i], PAGE_BYTES))
-                return fail_damaged(error, &run[i].request->id, "does not match its name");
+                return fail_in_frame(stream->store, frame->number, &run[i].request->id, error);
         if (!stream->sink(run->request->position, frame->pages[slot], length, stream->data, error))
             return false;
     }

@@ -51,26 +51,51 @@ static void record_free(void *data)
     g_free(record);
 }
 
-GPtrArray *records_list(Store *store, const char *table, GError **error)
+typedef void (*RecordVisitor)(const MDB_val *key, const MDB_val *stored, void *data);
+
+/* It goes through all tables, and never searches: a damaged key is out of order, and would hide the
+ * records after it. */
+static bool records_visit(Store *store, RecordVisitor visit, void *data, GError **error)
 {
     g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
     if (!transaction)
-        return NULL;
-    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func(record_free);
-    size_t prefix_bytes = strlen(table) + 1;
-    MDB_val key = {prefix_bytes, (char *)table}, value;
-    int status = transaction_get(transaction, TABLE_RECORDS, &key, &value, MDB_SET_RANGE);
-    while (status == MDB_SUCCESS && key.mv_size >= prefix_bytes &&
-           memcmp(key.mv_data, table, prefix_bytes) == 0) {
-        Record *record = g_new(Record, 1);
-        record->key = g_strndup((char *)key.mv_data + prefix_bytes, key.mv_size - prefix_bytes);
-        record->value = value_verify(&key, &value);
-        g_ptr_array_add(records, record);
-        status = transaction_get(transaction, TABLE_RECORDS, &key, &value, MDB_NEXT);
+        return false;
+    size_t count;
+    int status = transaction_count_table(transaction, TABLE_RECORDS, &count);
+    for (size_t i = 0; i <= count && status == MDB_SUCCESS; i++) {
+        MDB_val key, stored;
+        status = transaction_get(transaction, TABLE_RECORDS, &key, &stored, MDB_NEXT);
+        if (i == count && status == MDB_NOTFOUND)
+            return true;
+        if (status == MDB_SUCCESS)
+            visit(&key, &stored, data);
     }
-    if (status != MDB_NOTFOUND && !transaction_check(transaction, status, error))
-        return NULL;
-    return g_steal_pointer(&records);
+    return transaction_check(transaction, status ?: MDB_CORRUPTED, error);
+}
+
+typedef struct {
+    const char *table;
+    GPtrArray *records;
+} Listing;
+
+static void listing_add(const MDB_val *key, const MDB_val *stored, void *data)
+{
+    const Listing *listing = data;
+    size_t prefix_bytes = strlen(listing->table) + 1;
+    if (key->mv_size < prefix_bytes || memcmp(key->mv_data, listing->table, prefix_bytes) != 0)
+        return;
+    Record *record = g_new(Record, 1);
+    record->key = g_strndup((char *)key->mv_data + prefix_bytes, key->mv_size - prefix_bytes);
+    record->value = value_verify(key, stored);
+    g_ptr_array_add(listing->records, record);
+}
+
+GPtrArray *records_list(Store *store, const char *table, GError **error)
+{
+    g_autoptr(GPtrArray) records = g_ptr_array_new_with_free_func(record_free);
+    return records_visit(store, listing_add, &(Listing){table, records}, error)
+               ? g_steal_pointer(&records)
+               : NULL;
 }
 
 static void change_clear(void *data)
@@ -129,16 +154,66 @@ static bool change_apply(const Change *change, Transaction *transaction, GError 
     return transaction_check(transaction, status, error);
 }
 
-bool records_commit(Store *store, const RecordBatch *batch, Ingest *ingest, GError **error)
+static bool batch_write(Transaction *transaction, void *data, GError **error)
 {
-    if (ingest && !ingest_wait(ingest, error))
-        return false;
-    g_autoptr(Transaction) transaction = transaction_begin_write(store->database, error);
-    if (!transaction)
-        return false;
+    const RecordBatch *batch = data;
     for (size_t i = 0; batch && i < batch->changes->len; i++)
         if (!change_apply(&g_array_index(batch->changes, Change, i), transaction, error))
             return false;
-    return ingest ? ingest_commit(ingest, transaction, error)
-                  : transaction_commit(transaction, error);
+    return true;
+}
+
+bool records_commit(Store *store, const RecordBatch *batch, Ingest *ingest, GError **error)
+{
+    if (ingest)
+        return ingest_commit(ingest, batch_write, (void *)batch, error);
+    return database_write(store->database, SPEND_RESERVE, batch_write, (void *)batch, error);
+}
+
+/* Damaged records */
+
+static char *key_describe(const MDB_val *key)
+{
+    char *name = g_malloc0(key->mv_size + 1);
+    for (size_t i = 0; i < key->mv_size; i++) {
+        char byte = ((const char *)key->mv_data)[i];
+        name[i] = (char)(g_ascii_isgraph(byte) ? byte : byte == '\0' ? '/' : '_');
+    }
+    return name;
+}
+
+static void name_if_damaged(const MDB_val *key, const MDB_val *stored, void *names)
+{
+    g_autoptr(GBytes) value = value_verify(key, stored);
+    g_autofree char *name = value ? NULL : key_describe(key);
+    if (name)
+        g_strv_builder_add(names, name);
+}
+
+GStrv records_list_damaged(Store *store, GError **error)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    return records_visit(store, name_if_damaged, names, error) ? g_strv_builder_end(names) : NULL;
+}
+
+/* By going through them all, since a damaged key may be out of order. */
+static bool named_delete(Transaction *transaction, void *wanted, GError **error)
+{
+    MDB_val key, value;
+    int status;
+    while (!(status = transaction_get(transaction, TABLE_RECORDS, &key, &value, MDB_NEXT))) {
+        g_autofree char *name = key_describe(&key);
+        if (!g_str_equal(name, wanted))
+            continue;
+        status = transaction_can_free(transaction, &value)
+                     ? transaction_delete_current(transaction, TABLE_RECORDS)
+                     : MDB_CORRUPTED;
+        break;
+    }
+    return status == MDB_NOTFOUND || transaction_check(transaction, status, error);
+}
+
+bool records_remove_damaged(Store *store, const char *name, GError **error)
+{
+    return database_write(store->database, SPEND_RESERVE, named_delete, (void *)name, error);
 }

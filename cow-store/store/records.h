@@ -28,3 +28,8 @@ void record_batch_delete(RecordBatch *batch, const char *table, const char *key)
 /* Makes the changes of `batch` and the pages of `ingest` durable in one transaction: all of it, or
  * none. Either may be NULL. The ingest can be used further. */
 bool records_commit(Store *store, const RecordBatch *batch, Ingest *ingest, GError **error);
+
+/* The damaged records of all tables, each as TABLE/KEY in printable characters: the damage may be
+ * in either. Free with g_strfreev(). */
+GStrv records_list_damaged(Store *store, GError **error);
+bool records_remove_damaged(Store *store, const char *name, GError **error);

@@ -1,5 +1,7 @@
-/* What the files of this folder share. */
+/* What the files of the store share. */
 #pragma once
+
+#include <pthread.h>
 
 #include "cow-store/store/database.h"
 #include "cow-store/store/frame-cache.h"
@@ -7,14 +9,14 @@
 #include "cow-store/store/ledger.h"
 
 struct Store {
+    char *directory;
     int lock_fd; /* the folder, locked; -1 in a reader */
     Database *database;
     FrameCache *cache;
     Ledger *ledger;
+    _Atomic uint64_t quota_bytes;
+    pthread_mutex_t survey_mutex; /* held for as long as a Survey exists */
 };
 
-/* Waits for what `ingest` is committing by itself. Call it before a write transaction begins. */
-bool ingest_wait(Ingest *ingest, GError **error);
-
-/* Commits `transaction` together with the frames that `ingest` holds. */
-bool ingest_commit(Ingest *ingest, Transaction *transaction, GError **error);
+/* Commits what `ingest` holds, and what `also` writes, in one transaction. */
+bool ingest_commit(Ingest *ingest, WriteFunc also, void *data, GError **error);

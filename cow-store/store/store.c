@@ -6,6 +6,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/free-space.h"
 #include "cow-store/store/store-private.h"
 
 /* The version lies in a file of its own, because merely opening LMDB writes to the folder. */
@@ -51,12 +52,17 @@ static bool store_lock(Store *store, const char *directory, GError **error)
     return fail_errno(error, "cannot lock the store in %s", directory);
 }
 
-static Store *store_new(size_t cache_bytes)
+static Store *store_new(const char *directory, size_t cache_bytes)
 {
-    Store *store = g_new0(Store, 1);
-    store->lock_fd = -1;
-    store->cache = frame_cache_new(cache_bytes, CACHE_IDLE_MS);
-    store->ledger = ledger_new();
+    Store *store = g_new(Store, 1);
+    *store = (Store){
+        .directory = g_strdup(directory),
+        .lock_fd = -1,
+        .cache = frame_cache_new(cache_bytes, CACHE_IDLE_MS),
+        .ledger = ledger_new(),
+        .quota_bytes = UINT64_MAX,
+        .survey_mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
     return store;
 }
 
@@ -70,7 +76,7 @@ static bool store_attach(Store *store, const char *directory, bool writable, GEr
 
 Store *store_open(const char *directory, GError **error)
 {
-    g_autoptr(Store) store = store_new(MIN_CACHE_BYTES);
+    g_autoptr(Store) store = store_new(directory, MIN_CACHE_BYTES);
     if (!directory_make(directory, 0700, error) || !store_lock(store, directory, error))
         return NULL;
     g_autofree char *format = g_build_filename(directory, "format", NULL);
@@ -89,7 +95,7 @@ Store *store_open_read_only(const char *directory, GError **error)
 {
     /* The writer comes back mostly to nodes, but a reader to the disks of all guests. */
     long share = sysconf(_SC_PHYS_PAGES) / RAM_PER_CACHE * sysconf(_SC_PAGESIZE);
-    g_autoptr(Store) store = store_new(CLAMP(share, MIN_CACHE_BYTES, MAX_CACHE_BYTES));
+    g_autoptr(Store) store = store_new(directory, CLAMP(share, MIN_CACHE_BYTES, MAX_CACHE_BYTES));
     return store_attach(store, directory, false, error) ? g_steal_pointer(&store) : NULL;
 }
 
@@ -99,10 +105,21 @@ void store_free(Store *store)
     frame_cache_free(store->cache);
     ledger_unref(store->ledger);
     fd_clear(&store->lock_fd);
+    g_free(store->directory);
     g_free(store);
+}
+
+void store_set_quota(Store *store, uint64_t quota_bytes)
+{
+    store->quota_bytes = quota_bytes;
 }
 
 bool store_bytes_in_use(Store *store, uint64_t *bytes, GError **error)
 {
     return database_bytes_in_use(store->database, bytes, error);
+}
+
+bool store_bytes_on_disk(Store *store, uint64_t *bytes, GError **error)
+{
+    return database_bytes_on_disk(store->database, bytes, error);
 }

@@ -25,6 +25,10 @@ Store *store_open_read_only(const char *directory, GError **error);
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
+/* A commit of new pages fails with TINE_ERROR_EXHAUSTED if they would take the bytes in use past
+ * this. Other commits never do. UINT64_MAX, as at first, is no quota. */
+void store_set_quota(Store *store, uint64_t quota_bytes);
+
 /* Reads `count` pages into `out`, one after the other, on all cores. Fails with TINE_ERROR_DAMAGED
  * rather than return bytes that do not match their id, as every read of the store does. */
 bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, GError **error);

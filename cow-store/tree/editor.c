@@ -37,6 +37,7 @@ TreeEditor *tree_editor_new(Ingest *ingest, const Tree *base)
     TreeEditor *editor = g_new0(TreeEditor, 1);
     editor->ingest = ingest;
     editor->tree = *base;
+    ingest_build_on(ingest, base);
     editor->numbers = g_array_new(false, false, sizeof(uint64_t));
     editor->ids = g_array_new(false, false, sizeof(PageId));
     return editor;
@@ -138,6 +139,7 @@ bool tree_editor_finish(TreeEditor *editor, Tree *out, GError **error)
 {
     if (!staged_put(editor, error) || !changes_apply(editor, error))
         return false;
+    ingest_note_made(editor->ingest, &editor->tree);
     *out = editor->tree;
     return true;
 }

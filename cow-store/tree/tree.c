@@ -51,12 +51,14 @@ bool tree_grow(Ingest *ingest, const Tree *base, uint64_t size_bytes, Tree *out,
     if (size_bytes < base->size_bytes)
         return fail(error, TINE_ERROR_INVALID, "cannot shrink %" PRIu64 " bytes to %" PRIu64,
                     base->size_bytes, size_bytes);
+    ingest_build_on(ingest, base);
     Tree grown = {base->root, size_bytes};
     for (unsigned height = tree_height(base); height < tree_height(&grown); height++) {
         Node parent = {.children = {grown.root}};
         if (!ingest_add(ingest, &parent, sizeof parent, 1, &grown.root, error))
             return false;
     }
+    ingest_note_made(ingest, &grown);
     *out = grown;
     return true;
 }

@@ -6,6 +6,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/database-private.h"
 #include "cow-store/store/index.h"
 #include "cow-store/store/store-private.h"
 #include "tests/unit/cow-store/fixture.h"
@@ -104,7 +105,7 @@ static void test_ids_with_one_prefix_stay_apart(void)
     g_ptr_array_add(frames, frame_compress(objects, 2, PAGE_BYTES));
     g_autoptr(Transaction) transaction = NULL;
     assert_ok(transaction = transaction_begin_write(fixture->store->database, &error));
-    assert_ok(index_add_frames(transaction, frames, &error));
+    assert_ok(index_add_frames(transaction, frames, &(uint64_t){0}, &error));
 
     for (size_t i = 0; i < G_N_ELEMENTS(ids); i++) {
         Location location;
@@ -269,13 +270,13 @@ static void test_a_dead_reader_pins_nothing(void)
     g_assert_cmpuint(fixture_file_bytes(fixture), <, 100 * PAGE_BYTES);
 }
 
-/* On a small file system that only this process can see. */
+/* On a small file system that only this process can see. The reserve takes 16 MiB of it. */
 static void test_a_full_disk_is_named_and_loses_nothing(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
     g_clear_pointer(&fixture->store, store_free);
     if (unshare(CLONE_NEWNS) < 0 || mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount("tmpfs", fixture->directory, "tmpfs", 0, "size=4m") < 0) {
+        mount("tmpfs", fixture->directory, "tmpfs", 0, "size=20m") < 0) {
         g_test_skip("cannot mount a file system");
         return;
     }
@@ -294,7 +295,7 @@ static void test_a_full_disk_is_named_and_loses_nothing(void)
     for (int round = 0; round < 2; round++)
         assert_fails(records_commit(fixture->store, NULL, large, &error), TINE_ERROR_EXHAUSTED);
 
-    g_assert_no_errno(mount("tmpfs", fixture->directory, "tmpfs", MS_REMOUNT, "size=16m"));
+    g_assert_no_errno(mount("tmpfs", fixture->directory, "tmpfs", MS_REMOUNT, "size=32m"));
     Tree retried = fixture_put(fixture, data, 8 * MIB);
     assert_tree_holds(fixture->store, &retried, data, 8 * MIB);
     g_assert_no_errno(umount2(fixture->directory, MNT_DETACH));

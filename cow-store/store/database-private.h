@@ -1,0 +1,30 @@
+/* What the files that call LMDB share. */
+#pragma once
+
+#include "cow-store/store/database.h"
+#include "cow-store/store/reserve.h"
+
+struct Database {
+    char *directory;
+    MDB_env *environment;
+    int fd;            /* of the data file; the environment's */
+    size_t page_bytes; /* of LMDB's pages */
+    MDB_dbi tables[TABLE_COUNT];
+    Reserve *reserve; /* NULL in a reader */
+};
+
+struct Transaction {
+    Database *database;
+    MDB_txn *handle;
+    MDB_cursor *cursors[TABLE_COUNT];
+};
+
+bool database_check(const Database *database, int status, GError **error);
+
+/* The others use database_write(). */
+Transaction *transaction_begin_write(Database *database, GError **error);
+bool transaction_commit(Transaction *transaction, GError **error);
+
+/* Opens a table, whose handle is valid once the transaction has been committed. */
+int transaction_open_table(Transaction *transaction, const char *name, unsigned flags,
+                           MDB_dbi *table);

@@ -1,0 +1,20 @@
+/* Space that the store keeps from everybody, itself included, in a file of no content. Removing a
+ * record or a frame takes room before it frees any, and on a full disk this is that room. Private
+ * to the store. Any thread may call. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+#define RESERVE_FILE "reserve"
+
+typedef struct Reserve Reserve;
+
+/* It never fails: a reserve is as large as the file system lets it be. */
+Reserve *reserve_open(const char *directory);
+void reserve_free(Reserve *reserve);
+
+/* Gives a part to the file system. False if nothing was left. */
+bool reserve_release(Reserve *reserve);
+
+/* Takes back what it can, and says whether that was all. A full reserve makes no system call. */
+bool reserve_refill(Reserve *reserve);

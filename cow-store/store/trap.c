@@ -1,0 +1,74 @@
+#include "cow-store/store/trap.h"
+
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "cow-store/store/page.h"
+
+static _Thread_local sigjmp_buf *volatile armed;
+static struct sigaction former_bus, former_segv;
+
+static void on_signal(int number, siginfo_t *information, void *context)
+{
+    bool is_fault = information->si_code > 0;
+    if (armed && is_fault)
+        siglongjmp(*armed, 1);
+    sigaction(number, number == SIGBUS ? &former_bus : &former_segv, NULL);
+    if (!is_fault) /* a fault comes again by itself */
+        raise(number);
+}
+
+static void on_assertion(MDB_env *environment, const char *message)
+{
+    if (armed)
+        siglongjmp(*armed, 1);
+}
+
+static void signals_take_over(void)
+{
+    /* With no signal blocked in the handler, arming need not save the mask, which is a system call.
+     */
+    struct sigaction action = {.sa_sigaction = on_signal,
+                               .sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK};
+    sigaction(SIGBUS, &action, &former_bus);
+    sigaction(SIGSEGV, &action, &former_segv);
+}
+
+int trap_install(MDB_env *environment)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, signals_take_over);
+    return mdb_env_set_assert(environment, on_assertion);
+}
+
+int trap_run(int (*call)(void *data), void *data)
+{
+    sigjmp_buf way_out;
+    if (sigsetjmp(way_out, false)) {
+        armed = NULL;
+        return STATUS_TRAPPED;
+    }
+    armed = &way_out;
+    atomic_signal_fence(memory_order_seq_cst);
+    int status = call(data);
+    atomic_signal_fence(memory_order_seq_cst);
+    armed = NULL;
+    return status;
+}
+
+static int pages_touch(void *data)
+{
+    const MDB_val *range = data;
+    const volatile char *bytes = range->mv_data;
+    for (size_t offset = 0; offset < range->mv_size; offset += PAGE_BYTES)
+        (void)bytes[offset];
+    (void)bytes[range->mv_size - 1];
+    return MDB_SUCCESS;
+}
+
+bool trap_probe(const void *data, size_t size)
+{
+    return size == 0 || trap_run(pages_touch, &(MDB_val){size, (void *)data}) == MDB_SUCCESS;
+}
