@@ -94,8 +94,9 @@ void entry_unref(Entry *entry)
 }
 
 /* The messages that a field holds, if any. */
-static const ProtobufCMessage *const *
-field_messages(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field, size_t *count)
+static const ProtobufCMessage *const *field_messages(const ProtobufCMessage *message,
+                                                     const ProtobufCFieldDescriptor *field,
+                                                     size_t *count)
 {
     const void *value = (const char *)message + field->offset;
     const void *quantifier = (const char *)message + field->quantifier_offset;
@@ -135,6 +136,14 @@ GArray *entry_list_parts(Entry *entry)
     return parts;
 }
 
+GArray *entry_parts_to_trees(const GArray *parts)
+{
+    GArray *trees = g_array_sized_new(false, false, sizeof(Tree), parts->len);
+    for (size_t i = 0; i < parts->len; i++)
+        g_array_append_val(trees, g_array_index(parts, EntryPart, i).tree);
+    return trees;
+}
+
 bool entry_has_unknown_fields(Entry *entry)
 {
     g_autoptr(GArray) parts = g_array_new(false, false, sizeof(EntryPart));
@@ -144,10 +153,8 @@ bool entry_has_unknown_fields(Entry *entry)
 void entry_pin(Entry *entry, Store *store)
 {
     g_autoptr(GArray) parts = entry_list_parts(entry);
-    g_autofree Tree *trees = g_new(Tree, parts->len);
-    for (size_t i = 0; i < parts->len; i++)
-        trees[i] = g_array_index(parts, EntryPart, i).tree;
-    ((Box *)entry)->pin = pin_new(store, trees, parts->len);
+    g_autoptr(GArray) trees = entry_parts_to_trees(parts);
+    ((Box *)entry)->pin = pin_new(store, (const Tree *)trees->data, trees->len);
 }
 
 GPtrArray *entry_array_new(void)

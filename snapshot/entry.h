@@ -34,6 +34,9 @@ typedef struct {
 /* An EntryPart for each tree that the record names. */
 GArray *entry_list_parts(Entry *entry);
 
+/* The Tree of each of those. */
+GArray *entry_parts_to_trees(const GArray *parts);
+
 /* Whether a later release has given it fields, which for all we know name trees. */
 bool entry_has_unknown_fields(Entry *entry);
 

@@ -16,14 +16,16 @@ bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collecte
 
 typedef struct {
     Entry *entry;
-    char *problem; /* such as "its memory lacks pages" */
+    char *problem; /* such as "pages of its memory are missing or damaged" */
 } Casualty;
 
 typedef struct {
     StoreCheck store;
     size_t entry_count;
-    GPtrArray *casualties; /* oldest first */
-    GStrv damaged_records; /* as catalog_list_damaged() */
+    GPtrArray *casualties;   /* oldest first */
+    GArray *harmed_trees;    /* each Tree of theirs that lacks something */
+    GStrv damaged_records;   /* as catalog_list_damaged() */
+    size_t restored_records; /* that were damaged, and have been written again from memory */
 } Findings;
 
 /* Reads and verifies everything, past the caches, and mends what can be: see StoreCheck. Damage is

@@ -27,6 +27,7 @@ typedef struct {
 
     Entry *latest; /* the last step that changed the disk, or the base */
     Tree disk;
+    Pin *grown; /* on the disk before the first step */
     uint64_t added_bytes;
     Workshop *workshop; /* if there is one, it is on `disk` */
 } Build;
@@ -34,6 +35,7 @@ typedef struct {
 static void build_clear(Build *build)
 {
     g_clear_pointer(&build->workshop, workshop_free);
+    g_clear_pointer(&build->grown, pin_free);
     g_clear_pointer(&build->latest, entry_unref);
     g_clear_pointer(&build->context, context_free);
     g_clear_pointer(&build->plan, plan_free);
@@ -108,7 +110,9 @@ static bool take_base(Build *build, GError **error)
     build->boot.config = NULL;
     build->profile.boot = &build->boot;
     build->disk = tree_from_record(build->base->image->disk);
-    return sizing_grow_disk(platform->store, &build->disk, build->profile.disk_bytes, error);
+    build->grown =
+        sizing_grow_disk(platform->store, &build->disk, build->profile.disk_bytes, error);
+    return build->grown != NULL;
 }
 
 /* The steps */

@@ -45,11 +45,11 @@ bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus
     return fail(error, TINE_ERROR_INVALID, "its disk has %s, and a disk can only grow", size);
 }
 
-bool sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
+Pin *sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
 {
-    if (disk->size_bytes == size_bytes)
-        return true;
     g_autoptr(Ingest) ingest = ingest_new(store);
-    return tree_grow(ingest, disk, size_bytes, disk, error) &&
-           records_commit(store, NULL, ingest, error);
+    if (disk->size_bytes != size_bytes && (!tree_grow(ingest, disk, size_bytes, disk, error) ||
+                                           !records_commit(store, NULL, ingest, error)))
+        return NULL;
+    return pin_new(store, disk, 1);
 }

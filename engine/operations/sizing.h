@@ -10,5 +10,5 @@ Record__Profile sizing_default(uint64_t disk_bytes);
 bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus,
                   uint64_t disk_bytes, GError **error);
 
-/* Blocks. The result is committed. */
-bool sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error);
+/* Blocks. The result is committed, and only the pin keeps it. */
+Pin *sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error);

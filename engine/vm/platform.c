@@ -17,6 +17,7 @@ static bool open_folders(Platform *platform, GError **error)
     platform->store = store_open(store, error);
     if (!platform->store || !path_remove(scratch, error) || !directory_make(disks, 0700, error))
         return false;
+    store_set_quota(platform->store, platform->settings.store_quota_bytes);
 
     g_autofree char *cache = platform_path(platform, HOME_CACHE, NULL);
     platform->memory_cache =

@@ -1,0 +1,241 @@
+/* Entries and disks are read only once the survey has begun. A disk may get another base after
+ * that, or a new disk appear, but only from a tree that is pinned or was made by an ingest, and the
+ * survey learns of all those. */
+#include "snapshot/inventory.h"
+
+#include <dirent.h>
+#include <errno.h>
+
+#include "cow-store/base/id.h"
+#include "cow-store/disk/disk.h"
+#include "snapshot/catalog-private.h"
+
+static const char *disk_id_of(Entry *entry)
+{
+    return entry && entry_kind(entry) == KIND_VM ? entry->vm->disk_id : "";
+}
+
+/* Adds the base of a VM's live disk, unless the VM has let go of that disk meanwhile. */
+static bool parts_add_disk(GArray *parts, Catalog *catalog, Entry *entry, const char *disks,
+                           GError **error)
+{
+    const char *id = disk_id_of(entry);
+    if (!id_is_valid(id))
+        return true;
+    g_autofree char *directory = g_build_filename(disks, id, NULL);
+    EntryPart part = {.name = "disk"};
+    g_autoptr(GError) cause = NULL;
+    if (disk_read_base(directory, &part.tree, &cause)) {
+        g_array_append_val(parts, part);
+        return true;
+    }
+    g_autoptr(Entry) current = catalog_get(catalog, entry->id);
+    if (!g_str_equal(disk_id_of(current), id))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+static GArray *parts_with_memory(Entry *entry, GHashTable *memories)
+{
+    GArray *parts = entry_list_parts(entry);
+    const Tree *memory = memories ? g_hash_table_lookup(memories, entry->id) : NULL;
+    if (memory)
+        g_array_append_vals(parts, &(EntryPart){"memory", *memory}, 1);
+    return parts;
+}
+
+static bool means_lost(const GError *error)
+{
+    return error->code == TINE_ERROR_DAMAGED || error->code == TINE_ERROR_NOT_FOUND;
+}
+
+/* Collecting */
+
+static bool fail_hidden(GError **error, Entry *entry, const char *part)
+{
+    return fail(error, TINE_ERROR_DAMAGED,
+                "the %s of the %s '%s' is damaged, and hides which pages are in use; run 'tine "
+                "fsck', and remove what it names",
+                part, kind_describe(entry_kind(entry)), entry->name);
+}
+
+static bool entry_keep(Survey *survey, Catalog *catalog, Entry *entry, const char *disks,
+                       GError **error)
+{
+    if (entry_has_unknown_fields(entry))
+        return fail(error, TINE_ERROR_UNSUPPORTED,
+                    "a later Tine wrote the %s '%s', and only that can tell which pages it uses",
+                    kind_describe(entry_kind(entry)), entry->name);
+    g_autoptr(GArray) parts = entry_list_parts(entry);
+    g_autoptr(GError) cause = NULL;
+    if (!parts_add_disk(parts, catalog, entry, disks, &cause)) {
+        if (means_lost(cause))
+            return fail_hidden(error, entry, "disk");
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return false;
+    }
+    for (size_t i = 0; i < parts->len; i++) {
+        const EntryPart *part = &g_array_index(parts, EntryPart, i);
+        Harm harm;
+        if (!survey_trace(survey, &part->tree, &harm, error))
+            return false;
+        if (harm == HARM_NODES)
+            return fail_hidden(error, entry, part->name);
+    }
+    return true;
+}
+
+/* One that has no base is being made, from a tree that is pinned, or being removed. */
+static bool disk_keep(Survey *survey, const char *disks, const char *id, GError **error)
+{
+    g_autofree char *directory = g_build_filename(disks, id, NULL);
+    g_autoptr(GError) cause = NULL;
+    Tree base;
+    if (disk_read_base(directory, &base, &cause))
+        return survey_trace(survey, &base, &(Harm){0}, error);
+    if (means_lost(cause))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+/* For those that no entry names yet. directory_list() would take a failure for an empty folder. */
+static bool disks_keep(Survey *survey, const char *disks, GError **error)
+{
+    g_autofree struct dirent **files = NULL;
+    int count = scandir(disks, &files, NULL, NULL);
+    bool kept = count >= 0 || fail_errno(error, "cannot list %s", disks);
+    for (int i = 0; i < count; i++) {
+        g_autofree struct dirent *file = files[i];
+        kept =
+            kept && (!id_is_valid(file->d_name) || disk_keep(survey, disks, file->d_name, error));
+    }
+    return kept;
+}
+
+bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collected *collected,
+                       GError **error)
+{
+    *collected = (Collected){0};
+    if (catalog_damaged_count(catalog) > 0)
+        return fail(error, TINE_ERROR_DAMAGED,
+                    "a record is damaged, and hides which pages are in use; run 'tine fsck', and "
+                    "remove what it names");
+    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
+    if (!survey)
+        return false;
+    g_autoptr(GPtrArray) entries = catalog_list(catalog, KIND_ANY);
+    for (size_t i = 0; i < entries->len; i++)
+        if (!entry_keep(survey, catalog, entries->pdata[i], disks, error))
+            return false;
+    return disks_keep(survey, disks, error) && survey_collect(survey, collected, error);
+}
+
+/* Checking */
+
+static void casualty_free(void *data)
+{
+    Casualty *casualty = data;
+    entry_unref(casualty->entry);
+    g_free(casualty->problem);
+    g_free(casualty);
+}
+
+static bool entry_check(Survey *survey, const GArray *parts, Findings *findings, char **problem,
+                        GError **error)
+{
+    for (size_t i = 0; i < parts->len; i++) {
+        const EntryPart *part = &g_array_index(parts, EntryPart, i);
+        Harm harm;
+        if (!survey_trace(survey, &part->tree, &harm, error))
+            return false;
+        if (harm != HARM_NONE)
+            g_array_append_val(findings->harmed_trees, part->tree);
+        if (harm != HARM_NONE && !*problem)
+            *problem = g_strdup_printf("pages of its %s are missing or damaged", part->name);
+    }
+    return true;
+}
+
+static bool entries_check(Survey *survey, Catalog *catalog, const char *disks, GHashTable *memories,
+                          Findings *findings, GError **error)
+{
+    g_autoptr(GPtrArray) entries = catalog_list(catalog, KIND_ANY);
+    findings->entry_count = entries->len;
+    for (size_t i = 0; i < entries->len; i++) {
+        Entry *entry = entries->pdata[i];
+        g_autoptr(GArray) parts = parts_with_memory(entry, memories);
+        g_autoptr(GError) cause = NULL;
+        g_autofree char *problem = NULL;
+        if (!parts_add_disk(parts, catalog, entry, disks, &cause))
+            problem = g_strdup(cause->message);
+        if (!entry_check(survey, parts, findings, &problem, error))
+            return false;
+        if (!problem)
+            continue;
+        Casualty casualty = {entry_ref(entry), g_steal_pointer(&problem)};
+        g_ptr_array_add(findings->casualties, g_memdup2(&casualty, sizeof casualty));
+    }
+    return true;
+}
+
+Findings *inventory_check(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
+                          GError **error)
+{
+    g_autoptr(Findings) findings = g_new0(Findings, 1);
+    findings->casualties = g_ptr_array_new_with_free_func(casualty_free);
+    findings->harmed_trees = g_array_new(false, false, sizeof(Tree));
+    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
+    if (!survey || !survey_check(survey, &findings->store, error) ||
+        !entries_check(survey, catalog, disks, memories, findings, error) ||
+        !catalog_check_records(catalog, &findings->restored_records, error))
+        return NULL;
+    findings->damaged_records = catalog_list_damaged(catalog);
+    return g_steal_pointer(&findings);
+}
+
+void findings_free(Findings *findings)
+{
+    g_ptr_array_unref(findings->casualties);
+    g_array_unref(findings->harmed_trees);
+    g_strfreev(findings->damaged_records);
+    g_free(findings);
+}
+
+bool findings_are_clean(const Findings *findings)
+{
+    const StoreCheck *store = &findings->store;
+    return store->damaged_frames == 0 && store->mended_index_entries == 0 &&
+           store->unreadable_places == 0 && findings->casualties->len == 0 &&
+           findings->restored_records == 0 && !*findings->damaged_records;
+}
+
+/* Measuring */
+
+Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
+                            GError **error)
+{
+    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
+    if (!survey)
+        return NULL;
+    g_autoptr(Accounts) accounts = g_new0(Accounts, 1);
+    accounts->entries = catalog_list(catalog, KIND_ANY);
+    accounts->usages = g_new0(Usage, accounts->entries->len);
+    g_autoptr(GPtrArray) owners = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+    for (size_t i = 0; i < accounts->entries->len; i++) {
+        g_autoptr(GArray) parts = parts_with_memory(accounts->entries->pdata[i], memories);
+        parts_add_disk(parts, catalog, accounts->entries->pdata[i], disks, NULL);
+        g_ptr_array_add(owners, entry_parts_to_trees(parts));
+    }
+    return survey_measure(survey, owners, accounts->usages, &accounts->total, error)
+               ? g_steal_pointer(&accounts)
+               : NULL;
+}
+
+void accounts_free(Accounts *accounts)
+{
+    g_ptr_array_unref(accounts->entries);
+    g_free(accounts->usages);
+    g_free(accounts);
+}
