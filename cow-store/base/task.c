@@ -4,6 +4,8 @@
 
 struct Task {
     atomic_bool cancelled;
+    atomic_bool persists;
+    _Atomic(const char *) interruption;
     TaskProgressFunc progress;
     void *data;
 };
@@ -26,9 +28,25 @@ void task_cancel(Task *task)
     task->cancelled = true;
 }
 
+void task_persist(Task *task)
+{
+    if (task)
+        task->persists = true;
+}
+
+void task_interrupt(Task *task, const char *reason)
+{
+    task->interruption = reason;
+}
+
 bool task_check(Task *task, GError **error)
 {
-    return !task || !task->cancelled || fail(error, TINE_ERROR_CANCELLED, "cancelled");
+    if (!task)
+        return true;
+    const char *reason = task->interruption;
+    if (reason)
+        return fail(error, TINE_ERROR_CANCELLED, "%s", reason);
+    return !task->cancelled || task->persists || fail(error, TINE_ERROR_CANCELLED, "cancelled");
 }
 
 void task_report(Task *task, const char *step, uint64_t done, uint64_t total)

@@ -17,7 +17,14 @@ Task *task_new(TaskProgressFunc progress, void *data);
 void task_free(Task *task);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Task, task_free)
 
+/* Whoever waited for the work has given up. */
 void task_cancel(Task *task);
+
+/* For work that has taken effect in part: from now on task_cancel() counts for nothing. */
+void task_persist(Task *task);
+
+/* Cancels even a task that persists. `reason` is a constant, and becomes the work's error. */
+void task_interrupt(Task *task, const char *reason);
 
 /* Fails with TINE_ERROR_CANCELLED once the task is cancelled. Work asks between its steps. */
 bool task_check(Task *task, GError **error);

@@ -69,7 +69,7 @@ static void download_advance(Call *call, void *data)
     if (download->daemon->stopping)
         daemon_turn_away(call);
     else
-        errand_start(download->daemon, download->daemon->lookups, call, &type, NULL, download);
+        errand_start(download->daemon, call, &type, NULL, download);
 }
 
 static void on_download_ended(Call *call, const GError *error, void *data)

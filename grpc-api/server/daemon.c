@@ -10,10 +10,28 @@
 #include "grpc-api/server/service.h"
 
 enum {
-    POOL_THREADS = 64,
     /* How long clients get to read their last answers. */
     FAREWELL_MS = 2000,
 };
+
+typedef struct {
+    LoopFunc work;
+    LoopFunc done;
+    void *data;
+} Work;
+
+static void work_run(void *data, void *context)
+{
+    g_autofree Work *work = data;
+    work->work(work->data);
+    loop_post(context, work->done, work->data);
+}
+
+/* Where no more threads can be had, work waits for those that there are. */
+void daemon_delegate(Daemon *daemon, LoopFunc work, LoopFunc done, void *data)
+{
+    g_thread_pool_push(daemon->workers, g_memdup2(&(Work){work, done, data}, sizeof(Work)), NULL);
+}
 
 /* Opening or closing the engine, which blocks and needs the loop meanwhile. */
 typedef struct {
@@ -46,7 +64,7 @@ static void transition_done(void *data)
 static void transition_run(Daemon *daemon, LoopFunc work, GError **error)
 {
     Transition transition = {.daemon = daemon, .error = error};
-    pool_run(daemon->operations, work, transition_done, &transition);
+    daemon_delegate(daemon, work, transition_done, &transition);
     while (!transition.done)
         g_main_context_iteration(daemon->context, TRUE);
 }
@@ -60,8 +78,7 @@ Daemon *daemon_new(const char *home)
     g_main_context_acquire(daemon->context);
     daemon->server = server_new(daemon->context);
     daemon->routes = g_ptr_array_new_with_free_func(g_free);
-    daemon->operations = pool_new(daemon->context, POOL_THREADS);
-    daemon->lookups = pool_new(daemon->context, POOL_THREADS);
+    daemon->workers = g_thread_pool_new(work_run, daemon->context, -1, false, NULL);
     daemon->shutdown_calls = g_ptr_array_new();
     services_route(daemon);
     return daemon;
@@ -70,8 +87,7 @@ Daemon *daemon_new(const char *home)
 void daemon_free(Daemon *daemon)
 {
     server_free(daemon->server);
-    pool_free(daemon->operations);
-    pool_free(daemon->lookups);
+    g_thread_pool_free(daemon->workers, false, true);
     /* What was closed on other threads is freed on this one. */
     while (g_main_context_iteration(daemon->context, FALSE))
         continue;

@@ -1,13 +1,13 @@
 /* tined: an engine, and the gRPC server in front of it.
  *
  * The main thread runs the loop, which owns every connection and all that is declared here, and
- * never blocks. A call that must block becomes an errand on one of two pools. Calls that reach into
- * a VM have a pool to themselves, so that they do not wait behind operations on other VMs. */
+ * never blocks. A call that must block becomes an errand, with a thread to itself, so that no
+ * number of calls that wait for one VM can hold up another. */
 #pragma once
 
 #include "cow-store/base/listener.h"
+#include "cow-store/base/loop.h"
 #include "engine/engine.h"
-#include "grpc-api/server/pool.h"
 #include "grpc-api/transport/server.h"
 
 typedef struct {
@@ -19,8 +19,7 @@ typedef struct {
     Listener *listener;
     GPtrArray *routes; /* what the server's routes point to */
 
-    Pool *operations;
-    Pool *lookups;
+    GThreadPool *workers;
     GQueue errands;
 
     bool stopping;
@@ -36,6 +35,9 @@ bool daemon_start(Daemon *daemon, GError **error);
 
 /* Serves until `stopping` is set, and then until all is closed. */
 void daemon_run(Daemon *daemon);
+
+/* Runs `work` on another thread, and then `done` on the loop. */
+void daemon_delegate(Daemon *daemon, LoopFunc work, LoopFunc done, void *data);
 
 /* Ends a call with the status that says that the engine is stopping. */
 void daemon_turn_away(Call *call);

@@ -68,7 +68,7 @@ static void shutdown_begin(Daemon *daemon, Call *call, const Method *method, con
 {
     static const ErrandType suspending = {.work = suspend_all, .succeeded = shutdown_proceed};
     if (((const Tine__V1__ShutdownRequest *)request)->suspend)
-        errand_start(daemon, daemon->operations, call, &suspending, NULL, daemon);
+        errand_start(daemon, call, &suspending, NULL, daemon);
     else
         shutdown_proceed(daemon, call);
 }

@@ -3,8 +3,7 @@
 #include "cow-store/base/scope.h"
 
 enum {
-    /* Cancelled errands count until a thread gets to them, so the limits on calls are not enough.
-     */
+    /* This is also the limit on their threads. */
     ERRAND_LIMIT = 4096,
     CANCEL_CHECK_NS = 100 * 1000 * 1000,
 };
@@ -143,14 +142,14 @@ static void on_call_ended(Call *call, const GError *error, void *data)
     task_cancel(errand->task);
 }
 
-void errand_start(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
-                  ErrandProgressFunc progress, void *data)
+void errand_start(Daemon *daemon, Call *call, const ErrandType *type, ErrandProgressFunc progress,
+                  void *data)
 {
     Errand *unused;
-    errand_start_sending(daemon, pool, call, type, progress, data, &unused);
+    errand_start_sending(daemon, call, type, progress, data, &unused);
 }
 
-void errand_start_sending(Daemon *daemon, Pool *pool, Call *call, const ErrandType *type,
+void errand_start_sending(Daemon *daemon, Call *call, const ErrandType *type,
                           ErrandProgressFunc progress, void *data, Errand **handle)
 {
     static const CallHandlers handlers = {.drained = on_call_drained, .ended = on_call_ended};
@@ -178,11 +177,11 @@ void errand_start_sending(Daemon *daemon, Pool *pool, Call *call, const ErrandTy
     g_queue_push_tail_link(&daemon->errands, &errand->in_errands);
     call_set_paused(call, true);
     server_hand_over(call, &handlers, errand);
-    pool_run(pool, errand_work, errand_done, errand);
+    daemon_delegate(daemon, errand_work, errand_done, errand);
 }
 
 void errands_cancel(Daemon *daemon)
 {
     for (GList *link = daemon->errands.head; link; link = link->next)
-        task_cancel(((Errand *)link->data)->task);
+        task_interrupt(((Errand *)link->data)->task, "the engine was stopped");
 }

@@ -6,7 +6,6 @@ tined_sources = files(
   'errand.c',
   'files-service.c',
   'main.c',
-  'pool.c',
   'ports-service.c',
   'processes-service.c',
   'relay.c',

@@ -203,5 +203,5 @@ void relay_begin(Daemon *daemon, Call *call, const Method *method, const void *r
     if (relay->link)
         relay_open(relay, call);
     else
-        errand_start(daemon, daemon->lookups, call, &type, NULL, relay);
+        errand_start(daemon, call, &type, NULL, relay);
 }

@@ -57,7 +57,7 @@ void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void
     Exchange *exchange = g_new0(Exchange, 1);
     exchange->answer = method->answer;
     exchange->request = message_copy(request);
-    errand_start(daemon, daemon->operations, call, &type, method->progress, exchange);
+    errand_start(daemon, call, &type, method->progress, exchange);
 }
 
 typedef struct {

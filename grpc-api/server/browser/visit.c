@@ -87,7 +87,7 @@ void visit_begin(Daemon *daemon, Call *call, const VisitType *type, const Protob
     if (visit->link)
         visit_open(visit, call);
     else
-        errand_start(daemon, daemon->lookups, call, &lookup, NULL, visit);
+        errand_start(daemon, call, &lookup, NULL, visit);
 }
 
 Tine__V1__BrowserPage tab_to_api(const Tab *tab)

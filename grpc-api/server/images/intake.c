@@ -128,7 +128,7 @@ static void on_received(Call *call, const ProtobufCMessage *request, void *data)
         else
             intake->zero_bytes = *zero_bytes;
         if (intake->zero_bytes > 0 || intake->batch->len >= BATCH_BYTES)
-            errand_start(intake->daemon, intake->daemon->operations, call, &type, NULL, intake);
+            errand_start(intake->daemon, call, &type, NULL, intake);
     }
 }
 
@@ -139,8 +139,8 @@ static void on_input_closed(Call *call, void *data)
     if (intake->daemon->stopping)
         daemon_turn_away(call);
     else
-        errand_start_sending(intake->daemon, intake->daemon->operations, call, &type, make_report,
-                             intake, &intake->order.errand);
+        errand_start_sending(intake->daemon, call, &type, make_report, intake,
+                             &intake->order.errand);
 }
 
 static void on_ended(Call *call, const GError *error, void *data)

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     /* On the loop, before any input is taken. The naming has been checked. May be NULL. */
     bool (*check)(const void *start, GError **error);
-    /* On a pool's thread. The image that it returns becomes the last event. */
+    /* On the errand's thread. The image that it returns becomes the last event. */
     Entry *(*make)(Engine *engine, const ImageOrder *order, Task *task, GError **error);
 } ImageMaker;
 
