@@ -13,26 +13,26 @@
 #include "snapshot/label.h"
 
 enum {
-    MAX_CHORES = 16,
     /* For a guest that is rebooting as the engine stops. */
     CLOSE_GRACE_MS = 30 * 1000,
     MAX_OPEN_FILES = 65536,
     DISK_RETRY_DELAY_US = G_USEC_PER_SEC,
 };
 
-/* Beginning a job is what deals with a process that has ended. */
+/* Beginning a job is what deals with a process that has ended. Each chore has a thread, since it
+ * may wait for a guest that hangs. */
 static void do_chore(void *vm_id, void *data)
 {
     g_autofree char *id = vm_id;
     g_autoptr(GError) error = NULL;
     g_autoptr(Job) job = job_begin(data, id, NULL, &error);
-    if (job && job->vm->run && job->vm->disk_stalled) {
-        g_warning("a disk request of '%s' has failed; it is paused, and will try again",
-                  job->entry->name);
+    if (job && job->vm->disk_stalled) {
+        g_clear_pointer(&job, job_end);
         g_usleep(DISK_RETRY_DELAY_US);
-        job->vm->disk_stalled = false;
-        machine_resume(job->vm->run->machine, &error);
+        job = job_begin(data, id, NULL, &error);
     }
+    if (job && job->vm->disk_stalled)
+        vm_retry_disk(job->vm, &error);
     if (error && !g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND))
         g_warning("%s", error->message);
 }
@@ -122,7 +122,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         .holds = holds_new(catalog),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_free),
-        .chores = g_thread_pool_new(do_chore, engine, MAX_CHORES, false, NULL),
+        .chores = g_thread_pool_new(do_chore, engine, -1, false, NULL),
     };
     engine->mover = mover_new(engine);
     engine->timers = timers_new(engine);

@@ -99,6 +99,9 @@ Link *engine_link_if_ready(Engine *engine, const char *reference);
 /* Failing that, this waits for the operation under way, and gives the link or the reason. */
 Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error);
 
+/* A constant that says why a running VM's guest stands still, or NULL. Does not block. */
+const char *engine_pause_reason(Engine *engine, const char *id);
+
 /* A reference to the console of a VM in any state. Does not block. */
 Console *engine_console(Engine *engine, const char *reference, GError **error);
 

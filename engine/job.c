@@ -8,40 +8,6 @@ enum {
     FAILURE_CONSOLE_LINES = 60
 };
 
-Job *job_take(Engine *engine, const char *reference, Task *task, GError **error)
-{
-    g_autoptr(Entry) found = catalog_resolve(engine->catalog, reference, KIND_VM, error);
-    g_autoptr(Turn) turn = found ? turn_take(engine->turns, found->id, task, error) : NULL;
-    if (!turn)
-        return NULL;
-    Entry *entry = catalog_get(engine->catalog, found->id);
-    if (!entry) {
-        fail(error, TINE_ERROR_NOT_FOUND, "the VM '%s' has just been removed", found->name);
-        return NULL;
-    }
-    Job *job = g_new(Job, 1);
-    *job = (Job){engine, task, g_steal_pointer(&turn), engine_get_vm(engine, entry->id), entry};
-    return job;
-}
-
-Job *job_seize(Engine *engine, const char *reference, Task *task, GError **error)
-{
-    g_autoptr(Entry) found = catalog_resolve(engine->catalog, reference, KIND_VM, error);
-    if (!found)
-        return NULL;
-    turns_interrupt(engine->turns, found->id);
-    return job_take(engine, found->id, task, error);
-}
-
-void job_end(Job *job)
-{
-    if (job->vm)
-        vm_update_ready(job->vm);
-    turn_end(job->turn);
-    entry_unref(job->entry);
-    g_free(job);
-}
-
 bool job_commit(Job *job, const VmDraft *draft, GError **error)
 {
     if (!fault_check("job.commit", error))
@@ -75,8 +41,11 @@ Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **e
 
 static bool start_and_commit(Job *job, const Launch *launch, const char *event, GError **error)
 {
-    Greeting greeting = {event, job->entry->vm->needs_identity ? job->entry->name : NULL};
-    if (!vm_start(job->vm, launch, &greeting, job->task, error))
+    const char *hostname = job->entry->vm->needs_identity ? job->entry->name : NULL;
+    bool started =
+        vm_start(job->vm, launch, &(Greeting){event, hostname, job->turn}, job->task, error);
+    job_reclaim(job);
+    if (!started)
         return false;
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
@@ -164,21 +133,21 @@ static bool settle(Job *job, GError **error)
     return job_halt_vm(job, failure ?: "its process has ended", error);
 }
 
-Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)
+bool job_settle(Job *job, GError **error)
 {
-    g_autoptr(Job) job = job_take(engine, reference, task, error);
-    if (!job)
-        return NULL;
-
     /* A reboot is the guest's own doing, so the caller giving up must not cut it short. */
+    Task *task = job->task;
     g_autoptr(Task) own_task = task_new(NULL, NULL);
     job->task = own_task;
     turn_set_task(job->turn, own_task);
     bool settled = settle(job, error);
     turn_set_task(job->turn, task);
     job->task = task;
+    return settled || fail_context(error, "cannot record what became of '%s'", job->entry->name);
+}
 
-    if (!settled)
-        fail_context(error, "cannot record what became of '%s'", job->entry->name);
-    return settled ? g_steal_pointer(&job) : NULL;
+Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_take(engine, reference, task, error);
+    return job && job_settle(job, error) ? g_steal_pointer(&job) : NULL;
 }

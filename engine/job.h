@@ -16,14 +16,30 @@ typedef struct {
  * the entry is true. */
 Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error);
 
-/* Only waits for the turn. */
+/* The two halves of that. With a task, the first gives up on a VM whose QEMU is frozen. */
 Job *job_take(Engine *engine, const char *reference, Task *task, GError **error);
+bool job_settle(Job *job, GError **error);
 
-/* The same, but first cancels whoever has it, who may be waiting on a hung guest. */
+/* Takes the turn next, for an operation that ends the VM's process. It interrupts whoever has the
+ * turn and, if that is not enough, kills the process. */
 Job *job_seize(Engine *engine, const char *reference, Task *task, GError **error);
+
+/* Like job_begin(), but it may borrow the turn of a job that is waiting for the guest. So it must
+ * ask nothing of the guest, and leave the VM's process and disk in place. That process may be one
+ * that the entry does not name yet. */
+Job *job_borrow(Engine *engine, const char *reference, Task *task, GError **error);
+
+/* Ends a loan of the job's turn, which only a VM that has a process may make. Drafts that borrow
+ * from the old entry are void afterwards. */
+void job_reclaim(Job *job);
 
 void job_end(Job *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Job, job_end)
+
+/* Before claiming a name that a user chose: waits for any operation that has claimed it, since that
+ * may yet fail. End `*turn` after freeing the claim. Without a name it stays NULL. */
+bool engine_await_name(Engine *engine, Kind kind, const char *name, Turn **turn, Task *task,
+                       GError **error);
 
 /* Drafts that borrow from the old entry are void afterwards. */
 bool job_commit(Job *job, const VmDraft *draft, GError **error);

@@ -21,6 +21,13 @@ Link *engine_link(Engine *engine, const char *reference, Task *task, GError **er
     return NULL;
 }
 
+const char *engine_pause_reason(Engine *engine, const char *id)
+{
+    LOCK_SCOPE(&engine->lock);
+    Vm *vm = g_hash_table_lookup(engine->vms, id);
+    return vm ? vm_pause_reason(vm) : NULL;
+}
+
 Console *engine_console(Engine *engine, const char *reference, GError **error)
 {
     g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, error);

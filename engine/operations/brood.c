@@ -60,7 +60,7 @@ static bool make_member(Brood *brood, Member *member, GError **error)
     policy_note(member->vm, true);
 
     /* A guest that boots has no state for `exact` to keep. */
-    Greeting greeting = {brood->launch->kernel ? "boot" : spec->event, member->name};
+    Greeting greeting = {brood->launch->kernel ? "boot" : spec->event, member->name, NULL};
     return vm_create_disk(member->vm, &spec->content.disk, error) &&
            vm_start(member->vm, brood->launch, &greeting, brood->task, error) &&
            disk_settle(member->vm->disk, error);

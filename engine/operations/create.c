@@ -1,3 +1,4 @@
+#include "engine/job.h"
 #include "engine/operations/accelerator.h"
 #include "engine/operations/brood.h"
 #include "engine/operations/image.h"
@@ -108,8 +109,10 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
 {
     g_auto(Source) source = {0};
     Record__Profile profile;
+    g_autoptr(Turn) naming = NULL;
     if (!labels_check(options->labels, error) || !schedule_check(options->schedule, error) ||
         !policy_check_added(engine, &options->policy.added, error) ||
+        !engine_await_name(engine, KIND_VM, options->name, &naming, task, error) ||
         !source_find(engine, reference, &source, error) ||
         !choose_profile(&source, options, &profile, error))
         return NULL;

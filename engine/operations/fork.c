@@ -73,8 +73,11 @@ static GPtrArray *fork_vm(Engine *engine, BroodSpec *spec, const char *id, Entry
 static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry *source,
                               Entry **snapshot_out, Task *task, GError **error)
 {
-    g_autoptr(Claim) names =
-        check_options(engine, options, error) ? claim_names(engine, options, source, error) : NULL;
+    g_autoptr(Turn) naming = NULL;
+    if (!check_options(engine, options, error) ||
+        !engine_await_name(engine, KIND_VM, options->name, &naming, task, error))
+        return NULL;
+    g_autoptr(Claim) names = claim_names(engine, options, source, error);
     if (!names)
         return NULL;
 

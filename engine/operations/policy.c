@@ -2,6 +2,7 @@
 
 #include "cow-store/base/fault.h"
 #include "engine/job.h"
+#include "engine/vm/start.h"
 
 bool policy_check_added(Engine *engine, const Record__Policy *added, GError **error)
 {
@@ -36,6 +37,14 @@ void policy_note(Vm *vm, bool is_new)
         trail_note_lifecycle(vm->trail, "policy_changed", flags->len ? flags->str + 1 : "closed");
 }
 
+static bool tell_guest(Job *job, const Policy *policy, GError **error)
+{
+    turn_lend(job->turn, ANSWER_PATIENCE_MS);
+    bool told = vm_configure_secrets(job->vm, policy, job->task, error);
+    job_reclaim(job);
+    return told;
+}
+
 static bool change_policy(Job *job, const char *const *revoke, const Record__Policy *added,
                           GError **error)
 {
@@ -54,18 +63,19 @@ static bool change_policy(Job *job, const char *const *revoke, const Record__Pol
     bool secrets_change = added->n_secrets > 0 || !g_strv_equal(policy_secret_names(vm->policy),
                                                                 policy_secret_names(policy));
     bool tells_guest = vm->run && secrets_change;
-    if (tells_guest && !revoke[0] && !vm_configure_secrets(vm, policy, job->task, error))
+    if (tells_guest && !revoke[0] && !tell_guest(job, policy, error))
         return false;
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
     draft.vm.policy = (Record__Policy *)policy_record(policy);
     if (!job_commit(job, &draft, error))
         return false;
+    task_persist(job->task);
     fault_point("policy.committed");
 
     vm_set_policy(vm, policy);
     policy_note(vm, false);
-    return !tells_guest || !revoke[0] || vm_configure_secrets(vm, policy, job->task, error) ||
+    return !tells_guest || !revoke[0] || tell_guest(job, policy, error) ||
            fail_context(error, "the new policy applies, but the guest has its old placeholders");
 }
 

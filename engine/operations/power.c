@@ -2,6 +2,7 @@
 #include "engine/operations/shot.h"
 
 #include "cow-store/base/fault.h"
+#include "engine/vm/start.h"
 
 enum {
     POWER_OFF_TIMEOUT_MS = 120 * 1000,
@@ -74,18 +75,32 @@ Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *tas
     return job ? job_conclude(job, resume(job, cold, error), "resume", error) : NULL;
 }
 
-static bool shut_down(Job *job, GError **error)
+/* A guest that hangs is not asked, or it would power off whenever it woke, in any snapshot too. */
+static void await_power_off(Job *job, GError **error)
 {
-    Machine *machine = job->vm->run->machine;
-    /* A quick guest is gone before its answer has been read. */
-    g_autoptr(GError) cause = NULL;
+    Link *link = job->vm->link;
+    turn_lend(job->turn, ANSWER_PATIENCE_MS);
+    bool answers = link_ping(link, POWER_OFF_TIMEOUT_MS, job->task, error);
+    job_reclaim(job);
+    if (!answers)
+        return;
+
     fault_point("stop.power-off");
-    if (link_power_off(job->vm->link, POWER_OFF_TIMEOUT_MS, job->task, &cause))
+    turn_lend(job->turn, POWER_PATIENCE_MS);
+    if (link_power_off(link, POWER_OFF_TIMEOUT_MS, job->task, error))
         for (unsigned waited_ms = 0; waited_ms < POWER_OFF_TIMEOUT_MS; waited_ms += CANCEL_CHECK_MS)
-            if (machine_await_end(machine, CANCEL_CHECK_MS) != MACHINE_RUNNING ||
+            if (machine_await_end(job->vm->run->machine, CANCEL_CHECK_MS) != MACHINE_RUNNING ||
                 !task_check(job->task, NULL))
                 break;
-    if (machine_await_end(machine, 0) != MACHINE_RUNNING)
+    job_reclaim(job);
+}
+
+static bool shut_down(Job *job, GError **error)
+{
+    /* A quick guest is gone before its answer has been read. */
+    g_autoptr(GError) cause = NULL;
+    await_power_off(job, &cause);
+    if (machine_await_end(job->vm->run->machine, 0) != MACHINE_RUNNING)
         return true;
     return task_check(job->task, error) &&
            fail(error, TINE_ERROR_WRONG_STATE,

@@ -27,6 +27,6 @@ Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *ta
         return NULL;
     }
 
-    g_autoptr(Job) job = (force ? job_seize : job_begin)(engine, entry->id, task, error);
+    g_autoptr(Job) job = (force ? job_seize : job_borrow)(engine, entry->id, task, error);
     return job ? job_conclude(job, remove_vm(job, force, error), "remove", error) : NULL;
 }

@@ -37,7 +37,13 @@ static GPtrArray *next_undo_stack(const Record__Vm *vm, RollbackMode mode, const
 /* Returns once the VM's entry has the target's state. */
 static Remains *switch_to(Job *job, Entry *target, RollbackMode mode, GError **error)
 {
+    /* From here on commands wait. One that came after the target's removal must not be undone. */
     job->vm->ready = false;
+    g_autoptr(Entry) present = catalog_get(job->engine->catalog, target->id);
+    if (!present) {
+        fail(error, TINE_ERROR_NOT_FOUND, "the snapshot '%s' has just been removed", target->name);
+        return NULL;
+    }
     g_autoptr(Shot) shot = NULL;
     if (mode != ROLLBACK_DISCARD) {
         ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
@@ -53,8 +59,9 @@ static Remains *switch_to(Job *job, Entry *target, RollbackMode mode, GError **e
     draft.vm.undo = (char **)undo->pdata;
     draft.vm.n_undo = undo->len;
     g_autoptr(Entry) saved = shot ? shot_commit(shot, job, &draft, error) : NULL;
-    if (shot ? !saved : !job_commit(job, &draft, error))
+    if (shot ? !saved : !task_check(job->task, error) || !job_commit(job, &draft, error))
         return NULL;
+    task_persist(job->task); /* or a client that hung up would leave the VM suspended */
     fault_point("rollback.committed");
     Remains *remains = vm_shed(job->vm, "the VM was rolled back");
     trail_note_lifecycle(job->vm->trail, "rolled_back", target->name);

@@ -17,7 +17,10 @@ Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const Shot
     if (!shot->capture)
         return NULL;
 
-    shot->snapshot.profile = source->vm->profile;
+    /* With a borrowed turn, the guest may be booting on another machine than its entry has. */
+    bool booting = vm->starting_profile && !source->vm->content;
+    shot->snapshot.profile =
+        booting ? (Record__Profile *)vm->starting_profile : source->vm->profile;
     shot->snapshot.automatic = options->automatic;
     shot->snapshot.occasion = options->occasion;
     shot->snapshot.pause_us = shot->capture->pause_us;
@@ -54,7 +57,7 @@ Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotO
 
 Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error)
 {
-    if (!fault_check("shot.commit", error))
+    if (!fault_check("shot.commit", error) || !task_check(job->task, error))
         return NULL;
     const Record__Entry *drafts[] = {&shot->entry, &draft->entry};
     g_autoptr(GPtrArray) entries =
@@ -106,7 +109,10 @@ Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
 Entry *engine_snapshot(Engine *engine, const char *reference, const char *name, GHashTable *labels,
                        Task *task, GError **error)
 {
-    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    g_autoptr(Turn) naming = NULL;
+    g_autoptr(Job) job = engine_await_name(engine, KIND_SNAPSHOT, name, &naming, task, error)
+                             ? job_borrow(engine, reference, task, error)
+                             : NULL;
     if (!job)
         return NULL;
     Entry *snapshot =

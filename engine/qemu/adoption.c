@@ -2,11 +2,13 @@
 #include "engine/qemu/machine-process.h"
 
 #include <libvirt/libvirt-qemu.h>
+#include <signal.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
+#include "engine/qemu/signals.h"
 
 enum {
     MAX_ENDING_MS = 20 * 1000,
@@ -53,11 +55,20 @@ static MachineEnd classify_status(const char *status)
     return strstr(status, "\"internal-error\"") ? MACHINE_DIED : MACHINE_RUNNING;
 }
 
+/* libvirt would wait for a frozen process, and every other VM for libvirt. */
+static void thaw(Machine *machine, pid_t pid)
+{
+    machine->pid = pid;
+    if (!machine_check_not_frozen(machine, NULL) && machine_ask_pid(machine, NULL) == pid)
+        kill(pid, SIGCONT);
+}
+
 Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
                        GError **error)
 {
     g_autoptr(Machine) machine = machine_new(hypervisor, id);
     g_autoptr(GError) cause = NULL;
+    thaw(machine, pid);
     machine->domain = virDomainLookupByName(hypervisor->connection, machine_domain_name(machine));
     g_autofree char *status = machine->domain ? ask_status(machine, &cause) : NULL;
 

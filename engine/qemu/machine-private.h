@@ -17,6 +17,7 @@ struct Machine {
     pid_t pid;
     int pidfd;
     Qmp *monitor;
+    bool pause_sent; /* and no resume since */
     Observer *observer;
 };
 

@@ -74,8 +74,8 @@ MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms);
 char *machine_last_error(Machine *machine);
 
 /* Says that the machine has ended or, with MACHINE_RUNNING, that it has paused itself over a failed
- * disk request, which it will retry when resumed. Runs on libvirt's thread, and must neither block
- * nor call the machine. Never runs after machine_kill(), machine_free() or a later
- * machine_watch(), whose `notify` may be NULL. */
-typedef void (*MachineEventFunc)(MachineEnd end, void *data);
+ * disk request, which it will retry when resumed; `stall` is then a constant that says why. Runs on
+ * libvirt's thread, and must neither block nor call the machine. Never runs after machine_kill(),
+ * machine_free() or a later machine_watch(), whose `notify` may be NULL. */
+typedef void (*MachineEventFunc)(MachineEnd end, const char *stall, void *data);
 void machine_watch(Machine *machine, MachineEventFunc notify, void *data);

@@ -3,24 +3,32 @@
  * through libvirt would wait for that, inside the guest's pause. */
 #include "engine/qemu/machine-private.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
+#include "engine/qemu/signals.h"
 
 #define DEVICES_FILE "devices"
 
 enum {
     MAX_DEVICE_STATE_BYTES = 64 << 20,
     MAX_EXIT_MS = 5000,
+    PROBE_BYTES = 1 << 20,
 };
+
+static bool check_not_frozen(const void *machine, GError **error)
+{
+    return machine_check_not_frozen(machine, error);
+}
 
 static bool await_answer(Machine *machine, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (qmp_await(machine->monitor, &cause))
+    if (qmp_await_checking(machine->monitor, FROZEN_PATIENCE_MS, check_not_frozen, machine, &cause))
         return true;
     /* Its sockets close a moment before it is gone, and the caller is about to ask whether it is.
      */
@@ -36,13 +44,21 @@ static bool command(Machine *machine, const char *name, const char *arguments, G
     return await_answer(machine, error);
 }
 
+/* A QEMU that is overdue gets no command but the resume that undoes a pause, or they would pile up
+ * until its socket was full. */
 bool machine_pause(Machine *machine, GError **error)
 {
+    if (qmp_is_overdue(machine->monitor) && !await_answer(machine, error))
+        return false;
+    machine->pause_sent = true;
     return command(machine, "stop", "", error);
 }
 
 bool machine_resume(Machine *machine, GError **error)
 {
+    if (qmp_is_overdue(machine->monitor) && !machine->pause_sent && !await_answer(machine, error))
+        return false;
+    machine->pause_sent = false;
     return command(machine, "cont", "", error);
 }
 
@@ -81,7 +97,17 @@ void machine_begin_save(Machine *machine)
 
 GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
 {
-    return await_answer(machine, error) ? read_device_state(fd, error) : NULL;
+    g_autoptr(GError) cause = NULL;
+    if (await_answer(machine, &cause))
+        return read_device_state(fd, error);
+    /* QEMU does not say why it could not write, but the file system does. */
+    if (cause->code == TINE_ERROR_FAILED &&
+        fallocate(fd, 0, lseek(fd, 0, SEEK_END), PROBE_BYTES) < 0 &&
+        (errno == ENOSPC || errno == EDQUOT))
+        fail_errno(error, "cannot save the devices in %s", machine->directory);
+    else
+        g_propagate_error(error, g_steal_pointer(&cause));
+    return NULL;
 }
 
 /* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop

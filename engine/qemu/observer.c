@@ -26,6 +26,13 @@ struct Observer {
     void *data;
 };
 
+static const char *describe_stall(const char *details)
+{
+    if (details && strstr(details, "\"nospace\":true"))
+        return "the host has no space left for the VM's disk";
+    return "a request to the VM's disk failed, and engine.log says why";
+}
+
 static void on_monitor_event(virConnectPtr connection, virDomainPtr domain, const char *event,
                              long long seconds, unsigned micros, const char *details, void *data)
 {
@@ -40,7 +47,7 @@ static void on_monitor_event(virConnectPtr connection, virDomainPtr domain, cons
     else if (details && strstr(details, "\"guest-shutdown\""))
         observer->cause = MACHINE_POWERED_OFF;
     else if (g_str_equal(event, "BLOCK_IO_ERROR") && observer->notify)
-        observer->notify(MACHINE_RUNNING, observer->data);
+        observer->notify(MACHINE_RUNNING, describe_stall(details), observer->data);
 }
 
 static int on_lifecycle_event(virConnectPtr connection, virDomainPtr domain, int event, int detail,
@@ -52,7 +59,7 @@ static int on_lifecycle_event(virConnectPtr connection, virDomainPtr domain, int
         observer->ended = true;
         pthread_cond_broadcast(&observer->changed);
         if (observer->notify)
-            observer->notify(observer->cause, observer->data);
+            observer->notify(observer->cause, NULL, observer->data);
     }
     return 0;
 }
@@ -87,7 +94,7 @@ static void observer_set(Observer *observer, MachineEventFunc notify, void *data
     observer->notify = notify;
     observer->data = data;
     if (notify && observer->ended)
-        notify(observer->cause, data);
+        notify(observer->cause, NULL, data);
 }
 
 void observer_free(Observer *observer)

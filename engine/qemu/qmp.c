@@ -11,7 +11,9 @@
 #include "cow-store/base/unix-socket.h"
 
 enum {
-    MAX_LINE_BYTES = 1 << 20
+    MAX_LINE_BYTES = 1 << 20,
+    OVERDUE_TIMEOUT_MS = 5000,
+    CHECK_INTERVAL_MS = 20,
 };
 
 struct Qmp {
@@ -20,11 +22,12 @@ struct Qmp {
     int64_t last_id;
     GString *input;
     const char *last_name;
+    bool overdue;
 };
 
-static int64_t next_deadline_us(const Qmp *qmp)
+static int64_t time_after(unsigned delay_ms)
 {
-    return g_get_monotonic_time() + (int64_t)qmp->timeout_ms * 1000;
+    return g_get_monotonic_time() + (int64_t)delay_ms * 1000;
 }
 
 static bool receive(Qmp *qmp, int64_t deadline_us, GError **error)
@@ -87,17 +90,46 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
         shutdown(qmp->fd, SHUT_RDWR); /* which qmp_await() reports */
 }
 
-bool qmp_await(Qmp *qmp, GError **error)
+static JsonReader *read_answer(Qmp *qmp, int64_t deadline_us, GError **error)
 {
-    int64_t deadline_us = next_deadline_us(qmp);
     for (;;) {
         g_autofree char *line = read_line(qmp, deadline_us, error);
-        if (!line)
-            return false;
-        g_autoptr(JsonReader) answer = parse_answer(qmp, line);
+        JsonReader *answer = line ? parse_answer(qmp, line) : NULL;
+        if (answer || !line)
+            return answer;
+    }
+}
+
+bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, const void *data,
+                        GError **error)
+{
+    int64_t deadline_us =
+        time_after(qmp->overdue ? MIN(qmp->timeout_ms, OVERDUE_TIMEOUT_MS) : qmp->timeout_ms);
+    for (unsigned wait_ms = qmp->overdue ? CHECK_INTERVAL_MS : patience_ms;;
+         wait_ms = CHECK_INTERVAL_MS) {
+        int64_t check_us = time_after(wait_ms);
+        g_autoptr(GError) cause = NULL;
+        g_autoptr(JsonReader) answer = read_answer(qmp, MIN(check_us, deadline_us), &cause);
+        qmp->overdue = g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT);
         if (answer)
             return check_answer(answer, qmp->last_name, error);
+        if (!qmp->overdue || check_us >= deadline_us) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return false;
+        }
+        if (check && !check(data, error))
+            return false;
     }
+}
+
+bool qmp_await(Qmp *qmp, GError **error)
+{
+    return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
+}
+
+bool qmp_is_overdue(const Qmp *qmp)
+{
+    return qmp->overdue;
 }
 
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
@@ -109,8 +141,8 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
-    *qmp = (Qmp){fd, timeout_ms, 0, g_string_new(NULL), NULL};
-    g_autofree char *greeting = read_line(qmp, next_deadline_us(qmp), error);
+    *qmp = (Qmp){fd, timeout_ms, 0, g_string_new(NULL), NULL, false};
+    g_autofree char *greeting = read_line(qmp, time_after(timeout_ms), error);
     if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;
     return g_steal_pointer(&qmp);

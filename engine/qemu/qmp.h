@@ -6,7 +6,8 @@
 typedef struct Qmp Qmp;
 
 /* Takes `fd`. A command that has no answer after `timeout_ms` fails, though QEMU may yet carry it
- * out, before any later one. */
+ * out, before any later one. The monitor is then overdue until QEMU next answers, and commands
+ * are given only seconds. */
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error);
 void qmp_free(Qmp *qmp);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
@@ -18,3 +19,11 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 /* The same in two halves. `name` must be a constant. A command need not be awaited. */
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
 bool qmp_await(Qmp *qmp, GError **error);
+
+/* Awaits like that, but gives up if `check` fails, which is asked now and then once QEMU has been
+ * silent for `patience_ms` or is overdue. */
+typedef bool (*QmpCheckFunc)(const void *data, GError **error);
+bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, const void *data,
+                        GError **error);
+
+bool qmp_is_overdue(const Qmp *qmp);

@@ -55,7 +55,7 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
     g_autoptr(Capture) capture = g_new(Capture, 1);
     *capture = (Capture){.ingest = ingest_new(vm->platform->store), .vm = vm};
     capture->rush = rush_begin(vm->platform->lull);
-    if (!vm->run && !trail_mark(vm->trail, &capture->audit_position, error))
+    if ((!vm->run || record->content) && !trail_mark(vm->trail, &capture->audit_position, error))
         return NULL;
     if (record->content) {
         capture->content = content_from_record(record->content);

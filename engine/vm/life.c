@@ -7,12 +7,68 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
 #include "engine/qemu/domain-xml.h"
+#include "engine/qemu/signals.h"
 #include "engine/vm/pool.h"
 
 #define NETWORK_STATE_FILE "network.state"
 
+enum {
+    /* A request that is tried again has had time to fail by then. */
+    RETRY_VERDICT_US = 500 * 1000,
+    /* Retries closer together than this are logged as one. */
+    EPISODE_GAP_US = 10 * G_USEC_PER_SEC,
+};
+
+static void expose(Vm *vm, const Machine *machine)
+{
+    LOCK_SCOPE(&vm->lock);
+    vm->exposed = machine;
+    vm->stall_reason = NULL;
+}
+
+bool vm_check_not_frozen(Vm *vm, GError **error)
+{
+    LOCK_SCOPE(&vm->lock);
+    return !vm->exposed || machine_check_not_frozen(vm->exposed, error);
+}
+
+void vm_cut_power(Vm *vm)
+{
+    LOCK_SCOPE(&vm->lock);
+    if (vm->exposed)
+        machine_cut_power(vm->exposed);
+}
+
+const char *vm_pause_reason(Vm *vm)
+{
+    LOCK_SCOPE(&vm->lock);
+    bool in_doubt = g_get_monotonic_time() - vm->retried_us < RETRY_VERDICT_US;
+    return vm->disk_stalled || in_doubt ? vm->stall_reason : NULL;
+}
+
+/* Returns whether this is news. */
+static bool note_stall(Vm *vm, const char *reason)
+{
+    LOCK_SCOPE(&vm->lock);
+    vm->stall_reason = reason;
+    return !atomic_exchange(&vm->disk_stalled, true);
+}
+
+bool vm_retry_disk(Vm *vm, GError **error)
+{
+    int64_t now_us = g_get_monotonic_time();
+    if (now_us - vm->retried_us > EPISODE_GAP_US)
+        g_warning("VM %s is paused, and will try again: %s", vm->id, vm_pause_reason(vm));
+    pthread_mutex_lock(&vm->lock);
+    vm->retried_us = now_us;
+    vm->disk_stalled = false;
+    pthread_mutex_unlock(&vm->lock);
+    return machine_resume(vm->run->machine, error);
+}
+
 void vm_abandon_run(Vm *vm)
 {
+    expose(vm, NULL);
     g_clear_pointer(&vm->run, run_free);
 }
 
@@ -36,16 +92,16 @@ char *vm_describe_end(Vm *vm, MachineEnd end)
     return g_strjoin(": ", describe_end(end), complaint, NULL);
 }
 
-static void on_machine_event(MachineEnd end, void *data)
+static void on_machine_event(MachineEnd end, const char *stall, void *data)
 {
     Vm *vm = data;
     if (end != MACHINE_RUNNING) {
         vm->ready = false;
         link_detach(vm->link, describe_end(end));
-    } else if (vm->starting) {
-        link_detach(vm->link, "a request to its disk failed, and engine.log says why");
-    } else if (atomic_exchange(&vm->disk_stalled, true)) {
+    } else if (!note_stall(vm, stall)) {
         return;
+    } else if (vm->starting) {
+        link_detach(vm->link, stall);
     }
     if (vm->notify)
         vm->notify(vm, vm->notify_data);
@@ -75,6 +131,7 @@ static bool connect_machine(Vm *vm, GError **error)
 
     console_attach(vm->console, g_steal_fd(&console));
     link_attach(vm->link, g_steal_fd(&agent), LINK_NEW_SESSION);
+    expose(vm, run->machine);
     machine_watch(run->machine, on_machine_event, vm);
     return true;
 }
@@ -147,6 +204,7 @@ Run *vm_take_run(Vm *vm, const char *reason)
     if (!run)
         return NULL;
     machine_watch(run->machine, NULL, NULL);
+    expose(vm, NULL);
     network_detach(vm->network);
     link_detach(vm->link, reason);
     console_detach(vm->console);

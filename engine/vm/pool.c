@@ -3,6 +3,7 @@
 
 #include "cow-store/base/scope.h"
 #include "engine/host/deadline.h"
+#include "engine/qemu/signals.h"
 
 enum {
     MAX_SHELVES = 3,
@@ -166,7 +167,9 @@ Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error
     /* An older QEMU may not load what the present one has saved. */
     unsigned generation = repertoire_refresh(pool->platform->repertoire);
     for (Run *run; (run = take_waiting(pool, profile)); run_discard(run))
-        if (run->generation == generation && machine_await_end(run->machine, 0) == MACHINE_RUNNING)
+        if (run->generation == generation &&
+            machine_await_end(run->machine, 0) == MACHINE_RUNNING &&
+            machine_check_not_frozen(run->machine, NULL))
             return run;
     return run_launch(pool->platform, profile, NULL, NULL, error);
 }

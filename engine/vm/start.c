@@ -60,9 +60,18 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
     if (launch->kernel)
         task_report(task, "Booting", 0, 0);
     vm->starting = true;
-    bool ready = task_check(task, error) && vm_launch(vm, launch, error) &&
-                 fault_check("vm.greet", error) && greet(vm, launch, greeting, task, error);
+    vm->starting_profile = &launch->profile;
+    bool ready = task_check(task, error) && vm_launch(vm, launch, error);
+    if (ready) {
+        turn_lend(greeting->turn, launch->kernel ? POWER_PATIENCE_MS : ANSWER_PATIENCE_MS);
+        ready = fault_check("vm.greet", error) && greet(vm, launch, greeting, task, error);
+        turn_reclaim(greeting->turn);
+    }
+    vm->starting_profile = NULL;
     vm->starting = false;
+    /* A stall just after the guest's answer has cut the link all the same. */
+    if (ready && vm->disk_stalled)
+        ready = fail(error, TINE_ERROR_UNAVAILABLE, "%s", vm_pause_reason(vm));
     if (ready || !vm->run)
         return ready;
     explain(vm, error);

@@ -18,6 +18,7 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
         .link = link_new(platform->loop),
         .console = console_new(platform->loop),
         .trail = trail,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .platform = platform,
         .notify = notify,
         .notify_data = data,

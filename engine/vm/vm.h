@@ -5,6 +5,7 @@
  * Calls block. Only the thread that has the VM's turn may call, or use a field not marked. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "cow-store/disk/disk.h"
@@ -28,10 +29,17 @@ struct Vm {
     atomic_bool starting;     /* vm_start() waits for it */
     atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
 
+    /* For life.c, which lets other threads at the process. */
+    pthread_mutex_t lock;
+    const Machine *exposed;
+    const char *stall_reason;
+    int64_t retried_us;
+
     Platform *platform;
     VmEventFunc notify;
     void *notify_data;
     Run *run;
+    const Record__Profile *starting_profile; /* the process's, while `starting` */
     MachineEnd unrecorded_end; /* of a process that is gone, while the entry says that it runs */
     Network *network;
     Policy *policy;
@@ -79,6 +87,15 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
 
 /* Lets go of the process, if there is one, and leaves it running. */
 void vm_abandon_run(Vm *vm);
+
+/* Any thread may call these three, and they do not block. The first two are as in qemu/signals.h,
+ * if the VM has a process. The last says why its disk keeps it paused, or is NULL. */
+bool vm_check_not_frozen(Vm *vm, GError **error);
+void vm_cut_power(Vm *vm);
+const char *vm_pause_reason(Vm *vm);
+
+/* Lets a guest whose disk has stalled try the request again. */
+bool vm_retry_disk(Vm *vm, GError **error);
 
 /* Sets `ready` by whether it runs. For the end of a turn. */
 void vm_update_ready(Vm *vm);

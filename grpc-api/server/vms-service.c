@@ -160,6 +160,14 @@ static void *change_schedule(Engine *engine, const void *message, Task *task, GE
     return vm_answer(engine_change_schedule(engine, request->vm, clear, &set, task, error));
 }
 
+/* No entry has this, as a full disk could not record it. */
+static void add_pause_reason(Engine *engine, Tine__V1__Vm *vm)
+{
+    const char *reason = engine_pause_reason(engine, vm->id);
+    if (reason)
+        vm->pause_reason = text_to_api(reason);
+}
+
 static void *list(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__ListRequest *request = message;
@@ -168,13 +176,19 @@ static void *list(Engine *engine, const void *message, Task *task, GError **erro
         return NULL;
     g_autoptr(GHashTable) labels = labels_from_api(request);
     g_autoptr(GPtrArray) entries = engine_list(engine, kinds, labels);
-    return list_to_api(entries, request->build_steps);
+    Tine__V1__ListResponse *listing = list_to_api(entries, request->build_steps);
+    for (size_t i = 0; i < listing->n_vms; i++)
+        add_pause_reason(engine, listing->vms[i]);
+    return listing;
 }
 
 static void *inspect(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__InspectRequest *request = message;
-    return resource_answer(engine_inspect(engine, request->reference, error));
+    Tine__V1__Resource *found = resource_answer(engine_inspect(engine, request->reference, error));
+    if (found && found->kind_case == TINE__V1__RESOURCE__KIND_VM)
+        add_pause_reason(engine, found->vm);
+    return found;
 }
 
 static void *remove_resource(Engine *engine, const void *message, Task *task, GError **error)

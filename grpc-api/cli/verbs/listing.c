@@ -57,8 +57,9 @@ static void tabulate_vms(Table *table, const Tine__V1__ListResponse *listing)
         g_auto(CommonCells) cells = COMMON_CELLS(vm);
         g_autofree char *memory = size_format(machine->memory_bytes);
         g_autofree char *cpus = g_strdup_printf("%u", machine->cpus);
-        table_add(table, vm->name, cells.id, enum_word(&tine__v1__vm_state__descriptor, vm->state),
-                  vm->image, memory, cpus,
+        const char *state =
+            *vm->pause_reason ? "paused" : enum_word(&tine__v1__vm_state__descriptor, vm->state);
+        table_add(table, vm->name, cells.id, state, vm->image, memory, cpus,
                   enum_word(&tine__v1__accelerator__descriptor, machine->accelerator), cells.age,
                   cells.labels, NULL);
     }

@@ -1,0 +1,108 @@
+/* How a job gets its VM's turn, and lets others by. Whoever has the turn may be waiting for a guest
+ * that hangs, or for a QEMU that does not answer, and neither may keep a snapshot or a removal
+ * waiting for long. */
+#include "engine/job.h"
+
+#include "cow-store/base/scope.h"
+#include "engine/qemu/signals.h"
+
+/* After a long wait. Killing the process ends every wait for it, and cannot be taken back. */
+static bool unblock(Engine *engine, const char *id, TurnKind kind, Task *task, GError **error)
+{
+    LOCK_SCOPE(&engine->lock);
+    Vm *vm = g_hash_table_lookup(engine->vms, id);
+    if (vm && kind == TURN_SEIZING) {
+        task_persist(task);
+        vm_cut_power(vm);
+    }
+    return !vm || !task || kind == TURN_SEIZING || vm_check_not_frozen(vm, error);
+}
+
+static Turn *await_turn(Engine *engine, const char *id, TurnKind kind, Task *task, GError **error)
+{
+    g_autoptr(Turn) turn = turn_join(engine->turns, id, kind, task, error);
+    int64_t since_us = g_get_monotonic_time();
+    while (turn && task_check(task, error)) {
+        if (turn_poll(turn))
+            return g_steal_pointer(&turn);
+        if (g_get_monotonic_time() - since_us < FROZEN_PATIENCE_MS * INT64_C(1000))
+            continue;
+        if (!unblock(engine, id, kind, task, error))
+            break;
+        since_us = g_get_monotonic_time();
+    }
+    return NULL;
+}
+
+static Job *job_take_as(Engine *engine, const char *reference, TurnKind kind, Task *task,
+                        GError **error)
+{
+    g_autoptr(Entry) found = catalog_resolve(engine->catalog, reference, KIND_VM, error);
+    if (!found)
+        return NULL;
+    g_autoptr(Turn) turn = await_turn(engine, found->id, kind, task, error);
+    if (!turn) {
+        fail_context(error, "cannot get a turn at '%s'", found->name);
+        return NULL;
+    }
+    Entry *entry = catalog_get(engine->catalog, found->id);
+    if (!entry) {
+        fail(error, TINE_ERROR_NOT_FOUND, "the VM '%s' has just been removed", found->name);
+        return NULL;
+    }
+    Job *job = g_new(Job, 1);
+    *job = (Job){engine, task, g_steal_pointer(&turn), engine_get_vm(engine, entry->id), entry};
+    return job;
+}
+
+Job *job_take(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    return job_take_as(engine, reference, TURN_IN_ORDER, task, error);
+}
+
+Job *job_seize(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    return job_take_as(engine, reference, TURN_SEIZING, task, error);
+}
+
+Job *job_borrow(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    g_autoptr(Job) job = job_take_as(engine, reference, TURN_BORROWING, task, error);
+    if (!job)
+        return NULL;
+    if (!turn_is_borrowed(job->turn))
+        return job_settle(job, error) ? g_steal_pointer(&job) : NULL;
+    if (machine_await_end(job->vm->run->machine, 0) == MACHINE_RUNNING)
+        return g_steal_pointer(&job);
+    /* The lender's wait is over, and it will record that. */
+    g_autofree char *id = g_strdup(job->entry->id);
+    g_clear_pointer(&job, job_end);
+    return job_begin(engine, id, task, error);
+}
+
+void job_reclaim(Job *job)
+{
+    turn_reclaim(job->turn);
+    Entry *entry = catalog_get(job->engine->catalog, job->entry->id);
+    entry_unref(job->entry);
+    job->entry = entry;
+}
+
+void job_end(Job *job)
+{
+    if (job->vm && !turn_is_borrowed(job->turn))
+        vm_update_ready(job->vm);
+    turn_end(job->turn);
+    entry_unref(job->entry);
+    g_free(job);
+}
+
+bool engine_await_name(Engine *engine, Kind kind, const char *name, Turn **turn, Task *task,
+                       GError **error)
+{
+    if (!text_or_null(name))
+        return true;
+    g_autofree char *key = g_strdup_printf("name of %s/%s", kind_describe(kind), name);
+    *turn = turn_take(engine->turns, key, task, error);
+    return *turn != NULL;
+}
