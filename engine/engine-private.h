@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/turn.h"
 #include "engine/upkeep/holds.h"
+#include "engine/upkeep/janitor.h"
 #include "engine/upkeep/timers.h"
 #include "engine/vm/vm.h"
 #include "snapshot/catalog.h"
@@ -26,6 +27,7 @@ struct Engine {
     Holds *holds;
     Mover *mover;
     Timers *timers;
+    Janitor *janitor;
     _Atomic Record__Accelerator accelerator;
 
     pthread_mutex_t lock;
@@ -44,6 +46,9 @@ Vm *engine_get_vm(Engine *engine, const char *id);
 
 /* With the VM's turn, once no entry names it. */
 void engine_discard_vm(Engine *engine, Vm *vm);
+
+/* A VM's id -> the Tree of the memory image that it maps. It needs no VM's turn. */
+GHashTable *engine_list_mapped_images(Engine *engine);
 
 /* Brings processes, disks and entries back into agreement after a restart. */
 bool engine_recover(Engine *engine, GError **error);

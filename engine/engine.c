@@ -73,6 +73,20 @@ void engine_discard_vm(Engine *engine, Vm *vm)
     vm_discard(vm);
 }
 
+GHashTable *engine_list_mapped_images(Engine *engine)
+{
+    GHashTable *images = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    LOCK_SCOPE(&engine->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, engine->vms);
+    for (void *id, *vm; g_hash_table_iter_next(&iterator, &id, &vm);) {
+        Tree image = vm_mapped_image(vm);
+        if (image.size_bytes > 0)
+            g_hash_table_insert(images, g_strdup(id), g_memdup2(&image, sizeof image));
+    }
+    return images;
+}
+
 static int lock_home(const char *home, GError **error)
 {
     if (!directory_make(home, 0700, error))
@@ -126,11 +140,13 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
     };
     engine->mover = mover_new(engine);
     engine->timers = timers_new(engine);
+    engine->janitor = janitor_new(engine);
     if (!engine_recover(engine, error)) {
         engine_close(engine);
         return NULL;
     }
     timers_wake(engine->timers);
+    janitor_start(engine->janitor);
     return engine;
 }
 
@@ -140,6 +156,7 @@ void engine_close(Engine *engine)
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
     timers_free(engine->timers);
+    janitor_free(engine->janitor);
     mover_free(engine->mover);
     turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);

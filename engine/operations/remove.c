@@ -9,6 +9,7 @@ static bool remove_vm(Job *job, bool force, GError **error)
     if (!catalog_remove(job->engine->catalog, job->entry->id, error))
         return false;
     fault_point("remove.committed");
+    janitor_note_garbage(job->engine->janitor);
     g_autoptr(Trail) trail = trail_ref(job->vm->trail);
     engine_discard_vm(job->engine, g_steal_pointer(&job->vm));
     trail_note_lifecycle(trail, "removed", NULL);
@@ -21,10 +22,12 @@ Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *ta
     if (!entry)
         return NULL;
     if (entry_kind(entry) != KIND_VM) {
-        if (catalog_remove(engine->catalog, entry->id, error))
-            return g_steal_pointer(&entry);
-        fail_context(error, "cannot remove '%s'", entry->name);
-        return NULL;
+        if (!catalog_remove(engine->catalog, entry->id, error)) {
+            fail_context(error, "cannot remove '%s'", entry->name);
+            return NULL;
+        }
+        janitor_note_garbage(engine->janitor);
+        return g_steal_pointer(&entry);
     }
 
     g_autoptr(Job) job = (force ? job_seize : job_borrow)(engine, entry->id, task, error);

@@ -1,7 +1,12 @@
 engine_sources += files(
+  'check.c',
+  'collect.c',
   'holds.c',
+  'janitor.c',
   'prune.c',
+  'quarantine.c',
   'retention.c',
   'schedule.c',
   'timers.c',
+  'usage.c',
 )

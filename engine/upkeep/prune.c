@@ -30,6 +30,7 @@ GStrv prune_snapshots(Engine *engine, Surplus wanted, GHashTable *among, GError 
         !catalog_remove_all(engine->catalog, (const char *const *)ids->pdata, ids->len, error))
         return NULL;
     fault_point("prune.committed");
+    janitor_note_garbage(engine->janitor);
     return g_strv_builder_end(names);
 }
 

@@ -12,6 +12,7 @@ tined_sources = files(
   'resource.c',
   'secrets-service.c',
   'service.c',
+  'upkeep-service.c',
   'vms-service.c',
 )
 subdir('browser')

@@ -122,7 +122,7 @@ Record__Policy policy_from_api(const Tine__V1__Policy *given)
     return policy;
 }
 
-static char **texts_to_api(char *const *texts, size_t count, size_t *copied)
+char **texts_to_api(char *const *texts, size_t count, size_t *copied)
 {
     char **copies = g_new(char *, count);
     for (*copied = 0; *copied < count; ++*copied)

@@ -32,3 +32,4 @@ GHashTable *labels_from_api(const void *request);
 
 /* A copy that is valid UTF-8, without which a client would reject the whole message. */
 char *text_to_api(const char *text);
+char **texts_to_api(char *const *texts, size_t count, size_t *copied);

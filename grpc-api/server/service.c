@@ -6,6 +6,7 @@
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
+#include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 typedef struct {
@@ -104,5 +105,6 @@ void services_route(Daemon *daemon)
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
     service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
     service_route(daemon, &tine__v1__secrets__descriptor, secrets_methods);
+    service_route(daemon, &tine__v1__upkeep__descriptor, upkeep_methods);
     service_route(daemon, &tine__v1__vms__descriptor, vms_methods);
 }

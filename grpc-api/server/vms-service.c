@@ -1,4 +1,5 @@
 /* tine.v1.Vms */
+#include "engine/upkeep/upkeep.h"
 #include "grpc-api/server/console-call.h"
 #include "grpc-api/server/resource.h"
 
@@ -194,6 +195,10 @@ static void *inspect(Engine *engine, const void *message, Task *task, GError **e
 static void *remove_resource(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__RemoveRequest *request = message;
+    if (engine_record_is_damaged(engine, request->reference))
+        return engine_remove_damaged_record(engine, request->reference, error)
+                   ? message_new(&tine__v1__resource__descriptor)
+                   : NULL;
     return resource_answer(engine_remove(engine, request->reference, request->force, task, error));
 }
 

@@ -10,6 +10,7 @@ typedef struct Progress Progress;
 
 typedef enum {
     PROGRESS_STEPS, /* work in several steps, each of which is worth a line in a log */
+    PROGRESS_QUIET, /* the same, but only a terminal shows them */
     PROGRESS_BYTES, /* one transfer, which only a terminal shows */
 } ProgressKind;
 

@@ -1,1 +1,1 @@
-cli_sources += files('schedule.c')
+cli_sources += files('schedule.c', 'storage.c')

@@ -56,7 +56,8 @@ static GStrv targets_find(Invocation *invocation, unsigned states, GError **erro
     return targets;
 }
 
-/* Goes on after a target fails, and reports each in the order given. */
+/* Goes on after a target fails, and reports each in the order given. What --label selected may have
+ * gone since, as automatic snapshots do, and that is no failure. */
 static bool batch_run(Invocation *invocation, const Batch *batch, GError **error)
 {
     g_auto(GStrv) targets = targets_find(invocation, batch->states, error);
@@ -77,7 +78,8 @@ static bool batch_run(Invocation *invocation, const Batch *batch, GError **error
         g_autoptr(GError) failure = NULL;
         if (rpc_finish(rpc, &failure)) {
             g_ptr_array_add(results, g_steal_pointer(&rpc->response));
-        } else {
+        } else if (!invocation_has(invocation, "label") ||
+                   !g_error_matches(failure, TINE_ERROR, TINE_ERROR_NOT_FOUND)) {
             text_report("%s", failure->message);
             invocation->status = EXIT_FAILURE;
         }

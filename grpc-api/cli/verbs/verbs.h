@@ -13,7 +13,7 @@ extern const Command command_cp, command_watch, command_forward;
 extern const Command command_screenshot, command_view;
 extern const Command command_image_build, command_image_import;
 extern const Command command_policy;
-extern const Command command_set;
+extern const Command command_set, command_gc, command_compact, command_df, command_fsck;
 extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,
     command_engine_stop;

@@ -5,6 +5,7 @@ api_protos = files(
   'images.proto',
   'processes.proto',
   'secrets.proto',
+  'upkeep.proto',
   'vms.proto',
 )
 install_data(api_protos, install_dir: get_option('datadir') / 'tine/proto/tine/v1')
