@@ -2,6 +2,7 @@
 
 #include "cow-store/base/fault.h"
 #include "engine/mover.h"
+#include "engine/upkeep/quarantine.h"
 #include "engine/vm/start.h"
 
 enum {
@@ -77,8 +78,13 @@ bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
     g_autoptr(Entry) before = entry_ref(job->entry); /* which the launch borrows from */
     const Record__Vm *record = before->vm;
     Content content = record->content ? content_from_record(record->content) : (Content){0};
-    g_autoptr(Launch) launch = launch_prepare(job->engine->platform, record->profile,
-                                              cold ? NULL : &content, 1, job->task, error);
+    if (cold)
+        content = (Content){.disk = content.disk};
+    if (!quarantine_check_content(job->engine->platform, &content, error) ||
+        !quarantine_check_vm(job->vm, error))
+        return false;
+    g_autoptr(Launch) launch =
+        launch_prepare(job->engine->platform, record->profile, &content, 1, job->task, error);
     return launch && job_launch_vm(job, launch, event, error);
 }
 

@@ -6,6 +6,7 @@
 #include "engine/draft.h"
 #include "engine/mover.h"
 #include "engine/operations/policy.h"
+#include "engine/upkeep/quarantine.h"
 #include "engine/upkeep/schedule.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
@@ -185,6 +186,8 @@ void brood_free(Brood *brood)
 
 GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
 {
+    if (!quarantine_check_content(engine->platform, &spec->content, error))
+        return NULL;
     g_autoptr(Launch) launch =
         launch_prepare(engine->platform, spec->profile, &spec->content, spec->count, task, error);
     g_autoptr(Brood) brood = launch ? brood_begin(engine, spec, launch, task, error) : NULL;

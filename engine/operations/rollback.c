@@ -5,6 +5,7 @@
 #include "cow-store/base/fault.h"
 #include "engine/operations/shot.h"
 #include "engine/upkeep/prune.h"
+#include "engine/upkeep/quarantine.h"
 
 enum {
     MAX_UNDO_DEPTH = 100,
@@ -76,6 +77,8 @@ static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error
     const Record__Snapshot *snapshot = target->snapshot;
     Content content = content_from_record(snapshot->content);
     /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
+    if (!quarantine_check_content(job->engine->platform, &content, error))
+        return false;
     g_autoptr(Launch) launch =
         launch_prepare(job->engine->platform, snapshot->profile, &content, 1, job->task, error);
     g_autoptr(Remains) remains = launch ? switch_to(job, target, mode, error) : NULL;

@@ -3,6 +3,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
 #include "engine/mover.h"
+#include "engine/upkeep/quarantine.h"
 #include "snapshot/label.h"
 
 Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
@@ -10,7 +11,7 @@ Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const Shot
 {
     g_autoptr(Shot) shot = g_new(Shot, 1);
     *shot = (Shot){.snapshot = RECORD__SNAPSHOT__INIT};
-    if (!labels_check(options->labels, error))
+    if (!labels_check(options->labels, error) || !quarantine_check_vm(vm, error))
         return NULL;
     shot->claim = catalog_claim(engine->catalog, KIND_SNAPSHOT, options->name, source->name, error);
     shot->capture = shot->claim ? capture_take(vm, source->vm, options->mode, error) : NULL;

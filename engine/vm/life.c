@@ -195,6 +195,15 @@ void vm_update_ready(Vm *vm)
     vm->ready = vm->run != NULL;
     if (vm->run && machine_await_end(vm->run->machine, 0) != MACHINE_RUNNING)
         vm->ready = false;
+
+    LOCK_SCOPE(&vm->mapped_lock);
+    vm->mapped = vm->run ? *ram_image(vm->run->ram) : (Tree){0};
+}
+
+Tree vm_mapped_image(Vm *vm)
+{
+    LOCK_SCOPE(&vm->mapped_lock);
+    return vm->mapped;
 }
 
 Run *vm_take_run(Vm *vm, const char *reason)

@@ -20,6 +20,7 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
         .trail = trail,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .platform = platform,
+        .mapped_lock = PTHREAD_MUTEX_INITIALIZER,
         .notify = notify,
         .notify_data = data,
         .network = network_new(platform->hub, trail),

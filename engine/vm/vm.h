@@ -46,6 +46,9 @@ struct Vm {
     char *disk_id;
     Disk *disk;
     GHashTable *forwards; /* address -> Forward */
+
+    pthread_mutex_t mapped_lock;
+    Tree mapped; /* for vm_mapped_image() */
 };
 
 typedef struct {
@@ -99,6 +102,10 @@ bool vm_retry_disk(Vm *vm, GError **error);
 
 /* Sets `ready` by whether it runs. For the end of a turn. */
 void vm_update_ready(Vm *vm);
+
+/* What its memory image held at the end of the latest turn; of size 0 if it had no process. Any
+ * thread may call, and it does not block. */
+Tree vm_mapped_image(Vm *vm);
 
 /* Ends the process, if there is one. Streams end with `reason`, such as "the VM was stopped". */
 void vm_halt(Vm *vm, const char *reason);
