@@ -1,12 +1,20 @@
 /* Saved device state loads only into the same devices at the same addresses, so what the guest can
  * see here is part of the format: changing it takes a new PROFILE_VERSION. Devices that libvirt
- * cannot describe fully are given to QEMU directly. */
+ * cannot describe fully are given to QEMU directly.
+ *
+ * To record or replay, the same devices get other back ends, with which nothing that the guest sees
+ * depends on the host's timing unless QEMU logs it. Changing those takes a new RECORDING_VERSION.
+ */
 #include "engine/qemu/domain-xml.h"
 
 #include <glib.h>
 #include <inttypes.h>
 
 #include "snapshot/memory/mapper/protocol.h"
+
+enum {
+    ISA_SERIAL_PORTS = 4
+};
 
 /* Appends a line, escaping the arguments. */
 G_GNUC_PRINTF(2, 3) static void line(GString *xml, const char *format, ...)
@@ -63,6 +71,11 @@ static void add_board(GString *xml, const DomainSpec *spec)
     line(xml, "  <on_crash>destroy</on_crash>");
 }
 
+static bool is_logged(const DomainSpec *spec)
+{
+    return spec->mode != DOMAIN_ORDINARY;
+}
+
 static void add_devices(GString *xml, const DomainSpec *spec)
 {
     line(xml, "  <devices>");
@@ -70,25 +83,90 @@ static void add_devices(GString *xml, const DomainSpec *spec)
     line(xml, "    <controller type='usb' model='none'/>");
     /* A balloon would punch holes in the shared memory image. */
     line(xml, "    <memballoon model='none'/>");
-    line(xml, "    <serial type='unix'>");
-    line(xml, "      <source mode='bind' path='%s/" DOMAIN_CONSOLE_SOCKET "'/>", spec->directory);
+    line(xml, "    <serial type='%s'>", is_logged(spec) ? "null" : "unix");
+    if (!is_logged(spec))
+        line(xml, "      <source mode='bind' path='%s/" DOMAIN_CONSOLE_SOCKET "'/>",
+             spec->directory);
     line(xml, "      <target type='isa-serial' port='0'/>");
     line(xml, "    </serial>");
     line(xml, "    <serial type='null'><target type='isa-serial' port='1'/></serial>");
     line(xml, "    <controller type='virtio-serial' index='0' ports='2'>");
     line(xml, "      <address type='pci' bus='0' slot='0x03' function='0'/>");
     line(xml, "    </controller>");
-    line(xml, "    <channel type='unix'>");
-    line(xml, "      <source mode='bind' path='%s/" DOMAIN_AGENT_SOCKET "'/>", spec->directory);
+    /* QEMU does not log when a socket connects, or when one that was full has room again. */
+    line(xml, "    <channel type='%s'>", is_logged(spec) ? "pipe" : "unix");
+    if (is_logged(spec))
+        line(xml, "      <source path='%s/" DOMAIN_AGENT_PIPES "'/>", spec->directory);
+    else
+        line(xml, "      <source mode='bind' path='%s/" DOMAIN_AGENT_SOCKET "'/>", spec->directory);
     line(xml, "      <target type='virtio' name='tine.agent'/>");
     line(xml, "      <address type='virtio-serial' controller='0' bus='0' port='1'/>");
     line(xml, "    </channel>");
     line(xml, "    <rng model='virtio'>");
+    /* Every draw is then as large as one of RDRAND, so that a log's can be checked. */
+    if (is_logged(spec))
+        line(xml, "      <rate period='1' bytes='8'/>");
     line(xml, "      <backend model='builtin'/>");
     line(xml, "      <address type='pci' bus='0' slot='0x04' function='0'/>");
     line(xml, "    </rng>");
     line(xml, "    <panic model='isa'><address type='isa' iobase='0x505'/></panic>");
     line(xml, "  </devices>");
+}
+
+static void add_disk(GString *xml, const DomainSpec *spec)
+{
+    /* libvirt would drop reconnect-delay. Past that delay the guest pauses, and sees no error. The
+     * geometry keeps QEMU from reading the disk to guess one. */
+    option(xml, "-blockdev",
+           "driver=nbd,node-name=disk,server.type=unix,server.path=%s,export=%s,"
+           "reconnect-delay=30,discard=unmap",
+           spec->disk_socket, spec->export_name);
+    if (is_logged(spec))
+        option(xml, "-blockdev", "driver=blkreplay,node-name=logged,image=disk,discard=unmap");
+    option(xml, "-device",
+           "virtio-blk-pci,id=disk0,drive=%s,addr=0x10,num-queues=1,werror=stop,rerror=stop,"
+           "cyls=16383,heads=16,secs=63",
+           is_logged(spec) ? "logged" : "disk");
+}
+
+/* A hub with a spare port takes every frame at once, where a socket may be full. In a replay
+ * nothing else is plugged into it. */
+static void add_hub(GString *xml, const DomainSpec *spec)
+{
+    option(xml, "-netdev", "hubport,id=logged,hubid=0");
+    option(xml, "-netdev", "hubport,id=spare,hubid=0");
+    if (spec->mode == DOMAIN_RECORD)
+        option(xml, "-netdev", "hubport,id=uplink,hubid=0,netdev=net");
+    option(xml, "-object", "filter-replay,id=filter,netdev=logged");
+}
+
+static void add_nic(GString *xml, const DomainSpec *spec)
+{
+    option(xml, "-netdev", "stream,id=net,server=on,addr.type=unix,addr.path=%s/%s",
+           spec->directory, DOMAIN_NETWORK_SOCKET);
+    if (is_logged(spec))
+        add_hub(xml, spec);
+    /* The timer runs on the guest's clock. Otherwise frames leave when QEMU gets round to it. */
+    option(xml, "-device", "virtio-net-pci,id=net0,netdev=%s,addr=0x11,mac=%s,romfile=",
+           is_logged(spec) ? "logged,tx=timer" : "net", "52:54:00:74:69:6e");
+}
+
+static void add_log(GString *xml, const DomainSpec *spec)
+{
+    option(xml, "-icount", "shift=auto,rr=%s,rrfile=%s/" DOMAIN_REPLAY_LOG,
+           spec->mode == DOMAIN_RECORD ? "record" : "replay", spec->directory);
+    /* QEMU logs a character device only if -serial names it. The board has no port for a fifth, so
+     * that one stays the agent's. */
+    for (int port = 0; port < ISA_SERIAL_PORTS; port++)
+        option(xml, "-serial", "none");
+    option(xml, "-serial", "chardev:charchannel0");
+    /* These would interrupt the guest by the host's clock. */
+    option(xml, "-global", "migration.announce-rounds=0");
+    if (spec->mode == DOMAIN_DEBUG) {
+        option(xml, "-chardev", "socket,id=debugger,server=on,wait=off,path=%s/%s", spec->directory,
+               DOMAIN_DEBUGGER_SOCKET);
+        option(xml, "-gdb", "chardev:debugger");
+    }
 }
 
 static void add_options(GString *xml, const DomainSpec *spec)
@@ -99,20 +177,10 @@ static void add_options(GString *xml, const DomainSpec *spec)
            spec->profile->memory_bytes);
     option(xml, "-machine", "memory-backend=ram,suppress-vmdesc=on");
 
-    /* libvirt would drop reconnect-delay. Past that delay the guest pauses, and sees no error. The
-     * geometry keeps QEMU from reading the disk to guess one. */
-    option(xml, "-blockdev",
-           "driver=nbd,node-name=disk,server.type=unix,server.path=%s,export=%s,"
-           "reconnect-delay=30,discard=unmap",
-           spec->disk_socket, spec->export_name);
-    option(xml, "-device",
-           "virtio-blk-pci,id=disk0,drive=disk,addr=0x10,num-queues=1,werror=stop,rerror=stop,"
-           "cyls=16383,heads=16,secs=63");
-
-    option(xml, "-netdev", "stream,id=net,server=on,addr.type=unix,addr.path=%s/%s",
-           spec->directory, DOMAIN_NETWORK_SOCKET);
-    option(xml, "-device",
-           "virtio-net-pci,id=net0,netdev=net,addr=0x11,mac=%s,romfile=", "52:54:00:74:69:6e");
+    add_disk(xml, spec);
+    add_nic(xml, spec);
+    if (is_logged(spec))
+        add_log(xml, spec);
 
     option(xml, "-chardev", "socket,id=tine,server=on,wait=off,path=%s/%s", spec->directory,
            DOMAIN_MONITOR_SOCKET);

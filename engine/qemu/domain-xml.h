@@ -13,6 +13,20 @@
 #define DOMAIN_NETWORK_SOCKET "network.sock"
 #define DOMAIN_KERNEL "kernel"
 #define DOMAIN_INITRAMFS "initramfs"
+/* Of one that records or replays. The two pipes stand in for the agent's socket. */
+#define DOMAIN_AGENT_PIPES "agent"
+#define DOMAIN_PIPE_TO_AGENT DOMAIN_AGENT_PIPES ".in"
+#define DOMAIN_PIPE_FROM_AGENT DOMAIN_AGENT_PIPES ".out"
+#define DOMAIN_DEBUGGER_SOCKET "debugger.sock"
+#define DOMAIN_REPLAY_LOG "replay.log"
+
+/* The guest has the same devices in each. */
+typedef enum {
+    DOMAIN_ORDINARY,
+    DOMAIN_RECORD,
+    DOMAIN_REPLAY,
+    DOMAIN_DEBUG, /* a replay that listens for a debugger */
+} DomainMode;
 
 /* Paths must be free of commas, which QEMU would take for separators. */
 typedef struct {
@@ -23,6 +37,7 @@ typedef struct {
     const char *disk_socket;
     const char *export_name;
     bool boot; /* from the kernel in the folder; otherwise it waits for device state */
+    DomainMode mode;
 } DomainSpec;
 
 /* Free with g_free(). */

@@ -12,7 +12,6 @@
 #include "cow-store/base/unix-socket.h"
 #include "engine/host/disk-service.h"
 #include "engine/host/process.h"
-#include "engine/qemu/domain-xml.h"
 
 #define LOG_DIRECTORY "libvirt/log/qemu"
 
@@ -145,6 +144,8 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
     if (spec->kernel && (!put_file(machine, DOMAIN_KERNEL, spec->kernel, error) ||
                          !put_file(machine, DOMAIN_INITRAMFS, spec->initramfs, error)))
         return false;
+    if (spec->furnish && !spec->furnish(machine, spec->data, error))
+        return false;
 
     g_autofree char *disk_socket = runtime_path(runtime, DISK_SERVICE_SOCKET);
     g_autofree char *xml = domain_xml(&(DomainSpec){
@@ -155,6 +156,7 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         .disk_socket = disk_socket,
         .export_name = spec->export_name,
         .boot = spec->kernel != NULL,
+        .mode = spec->mode,
     });
     if (!fault_check("machine.launch", error))
         return false;

@@ -2,6 +2,7 @@
  * Calls block unless they say otherwise. One thread at a time may use a Machine. */
 #pragma once
 
+#include "engine/qemu/domain-xml.h"
 #include "engine/qemu/hypervisor.h"
 
 typedef struct Machine Machine;
@@ -12,6 +13,10 @@ typedef struct {
     /* To boot. Without these it waits for machine_load(). */
     GBytes *kernel;
     GBytes *initramfs;
+    DomainMode mode;
+    /* Puts what that mode needs into the machine's folder, before QEMU starts. May be NULL. */
+    bool (*furnish)(Machine *machine, void *data, GError **error);
+    void *data;
 } MachineSpec;
 
 typedef enum {

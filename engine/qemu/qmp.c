@@ -138,6 +138,21 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
     return qmp_await(qmp, error);
 }
 
+bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
+               GError **error)
+{
+    qmp_send(qmp, name, "", -1);
+    g_autoptr(JsonReader) answer = read_answer(qmp, time_after(timeout_ms), error);
+    if (!answer || !check_answer(answer, name, error))
+        return false;
+    json_reader_end_member(answer);
+    if (!json_reader_read_member(answer, "return") || !json_reader_read_member(answer, member) ||
+        !json_reader_is_value(answer))
+        return fail(error, TINE_ERROR_FAILED, "QEMU's answer to '%s' has no '%s'", name, member);
+    *value = json_reader_get_int_value(answer);
+    return true;
+}
+
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);

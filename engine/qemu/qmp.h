@@ -1,6 +1,8 @@
 /* A connection to a QEMU monitor. Calls block. One thread at a time may use a Qmp. */
 #pragma once
 
+#include <stdint.h>
+
 #include "cow-store/base/error.h"
 
 typedef struct Qmp Qmp;
@@ -16,7 +18,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
  * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);
 
-/* The same in two halves. `name` must be a constant. A command need not be awaited. */
+/* For a command without arguments: the number, or the truth as 0 or 1, that it returns as `member`.
+ * Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. */
+bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
+               GError **error);
+
+/* qmp_execute() in two halves. `name` must be a constant. A command need not be awaited. */
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
 bool qmp_await(Qmp *qmp, GError **error);
 

@@ -40,19 +40,26 @@ static bool open_ram(Run *run, const Record__Profile *profile, GError **error)
     return run->ram != NULL;
 }
 
-Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kernel,
-                GBytes *initramfs, GError **error)
+Run *run_launch_as(Platform *platform, MachineSpec spec, GError **error)
 {
+    const Record__Profile *profile = spec.profile;
     Run *run = run_new(platform);
     run->generation = repertoire_refresh(platform->repertoire);
     run->export_name = export_create(platform->exports_directory, profile->disk_bytes, error);
-    MachineSpec spec = {profile, run->export_name, kernel, initramfs};
+    spec.export_name = run->export_name;
     if (run->export_name)
         run->machine = machine_launch(platform->hypervisor, &spec, error);
     if (run->machine && open_ram(run, profile, error))
         return run;
     run_discard(run);
     return NULL;
+}
+
+Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kernel,
+                GBytes *initramfs, GError **error)
+{
+    MachineSpec spec = {.profile = profile, .kernel = kernel, .initramfs = initramfs};
+    return run_launch_as(platform, spec, error);
 }
 
 Run *run_adopt(Platform *platform, const Record__Vm *record, MachineEnd *end, GError **error)

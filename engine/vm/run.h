@@ -21,6 +21,9 @@ typedef struct {
 Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kernel,
                 GBytes *initramfs, GError **error);
 
+/* The same for any `spec`, which gets its export here. */
+Run *run_launch_as(Platform *platform, MachineSpec spec, GError **error);
+
 /* As machine_adopt(). */
 Run *run_adopt(Platform *platform, const Record__Vm *record, MachineEnd *end, GError **error);
 
