@@ -15,8 +15,9 @@ static void assert_domain(const char *file, Record__Accelerator accelerator, boo
         .cpu_model = "Westmere",
         .boot = &(Record__Boot){.command_line = "root=/dev/vda </cmdline>&"},
     };
-    g_autofree char *xml = domain_xml(&(DomainSpec){
-        "tine-1", &profile, "/run/t/tine-qemu", "/run/t/tine-1", "/run/t/disks.sock", "e", boot});
+    g_autofree char *xml =
+        domain_xml(&(DomainSpec){"tine-1", &profile, "/run/t/tine-qemu", "/run/t/tine-1",
+                                 "/run/t/disks.sock", "e", boot, DOMAIN_ORDINARY});
     g_autofree char *expected = NULL;
     g_assert_true(
         g_file_get_contents(g_test_get_filename(G_TEST_DIST, file, NULL), &expected, NULL, NULL));
