@@ -38,7 +38,7 @@ static bool vm_is_whole(const Record__Vm *vm)
     if (!profile_is_whole(vm->profile))
         return false;
     if (vm->state == RECORD__STATE__STATE_RUNNING)
-        return vm->run && id_is_valid(vm->run->id) && id_is_valid(vm->disk_id);
+        return !vm->content && vm->run && id_is_valid(vm->run->id) && id_is_valid(vm->disk_id);
     return vm->content ? content_is_whole(vm->content) : id_is_valid(vm->disk_id);
 }
 
