@@ -85,6 +85,15 @@ executable(
   install_dir: helper_dir,
 )
 
+executable(
+  'tine-verify',
+  verifier_sources,
+  bundle_summary_sources,
+  dependencies: [cli, snapshot],
+  install: true,
+  install_dir: helper_dir,
+)
+
 disk_server = executable(
   'tine-disks',
   disk_server_sources,

@@ -73,6 +73,7 @@ engine_sources = files(
   'vm/vm.c',
 )
 subdir('browser')
+subdir('bundle')
 subdir('dockerfile')
 subdir('import')
 subdir('upkeep')

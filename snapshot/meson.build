@@ -4,6 +4,9 @@ snapshot = declare_dependency(
   link_with: static_library(
     'snapshot',
     records,
+    'bundle/bundle.c',
+    'bundle/envelope.c',
+    'bundle/manifest.c',
     'catalog.c',
     'claim.c',
     'commit.c',
@@ -21,7 +24,7 @@ snapshot = declare_dependency(
     'memory/reach.c',
     'name.c',
     'profile.c',
-    dependencies: [cow_store, protobuf_c],
+    dependencies: [cow_store, protobuf_c, dependency('libcrypto'), dependency('libzstd')],
   ),
   sources: records[1],
   dependencies: [cow_store, protobuf_c],

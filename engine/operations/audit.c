@@ -1,5 +1,6 @@
 /* From a reference to the audit record that it means. */
 #include "cow-store/base/id.h"
+#include "engine/bundle/evidence.h"
 #include "engine/engine-private.h"
 #include "snapshot/name.h"
 
@@ -70,8 +71,19 @@ static bool subject_resolve(Subject *subject, Engine *engine, const char *refere
     return subject->vm_id != NULL;
 }
 
+/* NULL unless the reference means something that came in a bundle. */
+static Entry *find_imported(Engine *engine, const char *reference)
+{
+    g_autoptr(Entry) entry =
+        catalog_resolve(engine->catalog, reference, KIND_ANY & ~KIND_IMAGE, NULL);
+    return entry && entry->evidence ? g_steal_pointer(&entry) : NULL;
+}
+
 AuditReader *engine_read_audit(Engine *engine, const char *reference, GError **error)
 {
+    g_autoptr(Entry) imported = find_imported(engine, reference);
+    if (imported)
+        return evidence_read(engine->platform->store, imported, EVIDENCE_AUDIT, error);
     g_auto(Subject) subject = {0};
     if (!subject_resolve(&subject, engine, reference, error))
         return NULL;
@@ -80,6 +92,9 @@ AuditReader *engine_read_audit(Engine *engine, const char *reference, GError **e
 
 AuditReader *engine_read_capture(Engine *engine, const char *reference, GError **error)
 {
+    g_autoptr(Entry) imported = find_imported(engine, reference);
+    if (imported)
+        return evidence_read(engine->platform->store, imported, EVIDENCE_CAPTURE, error);
     g_auto(Subject) subject = {0};
     if (!subject_resolve(&subject, engine, reference, error))
         return NULL;

@@ -7,6 +7,7 @@ cli_sources = files(
   'invocation.c',
   'launcher.c',
   'output/event.c',
+  'output/file.c',
   'output/json.c',
   'output/lineage.c',
   'output/progress.c',
@@ -16,6 +17,7 @@ cli_sources = files(
   'streams/last-act.c',
   'streams/relay.c',
   'streams/terminal.c',
+  'streams/upload.c',
   'verbs/attachment.c',
   'verbs/audit.c',
   'verbs/batch.c',
@@ -33,6 +35,7 @@ cli_sources = files(
   'verbs/watch.c',
 )
 subdir('browser')
+subdir('bundle')
 subdir('dockerfile')
 subdir('import')
 subdir('upkeep')

@@ -13,7 +13,9 @@ tined_sources = files(
   'secrets-service.c',
   'service.c',
   'upkeep-service.c',
+  'upload.c',
   'vms-service.c',
 )
 subdir('browser')
 subdir('images')
+subdir('bundles')

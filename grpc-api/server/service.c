@@ -2,6 +2,7 @@
 
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/browser.pb-c.h"
+#include "grpc-api/proto/tine/v1/bundles.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
@@ -21,6 +22,21 @@ void answer_send(Call *call, void *response, const GError *error)
         call_send(call, response);
     server_finish(call, error);
     message_free(response);
+}
+
+void progress_send(Call *call, const ProtobufCMessageDescriptor *type, const char *step,
+                   uint64_t done, uint64_t total)
+{
+    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
+    progress.step = (char *)step;
+    progress.done = done;
+    progress.total = total;
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(type, "progress");
+    g_autofree ProtobufCMessage *event = message_new(type);
+    G_STRUCT_MEMBER(uint32_t, event, field->quantifier_offset) = field->id;
+    G_STRUCT_MEMBER(void *, event, field->offset) = &progress;
+    call_send(call, event);
 }
 
 void answer_at_once(Daemon *daemon, Call *call, const Method *method, const void *request)
@@ -99,6 +115,7 @@ void services_route(Daemon *daemon)
 {
     service_route(daemon, &tine__v1__audit__descriptor, audit_methods);
     service_route(daemon, &tine__v1__browser__descriptor, browser_methods);
+    service_route(daemon, &tine__v1__bundles__descriptor, bundles_methods);
     service_route(daemon, &tine__v1__engine__descriptor, engine_methods);
     service_route(daemon, &tine__v1__files__descriptor, files_methods);
     service_route(daemon, &tine__v1__images__descriptor, images_methods);

@@ -31,9 +31,14 @@ void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void
 /* Ends the call with `response`, which this frees, or without one with `error`. */
 void answer_send(Call *call, void *response, const GError *error);
 
+/* Sends an event of `type`, whose oneof has a field `progress`. */
+void progress_send(Call *call, const ProtobufCMessageDescriptor *type, const char *step,
+                   uint64_t done, uint64_t total);
+
 /* Each ends with a method that has no name. */
 extern const Method audit_methods[];
 extern const Method browser_methods[];
+extern const Method bundles_methods[];
 extern const Method engine_methods[];
 extern const Method files_methods[];
 extern const Method images_methods[];

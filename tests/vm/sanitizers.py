@@ -6,7 +6,8 @@ import shutil
 from harness import BUILD
 
 SANITIZED = ("tined", "tine-disks")
-PLAIN = ("tine", "tine-agent", "tine-assemble", "tine-mapper.so", "tine-qemu", "tine-view")
+PLAIN = ("tine", "tine-agent", "tine-assemble", "tine-mapper.so", "tine-qemu", "tine-verify",
+         "tine-view")
 SUPPRESSIONS = pathlib.Path(__file__).with_name("leaks.supp")
 
 

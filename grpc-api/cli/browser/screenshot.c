@@ -1,50 +1,17 @@
 /* screenshot: a browser's page as a PNG. */
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/quantity.h"
-#include "cow-store/base/scope.h"
 #include "grpc-api/cli/browser/browser.h"
+#include "grpc-api/cli/output/file.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
-static bool write_through(const char *path, ProtobufCBinaryData png)
-{
-    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    return fd >= 0 && file_write(fd, png.data, png.len);
-}
-
-static bool write_and_rename(const char *path, mode_t mode, ProtobufCBinaryData png)
-{
-    g_autofree char *folder = g_path_get_dirname(path);
-    g_autofree char *draft = g_build_filename(folder, ".tine-XXXXXX", NULL);
-    auto_fd int fd = g_mkstemp_full(draft, O_WRONLY | O_CLOEXEC, (int)mode);
-    if (fd < 0)
-        return false;
-    if (file_write(fd, png.data, png.len) && rename(draft, path) == 0)
-        return true;
-    int reason = errno;
-    unlink(draft);
-    errno = reason;
-    return false;
-}
-
-/* A plain file is replaced in one step, so that it never holds half a picture. */
 static bool png_save(const char *path, ProtobufCBinaryData png, GError **error)
 {
-    struct stat present;
-    bool saved;
-    if (g_str_equal(path, "-"))
-        saved = file_write(STDOUT_FILENO, png.data, png.len);
-    else if (lstat(path, &present) < 0)
-        saved = write_and_rename(path, 0666, png);
-    else if (S_ISREG(present.st_mode))
-        saved = write_and_rename(path, present.st_mode & 0777, png);
-    else
-        saved = write_through(path, png);
-    return saved || fail_errno(error, "cannot write %s", path);
+    g_autoptr(OutputFile) file = output_file_open(path, 0666, error);
+    return file && output_file_write(file, png.data, png.len, error) &&
+           output_file_commit(file, error);
 }
 
 static void summary_print(const Tine__V1__ScreenshotResponse *response)
@@ -58,12 +25,8 @@ static bool screenshot_run(Invocation *invocation, GError **error)
 {
     const char *path = invocation_text(invocation, "output");
     bool wants_json = invocation_has(invocation, "json");
-    if (!*path)
-        return invocation_misuse(invocation, error, "screenshot needs -o FILE");
-    if (g_str_equal(path, "-") && wants_json)
-        return invocation_misuse(invocation, error, "-o - and --json cannot share stdout");
-    if (g_str_equal(path, "-") && isatty(STDOUT_FILENO))
-        return invocation_misuse(invocation, error, "-o - would write a PNG to the terminal");
+    if (!output_file_check(invocation, "a PNG", error))
+        return false;
 
     Tine__V1__ScreenshotRequest request = TINE__V1__SCREENSHOT_REQUEST__INIT;
     request.vm = invocation->arguments[0];

@@ -85,7 +85,7 @@ static TreeChoice choose(const char *path, const void *ignore)
     return ignore_may_except_within(ignore, path) ? TREE_SEARCH : TREE_SKIP;
 }
 
-bool build_sources_send(const BuildSources *sources, ImageCall *call, GError **error)
+bool build_sources_send(const BuildSources *sources, Upload *call, GError **error)
 {
     return !sources->context ||
            tar_send_folder(call, sources->context, &(TreeFilter){choose, sources->ignore}, error);

@@ -1,7 +1,7 @@
 /* The files of a build on the user's machine. Calls block. */
 #pragma once
 
-#include "grpc-api/cli/import/image-call.h"
+#include "grpc-api/cli/streams/upload.h"
 #include "images/dockerfile/ignore.h"
 
 typedef struct {
@@ -18,4 +18,4 @@ void build_sources_clear(BuildSources *sources);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BuildSources, build_sources_clear)
 
 /* Sends the context, without what is ignored. */
-bool build_sources_send(const BuildSources *sources, ImageCall *call, GError **error);
+bool build_sources_send(const BuildSources *sources, Upload *call, GError **error);

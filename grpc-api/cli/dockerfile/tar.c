@@ -20,7 +20,7 @@ typedef struct {
 G_STATIC_ASSERT(sizeof(Header) == BLOCK_BYTES);
 
 typedef struct {
-    ImageCall *call;
+    Upload *call;
     const char *top;
     GByteArray *batch;
     uint64_t size_bytes;
@@ -97,7 +97,7 @@ static void append_entry(Tar *tar, const Tine__V1__FileInfo *entry)
 
 static bool flush(Tar *tar, GError **error)
 {
-    bool sent = image_call_write(tar->call, tar->batch->data, tar->batch->len, error);
+    bool sent = upload_write(tar->call, tar->batch->data, tar->batch->len, error);
     g_byte_array_set_size(tar->batch, 0);
     return sent;
 }
@@ -133,7 +133,7 @@ static bool finish(Tar *tar, GError **error)
     return flush(tar, error);
 }
 
-bool tar_send_folder(ImageCall *call, const char *path, const TreeFilter *filter, GError **error)
+bool tar_send_folder(Upload *call, const char *path, const TreeFilter *filter, GError **error)
 {
     g_autoptr(GByteArray) batch = g_byte_array_new();
     Tar tar = {.call = call, .top = path, .batch = batch};

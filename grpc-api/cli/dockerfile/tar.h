@@ -2,7 +2,7 @@
 #pragma once
 
 #include "grpc-api/cli/copy/walker.h"
-#include "grpc-api/cli/import/image-call.h"
+#include "grpc-api/cli/streams/upload.h"
 
 /* Sends it as the call's input. Sockets and devices are left out. `filter` may be NULL. */
-bool tar_send_folder(ImageCall *call, const char *path, const TreeFilter *filter, GError **error);
+bool tar_send_folder(Upload *call, const char *path, const TreeFilter *filter, GError **error);

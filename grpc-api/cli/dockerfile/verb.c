@@ -5,6 +5,7 @@
 #include "grpc-api/cli/dockerfile/sources.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/verbs/policy.h"
+#include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 /* So that a step or an error begins a line, whatever a command wrote last. */
@@ -15,8 +16,9 @@ static void end_line(bool *in_line)
     *in_line = false;
 }
 
-static void show(const Tine__V1__ImageEvent *event, void *data)
+static void show(const void *message, void *data)
 {
+    const Tine__V1__ImageEvent *event = message;
     bool *in_line = data;
     if (event->event_case == TINE__V1__IMAGE_EVENT__EVENT_STEP) {
         const Tine__V1__BuildStep *step = event->step;
@@ -55,11 +57,14 @@ static bool build_run(Invocation *invocation, GError **error)
     request.start = &start;
 
     bool in_line = false;
-    g_autoptr(ImageCall) call = image_call_open("Build", &request.base, show, &in_line, error);
-    bool built = call && build_sources_send(&sources, call, error) &&
-                 image_call_finish(call, invocation, error);
+    g_autoptr(Upload) call = upload_open(IMAGES, "Build", &request.base, show, &in_line, error);
+    const void *image = call && build_sources_send(&sources, call, error)
+                            ? upload_finish(call, "image", error)
+                            : NULL;
     end_line(&in_line);
-    return built;
+    if (image)
+        result_print(invocation, image);
+    return image != NULL;
 }
 
 static bool cpus_parse(const char *text, uint64_t *count, GError **error)

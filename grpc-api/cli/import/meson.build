@@ -1,1 +1,1 @@
-cli_sources += files('image-call.c', 'origin.c', 'verb.c')
+cli_sources += files('origin.c', 'verb.c')

@@ -4,13 +4,9 @@
 #include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/dockerfile/tar.h"
-#include "grpc-api/cli/import/image-call.h"
 #include "grpc-api/cli/import/origin.h"
+#include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
-
-enum {
-    BUFFER_BYTES = 1 << 20
-};
 
 typedef struct {
     const char *path;
@@ -47,38 +43,10 @@ static bool input_open(Input *input, const char *path, GError **error)
     return true;
 }
 
-/* Moves past a hole, and returns its size. A pipe or a device has none. */
-static off_t skip_hole(const Input *input)
-{
-    off_t here = S_ISREG(input->status.st_mode) ? lseek(input->fd, 0, SEEK_CUR) : -1;
-    if (here < 0)
-        return 0;
-    off_t data = lseek(input->fd, here, SEEK_DATA);
-    if (data < 0 && errno == ENXIO)
-        data = lseek(input->fd, 0, SEEK_END);
-    return MAX(data - here, 0);
-}
-
-static bool send_file(ImageCall *call, const Input *input, GError **error)
-{
-    image_call_expect(call, (uint64_t)input->status.st_size);
-    g_autofree void *buffer = g_malloc(BUFFER_BYTES);
-    for (;;) {
-        off_t hole = skip_hole(input);
-        if (hole > 0 && !image_call_skip(call, (uint64_t)hole, error))
-            return false;
-        ssize_t size = TEMP_FAILURE_RETRY(read(input->fd, buffer, BUFFER_BYTES));
-        if (size <= 0)
-            return size == 0 || fail_errno(error, "cannot read %s", input->path);
-        if (!image_call_write(call, buffer, (size_t)size, error))
-            return false;
-    }
-}
-
-static bool send_input(ImageCall *call, const Input *input, GError **error)
+static bool send_input(Upload *call, const Input *input, GError **error)
 {
     return S_ISDIR(input->status.st_mode) ? tar_send_folder(call, input->path, NULL, error)
-                                          : send_file(call, input, error);
+                                          : upload_write_file(call, input->fd, input->path, error);
 }
 
 static bool image_import_run(Invocation *invocation, GError **error)
@@ -103,9 +71,13 @@ static bool image_import_run(Invocation *invocation, GError **error)
     request.request_case = TINE__V1__IMPORT_IMAGE_REQUEST__REQUEST_START;
     request.start = &start;
 
-    g_autoptr(ImageCall) call = image_call_open("Import", &request.base, NULL, NULL, error);
-    return call && (!origin.path || send_input(call, &input, error)) &&
-           image_call_finish(call, invocation, error);
+    g_autoptr(Upload) call = upload_open(IMAGES, "Import", &request.base, NULL, NULL, error);
+    const void *image = call && (!origin.path || send_input(call, &input, error))
+                            ? upload_finish(call, "image", error)
+                            : NULL;
+    if (image)
+        result_print(invocation, image);
+    return image != NULL;
 }
 
 const Command command_image_import = {

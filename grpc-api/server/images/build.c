@@ -1,6 +1,6 @@
 /* tine.v1.Images.Build */
 #include "engine/dockerfile/build.h"
-#include "grpc-api/server/images/intake.h"
+#include "grpc-api/server/images/event.h"
 #include "grpc-api/server/images/methods.h"
 #include "grpc-api/server/resource.h"
 
@@ -15,8 +15,11 @@ static Dockerfile *parse(const Tine__V1__BuildImage *start, GError **error)
 }
 
 /* So that no context is sent in vain. */
-static bool check(const void *start, GError **error)
+static bool check(const void *message, GError **error)
 {
+    const Tine__V1__BuildImage *start = message;
+    if (!image_check_start(start, start->name, error))
+        return false;
     g_autoptr(Dockerfile) dockerfile = parse(start, error);
     return dockerfile || fail_context(error, CONTEXT);
 }
@@ -44,14 +47,15 @@ static bool show_output(const uint8_t *bytes, size_t size, void *errand, GError 
     return errand_send(errand, &event.base, error);
 }
 
-static Entry *make(Engine *engine, const ImageOrder *given, Task *task, GError **error)
+static void *make(Engine *engine, const Delivery *given, Task *task, GError **error)
 {
     const Tine__V1__BuildImage *start = given->start;
     g_autoptr(Dockerfile) dockerfile = parse(start, error);
+    g_autoptr(GHashTable) labels = labels_from_api(start);
     const BuildOrder order = {
         .dockerfile = dockerfile,
         .context_fd = given->input_fd,
-        .naming = given->naming,
+        .naming = {start->name, labels},
         .policy = policy_from_api(start->policy),
         .no_cache = start->no_cache,
         .memory_bytes = start->memory_bytes,
@@ -61,14 +65,14 @@ static Entry *make(Engine *engine, const ImageOrder *given, Task *task, GError *
         .show_output = show_output,
         .data = given->errand,
     };
-    Entry *image = dockerfile ? engine_build_image(engine, &order, task, error) : NULL;
+    g_autoptr(Entry) image = dockerfile ? engine_build_image(engine, &order, task, error) : NULL;
     if (!image)
         fail_context(error, CONTEXT);
-    return image;
+    return image_to_event(image);
 }
 
 void build_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const ImageMaker maker = {check, make};
-    intake_begin(daemon, call, &maker, request);
+    static const Recipient recipient = {check, make, image_report};
+    delivery_begin(daemon, call, &recipient, request);
 }

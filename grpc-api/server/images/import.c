@@ -1,7 +1,8 @@
 #include "engine/import/import.h"
 
-#include "grpc-api/server/images/intake.h"
+#include "grpc-api/server/images/event.h"
 #include "grpc-api/server/images/methods.h"
+#include "grpc-api/server/resource.h"
 
 static ImportSource source_from_api(const Tine__V1__ImportImage *start, int fd)
 {
@@ -14,20 +15,25 @@ static ImportSource source_from_api(const Tine__V1__ImportImage *start, int fd)
     };
 }
 
-static bool check(const void *start, GError **error)
+static bool check(const void *message, GError **error)
 {
+    const Tine__V1__ImportImage *start = message;
     ImportSource source = source_from_api(start, -1);
-    return import_check_source(&source, error);
+    return image_check_start(start, start->name, error) && import_check_source(&source, error);
 }
 
-static Entry *make(Engine *engine, const ImageOrder *order, Task *task, GError **error)
+static void *make(Engine *engine, const Delivery *given, Task *task, GError **error)
 {
-    ImportSource source = source_from_api(order->start, order->input_fd);
-    return engine_import_image(engine, &order->naming, &source, task, error);
+    const Tine__V1__ImportImage *start = given->start;
+    ImportSource source = source_from_api(start, given->input_fd);
+    g_autoptr(GHashTable) labels = labels_from_api(start);
+    g_autoptr(Entry) image =
+        engine_import_image(engine, &(ImageNaming){start->name, labels}, &source, task, error);
+    return image_to_event(image);
 }
 
 void import_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const ImageMaker maker = {check, make};
-    intake_begin(daemon, call, &maker, request);
+    static const Recipient recipient = {check, make, image_report};
+    delivery_begin(daemon, call, &recipient, request);
 }

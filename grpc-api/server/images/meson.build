@@ -1,1 +1,1 @@
-tined_sources += files('build.c', 'import.c', 'intake.c', 'service.c')
+tined_sources += files('build.c', 'event.c', 'import.c', 'service.c')

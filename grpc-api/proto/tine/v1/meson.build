@@ -1,6 +1,7 @@
 api_protos = files(
   'audit.proto',
   'browser.proto',
+  'bundles.proto',
   'files.proto',
   'images.proto',
   'processes.proto',

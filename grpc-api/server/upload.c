@@ -1,10 +1,10 @@
 /* Input gathers in memory until there is a batch, which an errand writes while the call is paused.
- * The requests of both methods have the same fields, so they are read by name. */
-#include "grpc-api/server/images/intake.h"
+ * The requests of all methods have the same fields, so they are read by name. */
+#include "grpc-api/server/upload.h"
 
 #include "cow-store/base/scope.h"
 #include "engine/import/spool.h"
-#include "grpc-api/server/resource.h"
+#include "grpc-api/server/service.h"
 
 #define MAX_INPUT_BYTES (UINT64_C(1) << 40)
 
@@ -14,12 +14,12 @@ enum {
 
 typedef struct {
     Daemon *daemon;
-    const ImageMaker *maker;
-    ImageOrder order;
+    const Recipient *recipient;
+    Delivery delivery;
     GByteArray *batch;
     uint64_t zero_bytes; /* after the batch */
     uint64_t stored_bytes;
-    Entry *image;
+    ProtobufCMessage *result;
 } Intake;
 
 /* NULL unless the message has such a field and, in a oneof, has chosen it. */
@@ -43,19 +43,19 @@ static void intake_free(void *data)
 {
     Intake *intake = data;
     /* Freeing a large file's blocks is too slow for the loop. */
-    if (intake->order.input_fd >= 0)
-        g_thread_unref(g_thread_new("close", close_input, GINT_TO_POINTER(intake->order.input_fd)));
-    g_hash_table_unref(intake->order.naming.labels);
-    message_free((ProtobufCMessage *)intake->order.start);
+    if (intake->delivery.input_fd >= 0)
+        g_thread_unref(
+            g_thread_new("close", close_input, GINT_TO_POINTER(intake->delivery.input_fd)));
+    message_free((ProtobufCMessage *)intake->delivery.start);
     g_byte_array_unref(intake->batch);
-    g_clear_pointer(&intake->image, entry_unref);
+    message_free(intake->result);
     g_free(intake);
 }
 
 static bool batch_write(void *data, Engine *engine, Task *task, GError **error)
 {
     Intake *intake = data;
-    int *fd = &intake->order.input_fd;
+    int *fd = &intake->delivery.input_fd;
     if (*fd < 0 && (*fd = spool_open(engine, error)) < 0)
         return false;
     uint64_t end = intake->stored_bytes + intake->batch->len + intake->zero_bytes;
@@ -68,39 +68,21 @@ static bool batch_write(void *data, Engine *engine, Task *task, GError **error)
     return true;
 }
 
-/* Making the image */
+/* The work */
 
-static bool make_work(void *data, Engine *engine, Task *task, GError **error)
+static bool intake_work(void *data, Engine *engine, Task *task, GError **error)
 {
     Intake *intake = data;
     if (batch_write(intake, engine, task, error))
-        intake->image = intake->maker->make(engine, &intake->order, task, error);
-    fd_clear(&intake->order.input_fd);
-    return intake->image != NULL;
+        intake->result = intake->recipient->work(engine, &intake->delivery, task, error);
+    fd_clear(&intake->delivery.input_fd);
+    return intake->result != NULL;
 }
 
-static void make_report(Call *call, const char *step, uint64_t done, uint64_t total)
-{
-    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
-    progress.step = (char *)step;
-    progress.done = done;
-    progress.total = total;
-    Tine__V1__ImageEvent event = TINE__V1__IMAGE_EVENT__INIT;
-    event.event_case = TINE__V1__IMAGE_EVENT__EVENT_PROGRESS;
-    event.progress = &progress;
-    call_send(call, &event.base);
-}
-
-static void make_succeeded(void *data, Call *call)
+static void intake_succeeded(void *data, Call *call)
 {
     Intake *intake = data;
-    Tine__V1__Resource *resource = resource_to_api(intake->image);
-    Tine__V1__ImageEvent event = TINE__V1__IMAGE_EVENT__INIT;
-    event.event_case = TINE__V1__IMAGE_EVENT__EVENT_IMAGE;
-    event.image = resource->image;
-    call_send(call, &event.base);
-    server_finish(call, NULL);
-    message_free(&resource->base);
+    answer_send(call, g_steal_pointer(&intake->result), NULL);
     intake_free(intake);
 }
 
@@ -134,13 +116,13 @@ static void on_received(Call *call, const ProtobufCMessage *request, void *data)
 
 static void on_input_closed(Call *call, void *data)
 {
-    static const ErrandType type = {make_work, make_succeeded, intake_free};
+    static const ErrandType type = {intake_work, intake_succeeded, intake_free};
     Intake *intake = data;
     if (intake->daemon->stopping)
         daemon_turn_away(call);
     else
-        errand_start_sending(intake->daemon, call, &type, make_report, intake,
-                             &intake->order.errand);
+        errand_start_sending(intake->daemon, call, &type, intake->recipient->progress, intake,
+                             &intake->delivery.errand);
 }
 
 static void on_ended(Call *call, const GError *error, void *data)
@@ -158,7 +140,7 @@ static void listen_for_input(void *data, Call *call)
     server_hand_over(call, &handlers, data);
 }
 
-void intake_begin(Daemon *daemon, Call *call, const ImageMaker *maker, const void *request)
+void delivery_begin(Daemon *daemon, Call *call, const Recipient *recipient, const void *request)
 {
     ProtobufCMessage *const *given = field_find(request, "start");
     if (!given) {
@@ -167,17 +149,16 @@ void intake_begin(Daemon *daemon, Call *call, const ImageMaker *maker, const voi
         return;
     }
     ProtobufCMessage *start = message_copy(*given);
-    ImageNaming naming = {*(char *const *)field_find(start, "name"), labels_from_api(start)};
     Intake *intake = g_new(Intake, 1);
     *intake = (Intake){
         .daemon = daemon,
-        .maker = maker,
-        .order = {.start = start, .naming = naming, .input_fd = -1},
+        .recipient = recipient,
+        .delivery = {.start = start, .input_fd = -1},
         .batch = g_byte_array_new(),
     };
     listen_for_input(intake, call);
 
     g_autoptr(GError) error = NULL;
-    if (!image_check_naming(&naming, &error) || (maker->check && !maker->check(start, &error)))
+    if (!recipient->check(start, &error))
         server_finish(call, error);
 }

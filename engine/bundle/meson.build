@@ -1,0 +1,1 @@
+engine_sources += files('evidence.c', 'export.c', 'import.c')

@@ -1,0 +1,3 @@
+cli_sources += files('contents.c', 'verbs.c')
+
+verifier_sources = files('verifier.c')

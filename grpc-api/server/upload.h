@@ -1,0 +1,23 @@
+/* Serves a call whose first request has a `start`, and whose others carry `data` or `zero_bytes`.
+ * It receives that input into a file, and then has an errand do the work. Memory is bounded, and no
+ * thread waits for a slow client's input. */
+#pragma once
+
+#include "grpc-api/server/errand.h"
+
+typedef struct {
+    const void *start;
+    int input_fd;   /* a file that has no name, at offset 0; it stays the delivery's */
+    Errand *errand; /* for errand_send(); the task's reports go by themselves */
+} Delivery;
+
+typedef struct {
+    /* On the loop, before any input is taken. */
+    bool (*check)(const void *start, GError **error);
+    /* On an errand's thread. Returns the last event, from message_new(). */
+    void *(*work)(Engine *engine, const Delivery *delivery, Task *task, GError **error);
+    ErrandProgressFunc progress;
+} Recipient;
+
+/* Call it from a BeginFunc, with the first request. `recipient` must outlive the call. */
+void delivery_begin(Daemon *daemon, Call *call, const Recipient *recipient, const void *request);
