@@ -21,6 +21,7 @@ cow_store = declare_dependency(
     'store/records.c',
     'store/reserve.c',
     'store/store.c',
+    'store/structure.c',
     'store/transaction.c',
     'store/trap.c',
     'pack/descent.c',

@@ -10,7 +10,7 @@ enum {
     FRAMES_PER_BATCH = 256,
     FRAMES_PER_STRIDE = 16,
     /* Numbers to try, one by one, for the way past a damaged part of LMDB's tree. */
-    MAX_UNREADABLE_RUN = 1 << 20,
+    MAX_UNREADABLE_RUN = 1 << 16,
 };
 
 typedef struct {
@@ -59,12 +59,18 @@ static bool batch_examine(size_t first, size_t end, void *data, GError **error)
     return true;
 }
 
-/* Lists the frames after `*number`, and moves that on. */
+static bool is_issued(Transaction *transaction, uint64_t number)
+{
+    uint64_t last;
+    return frame_table_last(transaction, &last) == MDB_SUCCESS && number <= last;
+}
+
+/* Lists the frames after `*number`, and moves that on: at the end, to UINT64_MAX. */
 static bool batch_fill(Survey *survey, Batch *batch, uint64_t *number, StoreCheck *check,
                        GError **error)
 {
     size_t failures = 0;
-    for (batch->count = 0; batch->count < FRAMES_PER_BATCH && *number < survey->last_frame;) {
+    for (batch->count = 0; batch->count < FRAMES_PER_BATCH && *number != UINT64_MAX;) {
         g_autoptr(Transaction) transaction = transaction_begin_read(batch->database, error);
         if (!transaction)
             return false;
@@ -74,8 +80,12 @@ static bool batch_fill(Survey *survey, Batch *batch, uint64_t *number, StoreChec
             batch->verdicts[batch->count++] = (Verdict){.number = *number = stored.number};
             failures = 0;
         } else if (status == MDB_SUCCESS || status == MDB_NOTFOUND ||
-                   failures == MAX_UNREADABLE_RUN) {
-            *number = survey->last_frame;
+                   failures == MAX_UNREADABLE_RUN || *number >= survey->last_frame) {
+            /* A later frame was added meanwhile, or else a number is garbled. */
+            check->unreadable_places += status == MDB_SUCCESS
+                                            ? !is_issued(transaction, stored.number)
+                                            : status != MDB_NOTFOUND && failures == 0;
+            *number = UINT64_MAX;
         } else {
             check->unreadable_places += failures++ == 0;
             ++*number;
@@ -85,7 +95,8 @@ static bool batch_fill(Survey *survey, Batch *batch, uint64_t *number, StoreChec
 }
 
 /* A store that cannot be written to must still learn what it has lost. */
-static void verdict_enforce(Survey *survey, const Verdict *verdict, StoreCheck *check)
+static void verdict_enforce(Survey *survey, const Verdict *verdict, bool writable,
+                            StoreCheck *check)
 {
     check->frames++;
     check->objects += verdict->objects;
@@ -94,7 +105,7 @@ static void verdict_enforce(Survey *survey, const Verdict *verdict, StoreCheck *
     check->unreadable_places += verdict->unreadable;
     if (!verdict->damaged && verdict->unindexed == 0)
         return;
-    if (frame_mend(survey->store, verdict->number, NULL))
+    if (writable && frame_mend(survey->store, verdict->number, NULL))
         check->mended_index_entries += verdict->unindexed;
     else if (verdict->damaged)
         g_hash_table_add(survey->unsound, GSIZE_TO_POINTER(verdict->number));
@@ -106,20 +117,23 @@ bool survey_check(Survey *survey, StoreCheck *check, GError **error)
 {
     *check = (StoreCheck){.unreadable_places = survey->blind};
     g_autoptr(GError) cause = NULL;
-    if (!free_space_check(survey->store->database, &cause)) {
-        check->unreadable_places++;
-        if (!error_is_damage(&cause, error))
-            return false;
-    }
+    bool writable = database_check_structure(survey->store->database, true, &cause);
+    if (!writable && !error_is_damage(&cause, error))
+        return false;
+    check->unreadable_places += !writable;
+
     g_autofree Batch *batch = g_new(Batch, 1);
     batch->database = survey->store->database;
-    for (uint64_t number = 0; number < survey->last_frame;) {
+    for (uint64_t number = 0; number != UINT64_MAX;) {
         if (!survey_advance(survey, "Verifying pages", number, survey->last_frame, error) ||
             !batch_fill(survey, batch, &number, check, error) ||
             !parallel_for(batch->count, FRAMES_PER_STRIDE, batch_examine, batch, error))
             return false;
         for (size_t i = 0; i < batch->count; i++)
-            verdict_enforce(survey, &batch->verdicts[i], check);
+            verdict_enforce(survey, &batch->verdicts[i], writable, check);
     }
-    return survey_prune_index(survey, check, error);
+    if (!writable || survey_prune_index(survey, &check->mended_index_entries, &cause))
+        return true;
+    check->unreadable_places++;
+    return error_is_damage(&cause, error);
 }

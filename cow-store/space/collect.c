@@ -8,6 +8,7 @@
  * that are not condemned. So after step 2 the marks in these frames are final. Nothing is written
  * but in step 3, which changes no tree's content, so a crash leaves nothing to recover. */
 #include "cow-store/space/sweep.h"
+#include "cow-store/store/free-space.h"
 #include "cow-store/store/mend.h"
 #include "cow-store/store/records.h"
 
@@ -109,6 +110,8 @@ static bool batch_collect_in_any_room(Survey *survey, const Pass *pass, uint64_t
 bool survey_collect(Survey *survey, Collected *collected, GError **error)
 {
     *collected = (Collected){0};
+    if (!database_check_structure(survey->store->database, true, error))
+        return false;
     g_auto(GStrv) damaged = records_list_damaged(survey->store, error);
     if (!damaged)
         return false;

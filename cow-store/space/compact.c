@@ -30,5 +30,6 @@ bool survey_compact(Survey *survey, uint64_t *returned_bytes, GError **error)
 bool store_compact(Store *store, Task *task, uint64_t *returned_bytes, GError **error)
 {
     g_autoptr(Survey) survey = survey_begin(store, task, error);
-    return survey && survey_compact(survey, returned_bytes, error);
+    return survey && database_check_structure(store->database, true, error) &&
+           survey_compact(survey, returned_bytes, error);
 }

@@ -7,8 +7,7 @@
 #include "cow-store/space/survey.h"
 
 enum {
-    ENTRIES_PER_STEP = 32 * 1024,
-    DAMAGE_SKIP_BITS = 52, /* after damage, a check goes on a 4,096th of the ids further */
+    ENTRIES_PER_STEP = 32 * 1024
 };
 
 typedef struct {
@@ -78,39 +77,17 @@ static bool step_take(Database *database, Step *step, GError **error)
             database_write(database, SPEND_RESERVE, step_run, step, error));
 }
 
-static void step_skip(Step *step)
-{
-    uint64_t part = (GUINT64_FROM_BE(step->reached.prefix) >> DAMAGE_SKIP_BITS) + 1;
-    step->reached = (IndexEntry){GUINT64_TO_BE(part << DAMAGE_SKIP_BITS), 0};
-    step->at_end = step->reached.prefix == 0;
-}
-
-static bool level_prune(Survey *survey, uint8_t level, StoreCheck *check, GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    bool in_damage = false;
-    for (Step step = {.level = level, .thorough = check != NULL}; !step.at_end;
-         step.start = step.reached) {
-        if (!survey_advance(survey, "Going through the index", level, INDEX_LEVEL_COUNT, error))
-            return false;
-        bool taken = step_take(survey->store->database, &step, check ? &cause : error);
-        if (!taken && (!check || !error_is_damage(&cause, error)))
-            return false;
-        if (!taken) {
-            check->unreadable_places += !in_damage;
-            step_skip(&step);
-        } else if (check) {
-            check->mended_index_entries += step.wrong_count;
-        }
-        in_damage = !taken;
-    }
-    return true;
-}
-
-bool survey_prune_index(Survey *survey, StoreCheck *check, GError **error)
+bool survey_prune_index(Survey *survey, uint64_t *wrong_count, GError **error)
 {
     for (int level = 0; level < INDEX_LEVEL_COUNT; level++)
-        if (!level_prune(survey, level, check, error))
-            return false;
+        for (Step step = {.level = level, .thorough = wrong_count != NULL}; !step.at_end;
+             step.start = step.reached) {
+            if (!survey_advance(survey, "Going through the index", level, INDEX_LEVEL_COUNT,
+                                error) ||
+                !step_take(survey->store->database, &step, error))
+                return false;
+            if (wrong_count)
+                *wrong_count += step.wrong_count;
+        }
     return true;
 }

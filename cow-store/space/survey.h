@@ -39,8 +39,9 @@ bool survey_advance(Survey *survey, const char *step, uint64_t done, uint64_t to
 /* Moves TINE_ERROR_DAMAGED out of the way and returns true; passes any other failure on. */
 bool error_is_damage(GError **cause, GError **error);
 
-/* Removes the index entries of frames that are gone. With `check`, also those that name another
- * object than their slot has, and it counts those and goes on past damage. */
-bool survey_prune_index(Survey *survey, StoreCheck *check, GError **error);
+/* Removes the index entries of frames that are gone. Given `wrong_count`, it also removes those
+ * that name another object than their slot has, and adds their number to that. */
+bool survey_prune_index(Survey *survey, uint64_t *wrong_count, GError **error);
 
+/* The store's structure must have been checked. */
 bool survey_compact(Survey *survey, uint64_t *returned_bytes, GError **error);

@@ -4,6 +4,18 @@
 #include "cow-store/store/database.h"
 #include "cow-store/store/reserve.h"
 
+/* Resizing would unmap the file under live readers, so the map has its final size from the start.
+ * It takes only address space, of which ThreadSanitizer leaves little. */
+#ifdef __SANITIZE_THREAD__
+#define MAP_BYTES (UINT64_C(1) << 32)
+#else
+#define MAP_BYTES (UINT64_C(1) << 40)
+#endif
+
+enum {
+    META_PAGES = 2 /* at the start of the data file */
+};
+
 struct Database {
     char *directory;
     MDB_env *environment;
@@ -11,6 +23,7 @@ struct Database {
     size_t page_bytes; /* of LMDB's pages */
     MDB_dbi tables[TABLE_COUNT];
     Reserve *reserve; /* NULL in a reader */
+    bool garbled;     /* in what every commit writes to, so that none is tried */
 };
 
 struct Transaction {

@@ -6,15 +6,8 @@
 
 #include "cow-store/base/scope.h"
 #include "cow-store/store/database-private.h"
+#include "cow-store/store/free-space.h"
 #include "cow-store/store/trap.h"
-
-/* Resizing would unmap the file under live readers, so the map has its final size from the start.
- * It takes only address space, of which ThreadSanitizer leaves little. */
-#ifdef __SANITIZE_THREAD__
-#define MAP_BYTES (UINT64_C(1) << 32)
-#else
-#define MAP_BYTES (UINT64_C(1) << 40)
-#endif
 
 enum {
     MAX_READERS = 8192,
@@ -118,14 +111,17 @@ static int environment_open(Database *database, bool writable)
     return status ?: mdb_reader_check(environment, NULL);
 }
 
+/* A writer begins with a write transaction, which also completes a commit that its predecessor died
+ * in. Only a new store gets new tables: in any other, one that is missing is damage. */
 static bool tables_open(Database *database, bool writable, GError **error)
 {
     g_autoptr(Transaction) transaction = writable ? transaction_begin_write(database, error)
                                                   : transaction_begin_read(database, error);
     if (!transaction)
         return false;
+    bool create = writable && mdb_txn_id(transaction->handle) == 1;
     for (Table table = 0; table < TABLE_FREE; table++) {
-        unsigned flags = TABLES[table].flags | (writable ? MDB_CREATE : 0);
+        unsigned flags = TABLES[table].flags | (create ? MDB_CREATE : 0);
         int status = transaction_open_table(transaction, TABLES[table].name, flags,
                                             &database->tables[table]);
         if (!database_check(database, status, error))
@@ -141,8 +137,10 @@ Database *database_open(const char *directory, bool writable, GError **error)
     if (!database_check(database, environment_open(database, writable), error) ||
         !tables_open(database, writable, error))
         return NULL;
-    if (writable)
+    if (writable) {
         database->reserve = reserve_open(directory);
+        database->garbled = !database_check_structure(database, false, NULL);
+    }
     return g_steal_pointer(&database);
 }
 
@@ -184,8 +182,8 @@ static bool write_once(Database *database, WriteFunc write, void *data, GError *
 bool database_write(Database *database, Spending spending, WriteFunc write, void *data,
                     GError **error)
 {
-    if (!database->reserve)
-        return database_check(database, EACCES, error);
+    if (!database->reserve || database->garbled)
+        return database_check(database, database->garbled ? STATUS_TRAPPED : EACCES, error);
     if (spending == KEEP_RESERVE)
         reserve_refill(database->reserve);
     g_autoptr(GError) cause = NULL;

@@ -10,15 +10,17 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/database-private.h"
+#include "cow-store/store/structure.h"
 #include "cow-store/store/trap.h"
 
 enum {
-    META_PAGES = 2,
     HOLES_PER_STEP = 256,
     BYTES_PER_STEP = 32 << 20,
 };
 
 typedef struct {
+    Transaction *transaction; /* in which it was read */
+    LmdbMeta meta;
     uint64_t page_count; /* of the file, as LMDB sees it */
     uint64_t free_count;
     uint8_t *bits; /* one for each page, set if it is free; NULL if not asked for */
@@ -26,6 +28,7 @@ typedef struct {
 
 static void free_list_clear(FreeList *list)
 {
+    g_clear_pointer(&list->transaction, transaction_free);
     g_clear_pointer(&list->bits, g_free);
 }
 
@@ -78,22 +81,32 @@ static int free_list_fill(Transaction *transaction, uint64_t end, FreeList *list
     return status == MDB_NOTFOUND ? MDB_SUCCESS : status;
 }
 
+/* The commit after next overwrites the meta page, so it is trusted only if there has been none. */
+static bool free_list_begin(Database *database, FreeList *list, GError **error)
+{
+    list->transaction = transaction_begin_read(database, error);
+    while (list->transaction) {
+        if (!structure_read_meta(list->transaction, &list->meta))
+            return database_check(database, errno, error);
+        g_autoptr(Transaction) earlier = list->transaction;
+        list->transaction = transaction_begin_read(database, error);
+        if (list->transaction &&
+            mdb_txn_id(list->transaction->handle) == mdb_txn_id(earlier->handle)) {
+            list->page_count = list->meta.last_page + 1;
+            return list->meta.last_page < MAP_BYTES / database->page_bytes ||
+                   database_check(database, MDB_CORRUPTED, error);
+        }
+    }
+    return false;
+}
+
 static bool free_list_read(Database *database, uint64_t end, bool with_bits, FreeList *list,
                            GError **error)
 {
-    for (;;) {
-        g_autoptr(Transaction) transaction = transaction_begin_read(database, error);
-        MDB_envinfo info = {0};
-        if (!transaction ||
-            !database_check(database, mdb_env_info(database->environment, &info), error))
-            return false;
-        /* The end of the file is known only for the latest commit, which must be the one read. */
-        if (info.me_last_txnid != mdb_txn_id(transaction->handle))
-            continue;
-        list->page_count = MIN(info.me_last_pgno + 1, info.me_mapsize / database->page_bytes);
-        list->bits = with_bits ? g_malloc0(list->page_count / 8 + 1) : NULL;
-        return database_check(database, free_list_fill(transaction, end, list), error);
-    }
+    if (!free_list_begin(database, list, error))
+        return false;
+    list->bits = with_bits ? g_malloc0(list->page_count / 8 + 1) : NULL;
+    return database_check(database, free_list_fill(list->transaction, end, list), error);
 }
 
 bool database_bytes_in_use(Database *database, uint64_t *bytes, GError **error)
@@ -120,17 +133,12 @@ bool database_bytes_on_disk(Database *database, uint64_t *bytes, GError **error)
     return true;
 }
 
-bool free_space_check(Database *database, GError **error)
+bool database_check_structure(Database *database, bool whole, GError **error)
 {
     g_auto(FreeList) list = {0};
-    struct stat status;
-    if (!free_list_read(database, UINT64_MAX, true, &list, error) ||
-        !file_measure(database, &status, error))
-        return false;
-    for (uint64_t page = status.st_size / database->page_bytes; page < list.page_count; page++)
-        if (!page_is_free(&list, page))
-            return database_check(database, STATUS_TRAPPED, error);
-    return true;
+    return free_list_read(database, UINT64_MAX, true, &list, error) &&
+           (structure_is_sound(list.transaction, &list.meta, list.bits, whole) ||
+            database_check(database, STATUS_TRAPPED, error));
 }
 
 static bool commit_count(Transaction *transaction, void *data, GError **error)

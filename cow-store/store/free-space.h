@@ -6,8 +6,9 @@
 bool database_bytes_in_use(Database *database, uint64_t *bytes, GError **error);
 bool database_bytes_on_disk(Database *database, uint64_t *bytes, GError **error);
 
-/* Fails with TINE_ERROR_DAMAGED if the list is malformed, or the file ends before a page in use. */
-bool free_space_check(Database *database, GError **error);
+/* Fails with TINE_ERROR_DAMAGED unless LMDB's trees are well formed, and have no page of the free
+ * list. Unless `whole`, it passes over the frames and the index. */
+bool database_check_structure(Database *database, bool whole, GError **error);
 
 /* Makes what has been freed so far fit for free_space_punch(), unless a reader still sees it. */
 bool free_space_ripen(Database *database, GError **error);
