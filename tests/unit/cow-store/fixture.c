@@ -1,8 +1,10 @@
 #include "tests/unit/cow-store/fixture.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
@@ -30,6 +32,32 @@ void fixture_reopen(Fixture *fixture)
 {
     g_clear_pointer(&fixture->store, store_free);
     assert_ok(fixture->store = store_open(fixture->directory, &error));
+}
+
+static void id_map(const char *path, unsigned id)
+{
+    g_autofree char *line = g_strdup_printf("%u %u 1", id, id);
+    assert_ok(file_save(path, line, strlen(line), &error));
+}
+
+void mounts_make_private(void)
+{
+    uid_t user = getuid();
+    gid_t group = getgid();
+    if (unshare(CLONE_NEWNS) < 0) {
+        g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNS));
+        assert_ok(file_save("/proc/self/setgroups", "deny", strlen("deny"), &error));
+        id_map("/proc/self/uid_map", user);
+        id_map("/proc/self/gid_map", group);
+    }
+    g_assert_no_errno(mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL));
+}
+
+void fixture_move_to_small_disk(Fixture *fixture, const char *options)
+{
+    g_clear_pointer(&fixture->store, store_free);
+    g_assert_no_errno(mount("tmpfs", fixture->directory, "tmpfs", 0, options));
+    fixture_reopen(fixture);
 }
 
 char *fixture_path(const Fixture *fixture, const char *name)

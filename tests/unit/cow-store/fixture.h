@@ -39,6 +39,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Fixture, fixture_free)
 
 void fixture_reopen(Fixture *fixture);
 
+/* Gives the process mounts of its own, also without root. Call it before any thread starts. */
+void mounts_make_private(void);
+
+/* Makes the store anew on a tmpfs with these options, such as "size=20m". The reserve takes 16 MiB
+ * of it. Unmount `directory` at the end. */
+void fixture_move_to_small_disk(Fixture *fixture, const char *options);
+
 /* Free with g_free(). */
 char *fixture_path(const Fixture *fixture, const char *name);
 

@@ -1,6 +1,7 @@
 store_fixture = declare_dependency(
   link_with: static_library(
     'store-fixture',
+    'chores.c',
     'fixture.c',
     'served.c',
     dependencies: [cow_store, dependency('libnbd')],
@@ -8,7 +9,7 @@ store_fixture = declare_dependency(
   dependencies: [cow_store, lmdb, dependency('libnbd')],
 )
 
-foreach name : ['store', 'frame-cache', 'tree', 'disk', 'nbd']
+foreach name : ['store', 'frame-cache', 'tree', 'disk', 'nbd', 'collect', 'check', 'space']
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),
@@ -18,5 +19,12 @@ foreach name : ['store', 'frame-cache', 'tree', 'disk', 'nbd']
     timeout: 300,
   )
 endforeach
+
+test(
+  'threads',
+  executable('test-threads', 'test-threads.c', dependencies: store_fixture),
+  suite: ['cow-store', 'threads'],
+  timeout: 300,
+)
 
 executable('measure', 'measure.c', dependencies: store_fixture)

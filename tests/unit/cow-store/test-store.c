@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
@@ -27,11 +26,17 @@ static void test_an_unknown_format_is_refused_untouched(void)
     g_autofree char *format = fixture_path(fixture, "store/format");
     g_autofree char *lock = fixture_path(fixture, "store/lock.mdb");
     assert_ok(g_file_set_contents(format, "tine store 2\n", -1, &error));
-    assert_ok(path_remove(lock, &error));
+    g_autofree char *reserve = fixture_path(fixture, "store/reserve");
+    g_autofree char *data = fixture_path(fixture, "store/data.mdb");
+    assert_ok(path_remove(lock, &error) && path_remove(reserve, &error));
+    assert_ok(g_file_set_contents(data, "of the future", -1, &error));
 
     assert_fails(store_open(fixture->directory, &error), TINE_ERROR_UNSUPPORTED);
     assert_fails(store_open_read_only(fixture->directory, &error), TINE_ERROR_UNSUPPORTED);
-    g_assert_false(g_file_test(lock, G_FILE_TEST_EXISTS));
+    g_auto(GStrv) names = directory_list(fixture->directory);
+    g_assert_cmpuint(g_strv_length(names), ==, 2);
+    g_autofree char *content = file_load(data, NULL, NULL);
+    g_assert_cmpstr(content, ==, "of the future");
 
     assert_ok(path_remove(format, &error));
     assert_fails(store_open(fixture->directory, &error), TINE_ERROR_NOT_FOUND);
@@ -270,17 +275,10 @@ static void test_a_dead_reader_pins_nothing(void)
     g_assert_cmpuint(fixture_file_bytes(fixture), <, 100 * PAGE_BYTES);
 }
 
-/* On a small file system that only this process can see. The reserve takes 16 MiB of it. */
 static void test_a_full_disk_is_named_and_loses_nothing(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
-    g_clear_pointer(&fixture->store, store_free);
-    if (unshare(CLONE_NEWNS) < 0 || mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount("tmpfs", fixture->directory, "tmpfs", 0, "size=20m") < 0) {
-        g_test_skip("cannot mount a file system");
-        return;
-    }
-    fixture_reopen(fixture);
+    fixture_move_to_small_disk(fixture, "size=20m");
     g_autofree uint8_t *data = random_bytes(8 * MIB);
     Tree kept = fixture_put(fixture, data, MIB), lost;
     g_autoptr(Ingest) ingest = ingest_new(fixture->store);
@@ -304,6 +302,7 @@ static void test_a_full_disk_is_named_and_loses_nothing(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
+    mounts_make_private();
     g_test_add_func("/store/a-page-is-named-by-its-sha256", test_a_page_is_named_by_its_sha256);
     g_test_add_func("/store/an-unknown-format-is-refused-untouched",
                     test_an_unknown_format_is_refused_untouched);

@@ -7,3 +7,22 @@ foreach name : ['catalog', 'memory']
     suite: 'snapshot',
   )
 endforeach
+
+household = declare_dependency(
+  link_with: static_library('household', 'household.c', dependencies: [snapshot, store_fixture]),
+  dependencies: [snapshot, store_fixture],
+)
+
+foreach name : ['inventory', 'model', 'format-1']
+  test(
+    name,
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: household),
+    depends: disk_server,
+    env: {
+      'DISK_SERVER': disk_server.full_path(),
+      'FORMAT_1': meson.current_source_dir() / 'format-1.tar.gz',
+    },
+    suite: 'snapshot',
+    timeout: 300,
+  )
+endforeach
