@@ -42,6 +42,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(archive) \
     X(browser_json) \
     X(browser_socket) \
+    X(bundle) \
+    X(bundle_content) \
     X(catalog_entry) \
     X(disk_folder) \
     X(dns) \

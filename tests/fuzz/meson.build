@@ -2,6 +2,7 @@
 fuzz_sources = files(
   'agent.c',
   'browser.c',
+  'bundle.c',
   'disk.c',
   'fuzz.c',
   'grpc.c',
@@ -27,7 +28,8 @@ foreach folder, names : {
   'images/dockerfile': ['actions', 'plan', 'settings', 'syntax', 'words'],
   'images/import': ['container', 'digest', 'document', 'kind', 'manifest', 'members'],
   'images/rootfs': ['attributes', 'decoder', 'paths', 'rootfs', 'unpack'],
-  'snapshot': ['content', 'entry', 'name', 'profile'],
+  'snapshot/bundle': ['bundle', 'envelope', 'manifest'],
+  'snapshot': ['content', 'entry', 'label', 'name', 'profile'],
 }
   foreach name : names
     fuzz_sources += files('../..' / folder / name + '.c')
@@ -50,6 +52,7 @@ executable(
     dependency('libarchive'),
     dependency('libcrypto'),
     dependency('libsoup-3.0'),
+    dependency('libzstd'),
     dependency('zlib'),
   ],
   link_args: '-fsanitize=fuzzer',
