@@ -5,7 +5,10 @@
 #include <sys/eventfd.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+
+#include "cow-store/base/scope.h"
 
 enum {
     QUIET_SAMPLE_MS = 500,
@@ -53,6 +56,20 @@ void process_kill(int pidfd)
     if (pidfd_send_signal(pidfd, SIGKILL, NULL, 0) == 0)
         process_await_exit(pidfd, -1);
     waitid(P_PIDFD, pidfd, &status, WEXITED | WNOHANG);
+}
+
+/* This takes libc's place for libvirt, which waits for a QEMU's end by asking whether it can still
+ * be signalled. The QEMUs of an earlier engine belong to init, and where that never reaps, as in
+ * many containers, each would hold up every VM's events for half a minute. So a zombie is gone. */
+int kill(pid_t pid, int number) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+{
+    if (syscall(SYS_kill, pid, number) < 0)
+        return -1;
+    auto_fd int pidfd = number == 0 && pid > 0 ? process_open(pid) : -1;
+    if (pidfd < 0 || process_is_alive(pidfd))
+        return 0;
+    errno = ESRCH;
+    return -1;
 }
 
 static int child_exited_fd = -1;
