@@ -1,3 +1,4 @@
 subdir('fuzz')
 subdir('unit')
 subdir('transport')
+subdir('vm/crashes')

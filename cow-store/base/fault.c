@@ -46,7 +46,8 @@ static char *take_action(const char *path)
 /* Returns the errno that the step is to fail with, or 0. */
 static int act(const char *name, const char *action, const char *fired)
 {
-    file_save(fired, "", 0, NULL);
+    g_autofree char *pid = g_strdup_printf("%d", getpid());
+    file_save(fired, pid, strlen(pid), NULL);
     if (g_str_equal(action, "fail"))
         return EIO;
     if (g_str_equal(action, "full"))

@@ -10,8 +10,8 @@
  *   full   the step fails with ENOSPC
  *   wait   the thread waits until NAME.fired is removed
  *
- * An action is taken once: NAME goes and NAME.fired appears. "kill 3" acts on the third pass, and
- * "fail always" on each, until NAME is removed.
+ * An action is taken once: NAME goes and NAME.fired appears, with the id of the process. "kill 3"
+ * acts on the third pass, and "fail always" on each, until NAME is removed.
  *
  * A name is a literal, "subject.step", on the line of the call. That is how tests/vm/faults.py
  * lists the points, so that one which no test reaches is noticed. */

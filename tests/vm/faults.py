@@ -1,5 +1,7 @@
 """The test's side of the fault points of cow-store/base/fault.h."""
 import contextlib
+import fcntl
+import os
 import pathlib
 import re
 
@@ -36,6 +38,19 @@ class Faults:
 
     def await_fired(self, point):
         wait_for(lambda: self.fired(point))
+
+    def disarm(self, point):
+        """For an action that is taken once. Returns the process that took it, if any did."""
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (self.folder / point).unlink()
+            return None
+        except FileNotFoundError:
+            self.await_fired(point)
+            return int(wait_for((self.folder / f"{point}.fired").read_text))
+        finally:
+            os.close(lock)
 
     def release(self, point):
         """Disarms the point, and lets go whoever waits at it."""

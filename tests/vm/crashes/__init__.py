@@ -1,0 +1,1 @@
+"""Runs operations on a real home, interrupts them, and compares what is left with a model."""
