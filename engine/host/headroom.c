@@ -9,7 +9,7 @@
 enum {
     /* Rounded up from emulated guests, whose translated code is much of it. */
     RESTORE_BYTES = 64 << 20,
-    BOOTING_QEMU_BYTES = 160 << 20,
+    BOOTING_QEMU_BYTES = 192 << 20,
     BOOTING_GUEST_BYTES = 256 << 20,
     /* A kernel begins by writing 64 bytes about each page of 4096 that it has. */
     GUEST_BYTES_PER_WRITTEN_BYTE = 64,

@@ -8,6 +8,7 @@
 #include "cow-store/base/scope.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 enum {
     MAX_FILE_BYTES = 1 << 20,
@@ -113,7 +114,7 @@ static size_t length_without_comment(const char *text, size_t size)
     for (size_t i = 0; i < size; i++)
         if (text[i] == '#' && (i == 0 || g_ascii_isspace(text[i - 1])))
             return i;
-    return size > 0 && text[size - 1] == '\r' ? size - 1 : size;
+    return size;
 }
 
 static bool parse_line(Parser *parser, const char *text, size_t size, GError **error)
@@ -121,7 +122,9 @@ static bool parse_line(Parser *parser, const char *text, size_t size, GError **e
     size = length_without_comment(text, size);
     if (!is_plain_text(text, size))
         return fail(error, TINE_ERROR_INVALID, "the line is not plain text in UTF-8");
-    g_autofree char *line = g_strstrip(g_strndup(text, size));
+    g_autoptr(GString) spaced = g_string_new_len(text, (gssize)size);
+    g_string_replace(spaced, NO_BREAK_SPACE, " ", 0);
+    const char *line = g_strstrip(spaced->str);
     if (!*line)
         return true;
     g_auto(GStrv) parts = g_strsplit(line, "=", 2);
@@ -149,12 +152,13 @@ bool settings_parse(const char *path, const char *text, size_t size, Settings *s
     size_t mark = strlen(BYTE_ORDER_MARK);
     size_t start = size >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
     while (start < size) {
-        const char *newline = memchr(text + start, '\n', size - start);
-        size_t end = newline ? (size_t)(newline - text) : size;
+        size_t end = start;
+        while (end < size && text[end] != '\n' && text[end] != '\r')
+            end++;
         parser.line++;
         if (!parse_line(&parser, text + start, end - start, error))
             return fail_context(error, "%s:%u", path, parser.line);
-        start = end + 1;
+        start = end + (size - end >= 2 && memcmp(text + end, "\r\n", 2) == 0 ? 2 : 1);
     }
     return true;
 }

@@ -30,9 +30,9 @@ static void test_a_file_from_any_editor_is_read(void)
 {
     Settings settings = parse("\xef\xbb\xbf# caf\xe9\r\n\r\n"
                               "store-quota=1.5gb\r\n"
-                              "\tgc-delay\t=  never # for now\n"
+                              "\tgc-delay\t=  never # for now\r"
                               "memory-check = off\n"
-                              "pool-size = 0");
+                              "pool-size\xc2\xa0= 0");
     g_assert_cmpuint(settings.store_quota_bytes, ==, 1536 << 20);
     g_assert_cmpuint(settings.gc_delay_ms, ==, SETTING_UNLIMITED);
     g_assert_false(settings.memory_check);
