@@ -1,3 +1,4 @@
+#include "engine/booking.h"
 #include "engine/job.h"
 #include "engine/operations/accelerator.h"
 #include "engine/operations/brood.h"
@@ -118,7 +119,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         return NULL;
     g_autoptr(Claim) name =
         catalog_claim(engine->catalog, KIND_VM, text_or_null(options->name), "vm", error);
-    if (!name || !platform_start(engine->platform, error) ||
+    g_autoptr(Booking) booking = name ? engine_book_new_vms(engine, 1, error) : NULL;
+    if (!booking || !platform_start(engine->platform, error) ||
         !accelerator_check(engine, options->accelerator, error))
         return NULL;
     if (!source.entry)

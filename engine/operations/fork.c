@@ -1,17 +1,20 @@
+#include <inttypes.h>
+
+#include "engine/booking.h"
 #include "engine/operations/brood.h"
 #include "engine/operations/policy.h"
 #include "engine/operations/shot.h"
 #include "engine/upkeep/schedule.h"
 #include "snapshot/label.h"
 
-enum {
-    MAX_FORKS = 1000
-};
-
 static bool check_options(Engine *engine, const ForkOptions *options, GError **error)
 {
-    if (options->count > MAX_FORKS)
-        return fail(error, TINE_ERROR_INVALID, "one request can make at most %d forks", MAX_FORKS);
+    uint64_t max_forks = engine->platform->settings.max_forks;
+    if (options->count > max_forks)
+        return fail(error, TINE_ERROR_INVALID,
+                    "one request can make at most %" PRIu64
+                    " forks; raise max-forks in " SETTINGS_FILE,
+                    max_forks);
     if (text_or_null(options->name) && text_or_null(options->prefix))
         return fail(error, TINE_ERROR_INVALID, "give either a name or a prefix");
     if (text_or_null(options->name) && options->count > 1)
@@ -78,7 +81,9 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         !engine_await_name(engine, KIND_VM, options->name, &naming, task, error))
         return NULL;
     g_autoptr(Claim) names = claim_names(engine, options, source, error);
-    if (!names)
+    g_autoptr(Booking) booking =
+        names ? engine_book_new_vms(engine, MAX(options->count, 1), error) : NULL;
+    if (!booking)
         return NULL;
 
     BroodSpec spec = {

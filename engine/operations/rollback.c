@@ -3,6 +3,7 @@
  *
  * Rollbacks and checkpoints each put a snapshot on the VM's stack, and an undo takes one off. */
 #include "cow-store/base/fault.h"
+#include "engine/booking.h"
 #include "engine/operations/shot.h"
 #include "engine/upkeep/prune.h"
 #include "engine/upkeep/quarantine.h"
@@ -76,6 +77,9 @@ static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error
         return false;
     const Record__Snapshot *snapshot = target->snapshot;
     Content content = content_from_record(snapshot->content);
+    g_autoptr(Booking) booking = engine_book_start(job->engine, job->entry, error);
+    if (!booking)
+        return false;
     /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
     if (!quarantine_check_content(job->engine->platform, &content, error))
         return false;
