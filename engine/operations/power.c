@@ -1,4 +1,5 @@
 /* Suspend, resume and stop. */
+#include "engine/booking.h"
 #include "engine/operations/shot.h"
 
 #include "cow-store/base/fault.h"
@@ -63,7 +64,8 @@ static bool resume(Job *job, bool cold, GError **error)
         return fail(error, TINE_ERROR_WRONG_STATE,
                     "it has failed, and its memory is lost; boot its disk with --cold, or roll it "
                     "back to a snapshot");
-    if (!job_start_vm(job, cold, "resume", error))
+    g_autoptr(Booking) booking = engine_book_start(job->engine, job->entry, error);
+    if (!booking || !job_start_vm(job, cold, "resume", error))
         return false;
     trail_note_lifecycle(job->vm->trail, "resumed", cold ? "cold" : NULL);
     return true;

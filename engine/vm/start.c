@@ -69,6 +69,7 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
     }
     vm->starting_profile = NULL;
     vm->starting = false;
+    memory_hold_release_one(launch->hold);
     /* A stall just after the guest's answer has cut the link all the same. */
     if (ready && vm->disk_stalled)
         ready = fail(error, TINE_ERROR_UNAVAILABLE, "%s", vm_pause_reason(vm));
