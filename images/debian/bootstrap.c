@@ -24,6 +24,13 @@
 #define SOURCES_FILE "host.list"
 #define SETTINGS_FILE "host.conf"
 #define OVERLAY_FILE "overlay.tar"
+#define DPKG_FILE "tine-build"
+
+static const char dpkg_settings[] = "force-unsafe-io\n"
+                                    "path-exclude=/usr/share/doc/*\n"
+                                    "path-include=/usr/share/doc/*/copyright\n"
+                                    "path-exclude=/usr/share/locale/*/*\n"
+                                    "path-exclude=/usr/share/man/*/*.gz\n";
 
 static const char *const fixed_options[] = {
     "--verbose",
@@ -33,16 +40,16 @@ static const char *const fixed_options[] = {
     "--architectures=amd64",
     "--skip=check/signed-by",
     ("--aptopt=" SETTINGS_FILE),
-    "--dpkgopt=path-exclude=/usr/share/doc/*",
-    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-    "--dpkgopt=path-exclude=/usr/share/locale/*/*",
-    "--dpkgopt=path-exclude=/usr/share/man/*/*.gz",
+    /* Given these rules as options, mmdebstrap would start Python to filter each package that it
+     * extracts. dpkg installs all of those again, and so brings back what the rules keep. */
+    ("--extract-hook=cp " DPKG_FILE " \"$1/etc/dpkg/dpkg.cfg.d/\" && cd \"$1/usr/share\" && "
+     "rm -rf doc/* locale/* man/*"),
     /* Tine brings its own initramfs, so the kernel's package makes none, now or on an upgrade. */
     ("--essential-hook=chroot \"$1\" dpkg-divert --local --no-rename /usr/sbin/mktirfs && "
      "ln -s /bin/true \"$1/usr/sbin/mktirfs\""),
     /* What mmdebstrap took from the host, and its options, which were for this run alone. */
     ("--customize-hook=cd \"$1/etc\" && rm -f hostname resolv.conf apt/sources.list.d/* "
-     "apt/apt.conf.d/99mmdebstrap dpkg/dpkg.cfg.d/99mmdebstrap"),
+     "apt/apt.conf.d/99mmdebstrap dpkg/dpkg.cfg.d/" DPKG_FILE),
     ("--customize-hook=tar-in " OVERLAY_FILE " /"),
     NULL,
 };
@@ -109,6 +116,7 @@ static bool write_inputs(const Recipe *recipe, const Mirrors *mirrors, const cha
     return overlay &&
            write_input(directory, OVERLAY_FILE, g_bytes_get_data(overlay, NULL),
                        g_bytes_get_size(overlay), error) &&
+           write_input(directory, DPKG_FILE, dpkg_settings, strlen(dpkg_settings), error) &&
            write_input(directory, SOURCES_FILE, mirrors->host_sources,
                        strlen(mirrors->host_sources), error) &&
            write_input(directory, SETTINGS_FILE, mirrors->settings, strlen(mirrors->settings),
