@@ -5,25 +5,23 @@ import shutil
 
 from harness import BUILD
 
-SANITIZED = ("tined", "tine-disks")
-PLAIN = ("tine", "tine-agent", "tine-assemble", "tine-mapper.so", "tine-qemu", "tine-verify",
-         "tine-view")
+SANITIZED = ("tests/sanitized/tined", "tine-disks")
 SUPPRESSIONS = pathlib.Path(__file__).with_name("leaks.supp")
 
 
 def mix_programs(sanitized_build, folder):
     """Programs find each other by lying side by side."""
-    for build, names in (pathlib.Path(sanitized_build), SANITIZED), (BUILD, PLAIN):
-        for name in names:
-            shutil.copy(build / name, folder)
+    plain = [path for path in BUILD.glob("tine*") if path.is_file()]
+    for program in *plain, *(pathlib.Path(sanitized_build, name) for name in SANITIZED):
+        shutil.copy(program, folder)
     return folder
 
 
 def environment(reports):
     """Has each process that finds a fault write a file in `reports`.
 
-    GCC's UBSan writes only to stderr, so it aborts, and ASan reports that, as it does a failed
-    assertion. libvirt forks the engine for each QEMU, which a large quarantine would make slow."""
+    GCC's shared UBSan writes only to stderr, so it aborts, and ASan reports that, as it does a
+    failed assertion. A large quarantine would slow libvirt's forks of the engine."""
     log = f"log_path={reports}/report:log_exe_name=1"
     return {
         "ASAN_OPTIONS": f"{log}:detect_leaks=1:handle_abort=1:handle_sigtrap=1"
