@@ -73,6 +73,8 @@ def shared_home(seed):
     with temporary_home("base") as tine:
         if not tine.home.exists():
             copy_home(seed, tine.home)
+        # Tests compare what is there before and after, so nothing may go by itself.
+        (tine.home / "tine.conf").write_text("gc-delay = never\n")
         yield tine
 
 
