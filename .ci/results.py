@@ -1,4 +1,4 @@
-"""Prints "VERDICT NAME" for each test in meson's testlog.json or in a JUnit file.
+"""Prints "VERDICT NAME" for each test in meson's testlog.json, a JUnit file or the fuzzers' log.
 
 The verdict is "passed", "failed" or "skipped".
 """
@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 Result = tuple[str, str]
 
 TAP_LINE = re.compile(r"^(ok|not ok) \d+ (\S+)(.*)$", re.MULTILINE)
+FUZZ_LINE = re.compile(r"^(ok|not ok) (\w+)", re.MULTILINE)
 
 
 def tap_results(output: str) -> Iterator[Result]:
@@ -46,8 +47,13 @@ def junit_results(report: Path) -> Iterator[Result]:
             yield "skipped" if "skipped" in marks else "passed", name
 
 
+def fuzz_results(report: Path) -> Iterator[Result]:
+    for outcome, name in FUZZ_LINE.findall(report.read_text(errors="replace")):
+        yield "passed" if outcome == "ok" else "failed", f"fuzz {name}"
+
+
 def main(report: Path) -> None:
-    read = meson_results if report.suffix == ".json" else junit_results
+    read = {".json": meson_results, ".xml": junit_results, ".log": fuzz_results}[report.suffix]
     try:
         for verdict, name in read(report):
             print(verdict, name)

@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# For ./dev: the linters.
+
+# sources FIND-TEST...: prints the names of our own files that match, each ended by a NUL.
+sources() {
+    find . \( -path './build*' -o -name .git -o -name node_modules \) -prune -o -type f \( "$@" \) -print0 | sort -z
+}
+
+lint_clang_format() {
+    sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
+}
+
+# It would go through a file once for each target that compiles it.
+lint_clang_tidy() {
+    mkdir -p "$BUILD/tidy" &&
+        "$PYTHON" .ci/targets.py commands "$BUILD" >"$BUILD/tidy/compile_commands.json" || return
+    sources -name '*.c' |
+        xargs -0 -n 1 -P "$(nproc)" nice clang-tidy --quiet -p "$BUILD/tidy" \
+            --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
+}
+
+lint_shellcheck() {
+    sources -name '*.sh' -o -path ./dev -o -path ./.ci/run -o -path ./tests/fuzz/run |
+        xargs -0 shellcheck --external-sources
+}
+
+lint_flake8() {
+    sources -name '*.py' | xargs -0 "$PYTHON" -m flake8
+}
+
+lint_mypy() {
+    sources -name '*.py' ! -path './tests/*' | xargs -0 --no-run-if-empty "$PYTHON" -m mypy
+}
+
+quick_linters() {
+    local linter
+    for linter in clang-format shellcheck flake8 mypy; do
+        check "$linter" "lint_${linter//-/_}"
+    done
+}

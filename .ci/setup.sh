@@ -1,0 +1,88 @@
+# shellcheck shell=bash disable=SC2034
+# For ./dev: what the host needs.
+
+readonly BUILD_PACKAGES=(
+    gcc libc6-dev meson ninja-build pkg-config protobuf-c-compiler protobuf-compiler
+    libarchive-dev libext2fs-dev libgit2-dev libglib2.0-dev libguestfs-dev libjson-glib-dev
+    libldns-dev liblmdb-dev libnbd-dev libnghttp2-dev libprotobuf-c-dev libprotobuf-dev
+    libslirp-dev libsoup-3.0-dev libssl-dev libvirt-dev libwslay-dev libzstd-dev zlib1g-dev
+)
+readonly RUN_PACKAGES=(
+    e2fsprogs libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap qemu-system-x86 qemu-utils skopeo
+    uidmap
+)
+readonly LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
+readonly TEST_PACKAGES=(
+    attr busybox-static chromium git iproute2 lmdb-utils openssl procps
+    python3-grpc-tools python3-grpcio python3-h2 python3-libnbd python3-pil python3-protobuf
+    python3-pytest python3-pytest-xdist runc tshark umoci
+)
+readonly FUZZ_PACKAGES=(clang libclang-rt-dev)
+readonly SOAK_PACKAGES=(procps python3-grpc-tools python3-grpcio python3-protobuf python3-pytest)
+readonly BENCH_PACKAGES=(
+    python3-grpc-tools python3-grpcio python3-libvirt python3-protobuf util-linux-extra zstd
+)
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo --preserve-env=http_proxy,https_proxy,no_proxy "$@"
+    else
+        echo "dev: sudo is not installed; run this as root: $*" >&2
+        return 1
+    fi
+}
+
+install_missing() {
+    local package missing=()
+    for package; do
+        dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
+            grep -x installed >/dev/null || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    heading "Installing ${missing[*]}"
+    # One broken source fails the update, though the others may have all that we need.
+    as_root apt-get -q update || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 \
+        install --yes --no-install-recommends "${missing[@]}"
+}
+
+# For root, libvirt runs QEMU as this user. The package that makes it, libvirt-daemon-system, would
+# also start daemons that Tine does not use.
+add_qemu_user() {
+    if ((EUID != 0)) || getent passwd libvirt-qemu >/dev/null; then
+        return 0
+    fi
+    local PATH=$PATH:/usr/sbin
+    groupadd --system --force kvm &&
+        groupadd --system --force libvirt-qemu &&
+        useradd --system --gid kvm --groups libvirt-qemu --home-dir /var/lib/libvirt \
+            --no-create-home --shell /usr/sbin/nologin --comment 'Libvirt Qemu' libvirt-qemu
+}
+
+# libguestfs needs the folder, which a container without a kernel package lacks.
+add_modules_directory() {
+    [[ -d /lib/modules ]] || as_root mkdir -p /lib/modules
+}
+
+# Takes the packages that are needed beyond those to build and run.
+setup() {
+    install_missing "${BUILD_PACKAGES[@]}" "${RUN_PACKAGES[@]}" "$@" &&
+        add_qemu_user && add_modules_directory
+}
+
+# Installing this package would start a registry on the host. The tests start their own.
+unpack_registry() {
+    local folder=$BUILD-registry
+    [[ -x $folder/usr/bin/docker-registry ]] && return
+    mkdir -p "$folder" &&
+        (cd "$folder" && apt-get -q download docker-registry && dpkg-deb -x ./*.deb .)
+}
+
+setup_all() {
+    local node=() # other builds of Node.js come with npm, and conflict with Debian's
+    command -v npm >/dev/null || node=(nodejs npm)
+    setup "${LINT_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${FUZZ_PACKAGES[@]}" "${node[@]}" &&
+        unpack_registry
+}
