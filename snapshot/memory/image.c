@@ -33,6 +33,8 @@ RamPages *ram_pages_new(size_t capacity, GError **error)
             return NULL;
         }
         madvise(pages, capacity * PAGE_BYTES, MADV_HUGEPAGE);
+        /* libvirt forks for each QEMU, after which a write here would fault again, in the pause. */
+        madvise(pages, capacity * PAGE_BYTES, MADV_DONTFORK);
         parallel_for(capacity, 2 * HUGE_PAGE_PAGES, populate, pages, NULL);
     }
     RamPages *set = g_atomic_rc_box_new(RamPages);

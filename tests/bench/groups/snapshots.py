@@ -1,5 +1,7 @@
 """What a snapshot costs in time and in room."""
 import dataclasses
+import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +52,17 @@ def repeated(session: Session) -> Iterator[Row]:
               "1/50", mean=True)
 
 
+def _time_plain_write(session: Session) -> float:
+    """What the host's disk needs for that many bytes, which no snapshot of them can beat."""
+    block = os.urandom(MIB)
+    with tempfile.TemporaryFile(dir=session.work, buffering=0) as file:
+        def write() -> None:
+            for _ in range(WRITTEN_MIB):
+                file.write(block)
+            os.fdatasync(file.fileno())
+        return timed(write)[0]
+
+
 def after_writing(session: Session) -> Iterator[Row]:
     saves = []
     with session.stock() as domain:
@@ -79,3 +92,5 @@ def after_writing(session: Session) -> Iterator[Row]:
     yield Row(f"Snapshot with {WRITTEN_MIB} MiB newly written, until durable", "ms", times, stock,
               "1/2")
     yield Row("Guest stopped for that", "ms", pauses, stock)
+    yield Row(f"Writing and syncing a plain file of {WRITTEN_MIB} MiB", "ms",
+              [_time_plain_write(session) for _ in session.rounds], stock)
