@@ -92,6 +92,8 @@ static bool prune(Janitor *janitor, GError **error)
     g_auto(GStrv) expired = prune_snapshots(janitor->engine, SURPLUS_EXPIRED, NULL, error);
     g_auto(GStrv) unneeded =
         expired ? prune_snapshots(janitor->engine, SURPLUS_ANY, ripe, error) : NULL;
+    if (unneeded && *unneeded) /* they have had their delay */
+        janitor->garbage_since_us = g_get_monotonic_time() - janitor->delay_us;
     return unneeded != NULL;
 }
 

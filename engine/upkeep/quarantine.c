@@ -54,10 +54,14 @@ bool quarantine_check_content(const Platform *platform, const Content *content, 
 
 bool quarantine_check_vm(const Vm *vm, GError **error)
 {
-    Content content = {0};
-    if (vm->disk)
-        content.disk = disk_base(vm->disk);
-    if (vm->run)
-        content.memory = *ram_image(vm->run->ram);
-    return quarantine_check_content(vm->platform, &content, error);
+    Tree disk = vm->disk ? disk_base(vm->disk) : (Tree){0};
+    if (is_quarantined(vm->platform, &disk))
+        return fail(error, TINE_ERROR_DAMAGED,
+                    "its disk stands on pages that are damaged in the store; 'tine rollback "
+                    "--discard' gives it a sound snapshot");
+    if (vm->run && is_quarantined(vm->platform, ram_image(vm->run->ram)))
+        return fail(error, TINE_ERROR_DAMAGED,
+                    "its memory stands on pages that are damaged in the store; stop and resume it, "
+                    "or use 'tine rollback --discard'");
+    return true;
 }

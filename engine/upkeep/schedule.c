@@ -74,7 +74,7 @@ static bool change_schedule(Job *job, const char *const *clear, const Record__Sc
 Entry *engine_change_schedule(Engine *engine, const char *reference, const char *const *clear,
                               const Record__Schedule *set, Task *task, GError **error)
 {
-    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    g_autoptr(Job) job = job_borrow(engine, reference, task, error);
     if (!job)
         return NULL;
     return job_conclude(job, change_schedule(job, clear, set, error), "change the schedule of",

@@ -210,20 +210,25 @@ def test_fsck_names_what_is_damaged_and_the_rest_still_starts(tine):
     tine.snapshot(vm, "--name", "before")
     data = put_noise(vm, "/root/data", MIB)
     tine.snapshot(vm, "--name", "after")
+    [stopped] = tine.fork("after", "--name", "stopped")
+    tine.run("stop", "--force", stopped)
     tine.run("rollback", vm, "before", "--discard")
     tine.run("gc", "--cache")
 
     spoil_noise(tine, data)
 
     health = fsck(tine, 1)
-    assert [(hurt["kind"], hurt["name"]) for hurt in health["damaged"]] == [("snapshot", "after")]
+    assert [(hurt["kind"], hurt["name"]) for hurt in health["damaged"]] == [
+        ("snapshot", "after"), ("vm", "stopped")]
     assert health["damaged_frames"] > 0 and not health["clean"]
     tine.run("engine", "stop")
     before = tine.inventory()
-    for command in ("create after", "create after --cold", "fork after", "rollback main after"):
+    for command in ("create after", "create after --cold", "fork after", "rollback main after",
+                    "resume stopped", "snapshot stopped"):
         assert "damaged" in tine.refuses(*command.split())
     assert tine.inventory() == before
-    assert vm.memo() == tine.fork("before")[0].memo() == ["sound"]
+    tine.run("rollback", stopped, "before", "--discard")
+    assert vm.memo() == stopped.memo() == ["sound"]
 
     tine.run("rm", "after")
     tine.run("gc")
