@@ -15,11 +15,13 @@
 typedef struct {
     Entry *entry;
     const Recipe *recipe;
+    Pin *grown; /* on its disk, at the size that was asked for */
 } Source;
 
 static void source_clear(Source *source)
 {
     g_clear_pointer(&source->entry, entry_unref);
+    g_clear_pointer(&source->grown, pin_free);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
 
@@ -87,7 +89,9 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
     }
 
     *content = (Content){.disk = content->disk};
-    if (!sizing_grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error))
+    source->grown =
+        sizing_grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error);
+    if (!source->grown)
         return false;
     if ((!snapshot || options->accelerator) &&
         !accelerator_choose(engine, profile, &content->disk, task, error))
