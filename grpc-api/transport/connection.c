@@ -22,6 +22,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
         return 0;
     Call *call = call_new(data);
     call->stream_id = frame->hd.stream_id;
+    call->is_surplus = call->connection->calls.length > CONNECTION_CALL_LIMIT;
     return nghttp2_session_set_stream_user_data(session, call->stream_id, call);
 }
 
@@ -138,7 +139,8 @@ static nghttp2_session *session_new(Connection *connection)
 
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
-        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, CONNECTION_CALL_LIMIT},
+        /* A client holds back in silence what passes this. Below it, it can be told why. */
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 2 * CONNECTION_CALL_LIMIT},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, METADATA_LIMIT},
     };

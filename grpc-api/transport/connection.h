@@ -65,6 +65,7 @@ struct Call {
     EventState end;
 
     int32_t stream_id; /* 0 until a client has sent its headers */
+    bool is_surplus;   /* it came when its connection was at its limit */
     uint32_t reset_code;
     bool stream_closed; /* for the HTTP/2 reason in `reset_code` */
 

@@ -5,7 +5,9 @@
 #include "grpc-api/transport/connection.h"
 
 enum {
-    CONNECTION_LIMIT = 1024
+    CONNECTION_LIMIT = 1024,
+    /* So many more are accepted, only to be told of the limit. */
+    SURPLUS_CONNECTIONS = 256,
 };
 
 typedef struct {
@@ -75,6 +77,15 @@ static void request_refuse(Call *call, const char *http_status, const char *text
     response_submit(call, http_status);
 }
 
+/* The array keeps no gaps, so a surplus connection takes the place of one that closes. */
+static bool connection_is_surplus(const Server *server, const Connection *connection)
+{
+    for (unsigned i = CONNECTION_LIMIT; i < server->connections->len; i++)
+        if (server->connections->pdata[i] == connection)
+            return true;
+    return false;
+}
+
 static void request_route(Call *call)
 {
     Server *server = call->connection->owner;
@@ -84,7 +95,14 @@ static void request_route(Call *call)
     const Route *route = g_hash_table_lookup(server->routes, path);
     uint64_t timeout_ms = 0;
 
-    if (!route) {
+    if (connection_is_surplus(server, call->connection)) {
+        call_fail(call, TINE_ERROR_EXHAUSTED,
+                  "the engine is at its limit of %d connections; close some", CONNECTION_LIMIT);
+    } else if (call->is_surplus) {
+        call_fail(call, TINE_ERROR_EXHAUSTED,
+                  "this connection is at its limit of %d calls; end some, or open another",
+                  CONNECTION_CALL_LIMIT);
+    } else if (!route) {
         call_fail(call, TINE_ERROR_UNSUPPORTED, "there is no method %s", path);
     } else if (encoding && !g_str_equal(encoding, "identity")) {
         call_fail(call, TINE_ERROR_UNSUPPORTED, "compression with %s is not supported", encoding);
@@ -171,8 +189,8 @@ void server_route(Server *server, const ProtobufCServiceDescriptor *service, con
 
 void server_adopt(Server *server, int fd)
 {
-    if (server->connections->len >= CONNECTION_LIMIT) {
-        g_message("refused a client: %d are connected already", CONNECTION_LIMIT);
+    if (server->connections->len >= CONNECTION_LIMIT + SURPLUS_CONNECTIONS) {
+        g_message("refused a client: %u are connected already", server->connections->len);
         close(fd);
         return;
     }
