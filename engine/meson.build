@@ -56,6 +56,7 @@ engine_sources = files(
   'qemu/qmp.c',
   'qemu/repertoire.c',
   'qemu/signals.c',
+  'qemu/spare.c',
   'recovery.c',
   'turn.c',
   'vm/boot-archive.c',

@@ -9,6 +9,7 @@
 #include "cow-store/base/scope.h"
 #include "engine/qemu/launcher.h"
 #include "engine/qemu/probes.h"
+#include "engine/qemu/spare.h"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
@@ -94,7 +95,8 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
     *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME)};
     probes_sweep(runtime);
     g_autofree char *qemu = hypervisor_find_qemu(error);
-    if (!qemu || !probes_install_launcher(runtime, qemu, error))
+    if (!qemu || !probes_install_launcher(runtime, qemu, error) ||
+        !spare_release_all(runtime, error))
         return NULL;
 
     const char *chosen = g_getenv("TINE_LIBVIRT_URI");

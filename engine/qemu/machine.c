@@ -12,6 +12,7 @@
 #include "cow-store/base/unix-socket.h"
 #include "engine/host/disk-service.h"
 #include "engine/host/process.h"
+#include "engine/qemu/spare.h"
 
 #define LOG_DIRECTORY "libvirt/log/qemu"
 
@@ -176,8 +177,11 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
 {
     g_autofree char *id = id_generate();
     g_autoptr(Machine) machine = machine_new(hypervisor, id);
-    if (launch(machine, spec, error))
+    if (launch(machine, spec, error)) {
+        spare_keep(machine);
         return g_steal_pointer(&machine);
+    }
+    spare_explain(hypervisor->runtime, error);
     machine_kill(machine);
     return NULL;
 }

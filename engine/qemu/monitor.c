@@ -3,7 +3,6 @@
  * through libvirt would wait for that, inside the guest's pause. */
 #include "engine/qemu/machine-private.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -11,13 +10,13 @@
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/qemu/signals.h"
+#include "engine/qemu/spare.h"
 
 #define DEVICES_FILE "devices"
 
 enum {
     MAX_DEVICE_STATE_BYTES = 64 << 20,
     MAX_EXIT_MS = 5000,
-    PROBE_BYTES = 1 << 20,
 };
 
 static bool check_not_frozen(const void *machine, GError **error)
@@ -97,16 +96,9 @@ void machine_begin_save(Machine *machine)
 
 GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
 {
-    g_autoptr(GError) cause = NULL;
-    if (await_answer(machine, &cause))
+    if (await_answer(machine, error))
         return read_device_state(fd, error);
-    /* QEMU does not say why it could not write, but the file system does. */
-    if (cause->code == TINE_ERROR_FAILED &&
-        fallocate(fd, 0, lseek(fd, 0, SEEK_END), PROBE_BYTES) < 0 &&
-        (errno == ENOSPC || errno == EDQUOT))
-        fail_errno(error, "cannot save the devices in %s", machine->directory);
-    else
-        g_propagate_error(error, g_steal_pointer(&cause));
+    spare_explain(machine->hypervisor->runtime, error);
     return NULL;
 }
 

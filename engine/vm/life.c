@@ -8,6 +8,7 @@
 #include "cow-store/disk/export.h"
 #include "engine/qemu/domain-xml.h"
 #include "engine/qemu/signals.h"
+#include "engine/qemu/spare.h"
 #include "engine/vm/pool.h"
 
 #define NETWORK_STATE_FILE "network.state"
@@ -183,8 +184,10 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
     g_autoptr(GError) cause = NULL;
     if ((connect_machine(vm, &cause) && connect_network(vm, NULL, &cause) &&
          machine_resume(machine, &cause)) ||
-        machine_await_end(machine, 0) != MACHINE_RUNNING)
+        machine_await_end(machine, 0) != MACHINE_RUNNING) {
+        spare_keep(machine);
         return true;
+    }
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "grpc-api/home.h"
@@ -115,13 +116,26 @@ static void on_accepted(int fd, void *data)
     close(fd);
 }
 
+/* An empty file keeps an inode for the socket. An engine must be able to start on a full disk,
+ * since only it can make room. */
+static void spare_set(const Daemon *daemon, bool kept)
+{
+    g_autofree char *path = g_strconcat(daemon->socket_path, ".spare", NULL);
+    if (kept)
+        file_save(path, "", 0, NULL);
+    else
+        unlink(path);
+}
+
 bool daemon_start(Daemon *daemon, GError **error)
 {
     transition_run(daemon, transition_open, error);
     if (!daemon->engine)
         return false;
 
+    spare_set(daemon, false);
     int fd = unix_socket_listen(daemon->socket_path, 0600, error);
+    spare_set(daemon, true);
     if (fd < 0) {
         transition_run(daemon, transition_close, NULL);
         return false;
@@ -181,4 +195,5 @@ void daemon_run(Daemon *daemon)
         g_main_context_iteration(daemon->context, TRUE);
     transition_run(daemon, transition_close, NULL);
     clients_dismiss(daemon);
+    spare_set(daemon, true); /* now that no connection holds the socket's inode */
 }
