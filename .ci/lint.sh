@@ -10,12 +10,14 @@ lint_clang_format() {
     sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
 }
 
-# It would go through a file once for each target that compiles it.
+# It would go through a file once for each target that compiles it. Its heap is large,
+# and huge pages make it faster.
 lint_clang_tidy() {
     mkdir -p "$BUILD/tidy" &&
         "$PYTHON" .ci/targets.py commands "$BUILD" >"$BUILD/tidy/compile_commands.json" || return
     sources -name '*.c' |
-        xargs -0 -n 1 -P "$(nproc)" nice clang-tidy --quiet -p "$BUILD/tidy" \
+        GLIBC_TUNABLES=glibc.malloc.hugetlb=1 xargs -0 -n 1 -P "$(nproc)" nice \
+            clang-tidy --quiet -p "$BUILD/tidy" \
             --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
 }
 

@@ -18,14 +18,20 @@ MIB = 1 << 20
 COMMAND_TIMEOUT_S = 900
 WAIT_TIMEOUT_S = 300
 
+# For a guest's script. It starts no `sleep`, which would keep an emulated CPU a third busy.
+AWAIT_GO = "exec 9<> <(:); until test -e /run/go; do read -t .1 -u 9; done"
+
 
 def wait_for(condition):
-    """Returns the first true value of `condition()`."""
+    """Returns the first true value of `condition()`. It rests for as long as it took to ask, since
+    asking a guest takes the guest's time from what is awaited."""
     deadline = time.monotonic() + WAIT_TIMEOUT_S
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
-    return value
+        time.sleep(min(max(time.monotonic() - asked, 0.05), 1))
 
 
 def process_exists(pid):
@@ -226,6 +232,10 @@ class Vm:
 
     def state(self):
         return self.inspect()["state"]
+
+    def remove_init(self):
+        """Its disk then boots without systemd, for a third of the work."""
+        self.exec("rm /sbin/init; sync")
 
     def start_memo(self):
         """Starts a program that holds a list of words in its memory, and nowhere else."""

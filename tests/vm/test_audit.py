@@ -8,10 +8,9 @@ import threading
 import grpc
 import pytest
 
-from harness import MIB, kill, wait_for
+from harness import AWAIT_GO, MIB, kill, wait_for
 
 HOST = "host.tine.internal"
-AWAIT_GO = "until [ -e /run/go ]; do sleep 0.1; done"
 
 # Opens the guest's resolver as descriptor 3. A query for LABELS.test is HEAD, LABELS and TAIL.
 RESOLVER = r"""

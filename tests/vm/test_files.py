@@ -129,7 +129,7 @@ def test_watch_reports_changes(tine, vm):
 def test_100_restores_from_the_middle_of_a_transfer_all_answer(tine, vm, tmp_path):
     large = tmp_path / "large"
     large.write_bytes(random.Random(4).randbytes(8 * MIB) * 24)
-    vm.exec("mkdir /root/in; head -c 192M /dev/zero > /root/out")
+    vm.exec("mkdir /root/in; head -c 192M /dev/zero > /root/out; sync")
     transfers = [tine.spawn("cp", large, "main:/root/in/large"),
                  tine.spawn("cp", "main:/root/out", tmp_path / "out")]
     wait_for(lambda: any(path.stat().st_size for path in tmp_path.glob(".tine-*")))

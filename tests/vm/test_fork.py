@@ -47,10 +47,12 @@ def test_forks_of_forks_work_ten_deep_without_their_ancestors(tine, vm):
     assert vm.output("echo 3 > /proc/sys/vm/drop_caches; cat /root/trail").split() == words
 
 
+# In a fork it writes five more files. In the parent it goes on until it is told.
 WRITER = """
 mkdir -p /root/$1; cd /root/$1
 for ((i = 0; ; i++)); do
-    [[ -e /run/stop ]] && break
+    read -r name < /proc/sys/kernel/hostname
+    [[ -e /run/stop ]] || { [[ $name != "$HOSTNAME" ]] && ((++forked > 5)); } && break
     head -c $((RANDOM * 8 + 1)) /dev/urandom > $((i % 40))
     sha256sum $((i % 40)) > $((i % 40)).sum
     ((i % 3)) || sync $((i % 40))
@@ -64,16 +66,21 @@ def test_forks_of_a_busy_vm_with_two_cpus_are_consistent(tine):
     flood = vm.spawn("yes flood")
     wait_for(lambda: vm.succeeds("test -e /root/a/9.sum"))
 
+    def fork_two():
+        forks = tine.fork(vm, count=2)
+        for fork in forks:
+            fork.exec("pkill -x yes; true")
+        return forks
+
     # First with its output backed up, then with it flowing.
-    children = tine.fork(vm, count=2)
+    children = fork_two()
     assert flood.stdout.read(6 * MIB) == b"flood\n" * MIB
-    children += tine.fork(vm, count=2)
+    children += fork_two()
     assert flood.stdout.read(12 * MIB) == b"flood\n" * 2 * MIB
     flood.kill()
     flood.communicate()
 
-    for member in [vm, *children]:
-        member.exec("touch /run/stop; pkill -x yes; true")
+    vm.exec("touch /run/stop; pkill -x yes; true")
     for member in [vm, *children]:
         for writer in writers:
             tine.run("proc", "wait", member, writer)

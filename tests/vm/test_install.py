@@ -55,7 +55,8 @@ def test_an_ordinary_user_forks_with_an_installed_copy(tine, vm, folder):
         [child] = theirs.fork(parent)
         theirs.run("suspend", child)
         theirs.run("resume", child)
-        fresh = theirs.create("--cold")
+        child.remove_init()
+        fresh = theirs.create(theirs.snapshot(child), "--cold")
 
         assert child.memo() == ["travelled"]
         assert fresh.output("hostname") == fresh.name

@@ -42,6 +42,7 @@ def test_a_power_off_in_the_guest_leaves_it_stopped(tine, vm):
 
 
 def test_a_panic_leaves_it_failed_with_the_consoles_last_lines(tine, vm):
+    vm.remove_init()
     vm.exec("echo kept > /root/note; sync")
 
     crash = vm.exec("echo c > /proc/sysrq-trigger", status=125)
@@ -78,14 +79,18 @@ def test_a_vm_lost_while_no_engine_ran_has_failed(tine, vm):
     assert vm.state() == "failed"
 
 
-def test_a_cold_start_gives_a_disk_more_memory_cpus_and_space(tine, vm):
+def test_a_cold_start_gives_more_cpus_space_and_memory_that_survives_above_4_gib(tine, vm):
+    vm.remove_init()
     vm.exec("echo kept > /root/note; sync")
 
-    big = tine.create(tine.snapshot(vm), "--cold", "--memory", "2G", "--cpus", 2, "--disk", "20G")
+    big = tine.create(tine.snapshot(vm), "--cold", "--memory", "5G", "--cpus", 2, "--disk", "20G")
 
     assert big.output("cat /root/note; nproc").split() == ["kept", "2"]
-    assert int(big.output("free -m | awk '/Mem/ {print $2}'")) > 1900
+    assert int(big.output("free -m | awk '/Mem/ {print $2}'")) > 4800
     assert int(big.output("df -BG --output=size / | tr -dc 0-9")) >= 19
+
+    checksum = big.output("head -c 20M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
+    assert tine.fork(big)[0].output("md5sum /dev/shm/data") == checksum
 
 
 def test_a_power_off_while_no_engine_ran_leaves_it_stopped(tine, vm):

@@ -7,7 +7,7 @@ import signal
 import struct
 import termios
 
-from harness import MIB, wait_for
+from harness import AWAIT_GO, MIB, wait_for
 
 
 def test_exec_passes_on_streams_and_status(tine, vm):
@@ -48,7 +48,7 @@ def test_a_slow_reader_slows_only_its_own_stream(tine, vm):
 
 
 def test_exec_returns_though_a_child_holds_its_output(vm):
-    script = "(until test -e /run/go; do sleep .1; done; echo late; touch /run/lived) & echo early"
+    script = f"({AWAIT_GO}; echo late; touch /run/lived) & echo early"
 
     assert vm.output(script) == "early"
 
@@ -131,7 +131,7 @@ def test_output_is_kept_by_offset_and_a_gap_is_reported(tine, vm):
     assert str(listed["output_start"]) in log.stderr
 
 
-WAITER = "echo before; until test -e /run/go; do sleep .1; done; cat /run/go; exit 5"
+WAITER = f"echo before; {AWAIT_GO}; cat /run/go; exit 5"
 
 
 def test_processes_and_their_output_carry_over_fork_and_suspend(tine, vm):

@@ -79,16 +79,6 @@ def test_a_large_change_of_memory_survives(tine, vm):
     assert copy.output("md5sum /dev/shm/data") == checksum
 
 
-def test_memory_above_4_gib_survives(tine):
-    vm = tine.create("--memory", "5G", "--cold")
-    checksum = vm.output("head -c 20M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
-
-    [child] = tine.fork(vm)
-
-    assert child.output("md5sum /dev/shm/data") == checksum
-    assert int(child.output("free -m | awk '/Mem/ {print $2}'")) > 4800
-
-
 def test_a_memory_image_that_was_changed_is_not_used(tine, vm):
     vm.start_memo()
     vm.memo("sound")
