@@ -88,7 +88,7 @@ def test_forks_outlive_all_that_they_were_made_from(tine):
     assert fsck(tine, 0)["clean"]
 
     tine.run("rm", "--force", *forks)
-    assert tine.json("gc")["store_bytes"] < MIB
+    assert tine.json("gc")["store_bytes"] < 4 * MIB  # the list of what is free
 
 
 def test_df_foretells_what_gc_frees_and_compact_returns(tine, faults):
@@ -171,7 +171,7 @@ def test_gc_keeps_the_automatic_snapshots_that_are_needed(tine, faults):
     assert tine.names("snapshots") == [boot, named, "newer"]
 
 
-def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine):
+def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine, faults):
     (tine.home / "tine.conf").write_text("gc-delay = 200ms\ncache-budget = 1M\n")
     vm = tine.create("--name", "main")
     [boot] = tine.names("snapshots")
@@ -192,6 +192,12 @@ def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine):
             tine.run("gc")
         vm = branching.result()
 
+    with faults.armed("shot.commit", "full"):
+        tine.run("set", vm, "--snapshot-every", "1s")
+        faults.await_fired("shot.commit")
+        wait_for(lambda: any(shot["occasion"] for shot in tine.json("ls", "snapshots")))
+    assert "cannot take a periodic snapshot" in (tine.home / "engine.log").read_text()
+    tine.run("set", vm, "--snapshot-every", "off")
     for word in ("old", "new"):
         tine.run("exec", vm, "--checkpoint", "echo", word)
     wait_for(lambda: [shot["command"] for shot in tine.json("ls", "snapshots")] == ["", "echo new"])
@@ -235,8 +241,9 @@ def test_fsck_names_what_is_damaged_and_the_rest_still_starts(tine):
     assert fsck(tine, 0)["damaged"] == []
 
 
-def test_fsck_finds_a_changed_memory_image_and_a_damaged_record(tine):
+def test_fsck_checks_memory_images_and_records(tine):
     vm = tine.create("--name", "main")
+    data = put_noise(vm, "/run/data", MIB)
     record = tine.json("snapshot", vm, "--name", "its-record-is-doomed")["id"]
     tine.snapshot(vm, "--name", "sound")
     [image] = tine.home.glob("cache/*.ram")
@@ -255,8 +262,11 @@ def test_fsck_finds_a_changed_memory_image_and_a_damaged_record(tine):
     assert tine.create("sound").succeeds("true")
 
     tine.run("engine", "stop")
+    spoil_noise(tine, data)
     spoil(tine.home / "store/data.mdb", b"its-record-is-doomed")
-    assert fsck(tine, 1)["damaged_records"] == [record]
+    health = fsck(tine, 1)
+    assert health["restored_bytes"] > 0 and health["damaged"] == []
+    assert health["damaged_records"] == [record]
     assert "damaged" in tine.refuses("gc")
     tine.run("rm", record)
     tine.run("gc")
