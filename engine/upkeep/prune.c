@@ -39,7 +39,7 @@ void prune_history(Engine *engine, const Record__Vm *vm)
     if (!retention_has_limits(vm))
         return;
     g_autoptr(GError) error = NULL;
-    g_auto(GStrv) removed = prune_snapshots(engine, SURPLUS_EXPIRED, NULL, &error);
-    if (!removed)
+    g_strfreev(prune_snapshots(engine, SURPLUS_EXPIRED, NULL, &error));
+    if (error)
         g_warning("cannot remove expired snapshots: %s", error->message);
 }
