@@ -99,8 +99,9 @@ static bool fail_not_found(Catalog *catalog, const char *text, Kind kinds, GErro
         return fail(error, TINE_ERROR_NOT_FOUND,
                     "there is no %s named %s, unless its record is damaged; see 'tine fsck'",
                     kind_describe(kinds), quoted);
+    const char *listed = kinds == KIND_RECORDING ? " recordings" : " snapshots";
     return fail(error, TINE_ERROR_NOT_FOUND, "there is no %s named %s; see 'tine ls%s'",
-                kind_describe(kinds), quoted, kinds & KIND_VM ? "" : " snapshots");
+                kind_describe(kinds), quoted, kinds & KIND_VM ? "" : listed);
 }
 
 Entry *catalog_resolve(Catalog *catalog, const char *reference, Kind kinds, GError **error)
@@ -129,8 +130,9 @@ Entry *catalog_resolve(Catalog *catalog, const char *reference, Kind kinds, GErr
         fail_not_found(catalog, text, wanted, error);
     else if (named->len > 0)
         fail(error, TINE_ERROR_INVALID,
-             "'%s' is the name of more than one %s; put vm/, snapshot/ or image/ before it", text,
-             kind_describe(wanted));
+             "'%s' is the name of more than one %s; put vm/, snapshot/, image/ or recording/ "
+             "before it",
+             text, kind_describe(wanted));
     else
         fail(error, TINE_ERROR_INVALID, "%u ids begin with '%s'; give more of the id", matches->len,
              text);

@@ -42,6 +42,15 @@ static bool vm_is_whole(const Record__Vm *vm)
     return vm->content ? content_is_whole(vm->content) : id_is_valid(vm->disk_id);
 }
 
+static bool recording_is_whole(const Record__Recording *recording)
+{
+    const Record__Outcome *outcome = recording->outcome;
+    return profile_is_whole(recording->profile) && content_is_whole(recording->content) &&
+           recording->content->memory && tree_is_whole(recording->log) && outcome &&
+           outcome->output_hash.len == PAGE_ID_BYTES && outcome->memory_hash.len == PAGE_ID_BYTES &&
+           outcome->disk_hash.len == PAGE_ID_BYTES;
+}
+
 static bool entry_is_whole(const Record__Entry *entry)
 {
     switch (entry->kind_case) {
@@ -52,6 +61,8 @@ static bool entry_is_whole(const Record__Entry *entry)
                content_is_whole(entry->snapshot->content);
     case RECORD__ENTRY__KIND_IMAGE:
         return boot_is_whole(entry->image->boot) && tree_is_whole(entry->image->disk);
+    case RECORD__ENTRY__KIND_RECORDING:
+        return recording_is_whole(entry->recording);
     default:
         return false;
     }
@@ -169,6 +180,8 @@ Kind entry_kind(const Record__Entry *entry)
         return KIND_VM;
     case RECORD__ENTRY__KIND_SNAPSHOT:
         return KIND_SNAPSHOT;
+    case RECORD__ENTRY__KIND_RECORDING:
+        return KIND_RECORDING;
     default:
         return KIND_IMAGE;
     }
@@ -183,7 +196,15 @@ const char *kind_describe(Kind kinds)
         [KIND_VM | KIND_SNAPSHOT] = "VM or snapshot",
         [KIND_VM | KIND_IMAGE] = "VM or image",
         [KIND_SNAPSHOT | KIND_IMAGE] = "snapshot or image",
-        [KIND_ANY] = "VM, snapshot or image",
+        [KIND_VM | KIND_SNAPSHOT | KIND_IMAGE] = "VM, snapshot or image",
+        [KIND_RECORDING] = "recording",
+        [KIND_VM | KIND_RECORDING] = "VM or recording",
+        [KIND_SNAPSHOT | KIND_RECORDING] = "snapshot or recording",
+        [KIND_IMAGE | KIND_RECORDING] = "image or recording",
+        [KIND_ANY & ~KIND_VM] = "snapshot, image or recording",
+        [KIND_ANY & ~KIND_SNAPSHOT] = "VM, image or recording",
+        [KIND_ANY & ~KIND_IMAGE] = "VM, snapshot or recording",
+        [KIND_ANY] = "VM, snapshot, image or recording",
     };
     return words[kinds];
 }

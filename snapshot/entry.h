@@ -1,4 +1,4 @@
-/* A VM, snapshot or image as the catalog records it; records.proto has the fields.
+/* A VM, snapshot, image or recording as the catalog records it; records.proto has the fields.
  *
  * An Entry never changes, so any thread may read one that it holds a reference to. To change one,
  * copy the structs on the way to the field onto the stack, and commit that draft. */
@@ -14,7 +14,8 @@ typedef enum {
     KIND_VM = 1 << 0,
     KIND_SNAPSHOT = 1 << 1,
     KIND_IMAGE = 1 << 2,
-    KIND_ANY = KIND_VM | KIND_SNAPSHOT | KIND_IMAGE,
+    KIND_RECORDING = 1 << 3,
+    KIND_ANY = KIND_VM | KIND_SNAPSHOT | KIND_IMAGE | KIND_RECORDING,
 } Kind;
 
 /* Fails with TINE_ERROR_DAMAGED unless every part that its kind needs is there. */

@@ -47,7 +47,12 @@ Kind reference_take_kind(const char **reference)
     static const struct {
         const char *prefix;
         Kind kind;
-    } prefixes[] = {{"vm/", KIND_VM}, {"snapshot/", KIND_SNAPSHOT}, {"image/", KIND_IMAGE}};
+    } prefixes[] = {
+        {"vm/", KIND_VM},
+        {"snapshot/", KIND_SNAPSHOT},
+        {"image/", KIND_IMAGE},
+        {"recording/", KIND_RECORDING},
+    };
 
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
         if (g_str_has_prefix(*reference, prefixes[i].prefix)) {

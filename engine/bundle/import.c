@@ -28,7 +28,8 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, Ingest *i
     traveller.entry.id = id;
     traveller.entry.name = name;
     traveller.entry.evidence = &evidence;
-    traveller.snapshot.added_bytes = traveller.image.added_bytes = ingest_added_bytes(ingest);
+    traveller.snapshot.added_bytes = traveller.image.added_bytes = traveller.recording.added_bytes =
+        ingest_added_bytes(ingest);
     return fault_check("bundle.commit", error)
                ? catalog_commit_one(engine->catalog, &traveller.entry, ingest, error)
                : NULL;

@@ -18,8 +18,19 @@ static void subject_clear(Subject *subject)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Subject, subject_clear)
 
+static void subject_take_recording(Subject *subject, Entry *entry)
+{
+    subject->captures = entry->recording->pcap;
+    subject->vm_id = g_strdup(entry->recording->vm_id);
+    subject->position = entry->recording->audit_position;
+}
+
 static void subject_take_entry(Subject *subject, Entry *entry)
 {
+    if (entry_kind(entry) == KIND_RECORDING) {
+        subject_take_recording(subject, entry);
+        return;
+    }
     bool is_vm = entry_kind(entry) == KIND_VM;
     const Record__Policy *policy = is_vm ? entry->vm->policy : entry->snapshot->policy;
     subject->captures = policy && policy->pcap;
@@ -55,7 +66,7 @@ static bool subject_resolve(Subject *subject, Engine *engine, const char *refere
     *subject = (Subject){.position = UINT64_MAX, .until_unix_us = INT64_MAX};
     g_autoptr(GError) cause = NULL;
     g_autoptr(Entry) entry =
-        catalog_resolve(engine->catalog, reference, KIND_VM | KIND_SNAPSHOT, &cause);
+        catalog_resolve(engine->catalog, reference, KIND_ANY & ~KIND_IMAGE, &cause);
     const char *text = reference ? reference : "";
     bool may_be_vm = reference_take_kind(&text) & KIND_VM;
     bool is_open = entry ? !g_str_equal(entry->name, text) && !g_str_equal(entry->id, text)

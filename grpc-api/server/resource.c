@@ -75,6 +75,8 @@ bool kinds_from_api(const Tine__V1__Kind *given, size_t count, Kind *kinds, GErr
             *kinds |= KIND_SNAPSHOT;
         else if (given[i] == TINE__V1__KIND__KIND_IMAGE)
             *kinds |= KIND_IMAGE;
+        else if (given[i] == TINE__V1__KIND__KIND_RECORDING)
+            *kinds |= KIND_RECORDING;
         else
             return fail(error, TINE_ERROR_INVALID, "there is no kind number %d", (int)given[i]);
     }
@@ -209,6 +211,14 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     return vm;
 }
 
+static char *root_hash_to_api(Entry *entry)
+{
+    if (!entry->evidence)
+        return g_strdup("");
+    PageId hash = page_id_of(entry->evidence->manifest.data, entry->evidence->manifest.len);
+    return page_id_to_text(&hash);
+}
+
 Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
 {
     const Record__Snapshot *record = entry->snapshot;
@@ -231,6 +241,7 @@ Tine__V1__Snapshot *snapshot_to_api(Entry *entry)
     snapshot->instruction = text_to_api(record->instruction);
     snapshot->occasion = occasion_to_api(record->occasion);
     snapshot->command = text_to_api(record->command);
+    snapshot->bundle_root_hash = root_hash_to_api(entry);
     return snapshot;
 }
 
@@ -262,7 +273,50 @@ Tine__V1__Image *image_to_api(Entry *entry)
     image->disk_bytes = entry->image->disk->size_bytes;
     image->added_bytes = entry->image->added_bytes;
     image->config = config_to_api(entry->image->boot->config);
+    image->bundle_root_hash = root_hash_to_api(entry);
     return image;
+}
+
+static char *hash_to_api(ProtobufCBinaryData hash)
+{
+    GString *text = g_string_new(NULL);
+    for (size_t i = 0; i < hash.len; i++)
+        g_string_append_printf(text, "%02x", hash.data[i]);
+    return g_string_free(text, false);
+}
+
+Tine__V1__Outcome *outcome_to_api(const Record__Outcome *record)
+{
+    Tine__V1__Outcome *outcome = message_new(&tine__v1__outcome__descriptor);
+    outcome->instructions = record->instructions;
+    outcome->output_hash = hash_to_api(record->output_hash);
+    outcome->output_bytes = record->output_bytes;
+    outcome->memory_hash = hash_to_api(record->memory_hash);
+    outcome->disk_hash = hash_to_api(record->disk_hash);
+    outcome->status = record->status;
+    outcome->timed_out = record->timed_out;
+    return outcome;
+}
+
+Tine__V1__Recording *recording_to_api(Entry *entry)
+{
+    const Record__Recording *record = entry->recording;
+    Tine__V1__Recording *recording = message_new(&tine__v1__recording__descriptor);
+    recording->id = text_to_api(entry->id);
+    recording->name = text_to_api(entry->name);
+    recording->parent = text_to_api(entry->parent);
+    labels_to_api(entry->labels, entry->n_labels, &recording->base);
+    recording->created_unix_ms = entry->created_unix_us / 1000;
+    recording->machine = machine_to_api(record->profile);
+    recording->image = text_to_api(entry->image_name);
+    recording->image_id = text_to_api(entry->image_id);
+    recording->command = texts_to_api(record->command, record->n_command, &recording->n_command);
+    recording->outcome = outcome_to_api(record->outcome);
+    recording->duration_ms = record->duration_ms;
+    recording->added_bytes = record->added_bytes;
+    recording->qemu_version = text_to_api(record->qemu_version);
+    recording->bundle_root_hash = root_hash_to_api(entry);
+    return recording;
 }
 
 Tine__V1__Resource *resource_to_api(Entry *entry)
@@ -274,6 +328,9 @@ Tine__V1__Resource *resource_to_api(Entry *entry)
     } else if (entry_kind(entry) == KIND_SNAPSHOT) {
         resource->kind_case = TINE__V1__RESOURCE__KIND_SNAPSHOT;
         resource->snapshot = snapshot_to_api(entry);
+    } else if (entry_kind(entry) == KIND_RECORDING) {
+        resource->kind_case = TINE__V1__RESOURCE__KIND_RECORDING;
+        resource->recording = recording_to_api(entry);
     } else {
         resource->kind_case = TINE__V1__RESOURCE__KIND_IMAGE;
         resource->image = image_to_api(entry);
@@ -287,12 +344,15 @@ Tine__V1__ListResponse *list_to_api(GPtrArray *entries, bool build_steps)
     list->vms = g_new(Tine__V1__Vm *, entries->len);
     list->snapshots = g_new(Tine__V1__Snapshot *, entries->len);
     list->images = g_new(Tine__V1__Image *, entries->len);
+    list->recordings = g_new(Tine__V1__Recording *, entries->len);
     for (unsigned i = 0; i < entries->len; i++) {
         Entry *entry = entries->pdata[i];
         if (entry_kind(entry) == KIND_VM)
             list->vms[list->n_vms++] = vm_to_api(entry);
         else if (entry_kind(entry) == KIND_IMAGE)
             list->images[list->n_images++] = image_to_api(entry);
+        else if (entry_kind(entry) == KIND_RECORDING)
+            list->recordings[list->n_recordings++] = recording_to_api(entry);
         else if (build_steps == (*entry->snapshot->build_key != '\0'))
             list->snapshots[list->n_snapshots++] = snapshot_to_api(entry);
     }

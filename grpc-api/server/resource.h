@@ -8,6 +8,8 @@
 Tine__V1__Vm *vm_to_api(Entry *entry);
 Tine__V1__Snapshot *snapshot_to_api(Entry *entry);
 Tine__V1__Image *image_to_api(Entry *entry);
+Tine__V1__Recording *recording_to_api(Entry *entry);
+Tine__V1__Outcome *outcome_to_api(const Record__Outcome *record);
 Tine__V1__Resource *resource_to_api(Entry *entry);
 Tine__V1__Forward *forward_to_api(const Record__Forward *record);
 

@@ -30,6 +30,8 @@ static Tine__V1__Kind kind_to_api(Entry *entry)
         return TINE__V1__KIND__KIND_VM;
     case KIND_SNAPSHOT:
         return TINE__V1__KIND__KIND_SNAPSHOT;
+    case KIND_RECORDING:
+        return TINE__V1__KIND__KIND_RECORDING;
     default:
         return TINE__V1__KIND__KIND_IMAGE;
     }

@@ -20,12 +20,29 @@ static const struct {
 } part_limits[] = {
     {"devices", 64 * MIB},     {"network", 16 * MIB}, {"kernel", 256 * MIB},
     {"initramfs", 1024 * MIB}, {"audit", 1024 * MIB}, {"capture", 1024 * MIB},
+    {"log", 512 * MIB},
 };
+
+static void copy_recording(Record__Recording *copy, const Record__Recording *recording)
+{
+    copy->version = recording->version;
+    copy->profile = recording->profile;
+    copy->content = recording->content;
+    copy->log = recording->log;
+    copy->outcome = recording->outcome;
+    copy->nonce = recording->nonce;
+    copy->stream = recording->stream;
+    copy->command = recording->command;
+    copy->n_command = recording->n_command;
+    copy->qemu_version = recording->qemu_version;
+    copy->duration_ms = recording->duration_ms;
+}
 
 /* It names what is kept, so that a field that is added later stays at home until it is named. */
 void traveller_init(Traveller *traveller, Entry *entry)
 {
-    *traveller = (Traveller){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT};
+    *traveller = (Traveller){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT,
+                             RECORD__RECORDING__INIT};
     Record__Entry *copy = &traveller->entry;
     copy->id = entry->id;
     copy->name = entry->name;
@@ -46,6 +63,9 @@ void traveller_init(Traveller *traveller, Entry *entry)
         copy->snapshot->pause_us = entry->snapshot->pause_us;
         copy->snapshot->vm_name = entry->snapshot->vm_name;
         copy->snapshot->needs_identity = entry->snapshot->needs_identity;
+    } else if (entry_kind(entry) == KIND_RECORDING) {
+        copy->recording = &traveller->recording;
+        copy_recording(copy->recording, entry->recording);
     } else {
         copy->kind_case = RECORD__ENTRY__KIND__NOT_SET;
     }
@@ -80,6 +100,8 @@ static bool check_kind(Entry *entry, GError **error)
 {
     if (entry_kind(entry) == KIND_SNAPSHOT)
         return check_machine(entry->snapshot->profile, entry->snapshot->content, error);
+    if (entry_kind(entry) == KIND_RECORDING)
+        return check_machine(entry->recording->profile, entry->recording->content, error);
     return check_boot(entry->image->boot, error) &&
            (entry->image->disk->size_bytes > 0 || fail_malformed(error, "disk"));
 }

@@ -10,6 +10,7 @@ typedef struct {
     Record__Entry entry;
     Record__Snapshot snapshot;
     Record__Image image;
+    Record__Recording recording;
 } Traveller;
 
 void traveller_init(Traveller *traveller, Entry *entry);

@@ -60,6 +60,12 @@ static void lineage_link(Lineage *lineage, const Tine__V1__ListResponse *listing
         node->resource.snapshot = snapshot;
         g_hash_table_insert(snapshots, snapshot->id, node);
     }
+    for (size_t i = 0; i < listing->n_recordings; i++) {
+        Tine__V1__Recording *recording = listing->recordings[i];
+        Node *node = lineage_add(lineage, TINE__V1__RESOURCE__KIND_RECORDING, recording->id,
+                                 recording->parent, recording->image);
+        node->resource.recording = recording;
+    }
     for (Node *node = lineage->nodes; node < lineage->nodes + lineage->count; node++) {
         node->parent = g_hash_table_lookup(snapshots, node->parent_id);
         if (!node->parent)
@@ -85,6 +91,8 @@ static bool node_matches(const Node *node, const Tine__V1__Resource *focus)
         return g_str_equal(node->id, focus->snapshot->id);
     case TINE__V1__RESOURCE__KIND_IMAGE:
         return g_str_equal(node->id, focus->image->id);
+    case TINE__V1__RESOURCE__KIND_RECORDING:
+        return g_str_equal(node->id, focus->recording->id);
     default:
         return false;
     }
@@ -113,7 +121,8 @@ static void lineage_weigh(Lineage *lineage, const Tine__V1__Resource *focus)
 Lineage *lineage_new(const Tine__V1__ListResponse *listing, const Tine__V1__Resource *focus)
 {
     Lineage *lineage = g_new0(Lineage, 1);
-    lineage->nodes = g_new0(Node, listing->n_images + listing->n_snapshots + listing->n_vms);
+    lineage->nodes = g_new0(Node, listing->n_images + listing->n_snapshots + listing->n_vms +
+                                      listing->n_recordings);
     lineage->order = g_ptr_array_new();
     lineage_link(lineage, listing);
     lineage_weigh(lineage, focus);
@@ -151,6 +160,10 @@ static void node_draw(const Node *node, const char *margin, Table *table)
         g_autofree char *name = g_strconcat(margin, "■ ", resource->image->name, NULL);
         g_autofree char *added = size_format(resource->image->added_bytes);
         table_add(table, name, "image", added, NULL);
+    } else if (resource->kind_case == TINE__V1__RESOURCE__KIND_RECORDING) {
+        g_autofree char *name = g_strconcat(margin, "▶ ", resource->recording->name, NULL);
+        g_autofree char *added = size_format(resource->recording->added_bytes);
+        table_add(table, name, "recording", added, NULL);
     } else {
         const Tine__V1__Snapshot *snapshot = resource->snapshot;
         g_autofree char *name = g_strconcat(margin, "● ", snapshot->name, NULL);

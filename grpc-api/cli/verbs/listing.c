@@ -103,6 +103,18 @@ static void tabulate_images(Table *table, const Tine__V1__ListResponse *listing)
     }
 }
 
+static void tabulate_recordings(Table *table, const Tine__V1__ListResponse *listing)
+{
+    table_add(table, "NAME", "ID", "ADDED", "AGE", "COMMAND", "LABELS", NULL);
+    for (size_t i = 0; i < listing->n_recordings; i++) {
+        const Tine__V1__Recording *recording = listing->recordings[i];
+        g_auto(CommonCells) cells = COMMON_CELLS(recording);
+        g_autofree char *added = size_format(recording->added_bytes);
+        table_add(table, recording->name, cells.id, added, cells.age,
+                  recording->n_command ? recording->command[0] : "-", cells.labels, NULL);
+    }
+}
+
 static Tine__V1__ListResponse *fetch(Invocation *invocation, Tine__V1__Kind kind, bool build_steps,
                                      GError **error)
 {
@@ -122,7 +134,7 @@ Tine__V1__ListResponse *listing_fetch(Invocation *invocation, Tine__V1__Kind kin
 /* Unspecified if `word` is no kind, in the singular or the plural. */
 static Tine__V1__Kind kind_parse(const char *word)
 {
-    for (Tine__V1__Kind kind = TINE__V1__KIND__KIND_VM; kind <= TINE__V1__KIND__KIND_IMAGE;
+    for (Tine__V1__Kind kind = TINE__V1__KIND__KIND_VM; kind <= TINE__V1__KIND__KIND_RECORDING;
          kind++) {
         const char *singular = enum_word(&tine__v1__kind__descriptor, kind);
         g_autofree char *plural = g_strconcat(singular, "s", NULL);
@@ -151,8 +163,8 @@ static bool ls_run(Invocation *invocation, GError **error)
     bool steps = g_str_equal(word, "steps") || g_str_equal(word, "step");
     Tine__V1__Kind kind = steps ? TINE__V1__KIND__KIND_SNAPSHOT : kind_parse(word);
     if (kind == TINE__V1__KIND__KIND_UNSPECIFIED)
-        return invocation_misuse(invocation, error, "'%s' is not vms, snapshots, images or steps",
-                                 word);
+        return invocation_misuse(invocation, error,
+                                 "'%s' is not vms, snapshots, images, recordings or steps", word);
     auto_message Tine__V1__ListResponse *all = fetch(invocation, kind, steps, error);
     if (!all)
         return false;
@@ -161,6 +173,8 @@ static bool ls_run(Invocation *invocation, GError **error)
     else if (kind == TINE__V1__KIND__KIND_SNAPSHOT)
         list_show(invocation, all, steps ? tabulate_steps : tabulate_snapshots, all->snapshots,
                   all->n_snapshots);
+    else if (kind == TINE__V1__KIND__KIND_RECORDING)
+        list_show(invocation, all, tabulate_recordings, all->recordings, all->n_recordings);
     else
         list_show(invocation, all, tabulate_images, all->images, all->n_images);
     return true;
@@ -168,8 +182,8 @@ static bool ls_run(Invocation *invocation, GError **error)
 
 const Command command_ls = {
     .name = "ls",
-    .arguments = "[vms|snapshots|images|steps]",
-    .summary = "List VMs, snapshots, images or cached build steps, oldest first",
+    .arguments = "[vms|snapshots|images|recordings|steps]",
+    .summary = "List VMs, snapshots, images, recordings or cached build steps",
     .example = "tine ls snapshots --label team=search",
     .options = OPTIONS(OPTION_LABEL("Only those with this label"),
                        OPTION("quiet", 'q', NULL, "Print only their names"), &option_json),
@@ -195,7 +209,7 @@ static bool inspect_run(Invocation *invocation, GError **error)
 const Command command_inspect = {
     .name = "inspect",
     .arguments = "REF",
-    .summary = "Print all that is known of a VM, snapshot or image, as JSON",
+    .summary = "Print all that is known of a VM, snapshot, image or recording",
     .example = "tine inspect image/base",
     .options = OPTIONS(&option_json),
     .least_arguments = 1,
