@@ -1,21 +1,28 @@
 #include "tests/unit/cow-store/served.h"
 
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "cow-store/disk/server.h"
 
+/* A test that aborts would leave it holding the runner's pipes. */
+static void die_with_parent(void *data)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
 static void server_start(Server *server)
 {
     g_auto(GStrv) argv = NULL;
     assert_ok(argv = disk_server_argv(g_getenv("DISK_SERVER"), server->fixture->directory,
                                       server->exports, &error));
-    assert_ok(g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)argv, NULL,
-                                               G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, -1,
-                                               &server->listener, &(int){DISK_SERVER_SOCKET_FD}, 1,
-                                               &server->pid, NULL, NULL, NULL, &error));
+    assert_ok(g_spawn_async_with_pipes_and_fds(
+        NULL, (const char *const *)argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, die_with_parent, NULL, -1,
+        -1, -1, &server->listener, &(int){DISK_SERVER_SOCKET_FD}, 1, &server->pid, NULL, NULL, NULL,
+        &error));
 }
 
 static int server_stop(Server *server, int signal_number)
