@@ -1,8 +1,15 @@
 #include "cow-store/store/page.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <string.h>
+
+/* OpenSSL would take itself apart at exit, under threads that have used it and are still ending. */
+__attribute__((constructor)) static void keep_openssl(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
 
 /* Fetched once: EVP_sha256() would look the algorithm up, under a lock, for each page. */
 static EVP_MD *sha256;
