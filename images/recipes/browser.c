@@ -89,9 +89,13 @@ const Recipe recipe_browser = {
     .disk_bytes = UINT64_C(8) << 30,
     .packages = packages,
     .files = files,
-    .setup = "useradd --create-home --shell /bin/bash browser\n"
-             "mkdir -p /home/browser/.pki/nssdb\n"
-             "certutil -d sql:/home/browser/.pki/nssdb -N --empty-password\n"
-             "chown -R browser: /home/browser\n"
-             "systemctl enable browser.service\n",
+    .setup =
+        "useradd --create-home --shell /bin/bash browser\n"
+        "mkdir -p /home/browser/.pki/nssdb\n"
+        "certutil -d sql:/home/browser/.pki/nssdb -N --empty-password\n"
+        "chown -R browser: /home/browser\n"
+        "# The disk keeps whole seconds, and a font cache holds its folder's time exactly.\n"
+        "find /usr/share/fonts /usr/local/share/fonts -type d -exec touch -d @$(date +%s) {} +\n"
+        "fc-cache --force --system-only\n"
+        "systemctl enable browser.service\n",
 };
