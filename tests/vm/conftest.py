@@ -12,15 +12,19 @@ from grpc_tools import protoc
 import sanitizers
 from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary_home
 
+LONGEST = ["browser", "build_image", "crashes", "files", "import", "network", "fork", "dockerfile",
+           "power", "full_disk", "upkeep", "races", "processes", "snapshot"]
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: runs the engine as it is built for users")
 
 
 def pytest_collection_modifyitems(items):
-    """Workers take whole files in this order, so the longest is first and the shortest last."""
+    """Workers take whole files in this order, so that no long one is left to run alone."""
     def rank(item):
-        return item.path.stem != "test_browser", item.path.parent.name != "vm"
+        subject = item.path.stem.removeprefix("test_")
+        return (LONGEST + [subject]).index(subject), item.path.parent.name != "vm"
     items.sort(key=rank)
 
 

@@ -6,7 +6,6 @@ import shutil
 from harness import BUILD
 
 SANITIZED = ("tests/sanitized/tined", "tine-disks")
-SUPPRESSIONS = pathlib.Path(__file__).with_name("leaks.supp")
 
 
 def mix_programs(sanitized_build, folder):
@@ -26,7 +25,6 @@ def environment(reports):
     return {
         "ASAN_OPTIONS": f"{log}:detect_leaks=1:handle_abort=1:handle_sigtrap=1"
                         f":quarantine_size_mb=32:{os.environ.get('ASAN_OPTIONS', '')}",
-        "LSAN_OPTIONS": f"suppressions={SUPPRESSIONS}:print_suppressions=0",
         "UBSAN_OPTIONS": f"{log}:halt_on_error=1:abort_on_error=1:print_stacktrace=1",
         "G_SLICE": "always-malloc",
         "G_DEBUG": "gc-friendly,fatal-criticals",
