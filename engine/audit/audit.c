@@ -187,7 +187,8 @@ static void *writer_run(void *data)
 
 Audit *audit_open(const char *directory, GMainContext *loop, GError **error)
 {
-    if (!directory_make(directory, 0700, error))
+    /* An engine may have died before it synced the name of a new trail. */
+    if (!directory_make(directory, 0700, error) || !directory_sync(directory, error))
         return NULL;
     Audit *audit = g_atomic_rc_box_new0(Audit);
     audit->directory = g_strdup(directory);

@@ -107,6 +107,13 @@ static void values_load(Vault *vault)
     }
 }
 
+/* An engine may have died between a change and its sync. What is about to be believed must last. */
+static bool folder_settle(Vault *vault, GError **error)
+{
+    return !vault->on_disk || !g_file_test(vault->values_path, G_FILE_TEST_EXISTS) ||
+           (directory_sync(vault->values_path, error) && directory_sync(vault->directory, error));
+}
+
 Vault *vault_open(const char *directory, GError **error)
 {
     Vault *vault = g_new0(Vault, 1);
@@ -117,7 +124,7 @@ Vault *vault_open(const char *directory, GError **error)
     vault->switchboard = switchboard_new();
     pthread_mutex_init(&vault->disk_lock, NULL);
     pthread_mutex_init(&vault->lock, NULL);
-    if (!seed_load(vault, error)) {
+    if (!seed_load(vault, error) || !folder_settle(vault, error)) {
         vault_close(vault);
         return NULL;
     }
