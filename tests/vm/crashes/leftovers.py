@@ -22,14 +22,15 @@ def find(home, processes, vms, pool_size):
     def count(pattern):
         return len(list(home.glob(pattern)))
 
+    most = len(guests) + pool_size  # the pool finds that one has died only when it is wanted
     facts = {
         "one engine": len(engines) == 1,
         "one disk server": len(servers) == 1 or not (servers or qemus),
         "a QEMU for each running VM": guests <= set(qemus),
         "no other QEMU but the pool's": len(spares) <= pool_size and not strays,
-        "a folder for each QEMU": count("run/tine-*/") == len(qemus),
+        "a folder for each QEMU": len(qemus) <= count("run/tine-*/") <= most,
         "a domain for each QEMU": count("run/libvirt/run/qemu/*.xml") == len(qemus),
-        "an export for each QEMU": count("exports/*") == len(qemus),
+        "an export for each QEMU": len(qemus) <= count("exports/*") <= most,
         "a disk for each VM that is not suspended":
             count("disks/*") == sum(vm["state"] != "suspended" for vm in vms),
         "whole memory images only": not servers or count("cache/*") == count("cache/*.ram"),

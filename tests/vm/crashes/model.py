@@ -145,6 +145,11 @@ def build_image(world, dockerfile, name):
     return atomic(world, after, "image", "build", dockerfile, "--name", name)
 
 
+def import_bundle(world, bundle, original, name):
+    after = replace(world, snapshots=world.snapshots | {name: world.snapshots[original]})
+    return atomic(world, after, "import", bundle, "--name", name)
+
+
 def invisible(world, *arguments):
     """One that must change nothing that a user has, such as gc."""
     return Operation(arguments, [world])

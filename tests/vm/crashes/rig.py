@@ -145,6 +145,7 @@ class Rig:
 
     def report(self, problem):
         log = (self.tine.home / "engine.log").read_text(errors="replace").splitlines()
+        log = [line for line in log if "is listening" not in line]
         return "\n".join([problem, "after:", *self.history, "engine.log:", *log[-12:]])
 
     def address(self, name):
@@ -229,7 +230,7 @@ class Rig:
             self.check_leftovers()
         seen = self.observe(asked)
         halted_rings = self.halted_rings() if thorough else None
-        fitting = [world for outcome in outcomes if (world := self.fit(outcome, seen, halted_rings))]
+        fitting = [world for each in outcomes if (world := self.fit(each, seen, halted_rings))]
         assert fitting, self.report(f"found {seen}\nand disks {halted_rings}\nfor {outcomes}")
         self.world = fitting[0]
         self.qemus_died = False

@@ -34,6 +34,11 @@ def write(rig):
     return model.write(rig.world, MAIN, rig.number())
 
 
+def read(rig):
+    command = "dd if=/root/witness of=/dev/null iflag=direct bs=4K"
+    return model.invisible(prepare(rig), "exec", MAIN, "--", *command.split())
+
+
 def snapshot(rig):
     return model.snapshot(prepare(rig), MAIN, "shot")
 
@@ -103,6 +108,13 @@ def build_image(rig):
     return model.build_image(prepare(rig), dockerfile, f"image-{rig.number()}")
 
 
+def import_bundle(rig):
+    bundle = rig.tine.home.with_name("bundle")
+    rig.perform(snapshot(rig))
+    rig.tine.run("export", "shot", "--base", ORIGIN, "-o", bundle)
+    return model.import_bundle(rig.world, bundle, "shot", "imported")
+
+
 def leave_garbage(rig):
     rig.perform(snapshot(rig))
     prepare(rig)
@@ -141,9 +153,9 @@ def restart_upgraded(rig):
     return operation
 
 
-STOPS = [write, snapshot, suspend, resume, fork, rollback, stop, remove, add_forward,
-         remove_forward, policy, set_secret, remove_secret, limit_checkpoints, build_image, gc,
-         compact, fsck, restart, restart_host, restart_upgraded]
+STOPS = [write, read, snapshot, suspend, resume, fork, rollback, stop, remove, add_forward,
+         remove_forward, policy, set_secret, remove_secret, limit_checkpoints, build_image,
+         import_bundle, gc, compact, fsck, restart, restart_host, restart_upgraded]
 
 
 def find_points(rig, stop):
