@@ -14,8 +14,8 @@
 #include "cow-store/store/trap.h"
 
 enum {
-    HOLES_PER_STEP = 256,
-    BYTES_PER_STEP = 32 << 20,
+    MAX_HOLE_BYTES = 8 << 20,
+    STEP_US = 5000, /* how long a hole takes is up to the file system, so steps go by the clock */
 };
 
 typedef struct {
@@ -165,9 +165,8 @@ static int reader_note(const char *line, void *data)
     return 0;
 }
 
-/* Punches the next run of free pages that has data, and adds its length to `*punched_bytes`. */
-static bool hole_punch(const Database *database, const FreeList *list, Punching *punching,
-                       uint64_t *punched_bytes)
+/* Punches the next run of free pages that has data. */
+static bool hole_punch(const Database *database, const FreeList *list, Punching *punching)
 {
     off_t data = lseek(database->fd, (off_t)punching->offset, SEEK_DATA);
     if (data < 0 && errno != ENXIO)
@@ -175,12 +174,11 @@ static bool hole_punch(const Database *database, const FreeList *list, Punching 
     uint64_t first = data < 0 ? list->page_count : (uint64_t)data / database->page_bytes;
     while (first < list->page_count && !page_is_free(list, first))
         first++;
-    uint64_t end = first, limit = first + BYTES_PER_STEP / database->page_bytes;
+    uint64_t end = first, limit = first + MAX_HOLE_BYTES / database->page_bytes;
     while (end < MIN(limit, list->page_count) && page_is_free(list, end))
         end++;
     uint64_t size = (end - first) * database->page_bytes;
     punching->offset = MIN(end * database->page_bytes, punching->end);
-    *punched_bytes += size;
     return size == 0 || (fault_check("compact.punch", NULL) &&
                          fallocate(database->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                    (off_t)(first * database->page_bytes), (off_t)size) == 0);
@@ -192,7 +190,7 @@ bool free_space_punch(Database *database, Punching *punching, GError **error)
     g_autoptr(Transaction) writer = transaction_begin_write(database, error);
     if (!writer)
         return false;
-    uint64_t oldest = mdb_txn_id(writer->handle) - 1, before, after, punched_bytes = 0;
+    uint64_t oldest = mdb_txn_id(writer->handle) - 1, before, after;
     mdb_reader_list(database->environment, reader_note, &oldest);
     g_auto(FreeList) list = {0};
     if (!free_list_read(database, oldest, true, &list, error) ||
@@ -200,11 +198,11 @@ bool free_space_punch(Database *database, Punching *punching, GError **error)
         return false;
 
     punching->end = list.page_count * database->page_bytes;
-    for (int holes = 0; holes < HOLES_PER_STEP && punched_bytes < BYTES_PER_STEP &&
-                        punching->offset < punching->end;
-         holes++)
-        if (!hole_punch(database, &list, punching, &punched_bytes))
+    int64_t deadline_us = g_get_monotonic_time() + STEP_US;
+    do {
+        if (!hole_punch(database, &list, punching))
             return fail_errno(error, "cannot compact the store in %s", database->directory);
+    } while (punching->offset < punching->end && g_get_monotonic_time() < deadline_us);
     if (!database_bytes_on_disk(database, &after, error))
         return false;
     punching->returned_bytes += before - MIN(before, after);
