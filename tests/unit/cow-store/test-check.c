@@ -73,7 +73,8 @@ static void overwrite_near_ids(Pair *pair, off_t distance, const void *garbage, 
         uint32_t object_bytes, count;
         PageId id;
     } start = {PAGE_BYTES, frame_capacity(PAGE_BYTES), pair->first_page};
-    overwrite_near(pair, &start, sizeof start, 2 * sizeof(uint32_t) + distance, garbage, size);
+    overwrite_near(pair, &start, sizeof start, (off_t)(2 * sizeof(uint32_t)) + distance, garbage,
+                   size);
 }
 
 static void test_a_damaged_page_is_found_past_the_cache_and_stored_again(void)
