@@ -114,6 +114,18 @@ tine_agent = executable(
   install_dir: helper_dir,
 )
 
+# The same goes for this one, which is sent into a guest each time it is used.
+executable(
+  'tine-survey',
+  survey_sources,
+  include_directories: root,
+  dependencies: protobuf_c.partial_dependency(compile_args: true),
+  link_args: ['-static-pie', '-s', '-lprotobuf-c'],
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
+  install: true,
+  install_dir: helper_dir,
+)
+
 mapper = shared_module(
   'tine-mapper',
   mapper_sources,

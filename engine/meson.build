@@ -75,7 +75,9 @@ engine_sources = files(
 )
 subdir('browser')
 subdir('bundle')
+subdir('compare')
 subdir('dockerfile')
+subdir('explore')
 subdir('import')
 subdir('upkeep')
 

@@ -1,4 +1,5 @@
 subdir('wire')
+subdir('survey')
 
 # What can be tested on the host: it touches only the files and sockets that it is given.
 agent_portable_sources = files(

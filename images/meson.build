@@ -33,6 +33,7 @@ assemble_sources = confine_source + files(
   'assemble/appliance.c',
   'assemble/disk.c',
   'assemble/main.c',
+  'assemble/survey.c',
   'rootfs/attributes.c',
   'rootfs/decoder.c',
   'rootfs/ext4-writer.c',

@@ -1,24 +1,10 @@
 #include "engine/import/import.h"
 
-#include <fcntl.h>
-
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
-#include "cow-store/base/scope.h"
 #include "engine/operations/accelerator.h"
 #include "engine/operations/image.h"
 #include "snapshot/content.h"
-
-static bool export_tree(Engine *engine, const Record__Tree *record, const char *directory,
-                        const char *name, Task *task, GError **error)
-{
-    g_autofree char *path = g_build_filename(directory, name, NULL);
-    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return fail_errno(error, "cannot make %s", path);
-    Tree tree = tree_from_record(record);
-    return tree_export(engine->platform->store, &tree, fd, task, "Preparing the kernel", error);
-}
 
 static Entry *commit(Engine *engine, const ImageNaming *naming, Entry *base,
                      const Record__Boot *imported, const char *directory, Task *task,
@@ -46,8 +32,9 @@ static Entry *import_in(Engine *engine, const ImageNaming *naming, const ImportS
 {
     g_autoptr(Entry) base = image_build_once(engine, recipe_find("base"), task, error);
     if (!base || !directory_make(directory, 0700, error) ||
-        !export_tree(engine, base->image->disk, directory, IMPORT_BASE_DISK, task, error) ||
-        !export_tree(engine, base->image->boot->kernel, directory, IMPORT_BASE_KERNEL, NULL, error))
+        !image_export_file(engine, base->image->disk, directory, IMPORT_BASE_DISK, task, error) ||
+        !image_export_file(engine, base->image->boot->kernel, directory, IMPORT_BASE_KERNEL, NULL,
+                           error))
         return NULL;
 
     const QemuUser *user = &engine->platform->runtime->user;

@@ -30,6 +30,17 @@ bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, G
     return tree_import(ingest, fd, task, "Storing the image", out, error);
 }
 
+bool image_export_file(Engine *engine, const Record__Tree *record, const char *directory,
+                       const char *name, Task *task, GError **error)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail_errno(error, "cannot make %s", path);
+    Tree tree = tree_from_record(record);
+    return tree_export(engine->platform->store, &tree, fd, task, "Preparing the disks", error);
+}
+
 static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
                           GError **error)
 {

@@ -12,6 +12,10 @@ Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError
 /* Adds a file of an image to the ingest. */
 bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error);
 
+/* The other way: makes the file `name` in `directory`. */
+bool image_export_file(Engine *engine, const Record__Tree *record, const char *directory,
+                       const char *name, Task *task, GError **error);
+
 /* Commits what image_check_naming() has passed. The name moves from the image that has it, whose
  * VMs and snapshots are unharmed. If that image is just the same, it stays, and keeps its boots.
  * `ingest` may be NULL, and `image->added_bytes` is the caller's to set. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/output/table.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -40,6 +41,9 @@ static const struct {
     {&command_forward, NULL, "port"},
     {&command_screenshot, NULL, ""},
     {&command_view, NULL, "vnc"},
+    {&command_diff, "Branches", "compare"},
+    {&command_explore, NULL, "race try"},
+    {&command_bisect, NULL, ""},
     {&command_image_build, "Images", "build"},
     {&command_image_import, NULL, "load pull"},
     {&command_export, "Bundles", ""},

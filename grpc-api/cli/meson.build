@@ -34,6 +34,7 @@ cli_sources = files(
   'verbs/secret.c',
   'verbs/watch.c',
 )
+subdir('branches')
 subdir('browser')
 subdir('bundle')
 subdir('dockerfile')

@@ -16,6 +16,7 @@ tined_sources = files(
   'upload.c',
   'vms-service.c',
 )
+subdir('branches')
 subdir('browser')
 subdir('images')
 subdir('bundles')

@@ -1,6 +1,7 @@
 #include "grpc-api/server/service.h"
 
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
+#include "grpc-api/proto/tine/v1/branches.pb-c.h"
 #include "grpc-api/proto/tine/v1/browser.pb-c.h"
 #include "grpc-api/proto/tine/v1/bundles.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
@@ -114,6 +115,7 @@ static void service_route(Daemon *daemon, const ProtobufCServiceDescriptor *serv
 void services_route(Daemon *daemon)
 {
     service_route(daemon, &tine__v1__audit__descriptor, audit_methods);
+    service_route(daemon, &tine__v1__branches__descriptor, branches_methods);
     service_route(daemon, &tine__v1__browser__descriptor, browser_methods);
     service_route(daemon, &tine__v1__bundles__descriptor, bundles_methods);
     service_route(daemon, &tine__v1__engine__descriptor, engine_methods);

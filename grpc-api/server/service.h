@@ -37,6 +37,7 @@ void progress_send(Call *call, const ProtobufCMessageDescriptor *type, const cha
 
 /* Each ends with a method that has no name. */
 extern const Method audit_methods[];
+extern const Method branches_methods[];
 extern const Method browser_methods[];
 extern const Method bundles_methods[];
 extern const Method engine_methods[];

@@ -31,7 +31,7 @@ static bool boot_appliance(guestfs_h *guestfs, GError **error)
                 newline ? newline + 1 : text);
 }
 
-static bool configure(guestfs_h *guestfs, const char *disk, const char *format, bool kvm,
+static bool configure(guestfs_h *guestfs, const char *const *disks, const char *format, bool kvm,
                       GError **error)
 {
     g_autofree char *directory = g_get_current_dir();
@@ -41,16 +41,18 @@ static bool configure(guestfs_h *guestfs, const char *disk, const char *format, 
         guestfs_set_tmpdir(guestfs, directory) < 0 ||
         guestfs_set_cachedir(guestfs, directory) < 0 ||
         guestfs_set_recovery_proc(guestfs, false) < 0 ||
-        guestfs_set_append(guestfs, "cryptomgr.notests mitigations=off") < 0 ||
-        guestfs_add_drive_opts(guestfs, disk, GUESTFS_ADD_DRIVE_OPTS_FORMAT, format,
-                               GUESTFS_ADD_DRIVE_OPTS_CACHEMODE, "unsafe",
-                               GUESTFS_ADD_DRIVE_OPTS_DISCARD, "besteffort", -1) < 0)
-        return fail_guestfs(guestfs, "open the disk", error);
+        guestfs_set_append(guestfs, "cryptomgr.notests mitigations=off") < 0)
+        return fail_guestfs(guestfs, "set up its appliance", error);
+    for (; *disks; disks++)
+        if (guestfs_add_drive_opts(guestfs, *disks, GUESTFS_ADD_DRIVE_OPTS_FORMAT, format,
+                                   GUESTFS_ADD_DRIVE_OPTS_CACHEMODE, "unsafe",
+                                   GUESTFS_ADD_DRIVE_OPTS_DISCARD, "besteffort", -1) < 0)
+            return fail_guestfs(guestfs, "open the disk", error);
     return true;
 }
 
-guestfs_h *appliance_start(const Kernel *kernel, const char *disk, const char *format, bool kvm,
-                           Task *task, GError **error)
+guestfs_h *appliance_start(const Kernel *kernel, const char *const *disks, const char *format,
+                           bool kvm, Task *task, GError **error)
 {
     g_setenv("SUPERMIN_KERNEL", kernel->path, true);
     g_setenv("SUPERMIN_KERNEL_VERSION", kernel->version, true);
@@ -61,7 +63,7 @@ guestfs_h *appliance_start(const Kernel *kernel, const char *disk, const char *f
         return NULL;
     }
     task_report(task, "Starting libguestfs", 0, 0);
-    return configure(guestfs, disk, format, kvm, error) && boot_appliance(guestfs, error)
+    return configure(guestfs, disks, format, kvm, error) && boot_appliance(guestfs, error)
                ? g_steal_pointer(&guestfs)
                : NULL;
 }

@@ -10,6 +10,12 @@
  *
  * reads BASE_DISK and KERNEL, and writes DISK and BOOT. SOURCE must be a regular file.
  *
+ *     tine-assemble --survey=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
+ *
+ * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-survey,
+ * on SURVEYED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
+ * replayed.
+ *
  * The ids count only for root, who must give them. On SIGTERM it stops, and cleans up all but those
  * files. */
 #pragma once
@@ -22,6 +28,8 @@
 #define ASSEMBLE_KERNEL "vmlinuz"
 #define ASSEMBLE_MODULES "modules.cpio"
 #define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
+#define ASSEMBLE_SURVEYED_DISK "surveyed-%zu.raw"
+#define ASSEMBLE_FINDINGS "findings-%zu"
 
 /* These start lines of its output. The first goes on "DONE TOTAL STEP", and the second with a
  * TineError's number, a space and the message. */

@@ -84,7 +84,7 @@ bool disk_make(const DiskPlan *plan, const Kernel *kernel, Task *task, GError **
     if (fd < 0 || ftruncate(fd, (off_t)plan->size_bytes) < 0)
         return fail_errno(error, "cannot make %s", plan->path);
     g_autoptr(guestfs_h) guestfs =
-        appliance_start(kernel, plan->path, "raw", plan->kvm, task, error);
+        appliance_start(kernel, (const char *[]){plan->path, NULL}, "raw", plan->kvm, task, error);
     return guestfs && format(guestfs, error) && fill(guestfs, plan->rootfs_fd, task, error) &&
            finish(guestfs, error);
 }

@@ -13,6 +13,7 @@
 #include "images/assemble/contract.h"
 #include "images/assemble/disk.h"
 #include "images/assemble/modules.h"
+#include "images/assemble/survey.h"
 #include "images/assemble/workspace.h"
 #include "images/import/source.h"
 #include "images/rootfs/ext4.h"
@@ -22,7 +23,8 @@
 typedef struct {
     bool importing;
     bool direct;
-    Source source; /* of a build, only `fd`, `disk_bytes` and `kvm` */
+    Source source;     /* of a build, only `fd`, `disk_bytes` and `kvm` */
+    SurveyPlan survey; /* if it has a count */
     int disk_fd;
     int kernel_fd;
     int modules_fd;
@@ -33,7 +35,7 @@ typedef struct {
 
 static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
-    gint64 size = 0, uid = 0, gid = 0;
+    gint64 surveyed = 0, size = 0, uid = 0, gid = 0;
     gboolean kvm = false, importing = false, direct = false, insecure = false;
     char *tag = NULL, *pull = NULL;
     const GOptionEntry entries[] = {
@@ -43,6 +45,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         {"kvm", 0, 0, G_OPTION_ARG_NONE, &kvm, "Use KVM, which is known to work", NULL},
         {"direct", 0, 0, G_OPTION_ARG_NONE, &direct, "Build without libguestfs", NULL},
         {"import", 0, 0, G_OPTION_ARG_NONE, &importing, "Import a source", NULL},
+        {"survey", 0, 0, G_OPTION_ARG_INT64, &surveyed, "List the files of disks", "COUNT"},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
         {"pull", 0, 0, G_OPTION_ARG_FILENAME, &pull, "Take it from a registry", "REFERENCE"},
@@ -57,6 +60,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         .importing = importing,
         .direct = direct,
         .source = {.tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
+        .survey = {.count = (size_t)surveyed, .arguments = argv + 1, .kvm = kvm},
         .uid = (uid_t)uid,
         .gid = (gid_t)gid,
     };
@@ -64,7 +68,9 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         job->source.pull = (Pull){pull, insecure, pull_load_logins()};
     else
         g_free(pull);
-    if (argc > 1 || size < 0)
+    if (surveyed < 0 || surveyed > SURVEY_MAX_DISKS)
+        return fail(error, TINE_ERROR_INVALID, "--survey takes up to %d disks", SURVEY_MAX_DISKS);
+    if ((argc > 1 && !surveyed) || size < 0)
         return fail(error, TINE_ERROR_INVALID,
                     "expected only options, and a size that is positive");
     if (geteuid() == 0 && (job->uid == 0 || job->gid == 0))
@@ -78,8 +84,24 @@ static bool open_file(int *fd, const char *name, int flags, GError **error)
     return *fd >= 0 || fail_errno(error, "cannot open %s", name);
 }
 
+static bool open_survey_files(SurveyPlan *plan, GError **error)
+{
+    plan->program_fd = STDIN_FILENO;
+    for (size_t i = 0; i < plan->count; i++) {
+        g_autofree char *disk = g_strdup_printf(ASSEMBLE_SURVEYED_DISK, i);
+        g_autofree char *findings = g_strdup_printf(ASSEMBLE_FINDINGS, i);
+        if (!open_file(&plan->disk_fds[i], disk, O_RDWR, error) ||
+            !open_file(&plan->findings_fds[i], findings, O_WRONLY | O_CREAT | O_EXCL, error))
+            return false;
+    }
+    return open_file(&plan->base_disk_fd, ASSEMBLE_BASE_DISK, O_RDONLY, error) &&
+           open_file(&plan->kernel_fd, ASSEMBLE_KERNEL, O_RDONLY, error);
+}
+
 static bool open_files(Job *job, GError **error)
 {
+    if (job->survey.count > 0)
+        return open_survey_files(&job->survey, error);
     int create = O_WRONLY | O_CREAT | O_EXCL;
     if (!open_file(&job->disk_fd, ASSEMBLE_DISK, create, error))
         return false;
@@ -186,14 +208,20 @@ static bool deliver_disk(const Job *job, GError **error)
     return (fd >= 0 && sparse_copy(fd, job->disk_fd)) || fail_errno(error, "cannot copy the disk");
 }
 
+static bool do_job(const Job *job, const char *directory, Task *task, GError **error)
+{
+    if (job->survey.count > 0)
+        return survey_disks(&job->survey, task, error);
+    return (job->importing ? import : build)(job, directory, task, error) &&
+           deliver_disk(job, error);
+}
+
 static int work(const char *directory, void *data)
 {
     const Job *job = data;
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(print_progress, NULL);
-    return move_in(job, directory, &error) &&
-                   (job->importing ? import : build)(job, directory, task, &error) &&
-                   deliver_disk(job, &error)
+    return move_in(job, directory, &error) && do_job(job, directory, task, &error)
                ? EXIT_SUCCESS
                : print_error(error);
 }

@@ -120,8 +120,8 @@ static bool copy_out(const DiskSource *source, const Allowance *allowance, Task 
                      GError **error)
 {
     const char *format = source->kind == SOURCE_QCOW2 ? "qcow2" : "raw";
-    g_autoptr(guestfs_h) guestfs =
-        appliance_start(source->kernel, source->path, format, source->kvm, task, error);
+    g_autoptr(guestfs_h) guestfs = appliance_start(
+        source->kernel, (const char *[]){source->path, NULL}, format, source->kvm, task, error);
     if (!guestfs)
         return false;
     task_report(task, "Reading the disk", 0, 0);

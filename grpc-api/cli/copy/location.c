@@ -4,7 +4,8 @@
 
 Location location_parse(const char *text)
 {
-    const char *name = g_str_has_prefix(text, "vm/") ? text + strlen("vm/") : text;
+    bool has_kind = g_str_has_prefix(text, "vm/") || g_str_has_prefix(text, "snapshot/");
+    const char *name = has_kind ? strchr(text, '/') + 1 : text;
     const char *colon = name + strcspn(name, ":/");
     if (*colon != ':' || colon == name || *name == '.')
         return (Location){.text = text, .path = text};

@@ -9,8 +9,8 @@ typedef struct {
     const char *path;
 } Location;
 
-/* "VM:PATH", or a path of the host. One that begins with "." or has a "/" before its first colon is
- * the host's, unless that is the "/" of "vm/". `text` must outlive the result. */
+/* "REF:PATH", or a path of the host. One that begins with "." or has a "/" before its first colon
+ * is the host's, unless that is the "/" of "vm/" or "snapshot/". `text` must outlive the result. */
 Location location_parse(const char *text);
 void location_clear(Location *location);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Location, location_clear)

@@ -1,11 +1,13 @@
 /* A source, which is a walk or a Download, hands parts to a sink, which is an extractor or an
  * Upload. A sink takes a file for whole only when the next entry or the end arrives, so on any
- * failure an Upload is cancelled, never closed. */
+ * failure an Upload is cancelled, never closed. The sink opens at the first part, which says
+ * whether the source is a folder, and so where it lands. */
 #include "grpc-api/cli/copy/transfer.h"
 
 #include <string.h>
 #include <sys/resource.h>
 
+#include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/progress.h"
@@ -16,6 +18,7 @@ typedef struct {
     Transfer *transfer;
     Progress *progress;
     Rpc download;
+    char *target;         /* once the sink is open */
     Extractor *extractor; /* NULL if the sink is `upload` */
     Rpc upload;
 } Pipeline;
@@ -37,8 +40,58 @@ static void pipeline_count(Pipeline *pipeline, const Tine__V1__TreePart *part)
     progress_update(pipeline->progress, "Copying", transfer->size_bytes, transfer->expected_bytes);
 }
 
+static void abandon(void *extractor)
+{
+    extractor_abandon(extractor);
+}
+
+static bool upload_open(Pipeline *pipeline, const char *target, GError **error)
+{
+    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
+    destination.vm = pipeline->transfer->destination->vm;
+    destination.path = path_bytes(target);
+    Tine__V1__UploadRequest request = TINE__V1__UPLOAD_REQUEST__INIT;
+    request.request_case = TINE__V1__UPLOAD_REQUEST__REQUEST_DESTINATION;
+    request.destination = &destination;
+    return rpc_open(&pipeline->upload, FILES, "Upload", &request.base, error);
+}
+
+static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error)
+{
+    const Transfer *transfer = pipeline->transfer;
+    if (top == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
+        return fail(error, TINE_ERROR_INVALID, "cannot copy %s, a socket or a device",
+                    transfer->source->text);
+    Found at_source = top == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY ? FOUND_FOLDER : FOUND_OTHER;
+    pipeline->target = location_target(transfer->source, at_source, transfer->destination,
+                                       transfer->at_destination, error);
+    if (!pipeline->target)
+        return false;
+    if (transfer->destination->vm)
+        return upload_open(pipeline, pipeline->target, error);
+    pipeline->extractor = extractor_new(pipeline->target, error);
+    if (pipeline->extractor)
+        last_act_set(abandon, pipeline->extractor);
+    return pipeline->extractor != NULL;
+}
+
+static bool sink_finish(Pipeline *pipeline, GError **error)
+{
+    if (!pipeline->target)
+        return fail(error, TINE_ERROR_FAILED, "the VM sent nothing to copy");
+    if (pipeline->extractor)
+        return extractor_finish(pipeline->extractor, error);
+    rpc_close_input(&pipeline->upload);
+    return rpc_finish(&pipeline->upload, error);
+}
+
 static bool sink_take(Pipeline *pipeline, const Tine__V1__TreePart *part, GError **error)
 {
+    bool is_entry = part->part_case == TINE__V1__TREE_PART__PART_ENTRY;
+    if (!pipeline->target &&
+        !sink_open(pipeline, is_entry ? part->entry->type : TINE__V1__FILE_TYPE__FILE_TYPE_FILE,
+                   error))
+        return false;
     pipeline_count(pipeline, part);
     if (pipeline->extractor)
         return extractor_add(pipeline->extractor, part, error);
@@ -76,54 +129,35 @@ static void on_upload_drained(void *data)
     rpc_set_paused(&pipeline->download, false);
 }
 
+static bool download_open(Pipeline *pipeline, GError **error)
+{
+    const Transfer *transfer = pipeline->transfer;
+    if (transfer->extracts) {
+        Tine__V1__ExtractRequest request = TINE__V1__EXTRACT_REQUEST__INIT;
+        request.source = transfer->source->vm;
+        request.path = path_bytes(transfer->source->path);
+        request.follow = transfer->follow;
+        request.disk_only = transfer->disk_only;
+        return rpc_ask(&pipeline->download, BRANCHES, "Extract", &request.base, error);
+    }
+    Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
+    request.vm = transfer->source->vm;
+    request.path = path_bytes(transfer->source->path);
+    request.follow = transfer->follow;
+    return rpc_ask(&pipeline->download, FILES, "Download", &request.base, error);
+}
+
 static bool source_run(Pipeline *pipeline, GError **error)
 {
     const Transfer *transfer = pipeline->transfer;
     if (!transfer->source->vm)
         return tree_walk(transfer->source->path, transfer->follow, on_walked, pipeline, error);
-
-    Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
-    request.vm = transfer->source->vm;
-    request.path = path_bytes(transfer->source->path);
-    request.follow = transfer->follow;
-    if (!rpc_ask(&pipeline->download, FILES, "Download", &request.base, error))
+    if (!download_open(pipeline, error))
         return false;
     /* An upload that has failed never drains, and the download would stay paused. */
     while (pipeline->download.call && !pipeline->upload.error)
         g_main_context_iteration(NULL, true);
     return rpc_finish(pipeline->upload.error ? &pipeline->upload : &pipeline->download, error);
-}
-
-static void abandon(void *extractor)
-{
-    extractor_abandon(extractor);
-}
-
-static bool run_to_host(Pipeline *pipeline, GError **error)
-{
-    g_autoptr(Extractor) extractor = extractor_new(pipeline->transfer->target, error);
-    if (!extractor)
-        return false;
-    pipeline->extractor = extractor;
-    last_act_set(abandon, extractor);
-    bool copied = source_run(pipeline, error) && extractor_finish(extractor, error);
-    last_act_set(NULL, NULL);
-    return copied;
-}
-
-static bool run_to_vm(Pipeline *pipeline, GError **error)
-{
-    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
-    destination.vm = pipeline->transfer->destination->vm;
-    destination.path = path_bytes(pipeline->transfer->target);
-    Tine__V1__UploadRequest request = TINE__V1__UPLOAD_REQUEST__INIT;
-    request.request_case = TINE__V1__UPLOAD_REQUEST__REQUEST_DESTINATION;
-    request.destination = &destination;
-    if (!rpc_open(&pipeline->upload, FILES, "Upload", &request.base, error) ||
-        !source_run(pipeline, error))
-        return false;
-    rpc_close_input(&pipeline->upload);
-    return rpc_finish(&pipeline->upload, error);
 }
 
 /* Each level of a tree takes a descriptor, on the way in or out. */
@@ -144,9 +178,11 @@ bool transfer_run(Transfer *transfer, GError **error)
         .download = {.receive = on_downloaded, .data = &pipeline},
         .upload = {.drained = on_upload_drained, .data = &pipeline},
     };
-    bool copied =
-        transfer->destination->vm ? run_to_vm(&pipeline, error) : run_to_host(&pipeline, error);
+    bool copied = source_run(&pipeline, error) && sink_finish(&pipeline, error);
     rpc_clear(&pipeline.download);
     rpc_clear(&pipeline.upload);
+    last_act_set(NULL, NULL);
+    g_clear_pointer(&pipeline.extractor, extractor_free);
+    g_free(pipeline.target);
     return copied;
 }

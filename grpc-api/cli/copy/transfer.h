@@ -1,4 +1,4 @@
-/* Moves one tree between the host and a VM, or between two VMs, in bounded memory. */
+/* Moves one tree from the host, a VM or a snapshot, to the host or a VM, in bounded memory. */
 #pragma once
 
 #include "grpc-api/cli/copy/location.h"
@@ -9,7 +9,10 @@ typedef struct {
     bool follow;
     uint64_t expected_bytes; /* 0 if unknown */
     const Location *destination;
-    const char *target; /* from location_target() */
+    Found at_destination;
+    /* The source is looked at in a copy, or with `disk_only` on its disk. */
+    bool extracts;
+    bool disk_only;
 
     /* What has passed so far. */
     uint64_t entries;

@@ -54,6 +54,18 @@ void text_print(const char *text)
     puts(line);
 }
 
+void text_print_lines(const char *indent, const void *data, size_t size)
+{
+    const char *bytes = data;
+    for (size_t start = 0, end = 0; start < size; start = ++end) {
+        while (end < size && bytes[end] != '\n' && bytes[end] != '\t')
+            end++;
+        g_autofree char *escaped = text_escape(bytes + start, end - start);
+        bool opens_line = start == 0 || bytes[start - 1] == '\n';
+        printf("%s%s%c", opens_line ? indent : "", escaped, end + 1 < size ? bytes[end] : '\n');
+    }
+}
+
 void text_report(const char *format, ...)
 {
     va_list arguments;

@@ -20,5 +20,8 @@ size_t text_width(const char *text);
 /* One escaped line on stdout. */
 void text_print(const char *text);
 
+/* Any bytes as whole lines on stdout, each after `indent`, and escaped but for tabs. */
+void text_print_lines(const char *indent, const void *data, size_t size);
+
 /* One escaped line on stderr, after "tine: ". */
 void text_report(const char *format, ...) G_GNUC_PRINTF(1, 2);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/json.h"
@@ -58,10 +59,36 @@ static bool destination_look(const Location *destination, Sighting *sighting, GE
     return true;
 }
 
+static bool is_snapshot(const char *reference)
+{
+    Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
+    request.reference = (char *)reference;
+    auto_message Tine__V1__Resource *resource = rpc_call(VMS, "Inspect", &request.base, NULL);
+    return resource && resource->kind_case == TINE__V1__RESOURCE__KIND_SNAPSHOT;
+}
+
+/* A source that must be extracted is too dear to look at twice. */
+static bool source_look(Transfer *transfer, GError **error)
+{
+    const Location *source = transfer->source;
+    Sighting sighting = {0};
+    g_autoptr(GError) failure = NULL;
+    if (!transfer->disk_only && location_look(source, transfer->follow, &sighting, &failure)) {
+        if (sighting.type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE)
+            transfer->expected_bytes = sighting.size_bytes;
+        return true;
+    }
+    transfer->extracts = transfer->disk_only || (source->vm && is_snapshot(source->vm));
+    if (!transfer->extracts)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return transfer->extracts;
+}
+
 static void transfer_report(const Invocation *invocation, const Transfer *transfer)
 {
     if (transfer->skipped)
         text_report("sockets and devices are not copied; skipped %" PRIu64, transfer->skipped);
+    disk_only_report(invocation);
     Tine__V1__UploadResponse totals = TINE__V1__UPLOAD_RESPONSE__INIT;
     totals.entries = transfer->entries;
     totals.size_bytes = transfer->size_bytes;
@@ -78,26 +105,18 @@ static bool cp_run(Invocation *invocation, GError **error)
     if (g_str_equal(source.text, "-") || g_str_equal(destination.text, "-"))
         return invocation_misuse(invocation, error, "cp takes no '-', but 'tine exec' can run tar");
 
-    bool follow = invocation_has(invocation, "follow-link");
-    Sighting from = {0};
-    Sighting to = {0};
-    if (!location_look(&source, follow, &from, error) ||
-        !destination_look(&destination, &to, error))
-        return false;
-    if (from.type == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
-        return fail(error, TINE_ERROR_INVALID, "cannot copy %s, a socket or a device", source.text);
-    g_autofree char *target =
-        location_target(&source, sighting_found(&from), &destination, sighting_found(&to), error);
-    if (!target)
-        return false;
-
     Transfer transfer = {
         .source = &source,
-        .follow = follow,
-        .expected_bytes = from.type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE ? from.size_bytes : 0,
+        .follow = invocation_has(invocation, "follow-link"),
         .destination = &destination,
-        .target = target,
+        .disk_only = invocation_has(invocation, "disk-only"),
     };
+    if (transfer.disk_only && !source.vm)
+        return invocation_misuse(invocation, error, "with --disk-only, SRC must be REF:PATH");
+    Sighting to = {0};
+    if (!source_look(&transfer, error) || !destination_look(&destination, &to, error))
+        return false;
+    transfer.at_destination = sighting_found(&to);
     if (!transfer_run(&transfer, error))
         return false;
     transfer_report(invocation, &transfer);
@@ -107,11 +126,11 @@ static bool cp_run(Invocation *invocation, GError **error)
 const Command command_cp = {
     .name = "cp",
     .arguments = "SRC DST",
-    .summary = "Copy a file or a folder; either side, or both, is VM:PATH",
+    .summary = "Copy a file or a folder; either side, or both, is VM:PATH; SRC may be a snapshot's",
     .example = "tine cp ./project dev:/src",
     .options =
         OPTIONS(OPTION("follow-link", 'L', NULL, "If SRC is a symlink, copy what it leads to"),
-                &option_json),
+                &option_disk_only, &option_json),
     .least_arguments = 2,
     .most_arguments = 2,
     .run = cp_run,

@@ -16,13 +16,13 @@ static bool variable_check(const char *text, uint64_t *number, GError **error)
     return *text != '=' || fail(error, TINE_ERROR_INVALID, "'%s' names no variable", text);
 }
 
-static const Option option_env = {
+const Option option_env = {
     "env", 'e', "K=V", "Set a variable; K alone passes on its value here", variable_check,
 };
-static const Option option_workdir = {
+const Option option_workdir = {
     "workdir", 'w', "DIR", "Start in this folder (default: the user's home)", NULL,
 };
-static const Option option_user = {
+const Option option_user = {
     "user", 'u', "USER[:GROUP]", "Run as this name or number (default: root)", NULL,
 };
 

@@ -3,6 +3,9 @@
 
 #include "grpc-api/cli/invocation.h"
 
+/* exec's, which other verbs that run commands take too. */
+extern const Option option_env, option_workdir, option_user;
+
 extern const Command command_create, command_snapshot, command_fork, command_rollback, command_undo;
 extern const Command command_suspend, command_resume, command_stop, command_rm;
 extern const Command command_ls, command_inspect, command_tree;

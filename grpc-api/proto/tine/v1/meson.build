@@ -1,5 +1,6 @@
 api_protos = files(
   'audit.proto',
+  'branches.proto',
   'browser.proto',
   'bundles.proto',
   'files.proto',

@@ -1,0 +1,3 @@
+test:
+	$(CC) -o /tmp/leap leap.c
+	/tmp/leap

@@ -1,0 +1,21 @@
+/* What differs between two scenes. Calls block. Results borrow from the scenes. */
+#pragma once
+
+#include "engine/compare/scene.h"
+
+/* Two ListedFiles, ListedProcesses or ListedPorts. One is NULL for what was added or removed. */
+typedef struct {
+    const void *before;
+    const void *after;
+    bool content_differs; /* of two regular files */
+} Change;
+
+/* The pages that differ between trees of any sizes. The smaller goes on with zeros. */
+TreeDiff *pages_compare(Store *store, const Tree *before, const Tree *after, GError **error);
+
+/* Changes of type, content, target, mode or owner, in the listings' order. Times count for nothing,
+ * either as a change or as a sign that there is none. */
+GArray *files_compare(const Scene *before, const Scene *after, Task *task, GError **error);
+
+/* The Changes for what only one of two sorted arrays has. */
+GArray *members_compare(const GPtrArray *before, const GPtrArray *after, GCompareFunc compare);

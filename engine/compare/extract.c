@@ -1,0 +1,80 @@
+#include "engine/compare/compare.h"
+#include "engine/compare/moment.h"
+#include "engine/compare/offline.h"
+#include "snapshot/name.h"
+
+typedef struct {
+    const Scene *scene;
+    TreePartFunc take;
+    void *data;
+} Delivery;
+
+static bool deliver_file(const Delivery *delivery, const ListedFile *file, const char *name,
+                         GError **error)
+{
+    Agent__FileInfo info = listed_file_describe(file, name);
+    Agent__TreePart part = AGENT__TREE_PART__INIT;
+    part.part_case = AGENT__TREE_PART__PART_ENTRY;
+    part.entry = &info;
+    if (!delivery->take(&part, delivery->data, error))
+        return false;
+    if (file->type != AGENT__FILE_TYPE__FILE_TYPE_FILE)
+        return true;
+
+    g_autofree uint8_t *chunk = g_malloc(LINK_CHUNK_BYTES);
+    part.part_case = AGENT__TREE_PART__PART_DATA;
+    for (uint64_t done = 0; done < file->size_bytes; done += LINK_CHUNK_BYTES) {
+        part.data = (ProtobufCBinaryData){MIN(file->size_bytes - done, LINK_CHUNK_BYTES), chunk};
+        if (!scene_read(delivery->scene, file, chunk, part.data.len, done, error) ||
+            !delivery->take(&part, delivery->data, error))
+            return false;
+    }
+    return true;
+}
+
+static bool extract_offline(Engine *engine, Entry *moment, const ExtractOptions *options,
+                            TreePartFunc take, void *data, Task *task, GError **error)
+{
+    g_autofree char *top = path_make_plain(options->path);
+    bool follow = options->follow || g_str_has_suffix(options->path, "/") ||
+                  g_str_has_suffix(options->path, "/.");
+    g_autoptr(Scene) scene = NULL;
+    if (!offline_survey(engine, &moment, 1, (const char *[]){top, NULL}, follow, &scene, task,
+                        error))
+        return false;
+    const GPtrArray *files = scene->listing->files;
+    if (files->len == 0) {
+        g_autofree char *quoted = name_quote(top);
+        return fail(error, TINE_ERROR_NOT_FOUND, "its disk has no %s; unsynced writes are not seen",
+                    quoted);
+    }
+    for (size_t i = 0; i < files->len; i++) {
+        const ListedFile *file = files->pdata[i];
+        const char *name = path_below(file->path, top);
+        if (name && !deliver_file(&(Delivery){scene, take, data}, file, name, error))
+            return false;
+    }
+    return true;
+}
+
+static bool extract_live(Engine *engine, Entry *moment, const ExtractOptions *options,
+                         TreePartFunc take, void *data, Task *task, GError **error)
+{
+    Agent__DownloadRequest download = AGENT__DOWNLOAD_REQUEST__INIT;
+    download.path = (ProtobufCBinaryData){strlen(options->path), (uint8_t *)options->path};
+    download.follow = options->follow;
+    return lookout_download(engine, moment, &download, take, data, task, error);
+}
+
+bool engine_extract(Engine *engine, const ExtractOptions *options, TreePartFunc take, void *data,
+                    Task *task, GError **error)
+{
+    g_autoptr(Entry) source =
+        catalog_resolve(engine->catalog, options->source, KIND_VM | KIND_SNAPSHOT, error);
+    if (!source)
+        return false;
+    g_autoptr(Entry) moment = moment_take(engine, source, task, error);
+    return (moment && (options->disk_only ? extract_offline : extract_live)(
+                          engine, moment, options, take, data, task, error)) ||
+           fail_context(error, "cannot read from '%s'", source->name);
+}

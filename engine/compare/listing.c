@@ -1,0 +1,261 @@
+#include "engine/compare/listing.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "guest-agent/survey/survey.pb-c.h"
+
+enum {
+    /* They take more room here than in a survey. */
+    MAX_LISTED = 4 * 1000 * 1000
+};
+
+#define ORDER(first, second) (((first) > (second)) - ((first) < (second)))
+
+static void file_free(void *data)
+{
+    ListedFile *file = data;
+    g_clear_pointer(&file->extents, g_array_unref);
+    g_clear_pointer(&file->data, g_byte_array_unref);
+    g_free(file->link_target);
+    g_free(file->path);
+    g_free(file);
+}
+
+static void process_free(void *process)
+{
+    g_free(((ListedProcess *)process)->command);
+    g_free(process);
+}
+
+static void port_free(void *port)
+{
+    g_free(((ListedPort *)port)->address);
+    g_free(port);
+}
+
+void listing_free(Listing *listing)
+{
+    g_ptr_array_unref(listing->files);
+    g_ptr_array_unref(listing->processes);
+    g_ptr_array_unref(listing->ports);
+    g_free(listing);
+}
+
+/* Order */
+
+static int path_byte_rank(char byte)
+{
+    return byte == '/' ? 1 : 2 * (unsigned char)byte;
+}
+
+int listed_file_compare(const void *first, const void *second)
+{
+    const char *one = (*(ListedFile *const *)first)->path;
+    const char *other = (*(ListedFile *const *)second)->path;
+    for (; *one && *one == *other; other++)
+        one++;
+    return path_byte_rank(*one) - path_byte_rank(*other);
+}
+
+int listed_process_compare(const void *first, const void *second)
+{
+    const ListedProcess *one = *(ListedProcess *const *)first;
+    const ListedProcess *other = *(ListedProcess *const *)second;
+    return strcmp(one->command, other->command) ?: ORDER(one->uid, other->uid);
+}
+
+int listed_port_compare(const void *first, const void *second)
+{
+    const ListedPort *one = *(ListedPort *const *)first;
+    const ListedPort *other = *(ListedPort *const *)second;
+    int order = ORDER(one->udp, other->udp) ?: ORDER(one->port, other->port);
+    return order ?: strcmp(one->address, other->address);
+}
+
+const char *path_below(const char *path, const char *folder)
+{
+    size_t length = g_str_equal(folder, "/") ? 0 : strlen(folder);
+    if (strncmp(path, folder, length) != 0 || (path[length] && path[length] != '/'))
+        return NULL;
+    return path + length + (path[length] == '/');
+}
+
+Agent__FileInfo listed_file_describe(const ListedFile *file, const char *path)
+{
+    Agent__FileInfo info = AGENT__FILE_INFO__INIT;
+    info.path = (ProtobufCBinaryData){strlen(path), (uint8_t *)path};
+    info.type = file->type;
+    info.mode = file->mode;
+    info.size_bytes = file->size_bytes;
+    info.modified_unix_s = file->modified_unix_s;
+    info.modified_ns = file->modified_ns;
+    info.uid = file->uid;
+    info.gid = file->gid;
+    if (file->link_target)
+        info.link_target =
+            (ProtobufCBinaryData){strlen(file->link_target), (uint8_t *)file->link_target};
+    return info;
+}
+
+/* Parsing. These return false for what no honest survey says. */
+
+static char *text_from_bytes(ProtobufCBinaryData bytes)
+{
+    return bytes.len > 0 ? g_strndup((const char *)bytes.data, bytes.len) : g_strdup("");
+}
+
+static bool path_is_plain(const char *path)
+{
+    g_autofree char *plain = g_canonicalize_filename(path, "/");
+    return g_str_equal(path, plain) && path[1] != '/';
+}
+
+static bool add_file(Listing *listing, const Agent__FileInfo *info)
+{
+    bool is_symlink = info->type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK;
+    ListedFile *file = g_new(ListedFile, 1);
+    *file = (ListedFile){
+        .path = text_from_bytes(info->path),
+        .type = info->type,
+        .mode = info->mode & 07777,
+        .uid = info->uid,
+        .gid = info->gid,
+        .size_bytes = info->size_bytes,
+        .modified_unix_s = info->modified_unix_s,
+        .modified_ns = info->modified_ns,
+        .link_target = is_symlink ? text_from_bytes(info->link_target) : NULL,
+    };
+    g_ptr_array_add(listing->files, file);
+    return strlen(file->path) == info->path.len && path_is_plain(file->path) &&
+           info->type >= AGENT__FILE_TYPE__FILE_TYPE_FILE &&
+           info->type <= AGENT__FILE_TYPE__FILE_TYPE_OTHER &&
+           info->type != AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK && info->size_bytes <= INT64_MAX;
+}
+
+static ListedFile *latest_regular_file(const Listing *listing)
+{
+    ListedFile *file = listing->files->len ? listing->files->pdata[listing->files->len - 1] : NULL;
+    return file && file->type == AGENT__FILE_TYPE__FILE_TYPE_FILE ? file : NULL;
+}
+
+static bool add_extent(ListedFile *file, const Survey__Extent *given, uint64_t disk_bytes)
+{
+    if (!file || file->data || given->size_bytes == 0 || given->size_bytes > disk_bytes ||
+        given->disk_offset > disk_bytes - given->size_bytes)
+        return false;
+    if (given->offset >= file->size_bytes)
+        return true;
+    if (file->extents) {
+        const FileExtent *last = &g_array_index(file->extents, FileExtent, file->extents->len - 1);
+        if (given->offset < last->offset + last->size_bytes)
+            return false;
+    } else {
+        file->extents = g_array_new(false, false, sizeof(FileExtent));
+    }
+    FileExtent extent = {given->offset, given->disk_offset,
+                         MIN(given->size_bytes, file->size_bytes - given->offset)};
+    g_array_append_val(file->extents, extent);
+    return true;
+}
+
+static bool add_data(ListedFile *file, ProtobufCBinaryData data)
+{
+    if (!file || file->extents)
+        return false;
+    if (!file->data)
+        file->data = g_byte_array_new();
+    g_byte_array_append(file->data, data.data, MIN(data.len, file->size_bytes - file->data->len));
+    return true;
+}
+
+static bool add_process(Listing *listing, const Survey__Process *given)
+{
+    ListedProcess process = {given->pid, given->uid, text_from_bytes(given->command)};
+    g_ptr_array_add(listing->processes, g_memdup2(&process, sizeof process));
+    return true;
+}
+
+static bool add_port(Listing *listing, const Survey__Port *given)
+{
+    char address[INET6_ADDRSTRLEN];
+    if ((given->address.len != 4 && given->address.len != 16) || given->port > UINT16_MAX)
+        return false;
+    inet_ntop(given->address.len == 4 ? AF_INET : AF_INET6, given->address.data, address,
+              sizeof address);
+    ListedPort port = {given->udp, g_strdup(address), given->port};
+    g_ptr_array_add(listing->ports, g_memdup2(&port, sizeof port));
+    return true;
+}
+
+static bool add_finding(Listing *listing, const Survey__Finding *finding, uint64_t disk_bytes)
+{
+    switch (finding->kind_case) {
+    case SURVEY__FINDING__KIND_FILE:
+        return add_file(listing, finding->file);
+    case SURVEY__FINDING__KIND_EXTENT:
+        return add_extent(latest_regular_file(listing), finding->extent, disk_bytes);
+    case SURVEY__FINDING__KIND_DATA:
+        return add_data(latest_regular_file(listing), finding->data);
+    case SURVEY__FINDING__KIND_PROCESS:
+        return add_process(listing, finding->process);
+    case SURVEY__FINDING__KIND_PORT:
+        return add_port(listing, finding->port);
+    default:
+        return false;
+    }
+}
+
+static bool take_finding(Listing *listing, const uint8_t **bytes, size_t *left, uint64_t disk_bytes)
+{
+    uint32_t header;
+    if (*left < sizeof header)
+        return false;
+    memcpy(&header, *bytes, sizeof header);
+    size_t size = GUINT32_FROM_LE(header);
+    if (size > *left - sizeof header)
+        return false;
+    Survey__Finding *finding = survey__finding__unpack(NULL, size, *bytes + sizeof header);
+    bool added = finding && add_finding(listing, finding, disk_bytes);
+    survey__finding__free_unpacked(finding, NULL);
+    *bytes += sizeof header + size;
+    *left -= sizeof header + size;
+    return added;
+}
+
+/* The sort is stable, so the last of several with one path is the one that was found last. */
+static void sort_files(GPtrArray *files)
+{
+    g_ptr_array_sort(files, listed_file_compare);
+    unsigned kept = 0;
+    for (unsigned i = 0; i < files->len; i++) {
+        if (i + 1 < files->len && listed_file_compare(&files->pdata[i], &files->pdata[i + 1]) == 0)
+            continue;
+        void *superseded = files->pdata[kept];
+        files->pdata[kept++] = files->pdata[i];
+        files->pdata[i] = superseded;
+    }
+    g_ptr_array_set_size(files, (int)kept);
+}
+
+Listing *listing_parse(const uint8_t *bytes, size_t size, uint64_t disk_bytes, GError **error)
+{
+    g_autoptr(Listing) listing = g_new(Listing, 1);
+    *listing = (Listing){g_ptr_array_new_with_free_func(file_free),
+                         g_ptr_array_new_with_free_func(process_free),
+                         g_ptr_array_new_with_free_func(port_free)};
+    while (size > 0) {
+        if (listing->files->len + listing->processes->len + listing->ports->len == MAX_LISTED) {
+            fail(error, TINE_ERROR_EXHAUSTED, "there are too many files; name fewer paths");
+            return NULL;
+        }
+        if (!take_finding(listing, &bytes, &size, disk_bytes)) {
+            fail(error, TINE_ERROR_FAILED, "the list of its files is malformed");
+            return NULL;
+        }
+    }
+    sort_files(listing->files);
+    g_ptr_array_sort(listing->processes, listed_process_compare);
+    g_ptr_array_sort(listing->ports, listed_port_compare);
+    return g_steal_pointer(&listing);
+}

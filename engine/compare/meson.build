@@ -1,0 +1,12 @@
+engine_dependencies += [survey_wire, dependency('libgit2')]
+engine_sources += files(
+  'compare.c',
+  'difference.c',
+  'extract.c',
+  'listing.c',
+  'lookout.c',
+  'moment.c',
+  'offline.c',
+  'patch.c',
+  'scene.c',
+)

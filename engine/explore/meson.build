@@ -1,0 +1,7 @@
+engine_sources += files(
+  'bisect.c',
+  'branch.c',
+  'explore.c',
+  'outcome.c',
+  'race.c',
+)

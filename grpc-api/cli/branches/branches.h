@@ -1,0 +1,13 @@
+#pragma once
+
+#include "grpc-api/cli/invocation.h"
+#include "grpc-api/proto/tine/v1/branches.pb-c.h"
+
+#define BRANCHES (&tine__v1__branches__descriptor)
+
+extern const Command command_diff, command_explore, command_bisect;
+
+extern const Option option_disk_only;
+
+/* Says what --disk-only leaves out, if it was given. */
+void disk_only_report(const Invocation *invocation);

@@ -1,0 +1,1 @@
+cli_sources += files('diff.c', 'race.c')

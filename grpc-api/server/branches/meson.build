@@ -1,0 +1,1 @@
+tined_sources += files('compare.c', 'race.c', 'service.c')

@@ -1,0 +1,149 @@
+/* No file on the disk is read here, since that is slow in an emulated guest. The host has the disk,
+ * so it is told only where each file lies. */
+#include "guest-agent/survey/files.h"
+
+#include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/magic.h>
+#include <mntent.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/vfs.h>
+
+#include "guest-agent/core/scope.h"
+#include "guest-agent/files/info.h"
+#include "guest-agent/files/walk.h"
+#include "guest-agent/survey/findings.h"
+
+/* linux/fs.h has it too, but clashes with sys/mount.h. */
+#define GET_EXTENTS _IOWR('f', 11, struct fiemap)
+
+enum {
+    /* An extent with any other flag does not lie on the disk as it reads. */
+    PLAIN_FLAGS = FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED | FIEMAP_EXTENT_UNWRITTEN,
+    FEW_EXTENTS = 16,
+    CHUNK_BYTES = 64 * 1024,
+};
+
+/* NULL unless all of them are plain. Free with free(). */
+static struct fiemap *load_extents(int fd)
+{
+    for (uint32_t room = FEW_EXTENTS;; room *= 8) {
+        struct fiemap *map = allocated(malloc(sizeof *map + room * sizeof *map->fm_extents));
+        *map = (struct fiemap){.fm_length = FIEMAP_MAX_OFFSET, .fm_extent_count = room};
+        bool plain = ioctl(fd, GET_EXTENTS, map) == 0;
+        for (uint32_t i = 0; plain && i < map->fm_mapped_extents; i++)
+            plain = (map->fm_extents[i].fe_flags & ~(uint32_t)PLAIN_FLAGS) == 0;
+        if (plain && map->fm_mapped_extents < room)
+            return map;
+        free(map);
+        if (!plain)
+            return NULL;
+    }
+}
+
+static void report_extents(const struct fiemap *map)
+{
+    Survey__Extent extent = SURVEY__EXTENT__INIT;
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = SURVEY__FINDING__KIND_EXTENT;
+    finding.extent = &extent;
+    for (uint32_t i = 0; i < map->fm_mapped_extents; i++) {
+        const struct fiemap_extent *each = &map->fm_extents[i];
+        extent.offset = each->fe_logical;
+        extent.disk_offset = each->fe_physical;
+        extent.size_bytes = each->fe_length;
+        if (!(each->fe_flags & FIEMAP_EXTENT_UNWRITTEN))
+            finding_write(&finding);
+    }
+}
+
+static bool report_data(int fd, const WalkEntry *entry, Failure *failure)
+{
+    static uint8_t chunk[CHUNK_BYTES];
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = SURVEY__FINDING__KIND_DATA;
+    for (off_t done = 0; done < entry->status.st_size; done += (off_t)finding.data.len) {
+        ssize_t size = read(fd, chunk, sizeof chunk);
+        if (size <= 0)
+            return size == 0 || path_fail(failure, "read", entry->path);
+        finding.data = (ProtobufCBinaryData){(size_t)size, chunk};
+        finding_write(&finding);
+    }
+    return true;
+}
+
+static bool report_entry(const WalkEntry *entry, void *disk_device, Failure *failure)
+{
+    static Info info;
+    info_fill(&info, entry->parent, entry->name, &entry->status, entry->path);
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = SURVEY__FINDING__KIND_FILE;
+    finding.file = &info.message;
+    finding_write(&finding);
+    if (!S_ISREG(entry->status.st_mode) || entry->status.st_size == 0)
+        return true;
+
+    scoped_fd fd = openat(entry->parent, entry->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return path_fail(failure, "read", entry->path);
+    bool on_disk = entry->status.st_dev == *(const dev_t *)disk_device;
+    scoped_memory struct fiemap *map = on_disk ? load_extents(fd) : NULL;
+    if (!map)
+        return report_data(fd, entry, failure);
+    report_extents(map);
+    return true;
+}
+
+/* The device whose extents the host can follow, or 0. */
+static dev_t find_disk_device(void)
+{
+    struct stat root;
+    struct statfs system;
+    bool is_ext4 = statfs("/", &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+    return is_ext4 && stat("/", &root) == 0 ? root.st_dev : 0;
+}
+
+bool survey_files(const char *path, bool follow, Failure *failure)
+{
+    Path top = path_from_text(path);
+    struct stat status;
+    if ((follow ? stat : lstat)(path, &status) < 0)
+        return errno == ENOENT || errno == ENOTDIR || path_fail(failure, "read", top);
+
+    scoped_place place = PLACE_INIT;
+    if (S_ISDIR(status.st_mode)) {
+        /* A clone has nothing mounted on it, so the walk never asks a server that we stopped. */
+        place = (Place){open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC), "."};
+        if (place.parent < 0)
+            return path_fail(failure, "read", top);
+    } else if (!place_open(&place, top, "read", failure)) {
+        return false;
+    }
+    dev_t disk_device = find_disk_device();
+    const Visitor visitor = {.verb = "read", .follow = follow, .before = report_entry};
+    return walk(&place, top, &visitor, &disk_device, failure);
+}
+
+static bool is_within(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
+}
+
+bool survey_memory_mounts(const char *path, Failure *failure)
+{
+    scoped_file *table = fopen("/proc/self/mounts", "re");
+    if (!table)
+        return failure_from_errno(failure, "cannot list the mounts");
+    for (const struct mntent *each; (each = getmntent(table));) {
+        const char *folder = each->mnt_dir;
+        bool is_systems =
+            is_within(folder, "/dev") || is_within(folder, "/run") || is_within(folder, "/sys");
+        if (strcmp(each->mnt_type, "tmpfs") == 0 && !is_systems && is_within(folder, path) &&
+            strcmp(folder, path) != 0 && !survey_files(folder, false, failure))
+            return false;
+    }
+    return true;
+}

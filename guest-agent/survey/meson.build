@@ -1,0 +1,20 @@
+survey_proto = custom_target(input: 'survey.proto', kwargs: compile_proto)
+
+survey_sources = [agent_proto, survey_proto] + files(
+  '../core/failure.c',
+  '../core/text-file.c',
+  '../files/info.c',
+  '../files/place.c',
+  '../files/walk.c',
+  'activity.c',
+  'files.c',
+  'findings.c',
+  'main.c',
+)
+
+# The host's build of its messages.
+survey_wire = declare_dependency(
+  link_with: static_library('survey-wire', survey_proto, dependencies: wire),
+  sources: survey_proto[1],
+  dependencies: wire,
+)

@@ -1,0 +1,130 @@
+#include <string.h>
+#include <sys/mman.h>
+
+#include "cow-store/base/file.h"
+#include "engine/compare/difference.h"
+#include "guest-agent/survey/survey.pb-c.h"
+
+#define DISK "0123456789abcdef"
+#define DISK_BYTES (sizeof DISK - 1)
+
+static void add(GByteArray *survey, Survey__Finding__KindCase kind, void *content)
+{
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = kind;
+    if (kind == SURVEY__FINDING__KIND_DATA)
+        finding.data = (ProtobufCBinaryData){strlen(content), content};
+    else
+        finding.file = content;
+    uint8_t packed[256];
+    uint32_t size = GUINT32_TO_LE(survey__finding__pack(&finding, packed));
+    g_byte_array_append(survey, (uint8_t *)&size, sizeof size);
+    g_byte_array_append(survey, packed, GUINT32_FROM_LE(size));
+}
+
+static void add_file(GByteArray *survey, const char *path, uint64_t size_bytes)
+{
+    ListedFile file = {.type = AGENT__FILE_TYPE__FILE_TYPE_FILE, .size_bytes = size_bytes};
+    Agent__FileInfo info = listed_file_describe(&file, path);
+    add(survey, SURVEY__FINDING__KIND_FILE, &info);
+}
+
+static void add_extent(GByteArray *survey, FileExtent given)
+{
+    Survey__Extent extent = SURVEY__EXTENT__INIT;
+    extent.offset = given.offset;
+    extent.disk_offset = given.disk_offset;
+    extent.size_bytes = given.size_bytes;
+    add(survey, SURVEY__FINDING__KIND_EXTENT, &extent);
+}
+
+/* These two empty the survey. */
+static Scene *make_scene(GByteArray *survey)
+{
+    Listing *listing = listing_parse(survey->data, survey->len, DISK_BYTES, NULL);
+    g_assert_nonnull(listing);
+    g_byte_array_set_size(survey, 0);
+    int fd = memfd_create("disk", MFD_CLOEXEC);
+    g_assert_true(file_write(fd, DISK, DISK_BYTES));
+    return scene_in_file(listing, fd);
+}
+
+static void assert_refused(GByteArray *survey)
+{
+    g_autoptr(GError) error = NULL;
+    g_assert_null(listing_parse(survey->data, survey->len, DISK_BYTES, &error));
+    g_assert_error(error, TINE_ERROR, TINE_ERROR_FAILED);
+    g_byte_array_set_size(survey, 0);
+}
+
+static void test_a_listing_that_points_elsewhere_is_refused(void)
+{
+    g_autoptr(GByteArray) survey = g_byte_array_new();
+    for (const char **path = (const char *[]){"", "a", "/a/../b", "//a", "/a/", "/./a", NULL};
+         *path; path++) {
+        add_file(survey, *path, 0);
+        assert_refused(survey);
+    }
+    const FileExtent extents[] = {{8, 15, 2}, {8, UINT64_MAX, 2}, {8, 0, UINT64_MAX}, {3, 0, 1}};
+    for (size_t i = 0; i < G_N_ELEMENTS(extents); i++) {
+        add_file(survey, "/a", 100);
+        add_extent(survey, (FileExtent){0, 0, 4});
+        add_extent(survey, extents[i]);
+        assert_refused(survey);
+    }
+    add_extent(survey, (FileExtent){0, 0, 4});
+    assert_refused(survey);
+    add_file(survey, "/a", 1);
+    g_byte_array_set_size(survey, survey->len - 1);
+    assert_refused(survey);
+}
+
+static void test_files_follow_their_folder_and_the_later_of_two_counts(void)
+{
+    g_autoptr(GByteArray) survey = g_byte_array_new();
+    const char *found[] = {"/a.b", "/a/c", "/a", "/a.b", "/"};
+    for (size_t i = 0; i < G_N_ELEMENTS(found); i++)
+        add_file(survey, found[i], i);
+    g_autoptr(Scene) scene = make_scene(survey);
+
+    const uint64_t expected[] = {4, 2, 1, 3};
+    const GPtrArray *files = scene->listing->files;
+    g_assert_cmpuint(files->len, ==, G_N_ELEMENTS(expected));
+    for (size_t i = 0; i < G_N_ELEMENTS(expected); i++)
+        g_assert_cmpuint(((ListedFile *)files->pdata[i])->size_bytes, ==, expected[i]);
+}
+
+static void test_content_is_compared_wherever_it_lies(void)
+{
+    g_autoptr(GByteArray) survey = g_byte_array_new();
+    add_file(survey, "/hole", INT64_MAX);
+    add_file(survey, "/moved", 5);
+    add_extent(survey, (FileExtent){0, 10, 2});
+    add_extent(survey, (FileExtent){2, 0, 8});
+    add_file(survey, "/vast", INT64_MAX);
+    g_autoptr(Scene) before = make_scene(survey);
+    add_file(survey, "/hole", INT64_MAX);
+    add_extent(survey, (FileExtent){INT64_MAX - 1, 0, 1});
+    add_file(survey, "/moved", 5);
+    add(survey, SURVEY__FINDING__KIND_DATA, "ab012 and more than its size");
+    add_file(survey, "/vast", INT64_MAX);
+    g_autoptr(Scene) after = make_scene(survey);
+
+    g_autoptr(GArray) changes = files_compare(before, after, NULL, NULL);
+
+    g_assert_cmpuint(changes->len, ==, 1);
+    const ListedFile *changed = g_array_index(changes, Change, 0).after;
+    g_assert_cmpstr(changed->path, ==, "/hole");
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/listing/one-that-points-elsewhere-is-refused",
+                    test_a_listing_that_points_elsewhere_is_refused);
+    g_test_add_func("/listing/files-follow-their-folder-and-the-later-of-two-counts",
+                    test_files_follow_their_folder_and_the_later_of_two_counts);
+    g_test_add_func("/listing/content-is-compared-wherever-it-lies",
+                    test_content_is_compared_wherever_it_lies);
+    return g_test_run();
+}

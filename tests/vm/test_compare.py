@@ -1,0 +1,200 @@
+"""diff, and cp from a snapshot. The tests of one VM's history share it."""
+import os
+import pty
+import signal
+import subprocess
+import types
+
+import pytest
+
+from faults import Faults
+from harness import kill, wait_for
+
+BEFORE = r"""
+mkdir -p /src/{gone,kept,.git,to-file} && cd /src
+seq 100 > text; printf 'no newline' > tail; seq 9 > gone/file; : > was-empty; : > gone/empty
+echo same > touched; echo same > rewritten; echo aaaa > disguised; echo run > script
+echo owned > owned; echo file > to-link; echo file > to-folder; echo in > to-file/in
+ln -s text link; ln -s text from-link; echo old > .git/index
+head -c 300000 /dev/urandom > binary; cp binary gone/binary; truncate -s 1T /srv/sparse
+echo old > 'with space'; echo old > $'odd\n\e[2J\xff"\\'; echo old > /dev/shm/note
+sync; echo unsynced > kept/late
+"""
+CHANGES = r"""
+cd /src; sed -i s/50/fifty/ text; printf 'still none' > tail; rm -r gone; echo full > was-empty
+touch touched; cp rewritten new-copy; mv new-copy rewritten; chmod +x script; chown 7:8 owned
+touch -r disguised /run/time; echo bbbb 1<> disguised; touch -r /run/time disguised
+ln -sf text to-link; rm to-folder from-link; mkdir to-folder; echo in > to-folder/in
+rm -r to-file; echo file > to-file; echo file > from-link; ln -sf tail link; echo new > .git/index
+printf '\0\1' | dd of=binary bs=1 seek=200000 conv=notrunc status=none; printf '\0new' > new-binary
+: > 'new empty'; printf '\e[31mred\r\n' > é; echo new | tee 'with space' odd* /dev/shm/note
+printf x | dd of=/srv/sparse bs=1 seek=500G conv=notrunc status=none
+"""
+ODD = os.fsdecode(b'odd\n\x1b[2J\xff"\\')
+EXPECTED = {
+    "added": {"new empty", "new-binary", "to-folder/in", "é"},
+    "removed": {"gone", "gone/binary", "gone/empty", "gone/file", "to-file/in"},
+    "changed": {".git/index", "binary", "disguised", "from-link", "link", ODD, "owned", "script",
+                "tail", "text", "to-file", "to-folder", "to-link", "was-empty", "with space"},
+}
+SERVER = "perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(Listen => 1, LocalAddr => q(%s))" \
+         " or die; open F, q(>/run/up); sleep'"
+
+
+@pytest.fixture(scope="module")
+def history(shared_home):
+    """`main` has changed since `before`, and written none of that to its disk."""
+    tine = shared_home
+    vm = tine.create("--name", "main")
+    vm.exec("sysctl -q vm.dirty_writeback_centisecs=0; mount -o remount,commit=3600 /;" + BEFORE)
+    sleeper = vm.detach("exec sleep 1001")
+    tine.snapshot(vm, "--name", "before")
+    tine.run("proc", "kill", vm, sleeper)
+    vm.detach("exec " + SERVER % "127.0.0.1:8123")
+    vm.exec(CHANGES + "until [ -e /run/up ]; do sleep 0.1; done", text=False)
+    inventory = tine.inventory()
+    yield types.SimpleNamespace(tine=tine, vm=vm, inventory=inventory)
+    tine.clear()
+
+
+def changes_below(difference, folder):
+    found = {}
+    for file in difference["files"]:
+        if file["path"].startswith(folder):
+            found.setdefault(file["change"], set()).add(file["path"].removeprefix(folder))
+    return found
+
+
+def read_tree(top):
+    """What git keeps of each file."""
+    return {str(path.relative_to(top)): os.readlink(path) if path.is_symlink()
+            else (path.read_bytes(), path.stat().st_mode & 0o100)
+            for path in top.rglob("*")
+            if (path.is_symlink() or path.is_file()) and ".git" not in path.parts}
+
+
+def test_a_diff_finds_every_change_and_disturbs_neither_side(history):
+    tine, vm = history.tine, history.vm
+
+    difference = tine.json("diff", "before", vm)
+
+    assert changes_below(difference, "/src/") == EXPECTED
+    assert changes_below(difference, "/srv/") == {"changed": {"sparse"}}
+    assert not changes_below(difference, "/usr/") and not changes_below(difference, "/dev/")
+    files = {file["path"]: file for file in difference["files"]}
+    disguised = files["/src/disguised"]
+    assert disguised["before"] == disguised["after"] and disguised["content_differs"]
+    assert [files["/src/owned"][side]["uid"] for side in ("before", "after")] == [0, 7]
+    processes = {(each["change"], each["command"].split()[0]) for each in difference["processes"]}
+    assert {("removed", "sleep"), ("added", "perl")} <= processes
+    assert not any("tine" in command or "init" in command for _, command in processes)
+    assert difference["ports"] == [
+        {"change": "added", "protocol": "tcp", "address": "127.0.0.1", "port": 8123}]
+    assert 0 < difference["memory_bytes"] < vm.inspect()["machine"]["memory_bytes"] / 4
+
+    assert tine.inventory() == history.inventory
+    assert vm.output("ps -o stat= -C perl").startswith("S")
+    assert int(vm.output("awk '/^Dirty/ {print $2}' /proc/meminfo")) > 0
+
+
+def test_git_applies_a_patch_to_a_copy_from_the_snapshot(history, tmp_path):
+    tine, vm = history.tine, history.vm
+    tine.run("cp", "before:/src", tmp_path / "old")
+    tine.run("cp", f"{vm}:/src", tmp_path / "new")
+    assert (tmp_path / "old/kept/late").read_text() == "unsynced\n"
+    assert read_tree(tmp_path / "old") != read_tree(tmp_path / "new")
+
+    patch = tine.run("diff", "before", vm, "--patch", "--", "/src", text=False).stdout
+    subprocess.run(["git", "apply"], input=patch, cwd=tmp_path / "old", check=True)
+
+    assert read_tree(tmp_path / "old") == read_tree(tmp_path / "new")
+    assert b"-50\n+fifty\n" in patch and len(patch) < 400_000
+    assert tine.inventory() == history.inventory
+
+
+def test_nothing_from_a_guest_reaches_a_terminal_unescaped(history):
+    tine, vm = history.tine, history.vm
+    listed = tine.run("diff", "before", vm, "--", "/dev/shm", os.fsencode(f"/src/{ODD}")).stdout
+    assert "changed  file     /dev/shm/note\n" in listed
+    assert "changed  file     /src/odd\\n\\x1b[2J\\xff" in listed
+
+    ours, theirs = pty.openpty()
+    client = tine.spawn("diff", "before", vm, "--patch", "--", "/src/é", stdout=theirs)
+    assert client.communicate() == (None, b"")
+    shown = os.read(ours, 4096)
+    os.close(ours), os.close(theirs)
+    assert b'+++ "b/\\303\\251"' in shown and b"+\\x1b[31mred" in shown and b"\x1b" not in shown
+
+
+def test_a_snapshot_is_copied_into_a_vm_and_mistakes_are_named(history):
+    tine, vm = history.tine, history.vm
+    tine.run("cp", "snapshot/before:/src/gone", f"{vm}:/root")
+    assert vm.output("cat /root/gone/file").split() == list("123456789")
+
+    assert "No such file" in tine.refuses("cp", "before:/nowhere", f"{vm}:/root")
+    assert "neither has '/nowhere'" in tine.refuses("diff", "before", vm, "--", "nowhere")
+    assert "'nobody'" in tine.refuses("diff", "before", "nobody")
+    assert "--json" in tine.refuses("diff", "before", vm, "--patch", "--json", status=2)
+    assert tine.inventory() == history.inventory
+
+
+def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_path):
+    tine = history.tine
+    [liar] = tine.fork(history.vm)
+    liar.exec("ln -s /src/kept /root/way; sync; echo unsynced > /src/secret;"
+              " mount -t tmpfs none /src")
+    tine.run("suspend", liar)
+
+    result = tine.run("diff", "before", liar, "--disk-only", "--", "/src")
+    copied = tine.run("cp", "--disk-only", "-L", f"{liar}:/root/way", tmp_path / "kept")
+
+    lines = result.stdout.splitlines()
+    assert "changed  file     /src/disguised" in lines and "removed  file     /src/gone/" in lines
+    assert "changed  file     /src/script  (mode 644 to 755)" in lines
+    assert "added    file     /src/kept/late" in lines
+    assert len(lines) == sum(map(len, EXPECTED.values())) + 2
+    assert read_tree(tmp_path / "kept") == {"late": (b"unsynced\n", 0)}
+    assert all("unsynced writes are not seen" in each.stderr for each in (result, copied))
+    assert liar.state() == "suspended"
+    tine.run("rm", liar)
+    assert tine.inventory()["files"] == history.inventory["files"]
+
+
+def test_a_failed_vm_is_compared_with_a_suspended_one(history):
+    tine = history.tine
+    failed, suspended = tine.fork("before", count=2)
+    failed.exec("echo last words > /src/will; sync")
+    kill(failed.inspect()["pid"])
+    wait_for(lambda: failed.state() == "failed")
+    tine.run("suspend", suspended)
+
+    difference = tine.json("diff", suspended, failed, "--", "/src")
+
+    assert changes_below(difference, "/src/") == {"added": {"will"}}
+    assert {each["change"] for each in difference["processes"]} == {"removed"}
+    assert (failed.state(), suspended.state()) == ("failed", "suspended")
+    tine.run("rm", failed, suspended)
+
+
+def test_a_vm_started_to_look_has_no_network_and_leaves_nothing(own_home, tmp_path):
+    tine, faults = own_home, Faults(tmp_path / "faults")
+    tine.environment |= faults.environment
+    vm = tine.create("--allow", "example.com")
+    shot = tine.snapshot(vm)
+    tine.run("rm", "--force", vm)
+    inventory, records = tine.inventory(), sorted((tine.home / "audit").iterdir())
+
+    for victim in "client", "engine":
+        with faults.armed("lookout.survey", "wait"):
+            client = tine.spawn("cp", f"{shot}:/etc/hostname", tmp_path)
+            faults.await_fired("lookout.survey")
+            assert len(tine.qemu_pids()) == 1
+            assert tine.inventory()["entries"] == inventory["entries"]
+            if victim == "client":
+                client.send_signal(signal.SIGINT)
+            else:
+                kill(tine.engine_pid())
+            client.communicate()
+        wait_for(lambda: tine.inventory() == inventory)
+        assert sorted((tine.home / "audit").iterdir()) == records
+    assert not (tmp_path / "hostname").exists()
