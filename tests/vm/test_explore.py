@@ -5,6 +5,7 @@ import signal
 import grpc
 import pytest
 
+from faults import Faults
 from harness import kill, wait_for
 
 
@@ -99,6 +100,26 @@ def test_a_race_keeps_to_its_limit_and_leaves_nothing_when_it_is_cut_short(tine,
 
         wait_for(lambda: tine.inventory() == inventory)
     assert vm.output("echo alive") == "alive"
+
+
+def test_a_winner_is_kept_whole_or_not_at_all(own_home, tmp_path):
+    tine, faults = own_home, Faults(tmp_path / "faults")
+    tine.environment |= faults.environment
+    vm = tine.create()
+    inventory = tine.inventory()
+    race = ("explore", vm, "--try", "touch /root/won", "--keep", 1, "--promote")
+
+    for point in "race.keep", "explore.commit":
+        with faults.armed(point, "fail"):
+            assert "cannot explore" in tine.refuses(*race)
+        assert tine.inventory() == inventory
+    with faults.armed("explore.committed", "kill"):
+        tine.refuses(*race)
+
+    assert not vm.succeeds("test -e /root/won")
+    [winner] = [shot for shot in tine.json("ls", "snapshots") if not shot["automatic"]]
+    tine.run("rollback", vm, winner["id"])
+    assert vm.succeeds("test -e /root/won")
 
 
 def test_bisect_finds_the_command_that_broke_a_check(tine, vm):
