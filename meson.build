@@ -57,7 +57,7 @@ subdir('grpc-api')
 
 tine = executable('tine', cli_main, dependencies: cli, install: true)
 
-tined = executable('tined', tined_sources, dependencies: [api, engine, home, transport], install: true)
+tined = executable('tined', tined_sources, dependencies: [api, engine, home, tls, transport], install: true)
 
 executable(
   'tine-qemu',
@@ -81,6 +81,14 @@ executable(
   'tine-view',
   viewer_sources,
   dependencies: [cli, viewer_dependencies],
+  install: true,
+  install_dir: helper_dir,
+)
+
+executable(
+  'tine-connect',
+  connector_sources,
+  dependencies: [protobuf_c, tls],
   install: true,
   install_dir: helper_dir,
 )

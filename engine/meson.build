@@ -79,6 +79,7 @@ subdir('compare')
 subdir('dockerfile')
 subdir('explore')
 subdir('import')
+subdir('remote')
 subdir('upkeep')
 
 engine = declare_dependency(

@@ -10,6 +10,7 @@ base = declare_dependency(
     'error.c',
     'fault.c',
     'file.c',
+    'histogram.c',
     'id.c',
     'json-screen.c',
     'listener.c',

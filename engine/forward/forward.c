@@ -36,16 +36,11 @@ static const char *address_get_path(const char *address)
                                                           : NULL;
 }
 
-static bool peer_is_trusted(int fd)
-{
-    uid_t owner;
-    return tcp_owner_find(fd, &owner) && (owner == geteuid() || owner == 0);
-}
-
 static void on_accepted(int fd, void *data)
 {
     Forward *forward = data;
-    if (forward->tunnels.length >= TUNNEL_LIMIT || (forward->private_port && !peer_is_trusted(fd)))
+    if (forward->tunnels.length >= TUNNEL_LIMIT ||
+        (forward->private_port && !tcp_owner_is_trusted(fd)))
         tcp_socket_reset(fd);
     else
         tunnel_open(&forward->tunnels, fd, forward->context, forward->link, forward->guest_port);

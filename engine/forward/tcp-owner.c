@@ -80,3 +80,9 @@ bool tcp_owner_check_support(int listening_fd, GError **error)
                 "(sock_diag: %s): load the module tcp_diag, or use a Unix socket",
                 g_strerror(errno));
 }
+
+bool tcp_owner_is_trusted(int fd)
+{
+    uid_t owner;
+    return tcp_owner_find(fd, &owner) && (owner == geteuid() || owner == 0);
+}

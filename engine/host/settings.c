@@ -48,6 +48,23 @@ static bool parse_switch(const Key *key, const char *text, void *field, GError *
            fail(error, TINE_ERROR_INVALID, "'%s' is neither on nor off", text);
 }
 
+static bool parse_text(const Key *key, const char *text, void *field, GError **error)
+{
+    return (*text && g_strlcpy(field, text, key->most) < key->most) ||
+           fail(error, TINE_ERROR_INVALID, "its value is %s", *text ? "too long" : "missing");
+}
+
+static bool parse_address(const Key *key, const char *text, void *field, GError **error)
+{
+    *(char *)field = '\0';
+    const char *colon = strrchr(text, ':');
+    if (colon && colon != text && number_parse(colon + 1, 0, UINT16_MAX, &(uint64_t){0}, NULL))
+        return parse_text(key, text, field, error);
+    return g_str_equal(text, "none") ||
+           fail(error, TINE_ERROR_INVALID,
+                "'%s' is neither none nor HOST:PORT, such as 0.0.0.0:8463", text);
+}
+
 #define FIELD(name) offsetof(Settings, name)
 
 static const Key keys[] = {
@@ -61,6 +78,10 @@ static const Key keys[] = {
     {"max-forks", "1000", parse_number, FIELD(max_forks), .least = 1, .most = MAX_COUNT},
     {"memory-check", "on", parse_switch, FIELD(memory_check), .unlimited = NULL},
     {"memory-reserve", "256M", parse_size, FIELD(memory_reserve_bytes), .unlimited = NULL},
+    {"listen", "none", parse_address, FIELD(listen), .most = sizeof(Settings){0}.listen},
+    {"tls-certificate", "tls/certificate.pem", parse_text, FIELD(tls_certificate),
+     .most = PATH_MAX},
+    {"tls-key", "tls/key.pem", parse_text, FIELD(tls_key), .most = PATH_MAX},
 };
 
 static const Key *key_find(const char *name)

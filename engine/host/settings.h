@@ -2,6 +2,7 @@
  * says what each setting means. */
 #pragma once
 
+#include <limits.h>
 #include <stdint.h>
 
 #include "cow-store/base/error.h"
@@ -22,6 +23,10 @@ typedef struct {
     uint64_t max_forks; /* in one request */
     bool memory_check;
     uint64_t memory_reserve_bytes;
+
+    char listen[64]; /* HOST:PORT, or empty */
+    char tls_certificate[PATH_MAX];
+    char tls_key[PATH_MAX];
 } Settings;
 
 /* The defaults, overridden by `text`. An error begins with "PATH:LINE: ". No I/O. */

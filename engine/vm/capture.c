@@ -44,6 +44,7 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
+    histogram_add(&vm->platform->meters.pauses, capture->pause_us);
 
     capture->image = *ram_image(run->ram);
     capture->content.has_placeholders = vm_has_secrets(vm);

@@ -8,6 +8,7 @@
 #include "engine/network/network.h"
 #include "engine/qemu/repertoire.h"
 #include "engine/vm/lull.h"
+#include "engine/vm/meters.h"
 #include "snapshot/memory/cache.h"
 
 /* The folders of a home. */
@@ -39,6 +40,7 @@ typedef struct {
     NetworkHub *hub;
     Lull *lull;
     RunPool *pool;
+    Meters meters;
     Headroom *headroom;
 
     pthread_mutex_t booking_lock;

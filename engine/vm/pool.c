@@ -166,10 +166,23 @@ Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error
 {
     /* An older QEMU may not load what the present one has saved. */
     unsigned generation = repertoire_refresh(pool->platform->repertoire);
-    for (Run *run; (run = take_waiting(pool, profile)); run_discard(run))
+    for (Run *run; (run = take_waiting(pool, profile)); run_discard(run)) {
         if (run->generation == generation &&
             machine_await_end(run->machine, 0) == MACHINE_RUNNING &&
-            machine_check_not_frozen(run->machine, NULL))
+            machine_check_not_frozen(run->machine, NULL)) {
+            pool->platform->meters.pool_hits++;
             return run;
+        }
+    }
+    pool->platform->meters.pool_misses++;
     return run_launch(pool->platform, profile, NULL, NULL, error);
+}
+
+size_t run_pool_count(RunPool *pool)
+{
+    LOCK_SCOPE(&pool->lock);
+    size_t count = 0;
+    for (const GList *each = pool->shelves.head; each; each = each->next)
+        count += ((const Shelf *)each->data)->runs.length;
+    return count;
 }

@@ -15,3 +15,6 @@ void run_pool_expect(RunPool *pool, const Record__Profile *profile);
 
 /* A process that waits for device state: one of the pool's, or else a new one. Blocks. */
 Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error);
+
+/* How many processes wait, for any profile. */
+size_t run_pool_count(RunPool *pool);

@@ -62,6 +62,9 @@ static const struct {
     {&command_engine_start, NULL, ""},
     {&command_engine_status, NULL, "status"},
     {&command_engine_stop, NULL, ""},
+    {&command_token_create, NULL, ""},
+    {&command_token_ls, NULL, "tokens"},
+    {&command_token_rm, NULL, ""},
 };
 
 static bool command_is_in_group(const Command *command, const char *group)

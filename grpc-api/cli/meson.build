@@ -39,6 +39,7 @@ subdir('browser')
 subdir('bundle')
 subdir('dockerfile')
 subdir('import')
+subdir('remote')
 subdir('upkeep')
 
 # All of the command line but main().

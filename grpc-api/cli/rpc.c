@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "grpc-api/cli/launcher.h"
+#include "grpc-api/cli/remote/remote.h"
 #include "grpc-api/home.h"
 
 static Client *connection;
@@ -18,10 +19,10 @@ static bool connect_with(int (*connector)(const char *home, GError **error), GEr
 {
     if (connection)
         return true;
-    const char *host = g_getenv("TINE_HOST");
-    if (host && *host)
-        return fail(error, TINE_ERROR_UNSUPPORTED,
-                    "TINE_HOST is set, but this version reaches only a local engine; unset it");
+    if (engine_is_remote()) {
+        connection = remote_connect(error);
+        return connection != NULL;
+    }
     g_autofree char *home = home_locate(NULL);
     int fd = connector(home, error);
     if (fd < 0)
@@ -46,6 +47,19 @@ void *rpc_call(const ProtobufCServiceDescriptor *service, const char *method,
     if (!connect_with(launcher_connect_or_start, error))
         return NULL;
     return client_call(connection, service, method, request, 0, error);
+}
+
+bool rpc_call_for_each(const ProtobufCServiceDescriptor *service, const char *method,
+                       const ProtobufCMessage *request, char **field, char **values, GError **error)
+{
+    bool all_succeeded = true;
+    for (; *values; values++) {
+        *field = *values;
+        g_autoptr(ProtobufCMessage) response =
+            rpc_call(service, method, request, all_succeeded ? error : NULL);
+        all_succeeded &= response != NULL;
+    }
+    return all_succeeded;
 }
 
 static void on_received(Call *call, const ProtobufCMessage *message, void *data)

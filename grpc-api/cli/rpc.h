@@ -45,6 +45,12 @@ void rpc_disconnect(void);
 void *rpc_call(const ProtobufCServiceDescriptor *service, const char *method,
                const ProtobufCMessage *request, GError **error);
 
+/* One with each of `values` in `*field`, which is in the request. It goes on after a failure, and
+ * reports the first. */
+bool rpc_call_for_each(const ProtobufCServiceDescriptor *service, const char *method,
+                       const ProtobufCMessage *request, char **field, char **values,
+                       GError **error);
+
 /* Starts a call with its first request. `rpc` must stay where it is until it is cleared. */
 bool rpc_open(Rpc *rpc, const ProtobufCServiceDescriptor *service, const char *method,
               const ProtobufCMessage *request, GError **error);

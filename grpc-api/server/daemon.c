@@ -8,6 +8,7 @@
 #include "grpc-api/home.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 #include "grpc-api/server/errand.h"
+#include "grpc-api/server/remote/remote.h"
 #include "grpc-api/server/service.h"
 
 enum {
@@ -87,7 +88,9 @@ Daemon *daemon_new(const char *home)
 
 void daemon_free(Daemon *daemon)
 {
+    daemon->stopping = true;
     server_free(daemon->server);
+    g_clear_pointer(&daemon->remote, remote_free);
     g_thread_pool_free(daemon->workers, false, true);
     /* What was closed on other threads is freed on this one. */
     while (g_main_context_iteration(daemon->context, FALSE))
@@ -133,8 +136,9 @@ bool daemon_start(Daemon *daemon, GError **error)
     if (!daemon->engine)
         return false;
 
+    daemon->remote = remote_open(daemon, error);
     spare_set(daemon, false);
-    int fd = unix_socket_listen(daemon->socket_path, 0600, error);
+    int fd = daemon->remote ? unix_socket_listen(daemon->socket_path, 0600, error) : -1;
     spare_set(daemon, true);
     if (fd < 0) {
         transition_run(daemon, transition_close, NULL);
@@ -188,6 +192,8 @@ void daemon_run(Daemon *daemon)
     /* While the home's lock is still held, the socket cannot be the next engine's. */
     unlink(daemon->socket_path);
     g_clear_pointer(&daemon->listener, listener_free);
+    if (daemon->remote->port)
+        tls_port_stop_listening(daemon->remote->port);
     server_drain(daemon->server);
 
     errands_cancel(daemon);

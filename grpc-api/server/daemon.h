@@ -10,6 +10,8 @@
 #include "engine/engine.h"
 #include "grpc-api/transport/server.h"
 
+typedef struct Remote Remote;
+
 typedef struct {
     char *home;
     char *socket_path;
@@ -17,6 +19,7 @@ typedef struct {
     Engine *engine; /* NULL again once it is closed */
     Server *server;
     Listener *listener;
+    Remote *remote;
     GPtrArray *routes; /* what the server's routes point to */
 
     GThreadPool *workers;

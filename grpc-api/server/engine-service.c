@@ -1,6 +1,7 @@
 /* tine.v1.Engine */
 #include <unistd.h>
 
+#include "grpc-api/server/remote/remote.h"
 #include "grpc-api/server/resource.h"
 #include "grpc-api/server/service.h"
 
@@ -15,6 +16,8 @@ static void status_begin(Daemon *daemon, Call *call, const Method *method, const
     response->accelerator = accelerator_to_api(status.accelerator);
     response->running_vms = status.running_vms;
     response->store_bytes = status.store_bytes;
+    const TlsPort *port = daemon->remote->port;
+    response->listen_address = text_to_api(port ? tls_port_address(port) : "");
     answer_send(call, response, NULL);
 }
 

@@ -1,5 +1,7 @@
 #include "grpc-api/server/service.h"
 
+#include "grpc-api/proto/standard/health.pb-c.h"
+#include "grpc-api/proto/standard/reflection.pb-c.h"
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/branches.pb-c.h"
 #include "grpc-api/proto/tine/v1/browser.pb-c.h"
@@ -8,8 +10,10 @@
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
+#include "grpc-api/proto/tine/v1/tokens.pb-c.h"
 #include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
+#include "grpc-api/server/remote/reflection.h"
 
 typedef struct {
     AnswerFunc answer;
@@ -124,6 +128,13 @@ void services_route(Daemon *daemon)
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
     service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
     service_route(daemon, &tine__v1__secrets__descriptor, secrets_methods);
+    service_route(daemon, &tine__v1__tokens__descriptor, tokens_methods);
     service_route(daemon, &tine__v1__upkeep__descriptor, upkeep_methods);
     service_route(daemon, &tine__v1__vms__descriptor, vms_methods);
+
+    service_route(daemon, &grpc__health__v1__health__descriptor, health_methods);
+    ProtobufCServiceDescriptor reflection = grpc__reflection__v1__server_reflection__descriptor;
+    service_route(daemon, &reflection, reflection_methods);
+    reflection.name = "grpc.reflection.v1alpha.ServerReflection";
+    service_route(daemon, &reflection, reflection_methods);
 }

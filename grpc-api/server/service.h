@@ -46,6 +46,7 @@ extern const Method images_methods[];
 extern const Method ports_methods[];
 extern const Method processes_methods[];
 extern const Method secrets_methods[];
+extern const Method tokens_methods[];
 extern const Method upkeep_methods[];
 extern const Method vms_methods[];
 

@@ -15,6 +15,7 @@ Call *call_new(Connection *connection)
     call->metadata = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     call->headers = g_ptr_array_new_with_free_func(g_free);
     call->trailers = g_ptr_array_new_with_free_func(g_free);
+    call->status = STATUS_CANCELLED;
     call->in_calls.data = call;
     g_queue_push_tail_link(&connection->calls, &call->in_calls);
     return call;
@@ -28,6 +29,7 @@ void call_free(Call *call)
         g_source_unref(call->deadline);
     }
     g_clear_error(&call->error);
+    g_free(call->token_name);
     g_hash_table_unref(call->metadata);
     g_ptr_array_unref(call->headers);
     g_ptr_array_unref(call->trailers);
@@ -194,7 +196,7 @@ static ssize_t output_read(nghttp2_session *session, int32_t stream_id, uint8_t 
         return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
 
     *flags |= NGHTTP2_DATA_FLAG_EOF;
-    if (call->connection->side->is_server) {
+    if (call->trailers->len > 0) {
         g_autofree nghttp2_nv *trailers = fields_list(call->trailers);
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         if (nghttp2_submit_trailer(session, stream_id, trailers, call->trailers->len / 2) != 0)
@@ -321,6 +323,8 @@ void call_advance(Call *call)
     output_advance(call);
     if (call->end == EVENT_NOTED) {
         call->end = EVENT_HANDLED;
+        if (call->connection->side->ended)
+            call->connection->side->ended(call);
         if (call->handlers->ended)
             call->handlers->ended(call, call->error, call->data);
     }

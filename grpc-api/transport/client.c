@@ -5,6 +5,7 @@
 
 struct Client {
     Connection *connection;
+    char *authorization;
 };
 
 static void send_headers(Call *call)
@@ -80,7 +81,14 @@ void client_free(Client *client)
     g_autoptr(GError) error = NULL;
     fail(&error, TINE_ERROR_CANCELLED, "the connection was closed");
     connection_free(client->connection, error);
+    g_free(client->authorization);
     g_free(client);
+}
+
+void client_set_token(Client *client, const char *token)
+{
+    g_free(client->authorization);
+    client->authorization = g_strconcat("Bearer ", token, NULL);
 }
 
 Call *client_start(Client *client, const ProtobufCServiceDescriptor *service, const char *method,
@@ -94,11 +102,13 @@ Call *client_start(Client *client, const ProtobufCServiceDescriptor *service, co
 
     g_autofree char *path = method_path(service, method);
     call_add_header(call, ":method", "POST");
-    call_add_header(call, ":scheme", "http");
+    call_add_header(call, ":scheme", client->authorization ? "https" : "http");
     call_add_header(call, ":authority", "localhost");
     call_add_header(call, ":path", path);
     call_add_header(call, "te", "trailers");
     call_add_header(call, "content-type", CONTENT_TYPE);
+    if (client->authorization)
+        call_add_header(call, "authorization", client->authorization);
     if (timeout_ms > 0) {
         g_autofree char *timeout = timeout_encode(timeout_ms);
         call_add_header(call, "grpc-timeout", timeout);

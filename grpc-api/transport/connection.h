@@ -12,6 +12,7 @@
 #include "cow-store/base/byte-queue.h"
 #include "grpc-api/transport/call.h"
 #include "grpc-api/transport/carrier.h"
+#include "grpc-api/transport/status.h"
 
 enum {
     CONNECTION_CALL_LIMIT = 1024,
@@ -32,6 +33,8 @@ typedef struct {
     void (*input_ended)(Call *call);
     /* Ends a call that cannot go on. */
     void (*fail)(Call *call, const GError *error);
+    /* Just before the call's own `ended`. May be NULL. */
+    void (*ended)(Call *call);
     /* The socket is closed, and no call is left. May be NULL. */
     void (*finished)(Connection *connection);
 } Side;
@@ -43,6 +46,8 @@ struct Connection {
     nghttp2_session *session;
     Carrier *carrier;
     bool closed;
+    bool is_stranger;  /* each of its calls must be admitted */
+    bool was_admitted; /* one of them has been */
     GQueue calls;
     GQueue scheduled;
 };
@@ -63,6 +68,9 @@ struct Call {
     GSource *deadline;
     GError *error;
     EventState end;
+    char *token_name;  /* of a stranger's call that was admitted */
+    int64_t routed_us; /* 0 unless it is for a method that the server has */
+    Status status;     /* that the server has sent */
 
     int32_t stream_id; /* 0 until a client has sent its headers */
     bool is_surplus;   /* it came when its connection was at its limit */

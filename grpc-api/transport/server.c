@@ -5,7 +5,7 @@
 #include "grpc-api/transport/connection.h"
 
 enum {
-    CONNECTION_LIMIT = 1024,
+    CONNECTION_LIMIT = 1024, /* of strangers, and as many of others */
     /* So many more are accepted, only to be told of the limit. */
     SURPLUS_CONNECTIONS = 256,
 };
@@ -19,8 +19,10 @@ typedef struct {
 
 struct Server {
     GMainContext *context;
-    GHashTable *routes; /* by path */
-    GPtrArray *connections;
+    GHashTable *routes;     /* by path */
+    GPtrArray *connections; /* oldest first */
+    const ServerHooks *hooks;
+    void *hook_data;
 };
 
 void server_hand_over(Call *call, const CallHandlers *handlers, void *data)
@@ -33,6 +35,7 @@ void server_finish_with_status(Call *call, Status status, const char *text)
 {
     if (call->end != EVENT_AWAITED)
         return;
+    call->status = status;
     g_autofree char *code = g_strdup_printf("%u", status);
     call_add_trailer(call, "grpc-status", code);
     if (*text) {
@@ -77,13 +80,51 @@ static void request_refuse(Call *call, const char *http_status, const char *text
     response_submit(call, http_status);
 }
 
-/* The array keeps no gaps, so a surplus connection takes the place of one that closes. */
 static bool connection_is_surplus(const Server *server, const Connection *connection)
 {
-    for (unsigned i = CONNECTION_LIMIT; i < server->connections->len; i++)
-        if (server->connections->pdata[i] == connection)
-            return true;
-    return false;
+    size_t older = 0;
+    for (Connection **each = (Connection **)server->connections->pdata; *each != connection; each++)
+        older += (*each)->is_stranger == connection->is_stranger;
+    return older >= CONNECTION_LIMIT;
+}
+
+/* Finishes a call that it does not admit. */
+static bool request_admit(Call *call)
+{
+    Connection *connection = call->connection;
+    const Server *server = connection->owner;
+    if (!connection->is_stranger)
+        return true;
+    Status status = server->hooks->admit(call_get_metadata(call, ":path") ?: "",
+                                         call_get_metadata(call, "authorization"),
+                                         &call->token_name, server->hook_data);
+    connection->was_admitted |= status == STATUS_OK;
+    if (status != STATUS_OK)
+        server_finish_with_status(call, status,
+                                  status == STATUS_PERMISSION_DENIED
+                                      ? "that needs a full token, and this one is read-only"
+                                      : "the token is missing, unknown or revoked");
+    return status == STATUS_OK;
+}
+
+/* False if there is no such page. */
+static bool page_serve(Call *call)
+{
+    const Server *server = call->connection->owner;
+    if (!request_admit(call)) {
+        response_submit(call, call->status == STATUS_UNAUTHENTICATED ? "401" : "403");
+        return true;
+    }
+    g_autofree char *text =
+        server->hooks->render(call_get_metadata(call, ":path"), server->hook_data);
+    if (!text)
+        return false;
+    call_add_header(call, ":status", "200");
+    call_add_header(call, "content-type", "text/plain; version=0.0.4; charset=utf-8");
+    byte_queue_append(&call->output, text, strlen(text));
+    call_end(call, NULL);
+    call_submit(call, false);
+    return true;
 }
 
 static void request_route(Call *call)
@@ -95,6 +136,9 @@ static void request_route(Call *call)
     const Route *route = g_hash_table_lookup(server->routes, path);
     uint64_t timeout_ms = 0;
 
+    call->routed_us = route ? g_get_monotonic_time() : 0;
+    if (!request_admit(call))
+        return;
     if (connection_is_surplus(server, call->connection)) {
         call_fail(call, TINE_ERROR_EXHAUSTED,
                   "the engine is at its limit of %d connections; close some", CONNECTION_LIMIT);
@@ -121,7 +165,11 @@ static void request_route(Call *call)
 
 static void headers_arrived(Call *call)
 {
-    if (g_strcmp0(call_get_metadata(call, ":method"), "POST") != 0)
+    const Server *server = call->connection->owner;
+    const char *method = call_get_metadata(call, ":method");
+    if (g_strcmp0(method, "GET") == 0 && server->hooks && page_serve(call))
+        return;
+    if (g_strcmp0(method, "POST") != 0)
         request_refuse(call, "405", "a gRPC request is a POST");
     else if (!call_speaks_grpc(call))
         request_refuse(call, "415", "the content-type must be " CONTENT_TYPE);
@@ -140,10 +188,18 @@ static void input_ended(Call *call)
         call->handlers->input_closed(call, call->data);
 }
 
+static void call_ended(Call *call)
+{
+    const Server *server = call->connection->owner;
+    if (server->hooks && call->routed_us)
+        server->hooks->observe(call_get_metadata(call, ":path"), call->status,
+                               g_get_monotonic_time() - call->routed_us, server->hook_data);
+}
+
 static void connection_finished(Connection *connection)
 {
     Server *server = connection->owner;
-    g_ptr_array_remove_fast(server->connections, connection);
+    g_ptr_array_remove(server->connections, connection);
 }
 
 static void connection_drop(void *connection)
@@ -160,6 +216,7 @@ static const Side server_side = {
     .headers_arrived = headers_arrived,
     .input_ended = input_ended,
     .fail = server_finish,
+    .ended = call_ended,
     .finished = connection_finished,
 };
 
@@ -187,14 +244,59 @@ void server_route(Server *server, const ProtobufCServiceDescriptor *service, con
                         g_memdup2(&route, sizeof route));
 }
 
-void server_adopt(Server *server, int fd)
+void server_set_hooks(Server *server, const ServerHooks *hooks, void *data)
 {
-    if (server->connections->len >= CONNECTION_LIMIT + SURPLUS_CONNECTIONS) {
-        g_message("refused a client: %u are connected already", server->connections->len);
+    server->hooks = hooks;
+    server->hook_data = data;
+}
+
+/* A stranger that has shown no token gives way, so that such keep nobody out. */
+static bool make_room(Server *server, bool for_stranger)
+{
+    size_t count = 0;
+    Connection *idler = NULL;
+    for (unsigned i = server->connections->len; i-- > 0;) {
+        Connection *connection = server->connections->pdata[i];
+        count += connection->is_stranger == for_stranger;
+        if (for_stranger && connection->is_stranger && !connection->was_admitted)
+            idler = connection;
+    }
+    if (count >= CONNECTION_LIMIT && idler)
+        count -= g_ptr_array_remove(server->connections, idler);
+    return count < CONNECTION_LIMIT + SURPLUS_CONNECTIONS;
+}
+
+static void adopt(Server *server, int fd, bool is_stranger)
+{
+    if (!make_room(server, is_stranger)) {
+        g_message("refused a client: %d are connected already", CONNECTION_LIMIT);
         close(fd);
         return;
     }
-    g_ptr_array_add(server->connections, connection_new(fd, server->context, &server_side, server));
+    Connection *connection = connection_new(fd, server->context, &server_side, server);
+    connection->is_stranger = is_stranger;
+    g_ptr_array_add(server->connections, connection);
+}
+
+void server_adopt(Server *server, int fd)
+{
+    adopt(server, fd, false);
+}
+
+void server_adopt_stranger(Server *server, int fd)
+{
+    adopt(server, fd, true);
+}
+
+void server_dismiss(Server *server, const char *token_name)
+{
+    for (unsigned i = 0; i < server->connections->len; i++) {
+        Connection *connection = server->connections->pdata[i];
+        for (GList *link = connection->calls.head; link; link = link->next)
+            if (g_strcmp0(((Call *)link->data)->token_name, token_name) == 0)
+                server_finish_with_status(link->data, STATUS_UNAUTHENTICATED,
+                                          "the token was revoked");
+    }
 }
 
 void server_drain(Server *server)

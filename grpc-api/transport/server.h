@@ -27,6 +27,26 @@ void server_route(Server *server, const ProtobufCServiceDescriptor *service, con
 /* Takes over `fd`, a connected socket, and serves it. */
 void server_adopt(Server *server, int fd);
 
+/* The same for somebody unknown, each of whose calls must get past `admit`. */
+void server_adopt_stranger(Server *server, int fd);
+
+typedef struct {
+    /* `authorization` is the header, or NULL. Sets `*token_name`, which is freed with g_free(), and
+     * returns STATUS_OK, STATUS_UNAUTHENTICATED or STATUS_PERMISSION_DENIED. */
+    Status (*admit)(const char *path, const char *authorization, char **token_name, void *data);
+    /* A call of one of the methods has ended. */
+    void (*observe)(const char *path, Status status, uint64_t duration_us, void *data);
+    /* Plain text for an HTTP GET, which is freed with g_free(), or NULL if there is no such page.
+     */
+    char *(*render)(const char *path, void *data);
+} ServerHooks;
+
+/* Before the first stranger. `hooks` must outlive the server. */
+void server_set_hooks(Server *server, const ServerHooks *hooks, void *data);
+
+/* Ends the calls that were admitted under that name. */
+void server_dismiss(Server *server, const char *token_name);
+
 /* Tells clients to start no more calls. Each connection closes after its last. */
 void server_drain(Server *server);
 bool server_has_connections(Server *server);

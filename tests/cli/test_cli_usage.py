@@ -83,9 +83,9 @@ def test_wrong_usage_is_one_line_and_starts_nothing(tine, home, line, complaint)
 
 
 @pytest.mark.parametrize("line", ["ls", "engine stop", "rm a b"])
-def test_a_remote_engine_is_refused(tine, home, line):
+def test_a_remote_engine_needs_a_token(tine, home, line):
     tine.environment["TINE_HOST"] = "engine.invalid:7070"
-    assert "TINE_HOST is set" in tine.error(*line.split())
+    assert "TINE_HOST is set, but TINE_TOKEN is not" in tine.error(*line.split())
     assert not home.exists()
 
 

@@ -4,7 +4,7 @@ if get_option('b_sanitize').contains('address') and cc.get_id() == 'gcc'
     'tined',
     'fork.c',
     objects: tined.extract_all_objects(recursive: false),
-    dependencies: [api, engine, home, transport],
+    dependencies: [api, engine, home, tls, transport],
     link_args: ['-static-libasan', '-static-libubsan'],
   )
 else

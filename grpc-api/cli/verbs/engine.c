@@ -8,6 +8,7 @@
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/table.h"
+#include "grpc-api/cli/remote/remote.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -33,6 +34,8 @@ static void status_tabulate(const Tine__V1__EngineStatus *status)
     table_add(table, "version", status->version, NULL);
     table_add(table, "home", status->home, NULL);
     table_add(table, "socket", status->socket, NULL);
+    if (*status->listen_address)
+        table_add(table, "listens on", status->listen_address, NULL);
     table_add(table, "accelerator", status->accelerator ? accelerator : "not yet tested", NULL);
     table_add(table, "running VMs", vms, NULL);
     table_add(table, "store", store, NULL);
@@ -89,15 +92,16 @@ static bool engine_stop(bool suspend, GError **error)
     auto_message Tine__V1__EngineStatus *status = status_fetch(error);
     if (!status)
         return false;
-    auto_fd int pidfd = pidfd_open(status->pid, 0);
+    pid_t pid = engine_is_remote() ? 0 : status->pid;
+    auto_fd int pidfd = pidfd_open(pid, 0);
     Tine__V1__ShutdownRequest request = TINE__V1__SHUTDOWN_REQUEST__INIT;
     request.suspend = suspend;
     g_autoptr(ProtobufCMessage) response = rpc_call(ENGINE, "Shutdown", &request.base, error);
     if (!response)
         return false;
     rpc_disconnect();
-    if (status->pid > 0)
-        process_await(status->pid, pidfd);
+    if (pid > 0)
+        process_await(pid, pidfd);
     return true;
 }
 

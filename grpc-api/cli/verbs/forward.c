@@ -1,5 +1,6 @@
 /* forward: a host address for a guest's port. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,6 +8,8 @@
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/remote/remote.h"
+#include "grpc-api/cli/remote/tunnel.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -31,16 +34,40 @@ static void forward_print(const Invocation *invocation, const Tine__V1__Forward 
         text_print(forward->address);
 }
 
+/* What --listen means, or NULL without it. Free with g_free(). */
+static char *listen_address(const Invocation *invocation)
+{
+    const char *given = invocation_text(invocation, "listen");
+    if (!*given)
+        return NULL;
+    return !strchr(given, ':') || g_str_has_prefix(given, "localhost:")
+               ? g_strdup_printf("127.0.0.1:%u", (unsigned)invocation_number(invocation, "listen"))
+               : g_strdup(given);
+}
+
+static bool forward_from_afar(const Invocation *invocation, uint32_t port, GError **error)
+{
+    g_autofree char *address = listen_address(invocation);
+    g_autoptr(Tunnels) tunnels = tunnels_open(invocation->arguments[0], port, address, error);
+    if (!tunnels)
+        return false;
+    Tine__V1__Forward forward = TINE__V1__FORWARD__INIT;
+    forward.port = port;
+    forward.address = tunnels_address(tunnels);
+    forward.shared = address && !g_str_has_prefix(address, UNIX_PREFIX);
+    forward_print(invocation, &forward);
+    fflush(stdout);
+    text_report("the engine is remote, so this forward lasts until Ctrl-C");
+    return tunnels_serve(tunnels, error);
+}
+
 static bool forward_on_tcp(Invocation *invocation, Tine__V1__AddForwardRequest request,
                            GError **error)
 {
-    char *given = invocation_text(invocation, "listen");
-    g_autofree char *loopback =
-        g_strdup_printf("127.0.0.1:%u", (unsigned)invocation_number(invocation, "listen"));
-    if (*given) {
+    g_autofree char *address = listen_address(invocation);
+    if (address) {
         request.place_case = TINE__V1__ADD_FORWARD_REQUEST__PLACE_LISTEN;
-        request.listen =
-            !strchr(given, ':') || g_str_has_prefix(given, "localhost:") ? loopback : given;
+        request.listen = address;
     }
     auto_message Tine__V1__Forward *forward = rpc_call(PORTS, "AddForward", &request.base, error);
     if (forward)
@@ -120,6 +147,8 @@ static bool forward_run(Invocation *invocation, GError **error)
                                  invocation->arguments[1]);
     if (invocation_has(invocation, "remove"))
         return forward_remove(invocation, (uint32_t)port, error);
+    if (engine_is_remote())
+        return forward_from_afar(invocation, (uint32_t)port, error);
 
     Tine__V1__AddForwardRequest request = TINE__V1__ADD_FORWARD_REQUEST__INIT;
     request.vm = invocation->arguments[0];

@@ -105,18 +105,9 @@ const Command command_secret_ls = {
 /* One that is missing does not keep the others in use. */
 static bool rm_run(Invocation *invocation, GError **error)
 {
-    bool all_removed = true;
-    for (char **name = invocation->arguments; *name; name++) {
-        Tine__V1__RemoveSecretRequest request = TINE__V1__REMOVE_SECRET_REQUEST__INIT;
-        request.name = *name;
-        g_autoptr(GError) cause = NULL;
-        auto_message Tine__V1__RemoveSecretResponse *response =
-            rpc_call(SECRETS, "Remove", &request.base, &cause);
-        if (!response && all_removed)
-            g_propagate_error(error, g_steal_pointer(&cause));
-        all_removed &= response != NULL;
-    }
-    return all_removed;
+    Tine__V1__RemoveSecretRequest request = TINE__V1__REMOVE_SECRET_REQUEST__INIT;
+    return rpc_call_for_each(SECRETS, "Remove", &request.base, &request.name, invocation->arguments,
+                             error);
 }
 
 const Command command_secret_rm = {

@@ -21,3 +21,4 @@ extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,
     command_engine_stop;
 extern const Command command_export, command_import, command_verify;
+extern const Command command_token_create, command_token_ls, command_token_rm;

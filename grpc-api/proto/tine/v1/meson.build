@@ -7,6 +7,7 @@ api_protos = files(
   'images.proto',
   'processes.proto',
   'secrets.proto',
+  'tokens.proto',
   'upkeep.proto',
   'vms.proto',
 )

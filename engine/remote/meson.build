@@ -1,0 +1,1 @@
+engine_sources += files('outlook.c', 'tokens.c')

@@ -1,0 +1,29 @@
+/* The bearer tokens of a home. Only their hashes are kept. Any thread may call; opening, creating
+ * and removing block. */
+#pragma once
+
+#include <stdint.h>
+
+#include "cow-store/base/error.h"
+
+typedef struct Tokens Tokens;
+
+typedef struct {
+    char name[64];
+    bool read_only;
+    int64_t created_unix_ms;
+} Token;
+
+Tokens *tokens_open(const char *home, GError **error);
+void tokens_free(Tokens *tokens);
+
+/* Returns the token's text, which nothing else will. `name` may be empty. Free with g_free(). */
+char *tokens_create(Tokens *tokens, const char *name, bool read_only, Token *out, GError **error);
+
+bool tokens_remove(Tokens *tokens, const char *name, GError **error);
+
+/* Of Token, oldest first. */
+GArray *tokens_list(Tokens *tokens);
+
+/* Whether `text`, which may be anything, is a token's. */
+bool tokens_find(Tokens *tokens, const char *text, Token *out);
