@@ -1,5 +1,9 @@
 #include "images/assemble/appliance.h"
 
+/* Told that string instructions are fast, the kernel copies memory with ones that an emulator runs
+ * a byte at a time. */
+#define KERNEL_OPTIONS "cryptomgr.notests mitigations=off clearcpuid=erms,fsrm init_on_alloc=0"
+
 /* What follows the first line of a message is advice on debugging libguestfs. */
 bool fail_guestfs(guestfs_h *guestfs, const char *action, GError **error)
 {
@@ -41,7 +45,7 @@ static bool configure(guestfs_h *guestfs, const char *const *disks, const char *
         guestfs_set_tmpdir(guestfs, directory) < 0 ||
         guestfs_set_cachedir(guestfs, directory) < 0 ||
         guestfs_set_recovery_proc(guestfs, false) < 0 ||
-        guestfs_set_append(guestfs, "cryptomgr.notests mitigations=off") < 0)
+        guestfs_set_append(guestfs, KERNEL_OPTIONS) < 0)
         return fail_guestfs(guestfs, "set up its appliance", error);
     for (; *disks; disks++)
         if (guestfs_add_drive_opts(guestfs, *disks, GUESTFS_ADD_DRIVE_OPTS_FORMAT, format,

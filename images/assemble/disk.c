@@ -1,16 +1,19 @@
 #include "images/assemble/disk.h"
 
 #include <fcntl.h>
-#include <sys/sendfile.h>
 
 #include "cow-store/base/scope.h"
 #include "images/assemble/appliance.h"
+#include "images/sparse.h"
 
 #define DEVICE "/dev/sda"
+#define ARCHIVE "archive.raw"
+/* Inside the appliance, letters go to drives in the order in which they answer. */
+#define ARCHIVE_DEVICE "/dev/disk/by-path/*-scsi-0:0:1:0"
 
 enum {
     BLOCK_BYTES = 4096,
-    CHUNK_BYTES = 4 << 20,
+    RECORD_BYTES = 1 << 20,
 };
 
 /* Inode tables are zeroed now, or every VM would write them in its first minutes. */
@@ -23,52 +26,38 @@ static bool format(guestfs_h *guestfs, GError **error)
     return true;
 }
 
-/* The archive reaches libguestfs through a pipe: it would open a file by name, which our user may
- * not be allowed to, and it reports no progress. */
 typedef struct {
-    int rootfs_fd;
-    int pipe_fd;
     Task *task;
-    GError *error;
-} Feed;
+    uint64_t done_bytes;
+    uint64_t total_bytes;
+} Progress;
 
-static void *feed_run(void *data)
+static void count_dots(guestfs_h *guestfs, void *data, uint64_t event, int handle, int flags,
+                       const char *text, size_t size, const uint64_t *array, size_t array_size)
 {
-    Feed *feed = data;
-    auto_fd int pipe_fd = feed->pipe_fd;
-    off_t size = lseek(feed->rootfs_fd, 0, SEEK_END);
-    for (off_t done = 0; done < size;) {
-        off_t before = done;
-        if (sendfile(pipe_fd, feed->rootfs_fd, &done, CHUNK_BYTES) <= 0) {
-            fail_errno(&feed->error, "cannot read the root file system");
-            break;
-        }
-        if (before / CHUNK_BYTES != done / CHUNK_BYTES || done == size)
-            task_report(feed->task, "Writing the disk", (uint64_t)done, (uint64_t)size);
-    }
-    return NULL;
+    Progress *progress = data;
+    for (size_t i = 0; i < size; i++)
+        progress->done_bytes += text[i] == '.' ? RECORD_BYTES : 0;
+    task_report(progress->task, "Writing the disk",
+                MIN(progress->done_bytes, progress->total_bytes), progress->total_bytes);
 }
 
-static bool fill(guestfs_h *guestfs, int rootfs_fd, Task *task, GError **error)
+/* guestfs_tar_in() would pass the archive to the same tar through a serial port, 8 KiB at a time,
+ * which under emulation is most of the work. So the archive is the appliance's second drive, and
+ * tar puts a dot on the console for each record that it has read. */
+static bool fill(guestfs_h *guestfs, uint64_t archive_bytes, Task *task, GError **error)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return fail_errno(error, "cannot make a pipe");
-    Feed feed = {.rootfs_fd = rootfs_fd, .pipe_fd = ends[1], .task = task};
-    GThread *thread = g_thread_new("feed", feed_run, &feed);
-    g_autofree char *path = g_strdup_printf("/dev/fd/%d", ends[0]);
-    int status = guestfs_tar_in_opts(guestfs, path, "/", GUESTFS_TAR_IN_OPTS_XATTRS, true,
-                                     GUESTFS_TAR_IN_OPTS_ACLS, true, -1);
-    close(ends[0]);
-    g_thread_join(thread);
-    g_autoptr(GError) feed_error = feed.error;
-    if (status < 0)
-        return fail_guestfs(guestfs, "fill the file system", error);
-    if (feed_error) {
-        g_propagate_error(error, g_steal_pointer(&feed_error));
-        return false;
-    }
-    return true;
+    g_autofree char *command = g_strdup_printf(
+        "tar --extract --file " ARCHIVE_DEVICE " --directory=/sysroot --numeric-owner --acls "
+        "--xattrs --xattrs-include='*' --record-size=%d --read-full-records --checkpoint=.1 "
+        ">/dev/console",
+        RECORD_BYTES);
+    Progress progress = {.task = task, .total_bytes = archive_bytes};
+    int handle =
+        guestfs_set_event_callback(guestfs, count_dots, GUESTFS_EVENT_APPLIANCE, 0, &progress);
+    g_autofree char *output = guestfs_debug(guestfs, "sh", (char *[]){command, NULL});
+    guestfs_delete_event_callback(guestfs, handle);
+    return output || fail_guestfs(guestfs, "fill the file system", error);
 }
 
 static bool finish(guestfs_h *guestfs, GError **error)
@@ -78,13 +67,25 @@ static bool finish(guestfs_h *guestfs, GError **error)
     return true;
 }
 
+/* QEMU opens it by name, which our user may not be allowed to do with the original. */
+static bool copy_archive(int rootfs_fd, GError **error)
+{
+    auto_fd int fd = open(ARCHIVE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return (fd >= 0 && sparse_copy(rootfs_fd, fd)) ||
+           fail_errno(error, "cannot copy the root file system");
+}
+
 bool disk_make(const DiskPlan *plan, const Kernel *kernel, Task *task, GError **error)
 {
     auto_fd int fd = open(plan->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || ftruncate(fd, (off_t)plan->size_bytes) < 0)
         return fail_errno(error, "cannot make %s", plan->path);
-    g_autoptr(guestfs_h) guestfs =
-        appliance_start(kernel, (const char *[]){plan->path, NULL}, "raw", plan->kvm, task, error);
-    return guestfs && format(guestfs, error) && fill(guestfs, plan->rootfs_fd, task, error) &&
+    if (!copy_archive(plan->rootfs_fd, error))
+        return false;
+    const char *drives[] = {plan->path, ARCHIVE, NULL};
+    g_autoptr(guestfs_h) guestfs = appliance_start(kernel, drives, "raw", plan->kvm, task, error);
+    unlink(ARCHIVE);
+    uint64_t archive_bytes = (uint64_t)lseek(plan->rootfs_fd, 0, SEEK_END);
+    return guestfs && format(guestfs, error) && fill(guestfs, archive_bytes, task, error) &&
            finish(guestfs, error);
 }
