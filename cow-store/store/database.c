@@ -97,7 +97,7 @@ static int environment_open(Database *database, bool writable)
         lock_file_allocate(database->directory);
     int status = mdb_env_create(&database->environment);
     MDB_env *environment = database->environment;
-    status = status ?: trap_install(environment);
+    status = status ?: trap_install(environment, database->directory);
     status = status ?: mdb_env_set_mapsize(environment, MAP_BYTES);
     status = status ?: mdb_env_set_maxreaders(environment, MAX_READERS);
     status = status ?: mdb_env_set_maxdbs(environment, TABLE_COUNT);

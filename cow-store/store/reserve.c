@@ -14,9 +14,16 @@ enum {
 
 struct Reserve {
     char *path;
-    pthread_mutex_t mutex; /* over the file and its size */
-    off_t bytes;
+    pthread_mutex_t mutex; /* over the file */
 };
+
+static off_t file_measure(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return 0;
+    return MIN(status.st_size - status.st_size % REFILL_BYTES, RESERVE_BYTES);
+}
 
 Reserve *reserve_open(const char *directory)
 {
@@ -27,8 +34,9 @@ Reserve *reserve_open(const char *directory)
     };
     /* A copy of the file may have holes. */
     struct stat status;
-    if (stat(reserve->path, &status) == 0 && status.st_blocks * S_BLKSIZE >= status.st_size)
-        reserve->bytes = MIN(status.st_size - status.st_size % REFILL_BYTES, RESERVE_BYTES);
+    if (stat(reserve->path, &status) == 0 && status.st_blocks * S_BLKSIZE < status.st_size)
+        while (reserve_release(reserve))
+            continue;
     reserve_refill(reserve);
     return reserve;
 }
@@ -39,24 +47,26 @@ void reserve_free(Reserve *reserve)
     g_free(reserve);
 }
 
+bool reserve_yield(const char *path)
+{
+    off_t bytes = file_measure(path);
+    return bytes > 0 && truncate(path, MAX(bytes - RELEASE_BYTES, 0)) == 0;
+}
+
 bool reserve_release(Reserve *reserve)
 {
     LOCK_SCOPE(&reserve->mutex);
-    off_t rest = MAX(reserve->bytes - RELEASE_BYTES, 0);
-    if (reserve->bytes == 0 || truncate(reserve->path, rest) < 0)
-        return false;
-    reserve->bytes = rest;
-    return true;
+    return reserve_yield(reserve->path);
 }
 
 bool reserve_refill(Reserve *reserve)
 {
     LOCK_SCOPE(&reserve->mutex);
-    if (reserve->bytes == RESERVE_BYTES)
+    off_t bytes = file_measure(reserve->path);
+    if (bytes == RESERVE_BYTES)
         return true;
     auto_fd int fd = open(reserve->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    while (fd >= 0 && reserve->bytes < RESERVE_BYTES &&
-           fallocate(fd, 0, reserve->bytes, REFILL_BYTES) == 0)
-        reserve->bytes += REFILL_BYTES;
-    return reserve->bytes == RESERVE_BYTES;
+    while (fd >= 0 && bytes < RESERVE_BYTES && fallocate(fd, 0, bytes, REFILL_BYTES) == 0)
+        bytes += REFILL_BYTES;
+    return bytes == RESERVE_BYTES;
 }

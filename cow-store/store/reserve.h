@@ -16,5 +16,8 @@ void reserve_free(Reserve *reserve);
 /* Gives a part to the file system. False if nothing was left. */
 bool reserve_release(Reserve *reserve);
 
-/* Takes back what it can, and says whether that was all. A full reserve makes no system call. */
+/* The same for a signal handler, in any process. `path` is the reserve's file. */
+bool reserve_yield(const char *path);
+
+/* Takes back what it can, and says whether that was all. */
 bool reserve_refill(Reserve *reserve);

@@ -6,14 +6,27 @@
 #include <stdatomic.h>
 
 #include "cow-store/store/page.h"
+#include "cow-store/store/reserve.h"
+
+enum {
+    PAGE_FAULT_WAS_WRITE = 2, /* in x86's error code */
+};
 
 static _Thread_local sigjmp_buf *volatile armed;
 static struct sigaction former_bus, former_segv;
+static char reserve_path[PATH_MAX];
 
 static void on_signal(int number, siginfo_t *information, void *context)
 {
     bool is_fault = information->si_code > 0;
-    if (armed && is_fault)
+    bool lacks_room = is_fault && number == SIGBUS &&
+                      (((ucontext_t *)context)->uc_mcontext.gregs[REG_ERR] & PAGE_FAULT_WAS_WRITE);
+    int saved_errno = errno;
+    if (lacks_room && reserve_yield(reserve_path)) {
+        errno = saved_errno;
+        return;
+    }
+    if (armed && is_fault && !lacks_room)
         siglongjmp(*armed, 1);
     sigaction(number, number == SIGBUS ? &former_bus : &former_segv, NULL);
     if (!is_fault) /* a fault comes again by itself */
@@ -36,9 +49,10 @@ static void signals_take_over(void)
     sigaction(SIGSEGV, &action, &former_segv);
 }
 
-int trap_install(MDB_env *environment)
+int trap_install(MDB_env *environment, const char *directory)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    g_snprintf(reserve_path, sizeof reserve_path, "%s/" RESERVE_FILE, directory);
     pthread_once(&once, signals_take_over);
     return mdb_env_set_assert(environment, on_assertion);
 }

@@ -11,8 +11,10 @@ enum {
     STATUS_TRAPPED = MDB_LAST_ERRCODE + 100
 };
 
-/* Takes over SIGBUS and SIGSEGV. Outside a trap they do what they did before. */
-int trap_install(MDB_env *environment);
+/* Takes over SIGBUS and SIGSEGV. Outside a trap they do what they did before. But on a full file
+ * system that copies on write, writing to any mapped file is a SIGBUS; so such a write is first
+ * tried again, with room from the reserve of the store in `directory`. */
+int trap_install(MDB_env *environment, const char *directory);
 
 /* Gives the status of `call`, or STATUS_TRAPPED. It must take no lock and own no memory. */
 int trap_run(int (*call)(void *data), void *data);

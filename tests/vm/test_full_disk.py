@@ -1,5 +1,6 @@
 """A full disk fails an operation with the cause and harms nothing, and Tine can still make room."""
 import os
+import socket
 
 import pytest
 
@@ -27,7 +28,7 @@ def tine(disks):
 
 @pytest.fixture(scope="module")
 def vm(tine):
-    vm = tine.create("--name", "main", "--pcap")
+    vm = tine.create("--name", "main")
     tine.snapshot(vm, "--name", "saved")
     tine.run("compact")  # or free pages inside the store would have room for a snapshot
     return vm
@@ -94,6 +95,26 @@ def test_a_full_runtime_folder_is_named_and_the_engine_still_starts(disks, tine,
         assert_all_refused(tine, NO_SPACE, "snapshot main", "fork saved")
 
     assert_a_retry_captures(tine, vm, digest)
+
+
+def test_a_guest_keeps_its_network_when_its_packets_cannot_be_captured(disks, tine, vm):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        tine.run("policy", vm, "--allow", f"host.tine.internal:{port}", "--pcap")
+        client = vm.spawn(f"exec cat 3<>/dev/tcp/host.tine.internal/{port} <&3 >&3")
+        with server.accept()[0] as guest:
+            guest.sendall(b"kept")
+            assert guest.recv(4, socket.MSG_WAITALL) == b"kept"
+            tine.run("audit", vm, "--pcap", "-", text=False)
+
+            with disks.full(disks.home, "bytes"):
+                guest.sendall(bytes(20_000))
+                assert guest.recv(20_000, socket.MSG_WAITALL) == bytes(20_000)
+                capture = tine.run("audit", vm, "--pcap", "-", text=False).stdout
+    client.communicate()
+
+    assert b"kept" in capture and len(capture) < 20_000
+    wait_for(lambda: "bytes of the capture" in tine.run("audit", vm).stdout)
 
 
 def test_a_guest_that_cannot_write_shows_as_paused_and_goes_on_when_there_is_room(disks, tine, vm):

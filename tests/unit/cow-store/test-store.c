@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 
@@ -299,6 +300,29 @@ static void test_a_full_disk_is_named_and_loses_nothing(void)
     g_assert_no_errno(umount2(fixture->directory, MNT_DETACH));
 }
 
+/* A hole faults on a full tmpfs as any page does on a full file system that copies on write. */
+static void test_a_mapped_write_on_a_full_disk_gets_room(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    fixture_move_to_small_disk(fixture, "size=20m");
+    g_autofree char *path = g_build_filename(fixture->directory, "filler", NULL);
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    off_t size = PAGE_BYTES;
+    while (fallocate(fd, 0, size, PAGE_BYTES) == 0)
+        size += PAGE_BYTES;
+    g_assert_cmpint(errno, ==, ENOSPC);
+    volatile char *hole = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_SHARED, fd, 0);
+    g_assert_true(hole != MAP_FAILED);
+
+    *hole = 'x';
+
+    char written;
+    g_assert_true(file_read_at(fd, &written, 1, 0));
+    g_assert_cmpint(written, ==, 'x');
+    munmap((void *)hole, PAGE_BYTES);
+    g_assert_no_errno(umount2(fixture->directory, MNT_DETACH));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -321,6 +345,8 @@ int main(int argc, char **argv)
     g_test_add_func("/store/a-commit-is-all-or-nothing", test_a_commit_is_all_or_nothing);
     g_test_add_func("/store/a-damaged-record-hides-no-other", test_a_damaged_record_hides_no_other);
     g_test_add_func("/store/a-dead-reader-pins-nothing", test_a_dead_reader_pins_nothing);
+    g_test_add_func("/store/a-mapped-write-on-a-full-disk-gets-room",
+                    test_a_mapped_write_on_a_full_disk_gets_room);
     g_test_add_func("/store/a-full-disk-is-named-and-loses-nothing",
                     test_a_full_disk_is_named_and_loses_nothing);
     return g_test_run();
