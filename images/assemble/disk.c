@@ -44,11 +44,12 @@ static void count_dots(guestfs_h *guestfs, void *data, uint64_t event, int handl
 
 /* guestfs_tar_in() would pass the archive to the same tar through a serial port, 8 KiB at a time,
  * which under emulation is most of the work. So the archive is the appliance's second drive, and
- * tar puts a dot on the console for each record that it has read. */
+ * tar puts a dot on the console for each record that it has read. ACLs come as attributes, which
+ * --acls would remove again. */
 static bool fill(guestfs_h *guestfs, uint64_t archive_bytes, Task *task, GError **error)
 {
     g_autofree char *command = g_strdup_printf(
-        "tar --extract --file " ARCHIVE_DEVICE " --directory=/sysroot --numeric-owner --acls "
+        "tar --extract --file " ARCHIVE_DEVICE " --directory=/sysroot --numeric-owner "
         "--xattrs --xattrs-include='*' --record-size=%d --read-full-records --checkpoint=.1 "
         ">/dev/console",
         RECORD_BYTES);
