@@ -61,7 +61,7 @@ struct Trail {
     uint64_t size;
     uint64_t durable_size;
     bool name_is_durable;
-    bool discarded;
+    _Atomic bool discarded;
 };
 
 void audit_release(Audit *audit);

@@ -28,7 +28,7 @@ Trail *trail_ref(Trail *trail);
 void trail_unref(Trail *trail);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trail, trail_unref)
 
-/* Deletes the trail of a VM that never came to exist. Blocks. */
+/* Deletes the trail of a VM that never came to exist, and silences it. Blocks. */
 void trail_discard(Trail *trail);
 
 /* For a snapshot: where the trail stands. All before that is durable on return. Blocks. */

@@ -58,7 +58,8 @@ static void trail_announce(Trail *trail, Audit__Event event, bool from_guest)
     event.vm_id = trail->vm_id;
     event.vm_name = trail->vm_name;
     denials_observe(trail->denials, &event);
-    watches_offer(trail->audit, &event, from_guest);
+    if (!trail->discarded)
+        watches_offer(trail->audit, &event, from_guest);
     trail_wake_writer(trail);
 }
 

@@ -49,8 +49,6 @@ static bool add_keepsake(Engine *engine, GArray *keepsakes, Entry **place, bool 
 /* Replaces each moment by its entry. */
 static bool commit_keepsakes(Engine *engine, GArray *keepsakes, GError **error)
 {
-    if (keepsakes->len == 0)
-        return true;
     g_autofree const Record__Entry **drafts = g_new(const Record__Entry *, keepsakes->len);
     for (size_t i = 0; i < keepsakes->len; i++) {
         Keepsake *keepsake = &g_array_index(keepsakes, Keepsake, i);
@@ -93,16 +91,24 @@ static bool conclude(Engine *engine, Exploration *exploration, Entry *source,
     exploration->promoted = options->promote && best->status == OUTCOME_PASSED;
     if (!exploration->promoted && options->keep == 0)
         g_clear_pointer(&best->end, entry_unref);
+    if (!best->end) {
+        if (exploration->origin != source)
+            g_clear_pointer(&exploration->origin, entry_unref);
+        return true;
+    }
 
-    g_autoptr(Hold) hold = best->end ? hold_draft(engine->holds, best->end->id) : NULL;
+    g_autoptr(Hold) hold = hold_draft(engine->holds, best->end->id);
     if (!keep(engine, exploration, source, options->keep, error))
         return false;
     if (!exploration->promoted)
         return true;
     fault_point("explore.committed");
     g_autoptr(Entry) vm = engine_rollback(engine, source->id, best->end->id, false, task, error);
-    return vm ||
-           fail_context(error, "branch %u won, and is kept as '%s'", best->number, best->end->name);
+    if (!vm)
+        return fail_context(error, "branch %u won, and is kept as '%s'", best->number,
+                            best->end->name);
+    exploration->replaced = catalog_get(engine->catalog, vm->vm->undo[vm->vm->n_undo - 1]);
+    return true;
 }
 
 static Exploration *explore(Engine *engine, Entry *source, const ExploreOptions *options,
@@ -149,6 +155,7 @@ Exploration *engine_explore(Engine *engine, const ExploreOptions *options, Task 
 void exploration_free(Exploration *exploration)
 {
     g_clear_pointer(&exploration->origin, entry_unref);
+    g_clear_pointer(&exploration->replaced, entry_unref);
     g_clear_pointer(&exploration->outcomes, g_ptr_array_unref);
     g_free(exploration);
 }

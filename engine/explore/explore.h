@@ -14,9 +14,10 @@ typedef struct {
 } ExploreOptions;
 
 typedef struct {
-    Entry *origin;       /* the snapshot that every branch began from */
+    Entry *origin;       /* where all began; NULL for a VM, unless an end is kept */
     GPtrArray *outcomes; /* the best first; each `end` is a snapshot in the catalog */
     bool promoted;
+    Entry *replaced; /* what the VM was before that; may be NULL */
 } Exploration;
 
 /* That no branch passed is no failure. */

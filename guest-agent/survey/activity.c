@@ -3,7 +3,6 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
@@ -56,11 +55,11 @@ static void report_process(pid_t pid)
     if (stat(path, &status) < 0)
         return;
     snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
-    size_t size;
-    scoped_memory char *words = text_file_load(path, &size);
-    if (!words)
+    scoped_file *file = fopen(path, "re");
+    if (!file)
         return;
-    size = MIN(size, MAX_COMMAND_BYTES);
+    char words[MAX_COMMAND_BYTES];
+    size_t size = fread(words, 1, sizeof words, file);
     while (size > 0 && !words[size - 1])
         size--;
     for (size_t i = 0; i < size; i++)

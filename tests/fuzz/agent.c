@@ -1,4 +1,5 @@
 /* What comes over the agent's port. */
+#include "engine/compare/listing.h"
 #include "engine/link/reply.h"
 #include "guest-agent/wire/agent.pb-c.h"
 #include "guest-agent/wire/session.h"
@@ -92,4 +93,21 @@ void fuzz_agent_session(Input input)
     g_ptr_array_unref(channels);
     session_free(session);
     outbox_free(outbox);
+}
+
+void fuzz_survey(Input input)
+{
+    const uint64_t disk_bytes = UINT64_C(1) << 48;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Listing) listing = listing_parse(input.bytes, input.size, disk_bytes, &error);
+    assert_outcome(listing != NULL, error);
+    for (size_t i = 0; listing && i < listing->files->len; i++) {
+        const ListedFile *file = listing->files->pdata[i];
+        g_assert_true(*file->path == '/' && !strstr(file->path, "/../"));
+        for (size_t j = 0; file->extents && j < file->extents->len; j++) {
+            const FileExtent *extent = &g_array_index(file->extents, FileExtent, j);
+            g_assert_cmpuint(extent->offset + extent->size_bytes, <=, file->size_bytes);
+            g_assert_cmpuint(extent->disk_offset + extent->size_bytes, <=, disk_bytes);
+        }
+    }
 }

@@ -60,6 +60,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(packets) \
     X(settings) \
     X(store_frame) \
+    X(survey) \
     X(tree_nodes)
 
 #define FUZZ_DECLARE(name) void fuzz_##name(Input input);

@@ -1,7 +1,9 @@
 """diff, and cp from a snapshot. The tests of one VM's history share it."""
+import contextlib
 import os
 import pty
 import signal
+import socket
 import subprocess
 import types
 
@@ -176,10 +178,33 @@ def test_a_failed_vm_is_compared_with_a_suspended_one(history):
     tine.run("rm", failed, suspended)
 
 
-def test_a_vm_started_to_look_has_no_network_and_leaves_nothing(own_home, tmp_path):
+def test_a_vm_started_to_look_has_no_network(history, tmp_path):
+    tine, log = history.tine, tmp_path / "log"
+    with socket.create_server(("127.0.0.1", 0), backlog=4096) as server:
+        port = server.getsockname()[1]
+        [vm] = tine.fork("before", "--allow", f"host.tine.internal:{port}")
+        # Outside the agent's care, so that it runs on for as long as the survey takes to arrive.
+        vm.exec("cat > /run/knock; systemd-run -q bash /run/knock;"
+                " until grep -qs reached /run/log; do sleep 0.1; done", "-i",
+                input=f"while :; do : 3<> /dev/tcp/host.tine.internal/{port} && echo reached"
+                      " || echo refused; read -t 0.05 <> /dev/ptmx; done > /run/log")
+        shot = tine.snapshot(vm)
+        tine.run("rm", "--force", vm)
+        server.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                server.accept()[0].close()
+
+        wait_for(lambda: tine.run("cp", f"{shot}:/run/log", log) and "refused" in log.read_text())
+
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_vm_started_to_look_leaves_nothing(own_home, tmp_path):
     tine, faults = own_home, Faults(tmp_path / "faults")
     tine.environment |= faults.environment
-    vm = tine.create("--allow", "example.com")
+    vm = tine.create()
     shot = tine.snapshot(vm)
     tine.run("rm", "--force", vm)
     inventory, records = tine.inventory(), sorted((tine.home / "audit").iterdir())

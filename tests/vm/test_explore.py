@@ -62,11 +62,12 @@ def test_the_first_pass_ends_the_race_and_is_promoted(tine, vm):
     assert vm.memo("after") == ["winner", "after"]
     assert vm.output("hostname; pgrep -cfx 'sleep 10001'").split() == ["main", "1"]
     tine.run("undo", vm)
+    assert vm.inspect()["parent"] == tine.json("inspect", report["replaced"])["id"]
     assert vm.memo("undone") == ["undone"]
 
 
 def test_a_branch_that_hangs_or_crashes_loses_and_nothing_is_promoted(tine, vm):
-    pid = vm.inspect()["pid"]
+    inventory = tine.inventory()
 
     hung = tine.run("explore", vm, "--json", "--promote", "--timeout", "1s", "--try",
                     "kill -STOP $PPID; sleep 10000", status=1)
@@ -79,7 +80,7 @@ def test_a_branch_that_hangs_or_crashes_loses_and_nothing_is_promoted(tine, vm):
     assert "panicked" in report["branches"][1]["detail"]
     assert column(report, "snapshot") == ["", ""] and not report["promoted"]
     assert "no branch passed" in lost.stderr
-    assert tine.qemu_pids() == [pid]
+    assert tine.inventory() == inventory
 
 
 def test_a_race_keeps_to_its_limit_and_leaves_nothing_when_it_is_cut_short(tine, vm):

@@ -126,7 +126,7 @@ static bool explore_run(Invocation *invocation, GError **error)
                     request.promote ? ", so none was promoted" : "");
     if (exploration->promoted && !invocation_has(invocation, "json"))
         text_report("'%s' is now branch %u; 'tine diff %s %s' shows what that changed",
-                    request.source, best->number, exploration->origin, request.source);
+                    request.source, best->number, exploration->replaced, request.source);
     return true;
 }
 

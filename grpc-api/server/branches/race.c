@@ -93,7 +93,8 @@ void *explore_answer(Engine *engine, const void *message, Task *task, GError **e
         return NULL;
 
     Tine__V1__Exploration *response = message_new(&tine__v1__exploration__descriptor);
-    response->origin = text_to_api(exploration->origin->name);
+    response->origin = text_to_api(exploration->origin ? exploration->origin->name : "");
+    response->replaced = text_to_api(exploration->replaced ? exploration->replaced->name : "");
     response->promoted = exploration->promoted;
     response->n_branches = exploration->outcomes->len;
     response->branches = g_new(Tine__V1__Branch *, response->n_branches);
