@@ -13,6 +13,7 @@ from subprocess import PIPE
 import pytest
 
 from crashes import model, tour
+from crashes.power import by_chance, nothing, references_only
 from crashes.processes import ENGINE, QEMU
 from crashes.rig import ORIGIN, POWER, Rig
 from crashes.tour import MAIN
@@ -71,22 +72,22 @@ def test_a_step_that_fails_loses_nothing(rig, routes):
     assert untried - points_named_in_tests() == set()
 
 
-@pytest.mark.parametrize("stop, point", [
-    (tour.write, "overlay.marked"),  # a mark needs the pages that it vouches for
-    (tour.snapshot, "disk.drop-overlay"),  # an overlay goes only once the base has its pages
-    (tour.suspend, "disk.half-deleted"),  # a disk goes only once the store has the VM
-    (tour.resume, "job.committed"),  # a record names only a disk that will be there
-    (tour.fork, "brood.committed"),
+@pytest.mark.parametrize("stop, point, arrived", [
+    (tour.write, "overlay.marked", references_only),  # a mark vouches for pages
+    (tour.snapshot, "file.renamed", references_only),  # a disk's base takes the old one's place
+    (tour.suspend, "disk.half-deleted", references_only),  # a disk goes once the store has the VM
+    (tour.resume, "job.committed", nothing),  # a record names a disk
+    (tour.fork, "brood.committed", nothing),
 ])
-def test_data_is_durable_before_its_reference(rig, stop, point):
-    assert rig.kill_at(stop(rig), point, POWER)
+def test_data_is_durable_before_its_reference(rig, stop, point, arrived):
+    assert rig.kill_at(stop(rig), point, POWER, arrived)
 
 
 @pytest.mark.parametrize("stop", [tour.write, tour.snapshot, tour.suspend, tour.set_secret])
 def test_what_was_acknowledged_survives_a_power_cut(rig, stop):
     rig.perform(stop(rig))
 
-    rig.strike(POWER, arrival=0)
+    rig.strike(POWER, arrived=nothing)
 
     rig.reconcile([rig.world])
 
@@ -96,7 +97,7 @@ def test_what_was_acknowledged_survives_a_power_cut(rig, stop):
 def test_what_a_restarted_engine_shows_survives_a_power_cut(rig, stop, point):
     assert rig.kill_at(stop(rig), point)
 
-    rig.strike(POWER, arrival=0)
+    rig.strike(POWER, arrived=nothing)
 
     rig.reconcile([rig.world])
 
@@ -107,7 +108,7 @@ def test_memory_images_from_before_a_power_cut_are_not_trusted(rig):
     rig.do(model.resume, MAIN)
     [image] = rig.tine.home.glob("cache/*.ram")
 
-    rig.strike(POWER, arrival=0.9, spare_cache=False)
+    rig.strike(POWER, arrived=by_chance(0.9, SEED), spare_cache=False)
 
     rig.do(model.create, ORIGIN, "after")
     assert not image.exists()
@@ -156,6 +157,8 @@ def end_guest_with_no_engine(rig, command):
 
 
 def test_a_guest_that_reboots_with_no_engine_boots_again(rig):
+    tour.prepare(rig)
+    Vm(rig.tine, MAIN).remove_init()
     end_guest_with_no_engine(rig, "reboot -f")
 
     rig.restart_witness(MAIN)

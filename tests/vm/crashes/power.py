@@ -6,6 +6,7 @@ either reached the disk or did not, in no order. The host then has a new boot id
 import contextlib
 import os
 import pathlib
+import random
 import shutil
 import struct
 import uuid
@@ -15,6 +16,22 @@ from harness import BUILD
 PAGE_BYTES = 4096
 SIZE = struct.Struct("Q")
 UNDO = struct.Struct(f"QQ{PAGE_BYTES}s")
+
+
+# Each of these says whether an unsynced thing reached the disk: a folder's "names", a file's
+# "size", the "tail" of a file, which is where an overlay has its mark and its log, or other "data".
+
+def nothing(what):
+    return False
+
+
+def references_only(what):
+    return what != "data"
+
+
+def by_chance(chance, seed):
+    luck = random.Random(seed)
+    return lambda what: luck.random() < chance
 
 
 def list_folder(folder):
@@ -67,7 +84,7 @@ class PowerSupply:
                 (self.journal / f"undo/{inode}").write_bytes(SIZE.pack(path.stat().st_size))
 
     def cut(self, arrived, spare_cache=False):
-        """Once every process is dead. `arrived()` says whether one unsynced thing reached the disk.
+        """Once every process is dead. `arrived` is one of the functions above.
 
         `spare_cache` hands the memory images on to the next boot, only to save unpacking them."""
         after = self.home.with_name("after")
@@ -92,7 +109,7 @@ class PowerSupply:
         return {name: int(inode) for inode, _, name in (line.partition(" ") for line in lines)}
 
     def rebuild_folder(self, folder, target, arrived, spared=()):
-        is_current = folder.is_dir() and arrived()
+        is_current = folder.is_dir() and arrived("names")
         listing = list_folder(folder) if is_current else self.synced_listing(folder)
         for name in sorted(listing.keys() - set(spared)):
             if inode := listing[name]:
@@ -117,11 +134,11 @@ class PowerSupply:
         status = path.stat()
         path.chmod(0o600)
         with open(path, "r+b", buffering=0) as file:
-            size_bytes = status.st_size if arrived() else synced_bytes
+            size_bytes = status.st_size if arrived("size") else synced_bytes
             file.truncate(size_bytes)
             beyond = list(data_pieces(file, synced_bytes + -synced_bytes % PAGE_BYTES))
             for offset, content in [*old_pages.items(), *((at, bytes(n)) for at, n in beyond)]:
-                if not arrived():
+                if not arrived("tail" if 0 < size_bytes - 2 * PAGE_BYTES <= offset else "data"):
                     os.pwrite(file.fileno(), content, offset)
             file.truncate(size_bytes)
         path.chmod(status.st_mode)

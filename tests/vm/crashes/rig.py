@@ -1,7 +1,6 @@
 """A home beside its model. Each step ends with the two compared."""
 import collections
 import contextlib
-import random
 import subprocess
 import time
 from dataclasses import replace
@@ -9,8 +8,7 @@ from dataclasses import replace
 from faults import Faults
 from harness import COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, process_exists, wait_for
 
-from . import leftovers, model, witness
-from .power import PowerSupply
+from . import leftovers, model, power, witness
 from .processes import DISK_SERVER, ENGINE, QEMU, Processes
 
 ORIGIN = "origin"  # the snapshot of a VM whose witness has just started
@@ -29,7 +27,7 @@ class Rig:
         self.pool_size = pool_size
         (tine.home / "tine.conf").write_text(f"gc-delay = {gc_delay}\n")
         self.faults = Faults(tine.home.with_name("faults"))
-        self.power = PowerSupply(tine.home)
+        self.power = power.PowerSupply(tine.home)
         self.processes = Processes(tine.home)
         sanitizer = tine.environment.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         tine.environment |= self.faults.environment | self.power.environment | {
@@ -91,8 +89,8 @@ class Rig:
         witness.start(Vm(self.tine, name))
         self.reconcile([self.world.changed(name, state="running")])
 
-    def strike(self, victims, client=None, arrival=None, spare_cache=True):
-        """Kills them. In a power cut, `arrival` is the chance that an unsynced write is kept."""
+    def strike(self, victims, client=None, arrived=None, spare_cache=True):
+        """Kills them. In a power cut, `arrived` chooses what unsynced things are kept."""
         self.qemus_died |= QEMU in victims
         if victims != POWER:
             self.processes.kill(*victims)
@@ -102,9 +100,8 @@ class Rig:
             client.wait()
         while self.processes.find(*EVERYTHING):
             self.processes.kill(*EVERYTHING)
-        chance = self.random.choice((0, 0.5)) if arrival is None else arrival
-        luck = random.Random(self.random.random())
-        self.power.cut(lambda: luck.random() < chance, spare_cache)
+        luck = power.by_chance(self.random.choice((0, 0.5, 0.5)), self.random.random())
+        self.power.cut(arrived or luck, spare_cache)
 
     def await_point(self, point, client):
         """The process that has met the point, or None if the operation ended without."""
@@ -112,13 +109,13 @@ class Rig:
             time.sleep(0.005)
         return self.faults.disarm(point)
 
-    def kill_at(self, operation, point, victims=None):
+    def kill_at(self, operation, point, victims=None, arrived=None):
         """By default, the victim is whoever passes the point. Returns whether anyone did."""
         self.faults.arm(point, "wait" if victims else "kill")
         client = self.begin(operation, f"[kill {victims or 'there'} at {point}]")
         pid = self.await_point(point, client)
         if pid and victims:
-            self.strike(victims, client)
+            self.strike(victims, client, arrived)
         elif pid:
             with contextlib.suppress(ProcessLookupError):
                 kill(pid)
