@@ -7,15 +7,12 @@
 
 #define KINDS (KIND_ANY & ~KIND_VM)
 
-enum {
-    MAX_ANCESTORS = 10000
-};
-
 /* Nearest first. */
 static GPtrArray *list_ancestors(Engine *engine, Entry *entry)
 {
     GPtrArray *ancestors = entry_array_new();
-    while (ancestors->len < MAX_ANCESTORS && (entry = catalog_get(engine->catalog, entry->parent)))
+    while (ancestors->len < MANIFEST_MAX_ANCESTORS &&
+           (entry = catalog_get(engine->catalog, entry->parent)))
         g_ptr_array_add(ancestors, (void *)entry);
     return ancestors;
 }
@@ -79,7 +76,7 @@ static GBytes *make_manifest(Engine *engine, Entry *entry, Ingest *ingest, GErro
     Record__Tree audit_record = tree_to_record(&audit), capture_record = tree_to_record(&capture);
     Record__Evidence evidence = RECORD__EVIDENCE__INIT;
     evidence.lineage = (Record__Ancestor **)lineage->pdata;
-    evidence.n_lineage = lineage->len;
+    evidence.n_lineage = MIN(lineage->len, MANIFEST_MAX_ANCESTORS);
     evidence.audit = audit.size_bytes > 0 ? &audit_record : NULL;
     evidence.capture = capture.size_bytes > 0 ? &capture_record : NULL;
 

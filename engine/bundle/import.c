@@ -2,6 +2,7 @@
 #include "cow-store/base/id.h"
 #include "engine/bundle/bundles.h"
 #include "engine/engine-private.h"
+#include "images/recipe.h"
 #include "snapshot/bundle/manifest.h"
 
 /* A base is known by its content, whatever its name is here. */
@@ -38,6 +39,14 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, Ingest *i
 static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const char *name, Task *task,
                       GError **error)
 {
+    /* The engine trusts those images, and boots the kernel of `base` for its own work. */
+    if (!name && recipe_find(bundle->entry->name)) {
+        fail(error, TINE_ERROR_EXISTS,
+             "'%s' is the name of a built-in image; give another with --name, or that one if you "
+             "trust the bundle in its place",
+             bundle->entry->name);
+        return NULL;
+    }
     g_autoptr(Claim) claim = catalog_claim(engine->catalog, entry_kind(bundle->entry),
                                            name ?: bundle->entry->name, NULL, error);
     if (!claim)

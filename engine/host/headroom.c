@@ -1,5 +1,8 @@
 #include "engine/host/headroom.h"
 
+#include <sys/sysinfo.h>
+
+#include "snapshot/profile.h"
 #include <inttypes.h>
 
 #include "cow-store/base/quantity.h"
@@ -112,4 +115,17 @@ void memory_hold_free(MemoryHold *hold)
 {
     release(hold, SIZE_MAX);
     g_free(hold);
+}
+
+bool headroom_check_size(uint64_t memory_bytes, GError **error)
+{
+    struct sysinfo host;
+    sysinfo(&host);
+    uint64_t host_bytes = ((uint64_t)host.totalram + host.totalswap) * host.mem_unit;
+    if (memory_bytes <= host_bytes)
+        return true;
+    g_autofree char *wanted = size_describe(memory_bytes);
+    g_autofree char *present = size_describe(host_bytes >> 20 << 20);
+    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of memory: this host has %s",
+                wanted, present);
 }

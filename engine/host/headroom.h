@@ -31,3 +31,6 @@ void memory_hold_release_one(MemoryHold *hold);
 
 void memory_hold_free(MemoryHold *hold);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryHold, memory_hold_free)
+
+/* Whether this host, with its swap, is as large as one VM of that size. */
+bool headroom_check_size(uint64_t memory_bytes, GError **error);

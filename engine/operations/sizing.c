@@ -1,8 +1,7 @@
 #include "engine/operations/sizing.h"
 
-#include <sys/sysinfo.h>
-
 #include "cow-store/store/records.h"
+#include "engine/host/headroom.h"
 #include "snapshot/profile.h"
 
 #define DEFAULT_MEMORY_BYTES (UINT64_C(1) << 30)
@@ -16,19 +15,6 @@ Record__Profile sizing_default(uint64_t disk_bytes)
     return profile;
 }
 
-static bool check_host_memory(uint64_t memory_bytes, GError **error)
-{
-    struct sysinfo host;
-    sysinfo(&host);
-    uint64_t host_bytes = ((uint64_t)host.totalram + host.totalswap) * host.mem_unit;
-    if (memory_bytes <= host_bytes)
-        return true;
-    g_autofree char *wanted = size_describe(memory_bytes);
-    g_autofree char *present = size_describe(host_bytes >> 20 << 20);
-    return fail(error, TINE_ERROR_INVALID, "a VM cannot have %s of memory: this host has %s",
-                wanted, present);
-}
-
 bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus,
                   uint64_t disk_bytes, GError **error)
 {
@@ -37,7 +23,7 @@ bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus
     profile->cpus = cpus ?: profile->cpus;
     profile->disk_bytes = disk_bytes ?: own_disk_bytes;
     if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
-        !check_host_memory(profile->memory_bytes, error))
+        !headroom_check_size(profile->memory_bytes, error))
         return false;
     if (profile->disk_bytes >= own_disk_bytes)
         return true;

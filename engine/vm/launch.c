@@ -72,7 +72,8 @@ static uint64_t patch_bytes(const Launch *launch)
 
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error)
 {
-    if (compatibility_check(platform, &launch->profile, error))
+    if (compatibility_check(platform, &launch->profile, error) &&
+        headroom_check_size(launch->profile.memory_bytes, error))
         launch->hold = headroom_hold(platform->headroom, count,
                                      headroom_cost_of_restore() + patch_bytes(launch), error);
     return launch->hold != NULL;

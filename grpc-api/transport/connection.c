@@ -5,6 +5,8 @@ enum {
     CONNECTION_WINDOW = 64 * 1024 * 1024,
     /* What HTTP/2 counts for a header, beside its name and value. */
     HEADER_OVERHEAD = 32,
+    /* Of all headers until a call is admitted. A few bytes on the wire can stand for many. */
+    UNADMITTED_LIMIT = 512 * 1024,
 };
 
 void connection_schedule(Call *call)
@@ -33,7 +35,12 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     Call *call = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     if (!call)
         return 0;
-    call->metadata_size += name_size + value_size + HEADER_OVERHEAD;
+    Connection *connection = data;
+    size_t size = name_size + value_size + HEADER_OVERHEAD;
+    if (connection->is_stranger && !connection->was_admitted &&
+        (connection->unadmitted_size += size) > UNADMITTED_LIMIT)
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
+    call->metadata_size += size;
     if (call->metadata_size > METADATA_LIMIT)
         return 0;
 

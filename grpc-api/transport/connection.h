@@ -48,6 +48,7 @@ struct Connection {
     bool closed;
     bool is_stranger;  /* each of its calls must be admitted */
     bool was_admitted; /* one of them has been */
+    size_t unadmitted_size;
     GQueue calls;
     GQueue scheduled;
 };

@@ -8,7 +8,7 @@
 #include "snapshot/name.h"
 
 enum {
-    MAX_SECTION_BYTES = 16 << 20,
+    MAX_SECTION_BYTES = 2 << 20,
     MAX_BASE_TREES = 64,
 };
 
@@ -108,7 +108,7 @@ static bool write_section(EnvelopeWriter *writer, GBytes *section, GError **erro
 {
     size_t size = g_bytes_get_size(section);
     if (size > MAX_SECTION_BYTES)
-        return fail(error, TINE_ERROR_EXHAUSTED, "its manifest is larger than 16 MiB");
+        return fail(error, TINE_ERROR_EXHAUSTED, "its manifest is larger than 2 MiB");
     return envelope_write(&(uint32_t){GUINT32_TO_LE(size)}, sizeof(uint32_t), writer, error) &&
            envelope_write(g_bytes_get_data(section, NULL), size, writer, error);
 }
@@ -140,7 +140,7 @@ static GBytes *read_section(EnvelopeReader *reader, GError **error)
         return NULL;
     size = GUINT32_FROM_LE(size);
     if (size > MAX_SECTION_BYTES) {
-        fail(error, TINE_ERROR_DAMAGED, "its manifest is larger than 16 MiB");
+        fail(error, TINE_ERROR_DAMAGED, "its manifest is larger than 2 MiB");
         return NULL;
     }
     g_autofree void *section = g_malloc(size);

@@ -1,5 +1,6 @@
 #include "snapshot/bundle/manifest.h"
 
+#include "cow-store/base/id.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
@@ -10,7 +11,9 @@
 
 enum {
     /* As the kernel has it. */
-    MAX_COMMAND_LINE_BYTES = 2047
+    MAX_COMMAND_LINE_BYTES = 2047,
+    /* Of a config or a recording's command, which every listing of the entry repeats. */
+    MAX_DESCRIPTION_BYTES = 512 * 1024,
 };
 
 /* The engine reads these whole into memory, and a few bytes of a bundle can stand for any size. */
@@ -76,8 +79,16 @@ static bool fail_malformed(GError **error, const char *what)
     return fail(error, TINE_ERROR_DAMAGED, "its %s is malformed", what);
 }
 
+static bool check_size(const ProtobufCMessage *message, const char *what, GError **error)
+{
+    return protobuf_c_message_get_packed_size(message) <= MAX_DESCRIPTION_BYTES ||
+           fail(error, TINE_ERROR_DAMAGED, "its %s is too large", what);
+}
+
 static bool check_boot(const Record__Boot *boot, GError **error)
 {
+    if (boot->config && !check_size(&boot->config->base, "config", error))
+        return false;
     size_t length = 0;
     while (g_ascii_isprint(boot->command_line[length]))
         length++;
@@ -101,7 +112,8 @@ static bool check_kind(Entry *entry, GError **error)
     if (entry_kind(entry) == KIND_SNAPSHOT)
         return check_machine(entry->snapshot->profile, entry->snapshot->content, error);
     if (entry_kind(entry) == KIND_RECORDING)
-        return check_machine(entry->recording->profile, entry->recording->content, error);
+        return check_size(&entry->recording->base, "command", error) &&
+               check_machine(entry->recording->profile, entry->recording->content, error);
     return check_boot(entry->image->boot, error) &&
            (entry->image->disk->size_bytes > 0 || fail_malformed(error, "disk"));
 }
@@ -119,8 +131,28 @@ static bool check_parts(Entry *entry, GError **error)
     return true;
 }
 
+static bool is_name_or_empty(const char *text)
+{
+    return !*text || name_check(text, NULL);
+}
+
+static bool lineage_is_sound(Entry *entry)
+{
+    const Record__Evidence *evidence = entry->evidence;
+    for (size_t i = 0; i < evidence->n_lineage; i++) {
+        const Record__Ancestor *ancestor = evidence->lineage[i];
+        if (!id_is_valid(ancestor->id) || !name_check(ancestor->name, NULL) ||
+            !is_name_or_empty(ancestor->vm_name))
+            return false;
+    }
+    return evidence->n_lineage <= MANIFEST_MAX_ANCESTORS && is_name_or_empty(entry->image_name) &&
+           (entry_kind(entry) != KIND_SNAPSHOT || is_name_or_empty(entry->snapshot->vm_name));
+}
+
 static bool check_naming(Entry *entry, GError **error)
 {
+    if (!lineage_is_sound(entry))
+        return fail_malformed(error, "lineage");
     g_autoptr(GHashTable) labels = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < entry->n_labels; i++) {
         if (i > 0 && strcmp(entry->labels[i - 1]->key, entry->labels[i]->key) >= 0)

@@ -4,6 +4,10 @@
 
 #include "snapshot/entry.h"
 
+enum {
+    MANIFEST_MAX_ANCESTORS = 1000
+};
+
 /* A copy of an image, snapshot or recording without what belongs to its home: its parent, its
  * policy, and its ties to VMs, boots and builds. It points into itself, and borrows the rest. */
 typedef struct {

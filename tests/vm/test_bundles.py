@@ -48,7 +48,7 @@ def test_export_says_what_is_inside(sent):
     assert sent.summary["size_bytes"] == sent.second.stat().st_size < 8 * MIB
     assert sent.first.stat().st_mode & 0o777 == 0o600
     assert "only the VM" in sent.not_a_vm
-    assert sorted(path.name for path in sent.first.parent.iterdir()) == ["first.tine", "second.tine"]
+    assert sorted(sent.first.parent.iterdir()) == [sent.first, sent.second]
 
 
 def test_verify_needs_no_engine(sent, tmp_path):
@@ -95,6 +95,14 @@ def test_an_empty_home_starts_what_it_imports_and_is_not_changed_by_a_bad_bundle
             verify = tine.spawn("verify", "--json", "-", stdin=export.stdout)
             passed_on = json.loads(verify.communicate()[0])
         assert (passed_on["root_hash"], passed_on["base_name"]) == (sent.summary["root_hash"], "")
+
+
+def test_a_bundle_takes_a_built_in_name_only_when_told(tine, tmp_path):
+    tine.snapshot(tine.create(), "--name", "build")
+    tine.run("export", "snapshot/build", "--base", "snapshot/build", "-o", tmp_path / "bundle")
+
+    assert "built-in" in last_error(tine, "import", tmp_path / "bundle")
+    assert tine.json("import", tmp_path / "bundle", "--name", "other")["name"] == "other"
 
 
 def test_an_interrupted_export_leaves_nothing(tine, tmp_path):

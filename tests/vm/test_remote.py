@@ -1,24 +1,29 @@
 """An engine on TCP: TLS, tokens, every kind of verb, health, reflection and metrics."""
 import concurrent.futures
+import contextlib
 import hashlib
 import random
 import socket
+import ssl
 import subprocess
 
 import grpc
+import h2.connection
+import h2.events
 import pytest
 from google.protobuf import descriptor_pb2
 
-from harness import MIB, Tine, disposable_home, process_exists, wait_for
+from harness import MIB, WAIT_TIMEOUT_S, Tine, disposable_home, process_exists, wait_for
 from test_ports import PORT, ask, serve
 
 
 def make_certificate(folder):
     folder.mkdir(parents=True)
     subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-         "-subj", "/CN=tine", "-addext", "subjectAltName=IP:127.0.0.1",
-         "-keyout", "key.pem", "-out", "certificate.pem"], cwd=folder, check=True, capture_output=True)
+        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+         "-nodes", "-subj", "/CN=tine", "-addext", "subjectAltName=IP:127.0.0.1",
+         "-keyout", "key.pem", "-out", "certificate.pem"],
+        cwd=folder, check=True, capture_output=True)
     return folder / "certificate.pem"
 
 
@@ -153,14 +158,31 @@ def test_nobody_gets_in_without_tls_and_a_token(host, remote, tmp_path):
 
     with socket.create_connection(("127.0.0.1", int(port))) as plain:
         plain.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-        try:
+        with contextlib.suppress(ConnectionResetError):
             assert plain.recv(1) in (b"", b"\x15")  # at most an alert of TLS
-        except ConnectionResetError:
-            pass
     idlers = [socket.create_connection(("127.0.0.1", int(port))) for _ in range(300)]
     remote.run("ls")
     for idler in idlers:
         idler.close()
+
+
+def test_a_stranger_cannot_pile_up_headers(host):
+    context = ssl.create_default_context(cafile=host.certificate)
+    context.set_alpn_protocols(["h2"])
+    session = h2.connection.H2Connection()
+    session.initiate_connection()
+    for stream in range(1, 1000, 2):
+        session.send_headers(stream, [(":method", "POST"), (":scheme", "https"), (":path", "/a/b"),
+                                      (":authority", "tine"), ("padding", "x" * 3000)])
+    with context.wrap_socket(socket.create_connection(host.address.split(":"), WAIT_TIMEOUT_S),
+                             server_hostname="127.0.0.1") as connection:
+        connection.sendall(session.data_to_send())
+        events = []
+        with contextlib.suppress(ConnectionResetError):
+            while data := connection.recv(MIB):
+                events += session.receive_data(data)
+
+    assert sum(isinstance(event, h2.events.ResponseReceived) for event in events) < 500
 
 
 def field(number, text):

@@ -117,8 +117,6 @@ static bool import_run(Invocation *invocation, GError **error)
     if (!result->bundle || !result->resource)
         return fail(error, TINE_ERROR_FAILED, "the engine has imported nothing");
     bundle_describe(result->bundle);
-    if (result->replaces_built_in)
-        text_report("it now stands for the built-in image of that name, until it is removed");
     result_print(invocation, result->resource);
     return true;
 }

@@ -4,7 +4,6 @@
 #include "grpc-api/server/bundles/summary.h"
 #include "grpc-api/server/resource.h"
 #include "grpc-api/server/upload.h"
-#include "images/recipe.h"
 #include "snapshot/name.h"
 
 /* Export */
@@ -85,7 +84,6 @@ static void *import_work(Engine *engine, const Delivery *given, Task *task, GErr
     event->result = message_new(&tine__v1__import_bundle_result__descriptor);
     event->result->bundle = bundle_to_api(bundle);
     event->result->resource = made ? resource_to_api(made) : NULL;
-    event->result->replaces_built_in = made && recipe_find(made->name);
     return event;
 }
 

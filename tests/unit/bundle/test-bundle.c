@@ -181,7 +181,7 @@ static GByteArray *forge(Entry *entry, const Record__Base *base, const void *pac
     g_autoptr(EnvelopeWriter) writer = envelope_writer_new(append, file);
     const ProtobufCMessage *sections[] = {&entry->base, base ? &base->base : NULL};
     for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
-        uint8_t packed[PAGE_BYTES];
+        g_autofree uint8_t *packed = g_malloc(3 * MIB);
         uint32_t length = sections[i] ? protobuf_c_message_pack(sections[i], packed) : 0;
         assert_ok(envelope_write(&length, sizeof length, writer, &error) &&
                   envelope_write(packed, length, writer, &error));
@@ -222,6 +222,17 @@ static void test_a_manifest_brings_nothing_that_could_harm(void)
     assert_refused_with(sample.entry.parent, sample.entry.id, "no bundle may bring");
     assert_refused_with(sample.entry.evidence, NULL, "no bundle may bring");
     assert_refused_with(sample.entry.name, "../x", "name");
+    assert_refused_with(sample.entry.image_name, "\xff", "lineage");
+    assert_refused_with(sample.snapshot.vm_name, "a b", "lineage");
+    Record__Ancestor nameless = RECORD__ANCESTOR__INIT;
+    sample.evidence.lineage = (Record__Ancestor *[]){&nameless};
+    assert_refused_with(sample.evidence.n_lineage, 1, "lineage");
+    g_autofree char *vast = g_strnfill(2 * MIB, 'x');
+    Record__Config config = RECORD__CONFIG__INIT;
+    config.user = vast + MIB;
+    assert_refused_with(sample.boot.config, &config, "config is too large");
+    config.user = vast;
+    assert_refused_with(sample.boot.config, &config, "larger than 2 MiB");
     assert_refused_with(sample.profile.cpu_model, "Westmere,x=y", "profile is malformed");
     assert_refused_with(sample.profile.machine_type, "pc-i440fx-7.2,firmware=x", "malformed");
     assert_refused_with(sample.profile.machine_type, "microvm", "profile is malformed");
