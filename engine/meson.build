@@ -56,6 +56,7 @@ engine_sources = files(
   'qemu/qmp.c',
   'qemu/repertoire.c',
   'qemu/signals.c',
+  'qemu/stepping.c',
   'qemu/spare.c',
   'recovery.c',
   'turn.c',
@@ -80,6 +81,7 @@ subdir('dockerfile')
 subdir('explore')
 subdir('import')
 subdir('remote')
+subdir('replay')
 subdir('upkeep')
 
 engine = declare_dependency(

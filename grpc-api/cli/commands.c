@@ -44,6 +44,8 @@ static const struct {
     {&command_diff, "Branches", "compare"},
     {&command_explore, NULL, "race try"},
     {&command_bisect, NULL, ""},
+    {&command_record, "Replay", ""},
+    {&command_replay, NULL, "rerun"},
     {&command_image_build, "Images", "build"},
     {&command_image_import, NULL, "load pull"},
     {&command_export, "Bundles", ""},

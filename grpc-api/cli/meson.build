@@ -30,6 +30,7 @@ cli_sources = files(
   'verbs/listing.c',
   'verbs/policy.c',
   'verbs/proc.c',
+  'verbs/replay.c',
   'verbs/result.c',
   'verbs/secret.c',
   'verbs/watch.c',

@@ -8,6 +8,7 @@ tined_sources = files(
   'main.c',
   'ports-service.c',
   'processes-service.c',
+  'recordings-service.c',
   'relay.c',
   'resource.c',
   'secrets-service.c',

@@ -9,6 +9,7 @@
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"
+#include "grpc-api/proto/tine/v1/recordings.pb-c.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
 #include "grpc-api/proto/tine/v1/tokens.pb-c.h"
 #include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
@@ -127,6 +128,7 @@ void services_route(Daemon *daemon)
     service_route(daemon, &tine__v1__images__descriptor, images_methods);
     service_route(daemon, &tine__v1__ports__descriptor, ports_methods);
     service_route(daemon, &tine__v1__processes__descriptor, processes_methods);
+    service_route(daemon, &tine__v1__recordings__descriptor, recordings_methods);
     service_route(daemon, &tine__v1__secrets__descriptor, secrets_methods);
     service_route(daemon, &tine__v1__tokens__descriptor, tokens_methods);
     service_route(daemon, &tine__v1__upkeep__descriptor, upkeep_methods);

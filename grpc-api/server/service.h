@@ -45,6 +45,7 @@ extern const Method files_methods[];
 extern const Method images_methods[];
 extern const Method ports_methods[];
 extern const Method processes_methods[];
+extern const Method recordings_methods[];
 extern const Method secrets_methods[];
 extern const Method tokens_methods[];
 extern const Method upkeep_methods[];

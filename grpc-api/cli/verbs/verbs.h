@@ -22,3 +22,4 @@ extern const Command command_doctor, command_engine_start, command_engine_status
     command_engine_stop;
 extern const Command command_export, command_import, command_verify;
 extern const Command command_token_create, command_token_ls, command_token_rm;
+extern const Command command_record, command_replay;

@@ -6,6 +6,7 @@ api_protos = files(
   'files.proto',
   'images.proto',
   'processes.proto',
+  'recordings.proto',
   'secrets.proto',
   'tokens.proto',
   'upkeep.proto',

@@ -1,0 +1,43 @@
+/* A QEMU process that records or replays, from the moment at which a recording begins. It ends with
+ * the engine. Calls block. One thread at a time may use a Rig. */
+#pragma once
+
+#include "engine/vm/vm.h"
+
+enum {
+    /* Stands for the machine of a DomainMode, and for the way that its state is prepared. */
+    RECORDING_VERSION = 1
+};
+
+typedef struct {
+    Run *run;
+    Disk *disk;
+    GBytes *network; /* what the guest remembers of it, or NULL */
+    int tether_fd;
+    int log_fd;
+    /* Neither blocks, and neither ever ends. */
+    int to_agent_fd;
+    int from_agent_fd;
+} Rig;
+
+typedef struct {
+    DomainMode mode;
+    const Record__Profile *profile;
+    Content content; /* with memory */
+    Disk *disk;      /* over that content's; it must outlive the rig */
+    GBytes *log;     /* to replay, which has passed log_check() */
+} RigSpec;
+
+/* The guest is loaded, and paused. */
+Rig *rig_new(Platform *platform, const RigSpec *spec, Task *task, GError **error);
+
+/* Returns once the process is gone. */
+void rig_free(Rig *rig);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
+
+/* Takes in the memory and the disk of a guest that executes nothing. QEMU does not drain a logged
+ * disk, so a request that was under way may change either for a moment longer. */
+bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error);
+
+/* "the guest powered off" and so on, for a machine that has ended. */
+const char *rig_describe_end(MachineEnd end);
