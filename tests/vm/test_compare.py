@@ -50,6 +50,7 @@ def history(shared_home):
     vm = tine.create("--name", "main")
     vm.exec("sysctl -q vm.dirty_writeback_centisecs=0; mount -o remount,commit=3600 /;" + BEFORE)
     sleeper = vm.detach("exec sleep 1001")
+    wait_for(lambda: vm.succeeds("pgrep -x sleep"))
     tine.snapshot(vm, "--name", "before")
     tine.run("proc", "kill", vm, sleeper)
     vm.detach("exec " + SERVER % "127.0.0.1:8123")
@@ -185,9 +186,9 @@ def test_a_vm_started_to_look_has_no_network(history, tmp_path):
         [vm] = tine.fork("before", "--allow", f"host.tine.internal:{port}")
         # Outside the agent's care, so that it runs on for as long as the survey takes to arrive.
         vm.exec("cat > /run/knock; systemd-run -q bash /run/knock;"
-                " until grep -qs reached /run/log; do sleep 0.1; done", "-i",
+                " until grep -qs reached /run/knocks; do sleep 0.1; done", "-i",
                 input=f"while :; do : 3<> /dev/tcp/host.tine.internal/{port} && echo reached"
-                      " || echo refused; read -t 0.05 <> /dev/ptmx; done > /run/log")
+                      " || echo refused; sleep 0.05; done > /run/knocks")
         shot = tine.snapshot(vm)
         tine.run("rm", "--force", vm)
         server.setblocking(False)
@@ -195,7 +196,8 @@ def test_a_vm_started_to_look_has_no_network(history, tmp_path):
             while True:
                 server.accept()[0].close()
 
-        wait_for(lambda: tine.run("cp", f"{shot}:/run/log", log) and "refused" in log.read_text())
+        copy = ("cp", f"{shot}:/run/knocks", log)
+        wait_for(lambda: tine.run(*copy) and "refused" in log.read_text())
 
         with pytest.raises(BlockingIOError):
             server.accept()
