@@ -28,6 +28,7 @@ struct Engine {
     Mover *mover;
     Timers *timers;
     Janitor *janitor;
+    struct Patrol *patrol;
     _Atomic Record__Accelerator accelerator;
 
     pthread_mutex_t lock;
@@ -40,6 +41,7 @@ Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error);
 
 /* Has a chore look at the VM's process. Any thread may call; it does not block. */
 void engine_attend_vm(Engine *engine, Vm *vm);
+void engine_attend_id(Engine *engine, const char *vm_id);
 
 /* With the VM's turn. NULL if it has been removed. */
 Vm *engine_get_vm(Engine *engine, const char *id);

@@ -10,6 +10,7 @@
 #include "engine/host/process.h"
 #include "engine/job.h"
 #include "engine/mover.h"
+#include "engine/patrol.h"
 #include "snapshot/label.h"
 
 enum {
@@ -37,11 +38,16 @@ static void do_chore(void *vm_id, void *data)
         g_warning("%s", error->message);
 }
 
-void engine_attend_vm(Engine *engine, Vm *vm)
+void engine_attend_id(Engine *engine, const char *vm_id)
 {
     LOCK_SCOPE(&engine->lock);
     if (engine->chores)
-        g_thread_pool_push(engine->chores, g_strdup(vm->id), NULL);
+        g_thread_pool_push(engine->chores, g_strdup(vm_id), NULL);
+}
+
+void engine_attend_vm(Engine *engine, Vm *vm)
+{
+    engine_attend_id(engine, vm->id);
 }
 
 static void on_vm_event(Vm *vm, void *engine)
@@ -147,6 +153,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
     }
     timers_wake(engine->timers);
     janitor_start(engine->janitor);
+    engine->patrol = patrol_new(engine);
     return engine;
 }
 
@@ -155,6 +162,7 @@ void engine_close(Engine *engine)
     pthread_mutex_lock(&engine->lock);
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
+    g_clear_pointer(&engine->patrol, patrol_free);
     timers_free(engine->timers);
     janitor_free(engine->janitor);
     mover_free(engine->mover);

@@ -93,7 +93,6 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
     Vm *vm = job->vm;
     /* The process goes after the commit, or a crash in between would make a stop a failure. */
     Run *run = vm_take_run(vm, failure ? "the VM has failed" : "the VM was stopped");
-    trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
     g_autofree char *lines =
         failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
 
@@ -104,6 +103,8 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
     draft.vm.failure = (char *)failure;
     draft.vm.last_console_lines = lines;
     bool committed = job_commit(job, &draft, error);
+    if (committed) /* or else each retry would note it again */
+        trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
     g_clear_pointer(&run, run_discard);
     vm->unrecorded_end = committed ? MACHINE_RUNNING : failure ? MACHINE_DIED : MACHINE_POWERED_OFF;
     return committed && (!vm->disk || disk_flush(vm->disk, error));

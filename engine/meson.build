@@ -46,6 +46,7 @@ engine_sources = files(
   'operations/rollback.c',
   'operations/shot.c',
   'operations/sizing.c',
+  'patrol.c',
   'qemu/adoption.c',
   'qemu/domain-xml.c',
   'qemu/hypervisor.c',

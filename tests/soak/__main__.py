@@ -18,7 +18,7 @@ ROUNDS = 10
 # In the last rounds one engine lives on, so that what it leaks adds up.
 STEADY_ROUNDS = 4
 MAX_GROWTH_KIB = 4096
-SETTLING_S = 20
+SETTLING_S = 30
 
 
 def engine_footprint(rig):

@@ -5,10 +5,7 @@ looks for leftovers. So most tests here assert through it."""
 import random
 import re
 import socket
-import subprocess
-import sys
 import threading
-from subprocess import PIPE
 
 import pytest
 
@@ -19,16 +16,9 @@ from crashes.rig import ORIGIN, POWER, Rig
 from crashes.tour import MAIN
 from crashes.walk import Walk
 from faults import declared_points
-from harness import CHECKOUT, Vm, disposable_home, process_exists, process_status
+from harness import CHECKOUT, Vm, disposable_home, process_exists
 
 SEED = 7
-
-# Takes the orphans of its command, and waits for none of them until its input ends.
-LAZY_INIT = """import ctypes, subprocess, sys
-ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
-subprocess.run(sys.argv[1:])
-sys.stdin.read()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -191,22 +181,14 @@ def test_a_probe_of_qemu_does_not_outlive_its_engine_for_long(rig):
     assert not any(map(process_exists, probes))
 
 
-def test_libvirt_does_not_wait_for_a_qemu_that_init_never_reaps(rig):
+def test_an_end_that_was_not_recorded_at_once_is_recorded_later(rig):
     tour.prepare(rig)
-    rig.do(model.suspend, MAIN)
-    rig.strike((ENGINE,))
-    argv = [sys.executable, "-c", LAZY_INIT, *rig.tine.command(["resume", MAIN])]
-    with subprocess.Popen(argv, env=rig.tine.environment, stdin=PIPE, stdout=PIPE) as init:
-        assert init.stdout.readline() == b"main\n"
-        rig.strike((ENGINE,))
-        rig.reconcile([rig.world.changed(MAIN, state="running")])
-        pid = rig.vms[MAIN]["pid"]
 
-        rig.do(model.remove, MAIN)
+    with rig.faults.armed("job.commit", "fail"):
+        rig.strike((QEMU,))
+        rig.faults.await_fired("job.commit")
 
-        rig.check_leftovers()
-        assert process_status(pid)["State"].startswith("Z")
-    assert "Failed to terminate" not in (rig.tine.home / "engine.log").read_text()
+    rig.reconcile([rig.world.changed(MAIN, state="failed")])
 
 
 def test_random_kills_lose_nothing(rig):

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from faults import Faults
-from harness import COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, process_exists, wait_for
+from harness import COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, process_exists
 
 from . import leftovers, model, power, witness
 from .processes import DISK_SERVER, ENGINE, QEMU, Processes
@@ -152,9 +152,10 @@ class Rig:
         return self.addresses[key]
 
     def list_vms(self):
-        """Whether the engine has taken note of every QEMU's end."""
+        """Returns a complaint for each QEMU whose end the engine has yet to note."""
         self.vms = {vm["name"]: vm for vm in self.tine.json("ls")}
-        return all(process_exists(vm["pid"]) for vm in self.vms.values() if "pid" in vm)
+        return [f"{name} is listed as running" for name, vm in self.vms.items()
+                if "pid" in vm and not process_exists(vm["pid"])]
 
     def check_forwards(self):
         """Each keeps its address for as long as it exists."""
@@ -198,13 +199,17 @@ class Rig:
     def disk_bytes(self):
         return next(iter(self.vms.values()))["machine"]["disk_bytes"]
 
-    def check_leftovers(self):
-        """What is being tidied away, or made for the pool, gets time to settle."""
+    def await_no_complaint(self, complain):
         deadline = time.monotonic() + WAIT_TIMEOUT_S
-        while complaints := leftovers.find(self.tine.home, self.processes, self.vms.values(),
-                                           self.pool_size):
+        while complaints := complain():
             assert time.monotonic() < deadline, self.report(str(complaints))
             time.sleep(0.1)
+
+    def check_leftovers(self):
+        """What is being tidied away, or made for the pool, gets time to settle."""
+        self.await_no_complaint(
+            lambda: leftovers.find(self.tine.home, self.processes, self.vms.values(),
+                                   self.pool_size))
 
     def fit(self, world, seen, halted_rings):
         """Returns `world`, with any VMs failed that may have and did, if that is what was seen."""
@@ -220,7 +225,7 @@ class Rig:
     def reconcile(self, outcomes, operation=None, thorough=True):
         """Finds which of the outcomes is true. Unless `thorough`, it asks only the guests that
         the operation named or made."""
-        wait_for(self.list_vms)
+        self.await_no_complaint(self.list_vms)
         asked = [name for name in self.vms
                  if thorough or name in operation.arguments or name not in self.world.vms]
         if thorough:
