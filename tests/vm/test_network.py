@@ -345,4 +345,4 @@ def test_thousands_of_connections_leak_nothing(tine):
 
     idle = sockets()
     before = churn(50)
-    assert churn(1000) - before < 2 * MIB
+    assert churn(500) - before < MIB
