@@ -1,13 +1,12 @@
 #include "engine/host/headroom.h"
 
-#include <sys/sysinfo.h>
-
-#include "snapshot/profile.h"
 #include <inttypes.h>
+#include <sys/sysinfo.h>
 
 #include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/free-memory.h"
+#include "snapshot/profile.h"
 
 enum {
     /* Rounded up from emulated guests, whose translated code is much of it. */
