@@ -47,3 +47,7 @@ typedef struct {
 TreeDiff *tree_diff(Store *store, const Tree *from, const Tree *to, size_t limit, GError **error);
 void tree_diff_free(TreeDiff *diff);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TreeDiff, tree_diff_free)
+
+/* How many there are, however many: it keeps nothing. The trees must be of one size. */
+bool tree_count_differences(Store *store, const Tree *from, const Tree *to, uint64_t *count,
+                            Task *task, GError **error);

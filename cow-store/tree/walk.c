@@ -86,3 +86,26 @@ void tree_diff_free(TreeDiff *diff)
     g_free(diff->ids);
     g_free(diff);
 }
+
+typedef struct {
+    uint64_t count;
+    Task *task;
+} Tally;
+
+static bool count_difference(uint64_t number, const PageId *id, void *data, GError **error)
+{
+    Tally *tally = data;
+    tally->count++;
+    return task_check(tally->task, error);
+}
+
+bool tree_count_differences(Store *store, const Tree *from, const Tree *to, uint64_t *count,
+                            Task *task, GError **error)
+{
+    g_assert(from->size_bytes == to->size_bytes);
+    Tally tally = {.task = task};
+    Walk walk = {store, 0, page_count_for(to->size_bytes), count_difference, &tally};
+    bool counted = descend(&walk, &from->root, &to->root, tree_height(to), 0, error);
+    *count = tally.count;
+    return counted;
+}

@@ -93,16 +93,6 @@ static bool check_paths(const Comparison *comparison, GError **error)
     return true;
 }
 
-static bool count_bytes(Store *store, const Tree *before, const Tree *after, uint64_t *bytes,
-                        GError **error)
-{
-    if (before->size_bytes == 0 && after->size_bytes == 0)
-        return true;
-    g_autoptr(TreeDiff) pages = pages_compare(store, before, after, error);
-    *bytes = pages ? pages->count * PAGE_BYTES : 0;
-    return pages != NULL;
-}
-
 static bool compare_sides(Comparison *comparison, Side *before, Side *after, bool disk_only,
                           GError **error)
 {
@@ -121,8 +111,8 @@ static bool compare_sides(Comparison *comparison, Side *before, Side *after, boo
     Content old = content_from_record(before->moment->snapshot->content);
     Content new = content_from_record(after->moment->snapshot->content);
     Scene **scenes = comparison->scenes;
-    if (!count_bytes(store, &old.memory, &new.memory, &comparison->memory_bytes, error) ||
-        !count_bytes(store, &old.disk, &new.disk, &comparison->disk_bytes, error) ||
+    if (!pages_compare(store, &old.memory, &new.memory, &comparison->memory_bytes, task, error) ||
+        !pages_compare(store, &old.disk, &new.disk, &comparison->disk_bytes, task, error) ||
         !survey(before, after, disk_only, scenes, error) || !check_paths(comparison, error))
         return false;
 

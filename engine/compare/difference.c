@@ -7,7 +7,9 @@
 #include "cow-store/store/records.h"
 
 enum {
-    CHUNK_BYTES = 256 * 1024
+    CHUNK_BYTES = 256 * 1024,
+    /* Of disks that differ by more, every file is read. */
+    MAX_LISTED_PAGES = 1 << 20,
 };
 
 typedef struct {
@@ -17,18 +19,22 @@ typedef struct {
     Task *task;
 } Scales;
 
-TreeDiff *pages_compare(Store *store, const Tree *before, const Tree *after, GError **error)
+bool pages_compare(Store *store, const Tree *before, const Tree *after, uint64_t *bytes, Task *task,
+                   GError **error)
 {
-    if (before->size_bytes == after->size_bytes)
-        return tree_diff(store, before, after, SIZE_MAX, error);
     const Tree *small = before->size_bytes < after->size_bytes ? before : after;
     const Tree *large = small == before ? after : before;
     g_autoptr(Ingest) ingest = ingest_new(store);
-    Tree grown = tree_empty(large->size_bytes);
-    if (small->size_bytes > 0 && (!tree_grow(ingest, small, large->size_bytes, &grown, error) ||
-                                  !records_commit(store, NULL, ingest, error)))
-        return NULL;
-    return tree_diff(store, &grown, large, SIZE_MAX, error);
+    Tree grown = small->size_bytes > 0 ? *small : tree_empty(large->size_bytes);
+    if (grown.size_bytes < large->size_bytes &&
+        (!tree_grow(ingest, small, large->size_bytes, &grown, error) ||
+         !records_commit(store, NULL, ingest, error)))
+        return false;
+    uint64_t count = 0;
+    bool counted =
+        large->size_bytes == 0 || tree_count_differences(store, &grown, large, &count, task, error);
+    *bytes = count * PAGE_BYTES;
+    return counted;
 }
 
 static bool extent_is_shared(const FileExtent *extent, const TreeDiff *pages)
@@ -111,13 +117,13 @@ static GArray *pair_up(const GPtrArray *before, const GPtrArray *after, GCompare
 GArray *files_compare(const Scene *before, const Scene *after, Task *task, GError **error)
 {
     g_autoptr(TreeDiff) pages = NULL;
-    if (before->store && after->store) {
-        pages = pages_compare(before->store, &before->disk, &after->disk, error);
+    if (before->store && after->store && before->disk.size_bytes == after->disk.size_bytes) {
+        pages = tree_diff(before->store, &before->disk, &after->disk, MAX_LISTED_PAGES, error);
         if (!pages)
             return NULL;
     }
     g_autofree uint8_t *chunks = g_malloc_n(2, CHUNK_BYTES);
-    const Scales scales = {before, after, pages, chunks, task};
+    const Scales scales = {before, after, pages && !pages->over_limit ? pages : NULL, chunks, task};
 
     g_autoptr(GArray) pairs =
         pair_up(before->listing->files, after->listing->files, listed_file_compare);

@@ -10,8 +10,9 @@ typedef struct {
     bool content_differs; /* of two regular files */
 } Change;
 
-/* The pages that differ between trees of any sizes. The smaller goes on with zeros. */
-TreeDiff *pages_compare(Store *store, const Tree *before, const Tree *after, GError **error);
+/* The size of the pages that differ between any two trees. The smaller goes on with zeros. */
+bool pages_compare(Store *store, const Tree *before, const Tree *after, uint64_t *bytes, Task *task,
+                   GError **error);
 
 /* Changes of type, content, target, mode or owner, in the listings' order. Times count for nothing,
  * either as a change or as a sign that there is none. */

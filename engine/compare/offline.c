@@ -1,15 +1,20 @@
 #include "engine/compare/offline.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/program.h"
+#include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
+#include "engine/compare/difference.h"
 #include "engine/operations/accelerator.h"
 #include "engine/operations/image.h"
 #include "guest-agent/survey/contract.h"
 #include "images/assemble/run.h"
+
+#define SPARE_BYTES (UINT64_C(256) << 20)
 
 typedef struct {
     Engine *engine;
@@ -22,10 +27,44 @@ static bool put_tree(const Desk *desk, const Record__Tree *tree, const char *nam
     return image_export_file(desk->engine, tree, desk->directory, name, desk->task, error);
 }
 
+static bool add_content(const Desk *desk, const Record__Tree *record, unsigned copies,
+                        uint64_t *total_bytes, GError **error)
+{
+    Tree tree = tree_from_record(record);
+    uint64_t bytes = 0;
+    bool counted =
+        pages_compare(desk->engine->platform->store, &(Tree){0}, &tree, &bytes, desk->task, error);
+    *total_bytes += copies * bytes;
+    return counted;
+}
+
+/* What is small in the store may be vast outside it. The confined process copies each disk again.
+ */
+static bool check_room(const Desk *desk, Entry *base, Entry *const *moments, size_t count,
+                       GError **error)
+{
+    uint64_t needed_bytes = SPARE_BYTES;
+    if (!add_content(desk, base->image->disk, 1, &needed_bytes, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!add_content(desk, moments[i]->snapshot->content->disk, 2, &needed_bytes, error))
+            return false;
+    struct statvfs status;
+    if (statvfs(desk->directory, &status) < 0)
+        return fail_errno(error, "cannot measure %s", desk->directory);
+    g_autofree char *needed = size_format(needed_bytes);
+    g_autofree char *available = size_format(status.f_bavail * status.f_frsize);
+    return needed_bytes <= status.f_bavail * status.f_frsize ||
+           fail(error, TINE_ERROR_EXHAUSTED,
+                "the copies that libguestfs reads need %s, and the home has %s free", needed,
+                available);
+}
+
 static bool put_inputs(const Desk *desk, Entry *const *moments, size_t count, GError **error)
 {
     g_autoptr(Entry) base = image_build_once(desk->engine, recipe_find("base"), desk->task, error);
     if (!base || !directory_make(desk->directory, 0700, error) ||
+        !check_room(desk, base, moments, count, error) ||
         !put_tree(desk, base->image->disk, ASSEMBLE_BASE_DISK, error) ||
         !put_tree(desk, base->image->boot->kernel, ASSEMBLE_KERNEL, error))
         return false;

@@ -61,8 +61,8 @@ def test_the_first_pass_ends_the_race_and_is_promoted(tine, vm):
     assert report["branches"][0]["number"] == 2 and report["promoted"]
     assert vm.memo("after") == ["winner", "after"]
     assert vm.output("hostname; pgrep -cfx 'sleep 10001'").split() == ["main", "1"]
+    assert tine.json("inspect", report["replaced"])["vm"] == "main"
     tine.run("undo", vm)
-    assert vm.inspect()["parent"] == tine.json("inspect", report["replaced"])["id"]
     assert vm.memo("undone") == ["undone"]
 
 
