@@ -102,7 +102,7 @@ def test_the_launcher_keeps_a_process_from_its_neighbours(runtime):
 
 def test_everything_works_where_the_engine_may_not_debug_qemu(own_home):
     tine = own_home
-    tine.argv = [sys.executable, "-S", "-c", CONTAINER, *tine.argv]
+    tine.wrapper = [sys.executable, "-S", "-c", CONTAINER]
     vm = tine.create()
     engine = process_status(tine.engine_pid())
     assert engine["Seccomp"] == "2" and not int(engine["CapEff"], 16) & 1 << CAP_SYS_PTRACE
