@@ -12,8 +12,9 @@ from grpc_tools import protoc
 import sanitizers
 from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary_home
 
-LONGEST = ["browser", "build_image", "crashes", "files", "import", "network", "fork", "dockerfile",
-           "power", "full_disk", "upkeep", "races", "processes", "snapshot"]
+LONGEST = ["browser", "build_image", "crashes", "replay", "files", "import", "fork", "power",
+           "network", "dockerfile", "compare", "explore", "full_disk",
+           "upkeep", "races", "processes", "snapshot"]
 
 
 def pytest_configure(config):
