@@ -72,8 +72,14 @@ GBytes *machine_finish_save(Machine *machine, int fd, GError **error);
  * does not load, the machine ends. */
 bool machine_load(Machine *machine, GBytes *devices, GError **error);
 
+/* The same, but the guest stays paused. */
+bool machine_load_paused(Machine *machine, GBytes *devices, GError **error);
+
 /* How it ended, if it has, waiting up to `timeout_ms` for that. */
 MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms);
+
+/* "the guest powered off" and so on, for one that has ended. */
+const char *machine_describe_end(MachineEnd end);
 
 /* The last thing that QEMU complained of, or NULL. Free with g_free(). */
 char *machine_last_error(Machine *machine);

@@ -104,13 +104,25 @@ GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
 
 /* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop
  * in the middle of a device, and a port that was backed up then breaks its queue. */
-bool machine_load(Machine *machine, GBytes *devices, GError **error)
+static bool load(Machine *machine, GBytes *devices, bool to_run, GError **error)
 {
     auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
     if (fd < 0 || !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
         return fail_errno(error, "cannot hold the device state");
     qmp_send(machine->monitor, "getfd", "\"fdname\": \"devices\"", fd);
     /* Resuming a machine that waits for its state makes it run once that has come. */
-    return await_answer(machine, error) && machine_resume(machine, error) &&
+    return await_answer(machine, error) && (!to_run || machine_resume(machine, error)) &&
            command(machine, "migrate-incoming", "\"uri\": \"fd:devices\"", error);
+}
+
+bool machine_load(Machine *machine, GBytes *devices, GError **error)
+{
+    return load(machine, devices, true, error);
+}
+
+/* QEMU loads in one turn of its loop, and finishes in the next. */
+bool machine_load_paused(Machine *machine, GBytes *devices, GError **error)
+{
+    return load(machine, devices, false, error) && machine_turn_loop(machine, error) &&
+           machine_turn_loop(machine, error);
 }

@@ -125,3 +125,17 @@ MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms)
             return gone ? MACHINE_DIED : MACHINE_RUNNING;
     return observer->cause;
 }
+
+const char *machine_describe_end(MachineEnd end)
+{
+    switch (end) {
+    case MACHINE_POWERED_OFF:
+        return "the guest powered off";
+    case MACHINE_REBOOTED:
+        return "the guest rebooted";
+    case MACHINE_PANICKED:
+        return "the guest's kernel panicked";
+    default:
+        return "QEMU died";
+    }
+}

@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/mman.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/qemu/machine-private.h"
@@ -36,18 +34,6 @@ int machine_tether(Machine *machine, GError **error)
 int machine_make_log(Machine *machine, bool writable, GError **error)
 {
     return machine_create_file(machine, DOMAIN_REPLAY_LOG, writable ? 0660 : 0640, error);
-}
-
-/* From a file, QEMU loads in one turn of its loop, and finishes in the next. */
-bool machine_load_paused(Machine *machine, GBytes *devices, GError **error)
-{
-    auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
-    if (fd < 0 || !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
-        return fail_errno(error, "cannot hold the device state");
-    return qmp_execute(machine->monitor, "getfd", "\"fdname\": \"devices\"", fd, error) &&
-           qmp_execute(machine->monitor, "migrate-incoming", "\"uri\": \"fd:devices\"", -1,
-                       error) &&
-           machine_turn_loop(machine, error) && machine_turn_loop(machine, error);
 }
 
 bool machine_count_instructions(Machine *machine, unsigned timeout_ms, uint64_t *count,

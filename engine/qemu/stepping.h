@@ -10,9 +10,6 @@ int machine_tether(Machine *machine, GError **error);
 /* Before QEMU starts: makes its empty log, and returns that open. */
 int machine_make_log(Machine *machine, bool writable, GError **error);
 
-/* As machine_load(), but the guest stays paused. */
-bool machine_load_paused(Machine *machine, GBytes *devices, GError **error);
-
 /* These two fail with TINE_ERROR_TIMEOUT if QEMU is silent for `timeout_ms`. */
 bool machine_count_instructions(Machine *machine, unsigned timeout_ms, uint64_t *count,
                                 GError **error);

@@ -64,7 +64,7 @@ static void *bridge_run(void *data)
 
 static void on_machine_event(MachineEnd end, const char *stall, void *data)
 {
-    link_detach(data, end == MACHINE_RUNNING ? stall : rig_describe_end(end));
+    link_detach(data, end == MACHINE_RUNNING ? stall : machine_describe_end(end));
 }
 
 Bridge *bridge_new(Link *link, Rig *rig, GError **error)

@@ -60,7 +60,7 @@ static void note_end(Playback *playback)
     Machine *machine = playback->rig->run->machine;
     MachineEnd end = machine_await_end(machine, EXIT_NOTICE_MS);
     g_autofree char *complaint = end == MACHINE_DIED ? machine_last_error(machine) : NULL;
-    g_autofree char *why = g_strjoin(": ", rig_describe_end(end), complaint, NULL);
+    g_autofree char *why = g_strjoin(": ", machine_describe_end(end), complaint, NULL);
     note_trouble(playback, "it diverged", why);
 }
 

@@ -119,17 +119,3 @@ bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error)
            tree_update(ingest, ram_image(ram), changed->numbers, changed->pages, changed->count,
                        &content->memory, error);
 }
-
-const char *rig_describe_end(MachineEnd end)
-{
-    switch (end) {
-    case MACHINE_POWERED_OFF:
-        return "the guest powered off";
-    case MACHINE_REBOOTED:
-        return "the guest rebooted";
-    case MACHINE_PANICKED:
-        return "the guest's kernel panicked";
-    default:
-        return "QEMU died";
-    }
-}

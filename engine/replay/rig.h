@@ -38,6 +38,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
 /* Takes in the memory and the disk of a guest that executes nothing. QEMU does not drain a logged
  * disk, so a request that was under way may change either for a moment longer. */
 bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error);
-
-/* "the guest powered off" and so on, for a machine that has ended. */
-const char *rig_describe_end(MachineEnd end);

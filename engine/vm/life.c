@@ -73,24 +73,10 @@ void vm_abandon_run(Vm *vm)
     g_clear_pointer(&vm->run, run_free);
 }
 
-static const char *describe_end(MachineEnd end)
-{
-    switch (end) {
-    case MACHINE_POWERED_OFF:
-        return "the guest powered off";
-    case MACHINE_REBOOTED:
-        return "the guest rebooted";
-    case MACHINE_PANICKED:
-        return "the guest's kernel panicked";
-    default:
-        return "QEMU died";
-    }
-}
-
 char *vm_describe_end(Vm *vm, MachineEnd end)
 {
     g_autofree char *complaint = end == MACHINE_DIED ? machine_last_error(vm->run->machine) : NULL;
-    return g_strjoin(": ", describe_end(end), complaint, NULL);
+    return g_strjoin(": ", machine_describe_end(end), complaint, NULL);
 }
 
 static void on_machine_event(MachineEnd end, const char *stall, void *data)
@@ -98,7 +84,7 @@ static void on_machine_event(MachineEnd end, const char *stall, void *data)
     Vm *vm = data;
     if (end != MACHINE_RUNNING) {
         vm->ready = false;
-        link_detach(vm->link, describe_end(end));
+        link_detach(vm->link, machine_describe_end(end));
     } else if (!note_stall(vm, stall)) {
         return;
     } else if (vm->starting) {
