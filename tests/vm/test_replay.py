@@ -21,7 +21,7 @@ GUEST_MAC = bytes.fromhex("52540074696e")
 
 @pytest.fixture(scope="module")
 def example(shared_home, tmp_path_factory):
-    """The example, once it has run. Its VM `web` and its recording `race` are in the shared home."""
+    """The example, once it has run. The shared home has its VM `web` and recording `race`."""
     folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("replay") / "example")
     faults = Faults(folder / "faults")
     away = Tine(folder / "empty-home", **faults.environment)

@@ -1,10 +1,10 @@
 #!/bin/sh -e
 cc -static -O2 -pthread -o shop shop.c
-mkfifo port
-python3 bank.py >port 2>bank.log &
+mkfifo fifo
+python3 bank.py >fifo 2>bank.log &
 bank=$!
 trap 'kill $bank' EXIT
-read -r port <port
+read -r port <fifo
 
 tine create --accel tcg --name web --allow "host.tine.internal:$port"
 tine cp shop web:/root/shop
