@@ -103,9 +103,10 @@ static void add_devices(GString *xml, const DomainSpec *spec)
     line(xml, "      <address type='virtio-serial' controller='0' bus='0' port='1'/>");
     line(xml, "    </channel>");
     line(xml, "    <rng model='virtio'>");
-    /* Every draw is then as large as one of RDRAND, so that a log's can be checked. */
+    /* Every draw is then as large as one of RDRAND, so that a log's can be checked. The period
+     * never ends: going on from a breakpoint would begin the next, with a timer that no log has. */
     if (is_logged(spec))
-        line(xml, "      <rate period='1' bytes='8'/>");
+        line(xml, "      <rate period='2147483647' bytes='8'/>");
     line(xml, "      <backend model='builtin'/>");
     line(xml, "      <address type='pci' bus='0' slot='0x04' function='0'/>");
     line(xml, "    </rng>");

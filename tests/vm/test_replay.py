@@ -115,6 +115,9 @@ def test_a_debugger_steps_through_a_replay_whose_end_is_then_kept(example):
         registers = ask("g")
         assert ask("s").startswith("T05")
         assert ask("g") != registers
+        for instructions in 100_000, 2_000_000, 5_000_000:
+            assert ask("qRcmd," + f"replay_break {instructions}".encode().hex()) == "OK"
+            assert ask("c").startswith("T")
         assert ask("c") == "W00"
         assert replay.communicate(timeout=COMMAND_TIMEOUT_S)[0] == example.output
         assert replay.returncode == 0
