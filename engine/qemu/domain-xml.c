@@ -116,11 +116,11 @@ static void add_devices(GString *xml, const DomainSpec *spec)
 
 static void add_disk(GString *xml, const DomainSpec *spec)
 {
-    /* libvirt would drop reconnect-delay. Past that delay the guest pauses, and sees no error. The
+    /* libvirt would drop both delays. Past reconnect-delay the guest pauses, and sees no error. The
      * geometry keeps QEMU from reading the disk to guess one. */
     option(xml, "-blockdev",
            "driver=nbd,node-name=disk,server.type=unix,server.path=%s,export=%s,"
-           "reconnect-delay=30,discard=unmap",
+           "reconnect-delay=30,open-timeout=30,discard=unmap",
            spec->disk_socket, spec->export_name);
     if (is_logged(spec))
         option(xml, "-blockdev", "driver=blkreplay,node-name=logged,image=disk,discard=unmap");

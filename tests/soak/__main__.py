@@ -17,7 +17,8 @@ from harness import disposable_home, process_status  # noqa: E402
 ROUNDS = 10
 # In the last rounds one engine lives on, so that what it leaks adds up.
 STEADY_ROUNDS = 4
-MAX_GROWTH_KIB = 4096
+# What malloc holds at the tops of its arenas varies by several MiB from one rest to the next.
+MAX_GROWTH_KIB = 16 * 1024
 SETTLING_S = 30
 
 

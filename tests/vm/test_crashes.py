@@ -11,12 +11,12 @@ import pytest
 
 from crashes import model, tour
 from crashes.power import by_chance, nothing, references_only
-from crashes.processes import ENGINE, QEMU
+from crashes.processes import DISK_SERVER, ENGINE, QEMU
 from crashes.rig import ORIGIN, POWER, Rig
 from crashes.tour import MAIN
 from crashes.walk import Walk
 from faults import declared_points
-from harness import CHECKOUT, Vm, disposable_home, process_exists
+from harness import CHECKOUT, Vm, disposable_home, process_exists, wait_for
 
 SEED = 7
 
@@ -119,6 +119,19 @@ def test_a_kill_while_a_vm_moves_to_a_fresh_image_loses_nothing(rig):
 
     assert vm.output("cksum /dev/shm/data") == checksum
     rig.do(model.remove, MAIN)
+
+
+def test_a_vm_that_starts_between_two_disk_servers_waits_for_the_second(rig):
+    operation = tour.resume(rig)
+
+    with rig.faults.armed("disk-server.start", "fail always"):
+        rig.strike((DISK_SERVER,))
+        rig.faults.await_fired("disk-server.start")
+        client = rig.begin(operation)
+        # QEMU makes its monitor's socket just before it opens its disk.
+        wait_for(lambda: client.poll() or list(rig.tine.home.glob("run/tine-*/monitor.sock")))
+
+    assert rig.finish(operation, client, may_fail=False)
 
 
 def test_a_stop_during_which_qemu_dies_is_a_failure(rig):

@@ -45,7 +45,7 @@
   <qemu:commandline>
     <qemu:arg value='-object'/><qemu:arg value='memory-backend-memfd,id=ram,size=1073741824,share=off'/>
     <qemu:arg value='-machine'/><qemu:arg value='memory-backend=ram,suppress-vmdesc=on'/>
-    <qemu:arg value='-blockdev'/><qemu:arg value='driver=nbd,node-name=disk,server.type=unix,server.path=/run/t/disks.sock,export=e,reconnect-delay=30,discard=unmap'/>
+    <qemu:arg value='-blockdev'/><qemu:arg value='driver=nbd,node-name=disk,server.type=unix,server.path=/run/t/disks.sock,export=e,reconnect-delay=30,open-timeout=30,discard=unmap'/>
     <qemu:arg value='-device'/><qemu:arg value='virtio-blk-pci,id=disk0,drive=disk,addr=0x10,num-queues=1,werror=stop,rerror=stop,cyls=16383,heads=16,secs=63'/>
     <qemu:arg value='-netdev'/><qemu:arg value='stream,id=net,server=on,addr.type=unix,addr.path=/run/t/tine-1/network.sock'/>
     <qemu:arg value='-device'/><qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,mac=52:54:00:74:69:6e,romfile='/>
