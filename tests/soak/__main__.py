@@ -41,6 +41,7 @@ def boot_after_power_cut(rig):
     rig.tine.run("resume", "--cold", tour.MAIN)
     rig.restart_witness(tour.MAIN)
     rig.do(model.stop, tour.MAIN)
+    rig.do(model.remove, tour.MAIN)
 
 
 def share(total, index):
