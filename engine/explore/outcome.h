@@ -25,7 +25,7 @@ typedef struct {
 } Outcome;
 
 Outcome *outcome_new(uint32_t number);
-void outcome_free(void *outcome);
+void outcome_free(void *data);
 
 /* Keeps the last `limit` bytes. */
 void outcome_add_output(Outcome *outcome, const uint8_t *bytes, size_t size, size_t limit);

@@ -17,8 +17,9 @@ typedef struct {
 Tokens *tokens_open(const char *home, GError **error);
 void tokens_free(Tokens *tokens);
 
-/* Returns the token's text, which nothing else will. `name` may be empty. Free with g_free(). */
-char *tokens_create(Tokens *tokens, const char *name, bool read_only, Token *out, GError **error);
+/* Returns the token's text, which nothing else will. Its name is `given`, or a fresh one if that is
+ * empty. Free with g_free(). */
+char *tokens_create(Tokens *tokens, const char *given, bool read_only, Token *out, GError **error);
 
 bool tokens_remove(Tokens *tokens, const char *name, GError **error);
 

@@ -64,7 +64,8 @@ int main(int argc, char **argv)
 {
     if (argc != 3)
         errx(2, "usage: shop ADDRESS PORT");
-    bank = (struct sockaddr_in){AF_INET, htons(atoi(argv[2])), {inet_addr(argv[1])}, {0}};
+    long port = strtol(argv[2], NULL, 10);
+    bank = (struct sockaddr_in){AF_INET, htons(port), {inet_addr(argv[1])}, {0}};
     shop = (struct sockaddr_in){AF_INET, htons(8080), {htonl(INADDR_LOOPBACK)}, {0}};
     listener = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));

@@ -90,7 +90,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     g_autoptr(GError) error = NULL;
     g_autoptr(SSL) tls = reach(argv[1], argv[2], &error);
-    if (!tls) {
+    if (error) {
         printf("%d%s", error->code, error->message);
         return EXIT_FAILURE;
     }

@@ -45,6 +45,7 @@ static Tine__V1__Change change_to_api(const Change *change)
 static bool send_file(Errand *errand, const Change *change, GError **error)
 {
     const ListedFile *file = change->after ?: change->before;
+    g_assert(file);
     Agent__FileInfo before = listed_file_describe(change->before ?: file, "");
     Agent__FileInfo after = listed_file_describe(file, "");
     Tine__V1__FileDifference shown = TINE__V1__FILE_DIFFERENCE__INIT;

@@ -9,5 +9,5 @@ bool diff_serve(Engine *engine, const void *request, Errand *errand, Task *task,
 bool patch_serve(Engine *engine, const void *request, Errand *errand, Task *task, GError **error);
 bool extract_serve(Engine *engine, const void *request, Errand *errand, Task *task, GError **error);
 
-void *explore_answer(Engine *engine, const void *request, Task *task, GError **error);
-void *bisect_answer(Engine *engine, const void *request, Task *task, GError **error);
+void *explore_answer(Engine *engine, const void *message, Task *task, GError **error);
+void *bisect_answer(Engine *engine, const void *message, Task *task, GError **error);

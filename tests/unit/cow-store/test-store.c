@@ -316,7 +316,7 @@ static void test_a_mapped_write_on_a_full_disk_gets_room(void)
 
     *hole = 'x';
 
-    char written;
+    uint8_t written;
     g_assert_true(file_read_at(fd, &written, 1, 0));
     g_assert_cmpint(written, ==, 'x');
     munmap((void *)hole, PAGE_BYTES);

@@ -10,8 +10,8 @@ static void test_a_library_finds_a_zombie_gone(void)
 {
     int (*library_kill)(pid_t, int) = (int (*)(pid_t, int))dlsym(RTLD_DEFAULT, "kill");
     pid_t pid = fork();
-    while (pid == 0)
-        pause();
+    if (pid == 0)
+        _exit(pause());
     int pidfd = process_open(pid);
     g_assert_cmpint(library_kill(pid, 0), ==, 0);
 
