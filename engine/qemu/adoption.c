@@ -38,7 +38,7 @@ static char *ask_status(Machine *machine, GError **error)
 /* Nobody heard QEMU's event, and libvirt logs a reboot as it does a power-off. But only a power-off
  * leaves QEMU's trace of a shutdown request. Any QEMU that traces at all has also traced the memory
  * of its ROMs; for one that does not, stopping is the safer guess. */
-static MachineEnd read_end(Machine *machine)
+MachineEnd machine_read_end(Machine *machine)
 {
     g_autofree char *log = machine_read_log(machine);
     if (strstr(log, "qemu_system_shutdown_request reason="))
@@ -76,7 +76,7 @@ Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, Machin
     if (status && !strstr(status, "\"shutdown\"") && machine_take_hold(machine, pid, &cause)) {
         *end = classify_status(status);
     } else if (!machine->domain || await_inactive(machine)) {
-        *end = read_end(machine);
+        *end = machine_read_end(machine);
     } else {
         *end = MACHINE_RUNNING;
         fail(error, TINE_ERROR_FAILED, "%s", cause ? cause->message : "its QEMU does not end");
@@ -103,6 +103,10 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
         machine->pidfd = pid > 0 ? process_open(pid) : -1;
         if (machine->pidfd >= 0 && machine_ask_pid(machine, NULL) != pid)
             fd_clear(&machine->pidfd);
+        /* libvirt keeps for ever a domain whose process it had yet to learn of. */
+        if (machine->pidfd < 0)
+            machine->domain =
+                virDomainLookupByName(hypervisor->connection, machine_domain_name(machine));
         machine_kill(machine);
     }
 }

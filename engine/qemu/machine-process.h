@@ -18,3 +18,6 @@ bool machine_take_hold(Machine *machine, pid_t pid, GError **error);
 
 /* What libvirt and QEMU have written about it, which may be nothing. Free with g_free(). */
 char *machine_read_log(Machine *machine);
+
+/* How a process that is gone has ended, by that log. */
+MachineEnd machine_read_end(Machine *machine);

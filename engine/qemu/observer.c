@@ -1,7 +1,7 @@
 /* How a machine ends. libvirt's lifecycle event says that it has, but only QMP's SHUTDOWN tells a
  * reboot from a power-off. libvirt delivers both in order, on its own thread, which may still be
  * doing so when the machine is freed; so an Observer is counted. */
-#include "engine/qemu/machine-private.h"
+#include "engine/qemu/machine-process.h"
 
 #include <libvirt/libvirt-qemu.h>
 
@@ -113,7 +113,7 @@ void machine_watch(Machine *machine, MachineEventFunc notify, void *data)
     observer_set(machine->observer, notify, data);
 }
 
-MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms)
+static MachineEnd await_event(Machine *machine, unsigned timeout_ms)
 {
     Observer *observer = machine->observer;
     bool gone = !process_is_alive(machine->pidfd);
@@ -124,6 +124,15 @@ MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms)
         if (!deadline_wait(&deadline, &observer->changed, &observer->lock))
             return gone ? MACHINE_DIED : MACHINE_RUNNING;
     return observer->cause;
+}
+
+MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms)
+{
+    /* libvirt's word of a power-off can be lost or late, and the log has it too. */
+    MachineEnd end = await_event(machine, timeout_ms);
+    return end == MACHINE_DIED && machine_read_end(machine) == MACHINE_POWERED_OFF
+               ? MACHINE_POWERED_OFF
+               : end;
 }
 
 const char *machine_describe_end(MachineEnd end)
