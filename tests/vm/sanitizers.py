@@ -20,11 +20,13 @@ def environment(reports):
     """Has each process that finds a fault write a file in `reports`.
 
     GCC's shared UBSan writes only to stderr, so it aborts, and ASan reports that, as it does a
-    failed assertion. A large quarantine would slow libvirt's forks of the engine."""
+    failed assertion. A large quarantine would slow libvirt's forks of the engine. GCC 12's leak
+    check misjudges the size of libraries' thread-local blocks, and can crash in one."""
     log = f"log_path={reports}/report:log_exe_name=1"
     return {
         "ASAN_OPTIONS": f"{log}:detect_leaks=1:handle_abort=1:handle_sigtrap=1"
-                        f":quarantine_size_mb=32:{os.environ.get('ASAN_OPTIONS', '')}",
+                        ":intercept_tls_get_addr=0:quarantine_size_mb=32"
+                        f":{os.environ.get('ASAN_OPTIONS', '')}",
         "UBSAN_OPTIONS": f"{log}:halt_on_error=1:abort_on_error=1:print_stacktrace=1",
         "G_SLICE": "always-malloc",
         "G_DEBUG": "gc-friendly,fatal-criticals",

@@ -153,7 +153,10 @@ def test_streams_leave_with_their_clients(tine, vm, leaves_nothing, tmp_path):
         hang_up(tine, client)
 
     leaves_nothing()
-    wait_for(lambda: not vm.succeeds("pgrep -f 'doome[d]' || ls -A /run/in | grep ."))
+    # The upload may have finished first, but no part of it may stay.
+    wait_for(lambda: not vm.succeeds(
+        "pgrep -f 'doome[d]' || find /run/in -mindepth 1 -printf '%f %s\\n'"
+        f" | grep -vx 'large {64 * MIB}'"))
     tine.run("proc", "kill", vm, sleeper)
 
 
