@@ -88,6 +88,18 @@ Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, Machin
     return NULL;
 }
 
+/* libvirt would keep for ever a domain whose process it had yet to learn of. */
+static void remove_status(const Machine *machine)
+{
+    const char *suffixes[] = {"xml", "pid"};
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+        g_autofree char *path =
+            g_strdup_printf("%s/libvirt/run/qemu/%s.%s", machine->hypervisor->runtime->directory,
+                            machine_domain_name(machine), suffixes[i]);
+        unlink(path);
+    }
+}
+
 void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
 {
     g_auto(GStrv) names = directory_list(hypervisor->runtime->directory);
@@ -103,10 +115,8 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
         machine->pidfd = pid > 0 ? process_open(pid) : -1;
         if (machine->pidfd >= 0 && machine_ask_pid(machine, NULL) != pid)
             fd_clear(&machine->pidfd);
-        /* libvirt keeps for ever a domain whose process it had yet to learn of. */
         if (machine->pidfd < 0)
-            machine->domain =
-                virDomainLookupByName(hypervisor->connection, machine_domain_name(machine));
+            remove_status(machine);
         machine_kill(machine);
     }
 }

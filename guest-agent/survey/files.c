@@ -126,10 +126,10 @@ bool survey_files(const char *path, bool follow, Failure *failure)
     return walk(&place, top, &visitor, &disk_device, failure);
 }
 
-static bool is_within(const char *path, const char *folder)
+static bool is_within(const char *inner, const char *outer)
 {
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
+    size_t length = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
+    return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || !inner[length]);
 }
 
 bool survey_memory_mounts(const char *path, Failure *failure)
@@ -138,11 +138,11 @@ bool survey_memory_mounts(const char *path, Failure *failure)
     if (!table)
         return failure_from_errno(failure, "cannot list the mounts");
     for (const struct mntent *each; (each = getmntent(table));) {
-        const char *mount = each->mnt_dir;
+        const char *folder = each->mnt_dir;
         bool is_systems =
-            is_within(mount, "/dev") || is_within(mount, "/run") || is_within(mount, "/sys");
-        if (strcmp(each->mnt_type, "tmpfs") == 0 && !is_systems && is_within(mount, path) &&
-            strcmp(mount, path) != 0 && !survey_files(mount, false, failure))
+            is_within(folder, "/dev") || is_within(folder, "/run") || is_within(folder, "/sys");
+        if (strcmp(each->mnt_type, "tmpfs") == 0 && !is_systems && is_within(folder, path) &&
+            strcmp(folder, path) != 0 && !survey_files(folder, false, failure))
             return false;
     }
     return true;

@@ -1,4 +1,6 @@
 """A client that hangs up leaves nothing behind, and no operation half done."""
+import contextlib
+import glob
 import os
 
 import grpc
@@ -50,6 +52,12 @@ def vm(tine):
     return vm
 
 
+def open_files(pid):
+    for path in glob.glob(f"/proc/{pid}/fd/*"):
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(path)
+
+
 @pytest.fixture
 def leaves_nothing(tine, vm, api):
     """Returns a function that waits until all is as it was before the test."""
@@ -66,7 +74,10 @@ def leaves_nothing(tine, vm, api):
         return tine.inventory(), tine.qemu_pids(waiting=True), vms, files
 
     def descriptors():
-        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in (engine, tine.disk_server_pid())]
+        """A snapshot that is given up has sealed an overlay, which stays until the next."""
+        overlays = set(map(str, tine.home.glob("disks/*/overlay-*")))
+        return [sum(target not in overlays for target in open_files(pid))
+                for pid in (engine, tine.disk_server_pid())]
 
     before, most_descriptors, most_threads = traces(), descriptors(), threads() + IDLE_THREADS
     return lambda: wait_for(lambda: threads() <= most_threads and traces() == before and all(
