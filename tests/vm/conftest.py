@@ -2,7 +2,6 @@
 import fcntl
 import importlib
 import os
-import signal
 import sys
 import types
 
@@ -19,8 +18,6 @@ LONGEST = ["browser", "build_image", "crashes", "replay", "files", "import", "fo
 
 
 def pytest_configure(config):
-    # A shell ignores Ctrl-C for what it starts with `&`, and `tine` would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "unsanitized: runs the engine as it is built for users")
 
 
