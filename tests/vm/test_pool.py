@@ -74,7 +74,9 @@ def test_no_qemu_can_write_to_a_memory_image(tine, vm):
     assert image not in [os.readlink(path) for path in pathlib.Path(f"/proc/{pid}/fd").iterdir()]
 
 
-def test_a_busy_vm_moves_to_a_fresh_image_and_loses_nothing(tine, vm):
+def test_a_busy_vm_moves_to_a_fresh_image_and_loses_nothing(tine):
+    tine.run("gc", "--cache")  # a start from an image that is only near has a move of its own
+    vm = tine.create()
     pid = vm.inspect()["pid"]
     checksum = vm.output("head -c 120M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
     churn = vm.detach("set -e; until test -e /run/stop; do"
