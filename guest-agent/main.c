@@ -1,4 +1,4 @@
-/* tine-agent: the program inside each VM. docs/agent.md describes it. */
+/* tine-agent: the program inside each VM. docs/guest.md describes it. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* Trees as a stream of bytes that needs no index: it goes down each tree from its root, so the
- * reader knows the id of whatever comes next, and checks it on arrival. docs/bundles.md gives the
+ * reader knows the id of whatever comes next, and checks it on arrival. docs/formats.md gives the
  * format. Calls block. */
 #pragma once
 

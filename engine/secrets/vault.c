@@ -1,4 +1,4 @@
-/* A vault is a folder for its owner alone, which docs/secrets.md describes. All of it is read at
+/* A vault is a folder for its owner alone, which docs/formats.md describes. All of it is read at
  * the start, so that a request never waits for the disk. */
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* A Dockerfile, and the plan that it makes for one base image and one set of arguments. No I/O.
- * Errors name the line. docs/dockerfile.md has the language. */
+ * Errors name the line. docs/images.md has the language. */
 #pragma once
 
 #include "cow-store/base/error.h"

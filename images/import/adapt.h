@@ -1,4 +1,4 @@
-/* The changes that let an imported root file system work as a VM. docs/import.md lists them. */
+/* The changes that let an imported root file system work as a VM. docs/images.md lists them. */
 #pragma once
 
 #include "images/rootfs/rootfs.h"

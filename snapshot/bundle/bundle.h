@@ -1,4 +1,4 @@
-/* An image, snapshot or recording as one stream, under one hash. docs/bundles.md gives the format.
+/* An image, snapshot or recording as one stream, under one hash. docs/formats.md gives the format.
  * Calls block. */
 #pragma once
 

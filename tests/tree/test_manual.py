@@ -1,0 +1,41 @@
+"""The manual leads where it says it does."""
+import re
+
+from checkout import ROOT, files
+
+FENCED = re.compile(r"^ *```.*?^ *```$", re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them of headings. It numbers those that repeat, so we allow none."""
+    found = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+             for heading in re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)]
+    return {anchor for anchor in found if found.count(anchor) == 1}
+
+
+def links(page):
+    """Yields the file and the anchor, which may be empty, of each relative link."""
+    for target in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        if not re.match(r"\w+:", target):
+            path, _, anchor = target.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_link_and_anchor_resolves():
+    found = [(page, *link) for page in files(".md") for link in links(page)]
+
+    assert any(anchor for _, _, anchor in found)
+    assert [f"{page}: {path}#{anchor}" for page, path, anchor in found
+            if not path.exists() or anchor and anchor not in anchors(path)] == []
+
+
+def test_every_page_that_the_sources_name_exists():
+    named = {(source, page) for source in files(".c", ".h", ".proto", ".py", ".sh")
+             for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", source.read_text())}
+
+    assert named
+    assert [f"{source}: {page}" for source, page in named if not (ROOT / page).exists()] == []
