@@ -4,6 +4,7 @@
 
 #include "cow-store/base/byte-queue.h"
 #include "cow-store/base/scope.h"
+#include "grpc-api/transport/intake.h"
 
 enum {
     /* How much one system call moves. */
@@ -19,6 +20,7 @@ struct Carrier {
     void *watch;
     GIOCondition events;
     nghttp2_session *session;
+    Intake intake; /* of a server */
     ByteQueue output;
     bool woken;
     bool lingering;
@@ -32,8 +34,11 @@ static bool carrier_read(Carrier *carrier)
     ssize_t size = recv(carrier->fd, bytes, sizeof bytes, MSG_DONTWAIT);
     if (size <= 0)
         return size < 0 && (errno == EAGAIN || errno == EINTR);
-    return nghttp2_session_mem_recv(carrier->session, bytes, size) >= 0 &&
-           nghttp2_session_get_outbound_queue_size(carrier->session) < BACKLOG_LIMIT;
+    nghttp2_session *session = carrier->session;
+    bool taken = nghttp2_session_check_server_session(session)
+                     ? intake_feed(&carrier->intake, session, bytes, size)
+                     : nghttp2_session_mem_recv(session, bytes, size) >= 0;
+    return taken && nghttp2_session_get_outbound_queue_size(session) < BACKLOG_LIMIT;
 }
 
 static bool carrier_gather(Carrier *carrier)
@@ -123,6 +128,7 @@ Carrier *carrier_new(int fd, nghttp2_session *session, GMainContext *context,
     carrier->events = G_IO_IN;
     carrier->watch = g_source_add_unix_fd(&carrier->source, fd, carrier->events);
     carrier->session = session;
+    carrier->intake = INTAKE_INIT;
     carrier->woken = true;
     carrier->handlers = handlers;
     carrier->data = data;

@@ -8,6 +8,7 @@ transport = declare_dependency(
     'client.c',
     'connection.c',
     'framing.c',
+    'intake.c',
     'message.c',
     'server.c',
     'status.c',

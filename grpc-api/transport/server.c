@@ -23,6 +23,7 @@ struct Server {
     GPtrArray *connections; /* oldest first */
     const ServerHooks *hooks;
     void *hook_data;
+    bool draining;
 };
 
 void server_hand_over(Call *call, const CallHandlers *handlers, void *data)
@@ -139,7 +140,9 @@ static void request_route(Call *call)
     call->routed_us = route ? g_get_monotonic_time() : 0;
     if (!request_admit(call))
         return;
-    if (connection_is_surplus(server, call->connection)) {
+    if (server->draining) { /* the GOAWAY that is on its way says that this call did nothing */
+        call_fail(call, TINE_ERROR_UNAVAILABLE, "the server is stopping");
+    } else if (connection_is_surplus(server, call->connection)) {
         call_fail(call, TINE_ERROR_EXHAUSTED,
                   "the engine is at its limit of %d connections; close some", CONNECTION_LIMIT);
     } else if (call->is_surplus) {
@@ -301,6 +304,7 @@ void server_dismiss(Server *server, const char *token_name)
 
 void server_drain(Server *server)
 {
+    server->draining = true;
     for (unsigned i = 0; i < server->connections->len; i++) {
         Connection *connection = server->connections->pdata[i];
         nghttp2_submit_goaway(connection->session, NGHTTP2_FLAG_NONE,

@@ -87,3 +87,18 @@ def test_a_broken_frame_ends_only_its_connection(raw, stub):
     last_words = raw.http.receive_data(raw.socket.makefile("rb").read())
     assert last_words[-1].error_code == ErrorCodes.PROTOCOL_ERROR
     assert stub.EmptyCall(messages.Empty()) == messages.Empty()
+
+
+@pytest.mark.parametrize("piece", [1, 100])
+def test_resetting_a_stream_that_was_never_opened_spares_the_others(raw, piece):
+    """grpcio does that to a call which ends before its headers have left."""
+    stream = raw.start("UnaryCall")
+    raw.settle()
+    reset = struct.pack(">IBII", 4 << 8 | 3, 0, stream + 2, ErrorCodes.CANCEL)
+
+    for at in range(0, len(reset), piece):
+        raw.socket.sendall(reset[at:at + piece])
+
+    assert not raw.send(stream, GOOD)
+    raw.http.end_stream(stream)
+    assert raw.wait(stream).status == 0
