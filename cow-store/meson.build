@@ -20,6 +20,7 @@ cow_store = declare_dependency(
     'store/read.c',
     'store/records.c',
     'store/reserve.c',
+    'store/resident.c',
     'store/store.c',
     'store/structure.c',
     'store/transaction.c',

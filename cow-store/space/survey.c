@@ -3,6 +3,7 @@
 #include "cow-store/space/survey.h"
 
 #include "cow-store/store/objects.h"
+#include "cow-store/store/resident.h"
 #include "cow-store/tree/node.h"
 
 enum {
@@ -46,6 +47,7 @@ Survey *survey_begin(Store *store, Task *task, GError **error)
 
 void survey_free(Survey *survey)
 {
+    database_shed_pages(survey->store->database);
     ledger_unwatch(survey->store->ledger);
     pthread_mutex_unlock(&survey->store->survey_mutex);
     g_hash_table_unref(survey->marks);

@@ -59,6 +59,31 @@ static void test_compaction_spares_what_a_reader_still_sees(void)
     g_assert_cmpuint(compact(fixture), >, MIB);
 }
 
+static uint64_t resident_file_bytes(void)
+{
+    g_autofree char *status = NULL;
+    assert_ok(g_file_get_contents("/proc/self/status", &status, NULL, &error));
+    uint64_t kib = 0;
+    for (const char *const *key = (const char *[]){"RssFile:", "RssShmem:", NULL}; *key; key++)
+        kib += g_ascii_strtoull(strstr(status, *key) + strlen(*key), NULL, 10);
+    return kib * 1024;
+}
+
+static void test_a_collection_does_not_leave_the_store_resident(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autofree uint8_t *data = random_bytes(16 * MIB);
+    Tree kept = fixture_put(fixture, data, 16 * MIB);
+    g_autoptr(Pin) pin = pin_new(fixture->store, &kept, 1);
+    assert_tree_holds(fixture->store, &kept, data, 16 * MIB);
+    uint64_t before = resident_file_bytes();
+
+    fixture_collect(fixture);
+
+    g_assert_cmpuint(resident_file_bytes(), <, before - 8 * MIB);
+    assert_tree_holds(fixture->store, &kept, data, 16 * MIB);
+}
+
 static void test_usage_tells_shared_from_exclusive(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
@@ -183,6 +208,8 @@ int main(int argc, char **argv)
                     test_compaction_gives_space_back_while_a_disk_is_served);
     g_test_add_func("/space/compaction-spares-what-a-reader-still-sees",
                     test_compaction_spares_what_a_reader_still_sees);
+    g_test_add_func("/space/a-collection-does-not-leave-the-store-resident",
+                    test_a_collection_does_not_leave_the_store_resident);
     g_test_add_func("/space/usage-tells-shared-from-exclusive",
                     test_usage_tells_shared_from_exclusive);
     g_test_add_func("/space/the-quota-refuses-only-new-pages",
