@@ -76,6 +76,8 @@ static bool carry_out(Mover *mover, const char *id, const Move *move, GError **e
     if (!job)
         return true;
     g_clear_pointer(&job, job_end);
+    if (!fault_check("move.begin", error))
+        return false;
 
     Platform *platform = mover->engine->platform;
     g_autoptr(MemoryImage) image =

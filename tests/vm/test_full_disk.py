@@ -4,10 +4,12 @@ import socket
 
 import pytest
 
+from faults import Faults
 from harness import wait_for
 from small_disks import small_disks
 
 NO_SPACE = "No space left on device"
+SETTINGS = "gc-delay = never\n"
 EVERYTHING = ("bytes", "inodes")
 # Memory, and what the disk itself has rather than the guest's cache of it.
 DIGEST = "md5sum < /dev/shm/noise; dd if=/root/noise iflag=direct bs=1M status=none | md5sum"
@@ -16,8 +18,13 @@ COMPARE = "dd if=/root/copy iflag=direct bs=1M | cmp - /dev/shm/noise"
 
 
 @pytest.fixture(scope="module")
-def disks(seed):
-    with small_disks(seed) as disks:
+def disks(seed, tmp_path_factory):
+    """A full disk must stay full, so nothing that frees room runs in the background. A move does,
+    when it gives up the image that it was writing."""
+    faults = Faults(tmp_path_factory.mktemp("faults"))
+    with small_disks(seed) as disks, faults.armed("move.begin", "fail always"):
+        disks.tine.environment |= faults.environment
+        (disks.tine.home / "tine.conf").write_text(SETTINGS)
         yield disks
 
 
@@ -173,7 +180,7 @@ def test_a_quota_is_named_and_a_retry_captures_everything(tine, vm):
     digest = make_noise(vm)
     doomed = tine.names("snapshots")[-1]
     settings = tine.home / "tine.conf"
-    settings.write_text("store-quota = 64M\n")
+    settings.write_text(SETTINGS + "store-quota = 64M\n")
     tine.run("engine", "stop")
 
     assert_all_refused(tine, "quota", "snapshot main", "suspend main", "fork main",
@@ -181,7 +188,7 @@ def test_a_quota_is_named_and_a_retry_captures_everything(tine, vm):
     tine.run("rm", doomed)
     tine.run("gc")
 
-    settings.unlink()
+    settings.write_text(SETTINGS)
     tine.run("engine", "stop")
     assert_a_retry_captures(tine, vm, digest)
 
