@@ -185,10 +185,12 @@ def test_a_vm_started_to_look_has_no_network(history, tmp_path):
         port = server.getsockname()[1]
         [vm] = tine.fork("before", "--allow", f"host.tine.internal:{port}")
         # Outside the agent's care, so that it runs on for as long as the survey takes to arrive.
+        # Knocks do not wait for each other, since one that the snapshot cuts short may hang.
         vm.exec("cat > /run/knock; systemd-run -q bash /run/knock;"
                 " until grep -qs reached /run/knocks; do sleep 0.1; done", "-i",
-                input=f"while :; do : 3<> /dev/tcp/host.tine.internal/{port} && echo reached"
-                      " || echo refused; sleep 0.05; done > /run/knocks")
+                input="read host _ < <(getent hosts host.tine.internal); exec 9<> <(:); while :; do"
+                      f" {{ : 3<> /dev/tcp/$host/{port} && echo reached || echo refused; }} &"
+                      " read -t .05 -u 9; done >> /run/knocks")
         shot = tine.snapshot(vm)
         tine.run("rm", "--force", vm)
         server.setblocking(False)

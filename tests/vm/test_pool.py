@@ -2,11 +2,12 @@
 import hashlib
 import os
 import pathlib
+import re
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import MIB, Tine, kill, process_exists, process_status, wait_for
+from harness import MIB, Tine, kill, process_exists, wait_for
 
 POOL_SIZE = 4
 
@@ -25,7 +26,9 @@ def mapped_image(pid):
 
 
 def private_bytes(pid):
-    return int(process_status(pid)["RssAnon"].split()[0]) * 1024
+    """Of the guest's memory alone. The rest of QEMU grows as it translates the guest's code."""
+    areas = pathlib.Path(f"/proc/{pid}/smaps").read_text()
+    return sum(map(int, re.findall(r"\.ram\b.*?^Anonymous: +(\d+)", areas, re.S | re.M))) * 1024
 
 
 def test_a_fork_takes_a_waiting_process_and_passes_over_a_dead_one(tine, vm):
