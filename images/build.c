@@ -8,7 +8,8 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/program.h"
-#include "images/assemble/run.h"
+#include "images/appliance/host.h"
+#include "images/assembler.h"
 #include "images/debian/bootstrap.h"
 
 bool image_check_host(GError **error)

@@ -10,16 +10,18 @@ images_dependencies = [
 ]
 
 images_sources = files(
-  'assemble/kernel.c',
+  'appliance/host.c',
+  'appliance/kernel.c',
   'assemble/modules.c',
-  'assemble/run.c',
   'assemble/workspace.c',
+  'assembler.c',
   'build.c',
   'debian/bootstrap.c',
   'debian/mirrors.c',
   'debian/overlay.c',
   'debian/progress.c',
   'debian/sources.c',
+  'import.c',
   'initramfs.c',
   'packer.c',
   'recipe.c',
@@ -30,7 +32,7 @@ images_sources = files(
 # Only tine-assemble reads what users import.
 confine_source = files('assemble/confine.c')
 assemble_sources = confine_source + files(
-  'assemble/appliance.c',
+  'appliance/appliance.c',
   'assemble/disk.c',
   'assemble/main.c',
   'assemble/survey.c',

@@ -12,7 +12,8 @@
 #include "engine/operations/accelerator.h"
 #include "engine/operations/image.h"
 #include "guest-agent/survey/contract.h"
-#include "images/assemble/run.h"
+#include "images/appliance/host.h"
+#include "images/assembler.h"
 
 #define SPARE_BYTES (UINT64_C(256) << 20)
 

@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/import/naming.h"
-#include "images/import/import.h"
+#include "images/import.h"
 
 /* The naming and the source have passed their checks. Builds `base` if there is none, since the
  * image boots its kernel. Blocks. */

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "cow-store/base/scope.h"
-#include "images/assemble/appliance.h"
+#include "images/appliance/appliance.h"
 #include "images/sparse.h"
 
 #define DEVICE "/dev/sda"

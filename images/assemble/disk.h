@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cow-store/base/task.h"
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 
 typedef struct {
     int rootfs_fd;    /* a tar archive */

@@ -1,5 +1,6 @@
-/* tine-assemble: see contract.h. It opens its files and then gives up root, so the user that QEMU
- * runs as needs no way into the caller's folder, and root touches none of that user's files. */
+/* tine-assemble: see images/assembler-contract.h. It opens its files and then gives up root, so the
+ * user that QEMU runs as needs no way into the caller's folder, and root touches none of that
+ * user's files. */
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
@@ -10,11 +11,11 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "images/assemble/confine.h"
-#include "images/assemble/contract.h"
 #include "images/assemble/disk.h"
 #include "images/assemble/modules.h"
 #include "images/assemble/survey.h"
 #include "images/assemble/workspace.h"
+#include "images/assembler-contract.h"
 #include "images/import/source.h"
 #include "images/rootfs/ext4.h"
 #include "images/rootfs/unpack.h"

@@ -5,7 +5,7 @@
 
 #include "cow-store/base/scope.h"
 #include "guest-agent/survey/contract.h"
-#include "images/assemble/appliance.h"
+#include "images/appliance/appliance.h"
 #include "images/import/base-modules.h"
 #include "images/sparse.h"
 

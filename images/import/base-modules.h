@@ -1,7 +1,7 @@
 /* The kernel modules on the disk of `base`, whose kernel an imported image boots. */
 #pragma once
 
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 #include "images/rootfs/rootfs.h"
 
 /* Copies them into `directory`, and fills in the kernel's version and modules. Blocks. */

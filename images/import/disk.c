@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "cow-store/base/scope.h"
-#include "images/assemble/appliance.h"
-#include "images/assemble/run.h"
+#include "images/appliance/appliance.h"
+#include "images/appliance/host.h"
 #include "images/rootfs/unpack.h"
 #include "images/tool.h"
 #include "snapshot/name.h"

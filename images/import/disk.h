@@ -1,7 +1,7 @@
 /* Reads the system on a disk, in libguestfs's appliance: the host mounts nothing. */
 #pragma once
 
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 #include "images/import/kind.h"
 #include "images/rootfs/rootfs.h"
 

@@ -1,5 +1,3 @@
-images_sources += files('import.c')
-
 assemble_sources += files(
   'adapt.c',
   'base-modules.c',

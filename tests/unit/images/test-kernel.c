@@ -4,7 +4,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 #include "images/assemble/modules.h"
 #include "images/packer.h"
 #include "tests/unit/images/fixture.h"

@@ -1,4 +1,4 @@
-#include "images/import/import.h"
+#include "images/import.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "images/assemble/appliance.h"
+#include "images/appliance/appliance.h"
 
 /* Told that string instructions are fast, the kernel copies memory with ones that an emulator runs
  * a byte at a time. */

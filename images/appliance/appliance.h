@@ -4,7 +4,7 @@
 #include <guestfs.h>
 
 #include "cow-store/base/task.h"
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(guestfs_h, guestfs_close)
 

@@ -1,4 +1,4 @@
-#include "images/assemble/kernel.h"
+#include "images/appliance/kernel.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,11 +1,8 @@
 /* Runs tine-assemble. */
 #pragma once
 
-#include "images/assemble/contract.h"
+#include "images/assembler-contract.h"
 #include "images/build.h"
-
-/* Fails, naming what is missing, unless libguestfs can start here. */
-bool appliance_check_host(GError **error);
 
 /* In the options' folder, with `arguments` besides the options'. They end with NULL. An `input_fd`
  * of 0 is none. Blocks. */
