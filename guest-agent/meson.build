@@ -25,7 +25,7 @@ agent_portable_sources = files(
   'process/environment.c',
   'process/log.c',
   'process/presets.c',
-  'process/user.c',
+  'core/user.c',
 )
 
 agent_sources = agent_portable_sources + wire_sources + files(

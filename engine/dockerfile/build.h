@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/import/naming.h"
+#include "engine/operations/image-naming.h"
 #include "images/dockerfile/dockerfile.h"
 
 typedef struct {

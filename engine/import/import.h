@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/import/naming.h"
+#include "engine/operations/image-naming.h"
 #include "images/import.h"
 
 /* The naming and the source have passed their checks. Builds `base` if there is none, since the

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/engine-private.h"
-#include "engine/import/naming.h"
+#include "engine/operations/image-naming.h"
 #include "images/recipe.h"
 
 /* The entry of a built-in image, which is built and stored if there is none. */

@@ -7,7 +7,6 @@ cli_sources = files(
   'invocation.c',
   'launcher.c',
   'output/event.c',
-  'output/file.c',
   'output/json.c',
   'output/lineage.c',
   'output/progress.c',
@@ -15,6 +14,7 @@ cli_sources = files(
   'output/text.c',
   'rpc.c',
   'streams/last-act.c',
+  'streams/output-file.c',
   'streams/relay.c',
   'streams/terminal.c',
   'streams/upload.c',
@@ -33,6 +33,7 @@ cli_sources = files(
   'verbs/replay.c',
   'verbs/result.c',
   'verbs/secret.c',
+  'verbs/token.c',
   'verbs/watch.c',
 )
 subdir('branches')

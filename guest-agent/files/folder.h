@@ -1,8 +1,8 @@
 /* Making folders. Failures leave errno set. */
 #pragma once
 
+#include "guest-agent/core/user.h"
 #include "guest-agent/files/place.h"
-#include "guest-agent/process/user.h"
 
 enum {
     FOLDER_MODE = 0755,

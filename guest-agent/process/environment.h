@@ -1,6 +1,6 @@
 #pragma once
 
-#include "guest-agent/process/user.h"
+#include "guest-agent/core/user.h"
 
 #define ENVIRONMENT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

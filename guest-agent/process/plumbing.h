@@ -1,8 +1,8 @@
 /* A process's stdin, stdout and stderr. The agent's ends do not block. */
 #pragma once
 
+#include "guest-agent/core/user.h"
 #include "guest-agent/process/ledger.h"
-#include "guest-agent/process/user.h"
 
 typedef struct {
     char text[32];

@@ -1,7 +1,7 @@
 /* Starts programs, with none of the agent's privileges over memory and CPU. Any thread may call. */
 #pragma once
 
-#include "guest-agent/process/user.h"
+#include "guest-agent/core/user.h"
 
 typedef struct {
     const char *program; /* looked for on the environment's PATH */

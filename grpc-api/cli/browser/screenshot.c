@@ -3,8 +3,8 @@
 
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/browser/browser.h"
-#include "grpc-api/cli/output/file.h"
 #include "grpc-api/cli/output/json.h"
+#include "grpc-api/cli/streams/output-file.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 static bool png_save(const char *path, ProtobufCBinaryData png, GError **error)

@@ -3,9 +3,9 @@
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/bundle/contents.h"
-#include "grpc-api/cli/output/file.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/streams/output-file.h"
 #include "grpc-api/cli/streams/upload.h"
 #include "grpc-api/cli/verbs/result.h"
 

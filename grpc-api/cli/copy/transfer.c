@@ -7,12 +7,12 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/streams/last-act.h"
+#include "grpc-api/proto/tine/v1/branches.pb-c.h"
 
 typedef struct {
     Transfer *transfer;
@@ -138,7 +138,8 @@ static bool download_open(Pipeline *pipeline, GError **error)
         request.path = path_bytes(transfer->source->path);
         request.follow = transfer->follow;
         request.disk_only = transfer->disk_only;
-        return rpc_ask(&pipeline->download, BRANCHES, "Extract", &request.base, error);
+        return rpc_ask(&pipeline->download, &tine__v1__branches__descriptor, "Extract",
+                       &request.base, error);
     }
     Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
     request.vm = transfer->source->vm;

@@ -2,7 +2,6 @@ cli_sources += files(
   '../../../engine/forward/tcp-owner.c',
   '../../../engine/forward/tcp-socket.c',
   'remote.c',
-  'token.c',
   'tunnel.c',
 )
 

@@ -1,4 +1,4 @@
-#include "grpc-api/cli/output/file.h"
+#include "grpc-api/cli/streams/output-file.h"
 
 #include <fcntl.h>
 #include <stdio.h>

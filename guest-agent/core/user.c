@@ -1,4 +1,4 @@
-#include "guest-agent/process/user.h"
+#include "guest-agent/core/user.h"
 
 #include <ctype.h>
 #include <fcntl.h>
