@@ -1,5 +1,6 @@
 #include "images/sparse.h"
 
+#include <fcntl.h>
 #include <sys/sendfile.h>
 
 #include "cow-store/base/file.h"
@@ -58,4 +59,10 @@ bool sparse_copy(int from, int to)
                 return false;
     }
     return true;
+}
+
+bool sparse_copy_to_name(int from, const char *name, GError **error)
+{
+    auto_fd int to = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return (to >= 0 && sparse_copy(from, to)) || fail_errno(error, "cannot write %s", name);
 }

@@ -1,9 +1,9 @@
 /* Files with holes. Calls block, and fail with errno set. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+
+#include "cow-store/base/error.h"
 
 bool sparse_is_zero(const void *data, size_t size);
 
@@ -16,3 +16,7 @@ bool sparse_find_data(int fd, uint64_t *start, uint64_t *end, uint64_t limit);
 
 /* Into an empty file. */
 bool sparse_copy(int from, int to);
+
+/* Into a new private file. Other programs need one by name, and the user that they run as may have
+ * no way to the original. */
+bool sparse_copy_to_name(int from, const char *name, GError **error);

@@ -68,20 +68,12 @@ static bool finish(guestfs_h *guestfs, GError **error)
     return true;
 }
 
-/* QEMU opens it by name, which our user may not be allowed to do with the original. */
-static bool copy_archive(int rootfs_fd, GError **error)
-{
-    auto_fd int fd = open(ARCHIVE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return (fd >= 0 && sparse_copy(rootfs_fd, fd)) ||
-           fail_errno(error, "cannot copy the root file system");
-}
-
 bool disk_make(const DiskPlan *plan, const Kernel *kernel, Task *task, GError **error)
 {
     auto_fd int fd = open(plan->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || ftruncate(fd, (off_t)plan->size_bytes) < 0)
         return fail_errno(error, "cannot make %s", plan->path);
-    if (!copy_archive(plan->rootfs_fd, error))
+    if (!sparse_copy_to_name(plan->rootfs_fd, ARCHIVE, error))
         return false;
     const char *drives[] = {plan->path, ARCHIVE, NULL};
     g_autoptr(guestfs_h) guestfs = appliance_start(kernel, drives, "raw", plan->kvm, task, error);

@@ -18,12 +18,6 @@ static const struct {
     const char *file, *device, *folder;
 } slots[SURVEY_MAX_DISKS] = {{"a.raw", "/dev/sda", "/a"}, {"b.raw", "/dev/sdb", "/b"}};
 
-static bool copy_in(int fd, const char *name, GError **error)
-{
-    auto_fd int copy = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return (copy >= 0 && sparse_copy(fd, copy)) || fail_errno(error, "cannot write %s", name);
-}
-
 static bool move_out(const char *name, int fd, GError **error)
 {
     auto_fd int copy = open(name, O_RDONLY | O_CLOEXEC);
@@ -36,14 +30,14 @@ static guestfs_h *start(const SurveyPlan *plan, Task *task, GError **error)
     g_autoptr(Kernel) kernel = g_new0(Kernel, 1);
     kernel->path = g_canonicalize_filename(KERNEL, NULL);
     g_autofree char *modules = g_canonicalize_filename(MODULES, NULL);
-    if (!copy_in(plan->kernel_fd, KERNEL, error) ||
-        !copy_in(plan->program_fd, SURVEY_PROGRAM, error) ||
+    if (!sparse_copy_to_name(plan->kernel_fd, KERNEL, error) ||
+        !sparse_copy_to_name(plan->program_fd, SURVEY_PROGRAM, error) ||
         !base_modules_extract(plan->base_disk_fd, modules, kernel, error))
         return NULL;
     const char *disks[SURVEY_MAX_DISKS + 1] = {NULL};
     for (size_t i = 0; i < plan->count; i++) {
         disks[i] = slots[i].file;
-        if (!copy_in(plan->disk_fds[i], disks[i], error))
+        if (!sparse_copy_to_name(plan->disk_fds[i], disks[i], error))
             return NULL;
     }
     return appliance_start(kernel, disks, "raw", plan->kvm, task, error);

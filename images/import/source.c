@@ -46,21 +46,6 @@ static bool take_modules(Reading *reading, GError **error)
            base_modules_extract(reading->source->base_disk_fd, directory, reading->kernel, error);
 }
 
-static int make_file(const char *name, GError **error)
-{
-    int fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0)
-        fail_errno(error, "cannot make %s", name);
-    return fd;
-}
-
-/* Other programs need a file by name, and our user may have no way to the original. */
-static bool copy_to(int fd, const char *name, GError **error)
-{
-    auto_fd int copy = make_file(name, error);
-    return copy >= 0 && (sparse_copy(fd, copy) || fail_errno(error, "cannot copy the %s", name));
-}
-
 /* The copy has an allowance of its own. */
 static bool decompress(const Reading *reading, Slice slice, int fd, GError **error)
 {
@@ -109,8 +94,8 @@ static bool read_disk(Reading *reading, int fd, SourceKind kind, GError **error)
     reading->kernel->path = g_canonicalize_filename(KERNEL, NULL);
     g_autofree char *path = g_canonicalize_filename(PLAIN_COPY, NULL);
     DiskSource disk = {path, kind, reading->kernel, reading->source->kvm};
-    return (fd != reading->source->fd || copy_to(fd, PLAIN_COPY, error)) &&
-           copy_to(reading->source->base_kernel_fd, KERNEL, error) &&
+    return (fd != reading->source->fd || sparse_copy_to_name(fd, PLAIN_COPY, error)) &&
+           sparse_copy_to_name(reading->source->base_kernel_fd, KERNEL, error) &&
            take_modules(reading, error) &&
            disk_read(&disk, reading->rootfs, &reading->allowance, reading->task, error);
 }
@@ -138,8 +123,10 @@ static bool read_file(Reading *reading, GError **error)
     reading->allowance = allowance_for(reading->source, slice.size_bytes);
     if (!slice_is_compressed(slice))
         return read_plain(reading, slice.fd, error);
-    auto_fd int fd = make_file(PLAIN_COPY, error);
-    return fd >= 0 && decompress(reading, slice, fd, error) && read_plain(reading, fd, error) &&
+    auto_fd int fd = open(PLAIN_COPY, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail_errno(error, "cannot make " PLAIN_COPY);
+    return decompress(reading, slice, fd, error) && read_plain(reading, fd, error) &&
            path_remove(PLAIN_COPY, error);
 }
 
