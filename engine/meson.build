@@ -38,6 +38,7 @@ engine_sources = files(
   'operations/create.c',
   'operations/doctor.c',
   'operations/fork.c',
+  'operations/image-boot.c',
   'operations/image.c',
   'operations/policy.c',
   'operations/ports.c',

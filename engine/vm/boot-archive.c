@@ -3,7 +3,7 @@
 #include "cow-store/base/program.h"
 #include "images/initramfs.h"
 
-GBytes *launch_agent_archive(GError **error)
+GBytes *boot_archive_of_agent(GError **error)
 {
     g_autofree char *agent = program_find_own("tine-agent", error);
     return agent ? initramfs_wrap_agent(agent, error) : NULL;
@@ -21,7 +21,7 @@ static GBytes *wrap_config(const Record__Config *config, GError **error)
 GBytes *boot_archive_load(Store *store, const Record__Boot *boot, GError **error)
 {
     Tree tree = tree_from_record(boot->initramfs);
-    g_autoptr(GBytes) agent = launch_agent_archive(error);
+    g_autoptr(GBytes) agent = boot_archive_of_agent(error);
     g_autoptr(GBytes) config = agent ? wrap_config(boot->config, error) : NULL;
     GBytes *modules = config ? tree_to_bytes(store, &tree, error) : NULL;
     if (!modules)

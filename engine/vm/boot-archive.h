@@ -7,4 +7,4 @@
 GBytes *boot_archive_load(Store *store, const Record__Boot *boot, GError **error);
 
 /* The agent's part of it. */
-GBytes *launch_agent_archive(GError **error);
+GBytes *boot_archive_of_agent(GError **error);
