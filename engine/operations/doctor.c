@@ -1,5 +1,6 @@
 /* Each check fails with the error that the real work would meet, which names the fix. */
 #include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "cow-store/base/fence.h"
@@ -8,7 +9,9 @@
 #include "engine/operations/accelerator.h"
 #include "engine/qemu/launcher.h"
 #include "engine/vm/compatibility.h"
+#include "guest-agent/survey/contract.h"
 #include "images/build.h"
+#include "snapshot/memory/mapper/protocol.h"
 #include "snapshot/profile.h"
 
 #define LOW_SPACE_BYTES (UINT64_C(4) << 30)
@@ -44,7 +47,8 @@ static bool report_result(GPtrArray *findings, const char *subject, GError **err
 static bool check_programs(GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    const char *own[] = {LAUNCHER_NAME, DISK_SERVER_PROGRAM, "tine-agent", "tine-assemble"};
+    const char *own[] = {LAUNCHER_NAME,  MAPPER_LIBRARY, DISK_SERVER_PROGRAM,
+                         SURVEY_PROGRAM, "tine-agent",   "tine-assemble"};
     for (size_t i = 0; i < G_N_ELEMENTS(own) && !error; i++)
         g_free(program_find_own(own[i], &error));
     bool well = report_result(findings, "installation", &error, "Tine " TINE_VERSION);
@@ -62,6 +66,15 @@ static bool check_programs(GPtrArray *findings)
     return well;
 }
 
+static void check_upgrade(GPtrArray *findings)
+{
+    struct stat running;
+    if (stat("/proc/self/exe", &running) == 0 && running.st_nlink == 0)
+        report(findings, "engine", VERDICT_WARNING,
+               "tined was replaced while this one ran; run 'tine engine stop', which leaves the "
+               "VMs running for the new one");
+}
+
 static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
@@ -76,9 +89,10 @@ static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 
     g_autofree char *reason = NULL;
     KvmVerdict verdict = accelerator_verdict(engine, &reason);
+    g_autofree char *remedy = kvm_remedy(engine->platform);
     if (verdict == KVM_UNUSABLE)
         report(findings, "accelerator", VERDICT_WARNING,
-               "TCG, which emulates and is slower than KVM: %s", reason);
+               "TCG, which emulates and is slower than KVM: %s; %s", reason, remedy);
     else
         report(findings, "accelerator", VERDICT_OK, "%s",
                verdict == KVM_WORKS
@@ -145,7 +159,8 @@ static void check_home(Engine *engine, GPtrArray *findings)
     g_autofree char *space = size_describe(free_bytes >> 30 << 30 ?: free_bytes >> 20 << 20);
     if (catalog_damaged_count(engine->catalog) > 0)
         report(findings, "home", VERDICT_PROBLEM,
-               "%zu records in %s are damaged, and their VMs or snapshots are not listed",
+               "%zu records in %s are damaged, and their VMs or snapshots are not listed; "
+               "'tine fsck' names them, and 'tine rm ID' gives one up",
                catalog_damaged_count(engine->catalog), home);
     else if (status.f_type == TMPFS_MAGIC)
         report(findings, "home", VERDICT_WARNING,
@@ -161,6 +176,7 @@ GPtrArray *engine_diagnose(Engine *engine, Task *task)
     GPtrArray *findings = g_ptr_array_new_with_free_func(finding_free);
     if (check_programs(findings) && check_hypervisor(engine, findings))
         check_states(engine, findings, task);
+    check_upgrade(findings);
     check_memory(engine, findings);
     check_confinement(findings);
     check_home(engine, findings);

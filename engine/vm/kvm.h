@@ -16,3 +16,6 @@ KvmVerdict kvm_verdict(Platform *platform, char **reason);
 
 /* `reason` is NULL if it works. */
 bool kvm_set_verdict(Platform *platform, const char *reason, GError **error);
+
+/* What a person can do about KVM_UNUSABLE. Free with g_free(). */
+char *kvm_remedy(Platform *platform);
