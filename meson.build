@@ -145,4 +145,5 @@ mapper = shared_module(
   install_dir: helper_dir,
 )
 
+subdir('packaging')
 subdir('tests')

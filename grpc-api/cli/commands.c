@@ -3,12 +3,8 @@
 #include <string.h>
 
 #include "grpc-api/cli/branches/branches.h"
-#include "grpc-api/cli/output/table.h"
+#include "grpc-api/cli/spelling.h"
 #include "grpc-api/cli/verbs/verbs.h"
-
-enum {
-    LONGEST_VERB = 32
-};
 
 static const struct {
     const Command *command;
@@ -69,7 +65,17 @@ static const struct {
     {&command_token_rm, NULL, ""},
 };
 
-static bool command_is_in_group(const Command *command, const char *group)
+const Command *commands_get(size_t index)
+{
+    return index < G_N_ELEMENTS(commands) ? commands[index].command : NULL;
+}
+
+const char *commands_get_heading(size_t index)
+{
+    return commands[index].heading;
+}
+
+bool command_is_in_group(const Command *command, const char *group)
 {
     return g_str_has_prefix(command->name, group) && command->name[strlen(group)] == ' ';
 }
@@ -82,32 +88,10 @@ bool commands_has_group(const char *word)
     return false;
 }
 
-/* The letters to add, drop, change or swap with a neighbour to turn one word into the other. */
-static size_t edit_distance(const char *one, const char *other)
-{
-    size_t rows = strnlen(one, LONGEST_VERB);
-    size_t columns = strnlen(other, LONGEST_VERB);
-    size_t cost[LONGEST_VERB + 1][LONGEST_VERB + 1] = {0};
-    for (size_t i = 0; i <= rows; i++) {
-        for (size_t j = 0; j <= columns; j++) {
-            if (i == 0 || j == 0) {
-                cost[i][j] = i + j;
-                continue;
-            }
-            size_t changed = cost[i - 1][j - 1] + (one[i - 1] != other[j - 1]);
-            cost[i][j] = MIN(changed, MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
-            if (i > 1 && j > 1 && one[i - 1] == other[j - 2] && one[i - 2] == other[j - 1])
-                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
-        }
-    }
-    return cost[rows][columns];
-}
-
 /* NULL if no verb is near enough. */
 static const char *commands_suggest(const char *typed)
 {
-    const char *nearest = NULL;
-    size_t least = strlen(typed) > 4 ? 3 : 2;
+    Guess guess = {.typed = typed};
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         const char *name = commands[i].command->name;
         g_auto(GStrv) other_names = g_strsplit(commands[i].other_names, " ", -1);
@@ -115,14 +99,9 @@ static const char *commands_suggest(const char *typed)
             return name;
         g_autofree char *compared =
             g_strndup(name, strchr(typed, ' ') ? strlen(name) : strcspn(name, " "));
-        size_t distance =
-            *typed && g_str_has_prefix(name, typed) ? 1 : edit_distance(typed, compared);
-        if (distance < least) {
-            least = distance;
-            nearest = g_intern_string(compared);
-        }
+        guess_consider(&guess, g_intern_string(compared));
     }
-    return nearest;
+    return guess.nearest;
 }
 
 const Command *commands_find(char **words, size_t *used, GError **error)
@@ -145,39 +124,4 @@ const Command *commands_find(char **words, size_t *used, GError **error)
     else
         fail(error, TINE_ERROR_INVALID, "'%s' is not a verb; see 'tine help'", typed);
     return NULL;
-}
-
-void commands_print_help(FILE *stream, const char *group)
-{
-    fputs("Usage: tine VERB [OPTIONS] [ARGUMENTS]\n\n", stream);
-    if (!group)
-        fputs("Snapshots, suspends, resumes and forks Linux VMs.\n", stream);
-    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
-        const Command *command = commands[i].command;
-        if (!group && commands[i].heading)
-            fprintf(stream, "\n%s:\n", commands[i].heading);
-        if (!group || command_is_in_group(command, group))
-            fprintf(stream, "  %-14s %s\n", command->name, command->summary);
-    }
-    fputs(
-        "\n'tine help VERB' shows a verb's options and an example; 'tine --version' the version.\n"
-        "A REF is a name, an id or the start of an id. TINE_HOME says where all state is kept.\n",
-        stream);
-}
-
-void command_print_help(const Command *command)
-{
-    printf("Usage: tine %s [OPTIONS]%s%s\n\n%s.\n\nOptions:\n", command->name,
-           *command->arguments ? " " : "", command->arguments, command->summary);
-    g_autoptr(Table) table = table_new();
-    for (const Option *const *each = command->options; *each; each++) {
-        const Option *option = *each;
-        const char letter[] = {'-', option->letter, ',', '\0'};
-        g_autofree char *spelling =
-            g_strdup_printf("  %3s --%s %s", option->letter ? letter : "", option->name,
-                            option->value ? option->value : "");
-        table_add(table, g_strchomp(spelling), option->help, NULL);
-    }
-    table_print(table);
-    printf("\nExample:\n  %s\n", command->example);
 }

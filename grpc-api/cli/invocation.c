@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "grpc-api/cli/spelling.h"
+
 typedef struct {
     const Option *option;
     char *text;
@@ -39,9 +41,8 @@ bool invocation_misuse(Invocation *invocation, GError **error, const char *forma
     return invocation_reject(invocation, error);
 }
 
-/* `spelling` is "--name" or "-n". Unlike getopt_long(), this knows no abbreviations, which a new
- * option would break. */
-static const Option *command_find_option(const Command *command, const char *spelling)
+/* Unlike getopt_long(), this knows no abbreviations, which a new option would break. */
+const Option *command_find_option(const Command *command, const char *spelling)
 {
     for (const Option *const *option = command->options; option && *option; option++)
         if (spelling[1] == '-' ? g_str_equal(spelling + 2, (*option)->name)
@@ -50,14 +51,24 @@ static const Option *command_find_option(const Command *command, const char *spe
     return NULL;
 }
 
+static bool fail_unknown_option(const Command *command, const char *spelling, GError **error)
+{
+    Guess guess = {.typed = spelling + 2};
+    for (const Option *const *each = command->options; each && *each && *guess.typed; each++)
+        guess_consider(&guess, (*each)->name);
+    if (guess.nearest)
+        return fail(error, TINE_ERROR_INVALID, "%s has no option %s (did you mean --%s?)",
+                    command->name, spelling, guess.nearest);
+    return fail(error, TINE_ERROR_INVALID, "%s has no option %s", command->name, spelling);
+}
+
 /* An option that needs a value, and has none `attached`, takes the next of `*words`. */
 static bool take_option(Invocation *invocation, const char *spelling, char *attached, char ***words,
                         GError **error)
 {
     Given given = {.option = command_find_option(invocation->command, spelling), .text = attached};
     if (!given.option)
-        return fail(error, TINE_ERROR_INVALID, "%s has no option %s", invocation->command->name,
-                    spelling);
+        return fail_unknown_option(invocation->command, spelling, error);
     if (!given.option->value && attached)
         return fail(error, TINE_ERROR_INVALID, "%s takes no value", spelling);
     if (given.option->value && !attached && **words)

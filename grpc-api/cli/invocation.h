@@ -42,6 +42,9 @@ typedef struct {
     bool (*run)(Invocation *invocation, GError **error);
 } Command;
 
+/* `spelling` is "--name" or "-n". NULL if the verb has no such option. */
+const Option *command_find_option(const Command *command, const char *spelling);
+
 struct Invocation {
     const Command *command;
     char **arguments; /* ends with NULL */

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "grpc-api/cli/commands.h"
+#include "grpc-api/cli/help/completion.h"
+#include "grpc-api/cli/help/help.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 
@@ -34,15 +36,15 @@ static const Command *find_or_report(char **words, size_t *used)
 static int run_help(char **topic)
 {
     if (!topic[0] || is_help(topic[0])) {
-        commands_print_help(stdout, NULL);
+        help_print_verbs(stdout, NULL);
     } else if (commands_has_group(topic[0]) && (!topic[1] || is_help(topic[1]))) {
-        commands_print_help(stdout, topic[0]);
+        help_print_verbs(stdout, topic[0]);
     } else {
         size_t used;
         const Command *command = find_or_report(topic, &used);
         if (!command)
             return EXIT_USAGE;
-        command_print_help(command);
+        help_print_command(command);
     }
     return EXIT_SUCCESS;
 }
@@ -53,7 +55,7 @@ static int run_command(const Command *command, char **argv)
     g_auto(Invocation) invocation = {0};
     bool parsed = invocation_parse(&invocation, command, argv, &error);
     if (parsed && invocation.wants_help) {
-        command_print_help(command);
+        help_print_command(command);
         return EXIT_SUCCESS;
     }
     if (parsed && command->run(&invocation, &error))
@@ -81,11 +83,15 @@ static void move_json_after_verb(char **words)
 static int run(char **words)
 {
     if (!words[0]) {
-        commands_print_help(stderr, NULL);
+        help_print_verbs(stderr, NULL);
         return EXIT_USAGE;
     }
     if (g_str_equal(words[0], "--version") || g_str_equal(words[0], "version")) {
         puts("tine " TINE_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (g_str_equal(words[0], "__complete") && words[1]) {
+        completion_print(words[1]);
         return EXIT_SUCCESS;
     }
     if (is_help(words[0]))

@@ -6,6 +6,7 @@ cli_sources = files(
   'copy/walker.c',
   'invocation.c',
   'launcher.c',
+  'output/colour.c',
   'output/event.c',
   'output/json.c',
   'output/lineage.c',
@@ -13,6 +14,7 @@ cli_sources = files(
   'output/table.c',
   'output/text.c',
   'rpc.c',
+  'spelling.c',
   'streams/last-act.c',
   'streams/output-file.c',
   'streams/relay.c',
@@ -40,6 +42,7 @@ subdir('branches')
 subdir('browser')
 subdir('bundle')
 subdir('dockerfile')
+subdir('help')
 subdir('import')
 subdir('remote')
 subdir('upkeep')

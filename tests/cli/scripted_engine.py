@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import select
 import struct
 import subprocess
@@ -89,7 +90,8 @@ class Tine:
     def __init__(self, home, program=BUILD / "tine"):
         self.program = program
         self.environment = {**os.environ, "TINE_HOME": str(home), "TERM": "vt100"}
-        self.environment.pop("TINE_HOST", None)
+        for name in ("TINE_HOST", "NO_COLOR"):
+            self.environment.pop(name, None)
         self.started = []
 
     def start(self, *arguments, **options):
@@ -107,6 +109,11 @@ class Tine:
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options)[0])
+
+    def verbs(self):
+        found = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", self("help")[0], re.MULTILINE)
+        assert {"create", "proc logs", "engine status"} < set(found)
+        return found
 
     def error(self, *arguments, status=1):
         stdout, stderr = self(*arguments, status=status)
@@ -136,6 +143,14 @@ class Terminal:
 
     def is_raw(self):
         return not termios.tcgetattr(self.device)[3] & termios.ICANON
+
+    def type(self, keys):
+        os.write(self.keyboard, keys)
+
+    def mark(self):
+        """Reads all that has been written so far. The screen then ends in <mark>."""
+        os.write(self.device, b"<mark>")
+        self.expect(b"<mark>")
 
     def expect(self, text):
         while text not in self.screen:

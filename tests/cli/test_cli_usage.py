@@ -9,14 +9,8 @@ import pytest
 from scripted_engine import ROOT
 
 
-def verbs(tine):
-    found = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", tine("help")[0], re.MULTILINE)
-    assert {"create", "proc logs", "engine status"} < set(found)
-    return found
-
-
 def test_every_verb_has_help_with_an_example(tine, home):
-    for verb in verbs(tine):
+    for verb in tine.verbs():
         text, _ = tine("help", *verb.split())
         assert text.startswith(f"Usage: tine {verb} ")
         assert f"tine {verb}" in text.partition("Example:")[2]
@@ -27,7 +21,7 @@ def test_every_verb_has_help_with_an_example(tine, home):
 
 def test_the_reference_has_every_verb_and_option(tine):
     reference = (ROOT / "docs/cli.md").read_text()
-    for verb in verbs(tine):
+    for verb in tine.verbs():
         assert f"`{verb}" in reference
         for option in re.findall(r"^ .{5}(--[a-z-]+)", tine("help", *verb.split())[0], re.M):
             assert option in reference
@@ -50,7 +44,9 @@ def test_no_verb_is_wrong_usage(tine):
     ("help frok", "did you mean 'fork'?"),
     ("xyzzy", "see 'tine help'"),
     ("proc", "proc needs a verb"),
-    ("create --mem 1G", "create has no option --mem"),
+    ("create --mem 1G", "create has no option --mem (did you mean --memory?)"),
+    ("fork web --prefx a", "did you mean --prefix?"),
+    ("ls -z", "ls has no option -z; see"),
     ("create --memory", "--memory needs a value"),
     ("create --name ''", "--name needs a value"),
     ("create --memory 99999999999999T", "--memory: '99999999999999T' is too large"),

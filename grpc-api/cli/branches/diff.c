@@ -6,6 +6,7 @@
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/transfer.h"
+#include "grpc-api/cli/output/colour.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
@@ -22,9 +23,16 @@ void disk_only_report(const Invocation *invocation)
         text_report("only the disk was read, so unsynced writes are not seen");
 }
 
-static const char *change_word(Tine__V1__Change change)
+/* The first two columns. */
+static void print_change(Tine__V1__Change change, const char *kind)
 {
-    return enum_word(&tine__v1__change__descriptor, change);
+    Colour colour = change == TINE__V1__CHANGE__CHANGE_ADDED     ? COLOUR_GOOD
+                    : change == TINE__V1__CHANGE__CHANGE_REMOVED ? COLOUR_BAD
+                                                                 : COLOUR_DOUBTFUL;
+    g_autofree char *word =
+        g_strdup_printf("%-8s", enum_word(&tine__v1__change__descriptor, change));
+    g_autofree char *painted = colour_paint(stdout, colour, word);
+    printf("%s %-8s ", painted, kind);
 }
 
 /* What changed, unless it is only the content. */
@@ -50,8 +58,8 @@ static void print_file(const Tine__V1__FileDifference *file)
     const Tine__V1__FileInfo *info = file->after ?: file->before;
     bool is_folder = info && info->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY;
     g_autofree char *path = text_escape(file->path.data, file->path.len);
-    printf("%-8s file     %s%s", change_word(file->change), path,
-           is_folder && file->path.len > 1 ? "/" : "");
+    print_change(file->change, "file");
+    printf("%s%s", path, is_folder && file->path.len > 1 ? "/" : "");
     if (file->before && file->after)
         print_attributes(file);
     putchar('\n');
@@ -64,14 +72,15 @@ static void print_difference(const Tine__V1__Difference *difference)
     for (size_t i = 0; i < difference->n_processes; i++) {
         const Tine__V1__ProcessDifference *process = difference->processes[i];
         g_autofree char *command = text_escape(process->command.data, process->command.len);
-        printf("%-8s process  %d %s\n", change_word(process->change), process->pid, command);
+        print_change(process->change, "process");
+        printf("%d %s\n", process->pid, command);
     }
     for (size_t i = 0; i < difference->n_ports; i++) {
         const Tine__V1__PortDifference *port = difference->ports[i];
         bool is_ipv6 = strchr(port->address, ':');
-        g_autofree char *text =
-            g_strdup_printf(is_ipv6 ? "%-8s port     %s [%s]:%u" : "%-8s port     %s %s:%u",
-                            change_word(port->change), port->protocol, port->address, port->port);
+        g_autofree char *text = g_strdup_printf(is_ipv6 ? "%s [%s]:%u" : "%s %s:%u", port->protocol,
+                                                port->address, port->port);
+        print_change(port->change, "port");
         text_print(text);
     }
     g_autofree char *memory = size_format(difference->memory_bytes);

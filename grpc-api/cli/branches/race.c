@@ -74,6 +74,7 @@ static void print_exploration(const Tine__V1__Exploration *exploration)
 {
     g_autoptr(Table) table = table_new();
     table_add(table, "BRANCH", "STATUS", "SCORE", "TIME", "SNAPSHOT", "COMMAND", NULL);
+    table_mark_headings(table);
     for (size_t i = 0; i < exploration->n_branches; i++) {
         const Tine__V1__Branch *branch = exploration->branches[i];
         g_autofree char *number = g_strdup_printf("%u", branch->number);
@@ -160,6 +161,7 @@ static void print_bisection(const Tine__V1__Bisection *bisection)
 {
     g_autoptr(Table) table = table_new();
     table_add(table, "CHECKPOINT", "STATUS", "TIME", "TAKEN BEFORE", NULL);
+    table_mark_headings(table);
     for (size_t i = 0; i < bisection->n_probes; i++) {
         const Tine__V1__Probe *probe = bisection->probes[i];
         g_autofree char *elapsed = elapsed_format(probe->elapsed_ms);

@@ -209,6 +209,7 @@ char *lineage_draw(const Lineage *lineage)
 {
     g_autoptr(Table) table = table_new();
     table_add(table, "NAME", "KIND", "ADDED", "PAUSE", "STATE", NULL);
+    table_mark_headings(table);
     for (GList *link = lineage->top.children.head; link; link = link->next) {
         if (link->prev)
             table_add(table, "", NULL);

@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "cow-store/base/quantity.h"
+#include "grpc-api/cli/output/colour.h"
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/streams/last-act.h"
 
 #define ERASE_LINE "\r\033[K"
 
@@ -58,6 +60,7 @@ static gboolean progress_draw(void *data)
     g_string_append_printf(line, "  %" PRId64 "s",
                            (g_get_monotonic_time() - progress->step_started_us) / G_USEC_PER_SEC);
     fit_to_terminal(line);
+    last_words_set(ERASE_LINE);
     fprintf(stderr, ERASE_LINE "%s", line->str);
     return G_SOURCE_CONTINUE;
 }
@@ -66,15 +69,17 @@ Progress *progress_new(ProgressKind kind)
 {
     Progress *progress = g_new0(Progress, 1);
     progress->kind = kind;
-    if (isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0)
+    if (stream_is_screen(stderr))
         progress->redraw = g_timeout_add(REDRAW_MS, progress_draw, progress);
     return progress;
 }
 
 void progress_free(Progress *progress)
 {
-    if (progress->redraw && progress->step)
+    if (progress->redraw && progress->step) {
         fputs(ERASE_LINE, stderr);
+        last_words_set(NULL);
+    }
     g_clear_handle_id(&progress->redraw, g_source_remove);
     g_free(progress->step);
     g_free(progress);

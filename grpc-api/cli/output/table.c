@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "grpc-api/cli/output/colour.h"
 #include "grpc-api/cli/output/text.h"
 
 enum {
@@ -13,6 +14,8 @@ enum {
 struct Table {
     GPtrArray *rows; /* of GStrv */
     size_t widths[COLUMN_LIMIT];
+    bool has_headings;
+    bool has_states[COLUMN_LIMIT];
 };
 
 Table *table_new(void)
@@ -43,6 +46,29 @@ void table_add(Table *table, const char *first, ...)
     g_ptr_array_add(table->rows, row);
 }
 
+void table_mark_headings(Table *table)
+{
+    table->has_headings = true;
+    GStrv headings = table->rows->pdata[0];
+    for (size_t column = 0; headings[column]; column++)
+        if (g_str_equal(headings[column], "STATE") || g_str_equal(headings[column], "STATUS"))
+            table_mark_states(table, column);
+}
+
+void table_mark_states(Table *table, size_t column)
+{
+    table->has_states[column] = true;
+}
+
+static char *cell_paint(const Table *table, size_t row, size_t column)
+{
+    const char *cell = ((GStrv)table->rows->pdata[row])[column];
+    if (row == 0 && table->has_headings)
+        return colour_paint(stdout, COLOUR_BOLD, cell);
+    return colour_paint(stdout, table->has_states[column] ? colour_of_state(cell) : COLOUR_NONE,
+                        cell);
+}
+
 char *table_format(const Table *table)
 {
     GString *text = g_string_new(NULL);
@@ -51,7 +77,8 @@ char *table_format(const Table *table)
         size_t padding = 0;
         for (size_t column = 0; row[column]; column++) {
             if (*row[column]) {
-                g_string_append_printf(text, "%*s%s", (int)padding, "", row[column]);
+                g_autofree char *cell = cell_paint(table, i, column);
+                g_string_append_printf(text, "%*s%s", (int)padding, "", cell);
                 padding = 0;
             }
             padding += table->widths[column] - text_width(row[column]) + COLUMN_GAP;

@@ -2,29 +2,44 @@
 
 #include <glib.h>
 #include <signal.h>
+#include <string.h>
+#include <unistd.h>
 
 static void (*volatile last_act)(void *data);
 static void *volatile last_act_data;
+static const char *volatile last_words;
 
 static void on_signal(int number)
 {
     if (last_act)
         last_act(last_act_data);
+    if (last_words && write(STDERR_FILENO, last_words, strlen(last_words)) < 0)
+        last_words = NULL;
     raise(number);
 }
 
-void last_act_set(void (*act)(void *data), void *data)
+static void signals_catch(void)
 {
     static const int fatal[] = {SIGABRT, SIGALRM, SIGHUP,  SIGINT,  SIGPIPE,
                                 SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
-    last_act = NULL;
-    last_act_data = data;
-    last_act = act;
-
     const struct sigaction once = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
     for (size_t i = 0; i < G_N_ELEMENTS(fatal); i++) {
         struct sigaction present;
         if (sigaction(fatal[i], NULL, &present) == 0 && present.sa_handler == SIG_DFL)
             sigaction(fatal[i], &once, NULL);
     }
+}
+
+void last_act_set(void (*act)(void *data), void *data)
+{
+    last_act = NULL;
+    last_act_data = data;
+    last_act = act;
+    signals_catch();
+}
+
+void last_words_set(const char *words)
+{
+    last_words = words;
+    signals_catch();
 }

@@ -146,6 +146,7 @@ static void print_usage(const void *result)
     const Tine__V1__Usage *usage = result;
     g_autoptr(Table) table = table_new();
     table_add(table, "NAME", "KIND", "LOGICAL", "STORED", "EXCLUSIVE", "OVERLAY", NULL);
+    table_mark_headings(table);
     for (size_t i = 0; i < usage->n_entries; i++) {
         const Tine__V1__Account *account = usage->entries[i];
         add_account(table, account->name, enum_word(&tine__v1__kind__descriptor, account->kind),

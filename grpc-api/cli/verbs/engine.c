@@ -136,6 +136,7 @@ static bool doctor_run(Invocation *invocation, GError **error)
     if (!diagnosis)
         return false;
     g_autoptr(Table) table = table_new();
+    table_mark_states(table, 0);
     for (size_t i = 0; i < diagnosis->n_findings; i++) {
         const Tine__V1__Finding *finding = diagnosis->findings[i];
         table_add(table, enum_word(&tine__v1__verdict__descriptor, finding->verdict),

@@ -154,6 +154,7 @@ static void list_show(const Invocation *invocation, const Tine__V1__ListResponse
     }
     g_autoptr(Table) table = table_new();
     tabulate(table, listing);
+    table_mark_headings(table);
     table_print(table);
 }
 

@@ -58,6 +58,7 @@ static bool ls_run(Invocation *invocation, GError **error)
     }
     g_autoptr(Table) table = table_new();
     table_add(table, "ID", "PID", "STATE", "AGE", "OUTPUT", "COMMAND", NULL);
+    table_mark_headings(table);
     for (size_t i = 0; i < listing->n_processes; i++)
         tabulate_process(table, listing->processes[i]);
     table_print(table);

@@ -51,6 +51,7 @@ static bool ls_run(Invocation *invocation, GError **error)
     }
     g_autoptr(Table) table = table_new();
     table_add(table, "NAME", "ACCESS", "AGE", NULL);
+    table_mark_headings(table);
     for (size_t i = 0; i < list->n_tokens; i++) {
         const Tine__V1__Token *token = list->tokens[i];
         g_autofree char *age = age_format(token->created_unix_ms);

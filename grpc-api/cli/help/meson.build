@@ -1,0 +1,3 @@
+cli_sources += files('completion.c', 'help.c')
+
+manual_sources = files('manual.c')
