@@ -13,6 +13,7 @@
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
+#include "grpc-api/cli/unit.h"
 #include "grpc-api/home.h"
 
 enum {
@@ -87,6 +88,12 @@ static bool line_read(int fd, GString *line, int64_t deadline_us)
 /* Succeeds if this engine or another has the home, so that connecting is worth a try. */
 static bool engine_start(const char *home, int64_t deadline_us, bool *busy, GError **error)
 {
+    UnitOutcome outcome = unit_start(home);
+    if (outcome == UNIT_STOPPING)
+        return fail(error, TINE_ERROR_UNAVAILABLE, "systemd is shutting down");
+    if (outcome == UNIT_STARTED)
+        return true;
+
     g_autofree char *log_path = g_build_filename(home, "engine.log", NULL);
     auto_fd int fd = engine_spawn(home, log_path, error);
     if (fd < 0)

@@ -20,6 +20,7 @@ cli_sources = files(
   'streams/relay.c',
   'streams/terminal.c',
   'streams/upload.c',
+  'unit.c',
   'verbs/attachment.c',
   'verbs/audit.c',
   'verbs/batch.c',

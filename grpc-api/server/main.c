@@ -5,7 +5,10 @@
 #include <fcntl.h>
 #include <glib-unix.h>
 #include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
+#include "cow-store/base/scope.h"
 #include "grpc-api/home.h"
 #include "grpc-api/server/daemon.h"
 
@@ -40,6 +43,21 @@ static void start_announce(int ready_fd, const char *line)
         dprintf(ready_fd, "%s\n", line);
     if (ready_fd > STDERR_FILENO)
         close(ready_fd);
+}
+
+/* All that tine.service needs of sd_notify(3). */
+static void systemd_announce(const char *line)
+{
+    const char *path = g_getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path ||
+        g_strlcpy(address.sun_path, path, sizeof address.sun_path) >= sizeof address.sun_path)
+        return;
+    if (*path == '@')
+        *address.sun_path = '\0';
+    auto_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    sendto(fd, line, strlen(line), 0, (struct sockaddr *)&address,
+           offsetof(struct sockaddr_un, sun_path) + strlen(path));
 }
 
 static void on_broken_pipe(int number)
@@ -82,6 +100,7 @@ static int serve(const char *home, int ready_fd)
     }
     g_message("version %s is listening on %s", TINE_VERSION, daemon->socket_path);
     start_announce(ready_fd, "ready");
+    systemd_announce("READY=1");
     daemon_run(daemon);
     g_message("stopped");
     return EXIT_SUCCESS;
