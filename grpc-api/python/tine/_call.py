@@ -1,0 +1,198 @@
+"""Calls to an engine. All that is here blocks, and any thread may cancel it.
+
+Both clients stand on this. grpc.aio would tie a client to one event loop, and it can lose the
+status of a call that ends while it is still sending, as a command does that leaves input unread.
+"""
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic
+
+import grpc
+
+from . import _errors
+from ._address import Link, Local, Remote
+from ._codec import Method, Request, Response
+
+_ERRORS = {
+    "ALREADY_EXISTS": _errors.AlreadyExistsError,
+    "CANCELLED": _errors.CancelledError,
+    "DATA_LOSS": _errors.DataLossError,
+    "DEADLINE_EXCEEDED": _errors.DeadlineExceededError,
+    "FAILED_PRECONDITION": _errors.FailedPreconditionError,
+    "INVALID_ARGUMENT": _errors.InvalidArgumentError,
+    "NOT_FOUND": _errors.NotFoundError,
+    "PERMISSION_DENIED": _errors.PermissionDeniedError,
+    "RESOURCE_EXHAUSTED": _errors.ResourceExhaustedError,
+    "UNAUTHENTICATED": _errors.UnauthenticatedError,
+    "UNAVAILABLE": _errors.UnavailableError,
+    "UNIMPLEMENTED": _errors.UnimplementedError,
+}
+
+
+class Channel:
+    """Connects when it is first needed, and again after the engine has gone."""
+
+    def __init__(self, locate: Callable[[], Local | Remote]) -> None:
+        self._locate = functools.cache(locate)
+        self._calls: weakref.WeakSet[Call[Any, Any]] = weakref.WeakSet()
+        self._link: Link | None = None
+        self._lock = threading.Lock()
+
+    def link(self, call: "Call[Any, Any]", may_start: bool) -> Link:
+        with self._lock:
+            self._link = link = self._locate().link(self._link, may_start)
+            self._calls.add(call)
+            return link
+
+    def forget_link(self) -> None:
+        with self._lock:
+            self._link = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._link = None
+            for call in list(self._calls):
+                call.cancel()
+
+
+class Outbox(Generic[Request]):
+    """Requests that are made while a call runs. It holds one, so a sender feels flow control."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._held: list[Request] = []
+        self._closed = False
+
+    def put(self, request: Request) -> bool:
+        """False if it is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or not self._held)
+            if not self._closed:
+                self._held.append(request)
+                self._changed.notify_all()
+            return not self._closed
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def __iter__(self) -> Iterator[Request]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._held)
+                if not self._held:
+                    return
+                request = self._held.pop()
+                self._changed.notify_all()
+            yield request
+
+
+class _Control:
+    """What a call shares with the thread that sends for it, which must not keep the call alive."""
+
+    def __init__(self, outbox: Outbox[Any] | None) -> None:
+        self.lock = threading.RLock()  # the collector may cancel on a thread that holds it
+        self.outbox = outbox
+        self.rpc: Any = None
+        self.cancelled = False
+        self.failure: Exception | None = None
+
+    def cancel(self) -> None:
+        with self.lock:
+            self.cancelled = True
+            if self.rpc is not None:
+                self.rpc.cancel()
+        if self.outbox:
+            self.outbox.close()
+
+    def guard(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        """Input that fails must not look as if it had ended."""
+        try:
+            yield from requests
+        except Exception as failure:
+            self.failure = failure
+            self.cancel()
+
+
+class Call(Generic[Request, Response]):
+    """An iterator of responses. It begins when the first is asked for, and is cancelled if dropped.
+
+    `more` has the requests after the first, and is read on another thread.
+    """
+
+    def __init__(self, channel: Channel, method: Method[Request, Response], request: Request,
+                 more: Iterable[Request] | None = None, *, timeout_ms: int = 0,
+                 may_start: bool = True) -> None:
+        self._control = _Control(more if isinstance(more, Outbox) else None)
+        self._channel = channel
+        self._method = method
+        self._first = method.encode(request)
+        self._more = more
+        self._timeout_s = timeout_ms / 1000 or None
+        self._may_start = may_start
+        self._link: Link | None = None
+
+    def __del__(self) -> None:
+        self.cancel()
+
+    def cancel(self) -> None:
+        self._control.cancel()
+
+    def begin(self) -> None:
+        if self._link:
+            return
+        link = self._channel.link(self, self._may_start)
+        control, path = self._control, self._method.path
+        options = {"metadata": link.metadata, "timeout": self._timeout_s}
+        with control.lock:
+            if control.cancelled:
+                raise _errors.CancelledError("the call was cancelled")
+            # On the wire a single response is a stream of one, so two shapes serve for all four.
+            if self._more is None:
+                self._stub = link.channel.unary_stream(path)
+                control.rpc = self._stub(self._first, **options)
+            else:
+                requests = itertools.chain([self._first], map(self._method.encode, self._more))
+                self._stub = link.channel.stream_stream(path)
+                control.rpc = self._stub(control.guard(requests), **options)
+            self._link = link
+        if control.outbox and not control.rpc.add_callback(control.outbox.close):
+            control.outbox.close()
+
+    def __iter__(self) -> Iterator[Response]:
+        return self
+
+    def __next__(self) -> Response:
+        self.begin()
+        try:
+            return self._method.decode(next(self._control.rpc))
+        except grpc.RpcError as error:
+            failure = self._control.failure or self._explain(error.code().name, error.details())
+        raise failure
+
+    def read(self) -> Response | None:
+        return next(self, None)
+
+    def result(self) -> Response:
+        """The last response."""
+        last = None
+        for last in self:
+            pass
+        return required(last)
+
+    def _explain(self, code: str, text: str) -> _errors.TineError:
+        if code == "UNAVAILABLE":
+            self._channel.forget_link()
+        if self._control.cancelled:
+            text = "the call was cancelled"
+        return _ERRORS.get(code, _errors.TineError)(text or f"the call failed with {code}")
+
+
+def required(answer: Response | None) -> Response:
+    if answer is None:
+        raise _errors.ProtocolError("the engine ended the call without its answer")
+    return answer

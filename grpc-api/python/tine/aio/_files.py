@@ -1,0 +1,126 @@
+"""The files of a VM or a snapshot. Calls act as root, and a relative path starts at `/`."""
+import builtins
+import itertools
+import os
+import posixpath
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from .. import _rpc, types
+from .._arguments import Path, Size, size_bytes
+from .._call import Call, Channel
+from .._errors import NotFoundError
+from .._local import extractor, streams, walker
+from ._streams import Stream, ask, begin, consume, finish
+
+MAX_READ = "1G"
+
+
+class SnapshotFiles:
+    """With `disk_only`, none of the guest's code runs, and unsynced writes are not seen."""
+
+    def __init__(self, channel: Channel, owner_id: str) -> None:
+        self._channel = channel
+        self._id = owner_id
+
+    async def read(self, path: Path, *, encoding: str = "utf-8", errors: str = "strict",
+                   max_size: Size | None = MAX_READ, disk_only: bool = False) -> str:
+        content = await self.read_bytes(path, max_size=max_size, disk_only=disk_only)
+        return content.decode(encoding, errors)
+
+    async def read_bytes(self, path: Path, *, max_size: Size | None = MAX_READ,
+                         disk_only: bool = False) -> bytes:
+        name, limit = os.fspath(path), size_bytes(max_size)
+        return await consume(self._tree(name, True, disk_only),
+                             lambda parts: extractor.read_file(parts, name, limit))
+
+    async def download(self, path: Path, destination: Path, *, follow: bool = True,
+                       outside_links: extractor.OutsideLinks = "refuse",
+                       max_size: Size | None = None, disk_only: bool = False) -> None:
+        """A file or folder becomes `destination`, on this host. Folders are merged.
+
+        Nothing is written outside it. `outside_links` is for symlinks that may lead out of it.
+        """
+        limit = size_bytes(max_size)
+        await consume(self._tree(os.fspath(path), follow, disk_only),
+                      lambda parts: extractor.extract(parts, destination, outside_links, limit))
+
+    def _tree(self, path: str, follow: bool, disk_only: bool) -> Call[Any, types.TreePart]:
+        return Call(self._channel, _rpc.Branches.Extract, types.ExtractRequest(
+            source=self._id, path=path, follow=follow, disk_only=disk_only))
+
+
+class Files(SnapshotFiles):
+    async def write(self, path: Path, data: str | bytes, *, mode: int | None = None) -> None:
+        """Replaces what is at `path`, all at once, and makes missing folders above it.
+
+        The file belongs to root. Without `mode` it keeps its own, and a new one gets 0o644.
+        """
+        chunks = streams.split(data)
+        try:
+            old_mode = (await self.stat(path)).mode
+        except NotFoundError:
+            old_mode = 0o644
+            await self.mkdir(posixpath.dirname(path) or "/")
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        entry = types.FileInfo(type="file", mode=old_mode if mode is None else mode,
+                               modified_unix_s=seconds, modified_ns=nanoseconds)
+        await self._upload(path, itertools.chain(
+            [types.TreePart(entry=entry)], (types.TreePart(data=chunk) for chunk in chunks)))
+
+    async def upload(self, source: Path, path: Path, *, follow: bool = True
+                     ) -> types.UploadResponse:
+        """A file or folder of this host becomes `path`. Folders are merged."""
+        return await self._upload(path, walker.walk(os.fspath(source), follow))
+
+    async def stat(self, path: Path, *, follow: bool = True) -> types.FileInfo:
+        request = types.StatRequest(vm=self._id, path=os.fspath(path), follow=follow)
+        return await ask(self._channel, _rpc.Files.Stat, request)
+
+    async def exists(self, path: Path) -> bool:
+        try:
+            await self.stat(path)
+        except NotFoundError:
+            await self.stat("/")  # or it is the VM that does not exist
+            return False
+        return True
+
+    async def list(self, path: Path) -> builtins.list[types.FileInfo]:
+        """A folder's entries, in order of `path`, which is here the bare name."""
+        request = types.ListFilesRequest(vm=self._id, path=os.fspath(path))
+        entries = await consume(Call(self._channel, _rpc.Files.List, request),
+                                lambda batches: [e for batch in batches for e in batch.entries])
+        return sorted(entries, key=lambda entry: entry.path)
+
+    async def mkdir(self, path: Path, *, mode: int = 0o755, parents: bool = True) -> None:
+        """With `parents`, a folder that exists is no error."""
+        await ask(self._channel, _rpc.Files.MakeDirectory, types.MakeDirectoryRequest(
+            vm=self._id, path=os.fspath(path), mode=mode, parents=parents))
+
+    async def move(self, source: Path, destination: Path) -> None:
+        await ask(self._channel, _rpc.Files.Move, types.MoveRequest(
+            vm=self._id, source=os.fspath(source), destination=os.fspath(destination)))
+
+    async def remove(self, path: Path, *, recursive: bool = False) -> None:
+        request = types.RemoveFileRequest(vm=self._id, path=os.fspath(path), recursive=recursive)
+        await ask(self._channel, _rpc.Files.Remove, request)
+
+    async def watch(self, path: Path, *, recursive: bool = False) -> Stream[types.FileEvent]:
+        """Every change from the moment that this returns."""
+        request = types.WatchRequest(vm=self._id, path=os.fspath(path), recursive=recursive)
+        call = Call(self._channel, _rpc.Files.Watch, request)
+        await begin(call)
+        return Stream(call, call)
+
+    def _tree(self, path: str, follow: bool, disk_only: bool) -> Call[Any, types.TreePart]:
+        if disk_only:
+            return super()._tree(path, follow, disk_only)
+        request = types.DownloadRequest(vm=self._id, path=path, follow=follow)
+        return Call(self._channel, _rpc.Files.Download, request)
+
+    async def _upload(self, path: Path, parts: Iterable[types.TreePart]) -> types.UploadResponse:
+        destination = types.UploadDestination(vm=self._id, path=os.fspath(path))
+        return await finish(Call(self._channel, _rpc.Files.Upload,
+                                 types.UploadRequest(destination=destination),
+                                 (types.UploadRequest(part=part) for part in parts)))
