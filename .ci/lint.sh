@@ -31,7 +31,10 @@ lint_flake8() {
 }
 
 lint_mypy() {
-    sources -name '*.py' ! -path './tests/*' | xargs -0 --no-run-if-empty "$PYTHON" -m mypy
+    # The Python package is checked as it is installed, with its generated parts.
+    rm -rf "$BUILD/python" && "$PYTHON" grpc-api/python/generator "$BUILD/python" || return
+    sources -name '*.py' ! -path './tests/*' ! -path './grpc-api/python/tine/*' |
+        xargs -0 "$PYTHON" -m mypy "$BUILD/python/tine"
 }
 
 quick_linters() {
