@@ -6,7 +6,8 @@
 #include "grpc-api/cli/remote/remote.h"
 #include "grpc-api/home.h"
 
-static Client *connection;
+static _Thread_local Client *connection;
+static _Thread_local bool has_hung_up;
 
 void message_clear(void *pointer_to_message)
 {
@@ -19,6 +20,8 @@ static bool connect_with(int (*connector)(const char *home, GError **error), GEr
 {
     if (connection)
         return true;
+    if (has_hung_up)
+        return fail(error, TINE_ERROR_CANCELLED, "cancelled");
     if (engine_is_remote()) {
         connection = remote_connect(error);
         return connection != NULL;
@@ -27,7 +30,7 @@ static bool connect_with(int (*connector)(const char *home, GError **error), GEr
     int fd = connector(home, error);
     if (fd < 0)
         return false;
-    connection = client_new(fd, NULL);
+    connection = client_new(fd, g_main_context_get_thread_default());
     return true;
 }
 
@@ -39,6 +42,12 @@ bool rpc_connect_if_running(GError **error)
 void rpc_disconnect(void)
 {
     g_clear_pointer(&connection, client_free);
+}
+
+void rpc_hang_up(void)
+{
+    has_hung_up = true;
+    rpc_disconnect();
 }
 
 void *rpc_call(const ProtobufCServiceDescriptor *service, const char *method,
@@ -150,7 +159,7 @@ void rpc_abort(Rpc *rpc, GError *reason)
 bool rpc_finish(Rpc *rpc, GError **error)
 {
     while (rpc->call)
-        g_main_context_iteration(NULL, true);
+        g_main_context_iteration(g_main_context_get_thread_default(), true);
     if (rpc->error) {
         g_propagate_error(error, g_error_copy(rpc->error));
         return false;

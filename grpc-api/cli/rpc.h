@@ -1,5 +1,5 @@
 /* Calls on the engine, for verbs that read as straight-line code. Whatever waits here runs the
- * default GMainContext meanwhile. The process has one connection, made by its first call.
+ * thread's default GMainContext meanwhile. A thread has one connection, made by its first call.
  *
  * Ctrl-C needs no handler: the process dies, its connection closes, and the engine cancels every
  * call that was on it. */
@@ -40,6 +40,9 @@ typedef struct {
 /* Connects without starting an engine. Fails with TINE_ERROR_UNAVAILABLE if none runs. */
 bool rpc_connect_if_running(GError **error);
 void rpc_disconnect(void);
+
+/* Cancels this thread's calls, and all that it makes later. A source in its context may call. */
+void rpc_hang_up(void);
 
 /* A unary call. Returns the response, or NULL. */
 void *rpc_call(const ProtobufCServiceDescriptor *service, const char *method,

@@ -77,7 +77,7 @@ Client *remote_connect(GError **error)
         fail_context(error, "cannot reach the engine at %s", host);
         return NULL;
     }
-    Client *client = client_new(fd, NULL);
+    Client *client = client_new(fd, g_main_context_get_thread_default());
     client_set_token(client, token);
     return client;
 }
