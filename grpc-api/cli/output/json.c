@@ -250,6 +250,13 @@ char *json_format(const ProtobufCMessage *message, bool one_line)
     return g_string_free(writer.text, false);
 }
 
+char *json_quote(const char *text)
+{
+    Writer writer = {.text = g_string_new(NULL)};
+    write_string(&writer, text);
+    return g_string_free(writer.text, false);
+}
+
 void json_print(const ProtobufCMessage *message)
 {
     g_autofree char *text = json_format(message, false);

@@ -11,6 +11,9 @@
 /* Free with g_free(). */
 char *json_format(const ProtobufCMessage *message, bool one_line);
 
+/* `text` as a JSON string, in its quotes. Free with g_free(). */
+char *json_quote(const char *text);
+
 void json_print(const ProtobufCMessage *message);
 
 /* `messages` is an array of pointers to messages, as a repeated field is. */
