@@ -5,16 +5,11 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/page.h"
 
 enum {
     HOLE_BYTES = 4096
 };
-
-bool sparse_is_zero(const void *data, size_t size)
-{
-    const uint8_t *bytes = data;
-    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
-}
 
 bool sparse_write(int fd, const void *data, size_t size, uint64_t offset)
 {
@@ -22,7 +17,7 @@ bool sparse_write(int fd, const void *data, size_t size, uint64_t offset)
     size_t start = 0;
     for (size_t at = 0, length; at < size; at += length) {
         length = MIN(size - at, HOLE_BYTES - (offset + at) % HOLE_BYTES);
-        if (!sparse_is_zero(bytes + at, length))
+        if (!bytes_are_zero(bytes + at, length))
             continue;
         if (!file_write_at(fd, bytes + start, at - start, offset + start))
             return false;

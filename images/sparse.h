@@ -5,8 +5,6 @@
 
 #include "cow-store/base/error.h"
 
-bool sparse_is_zero(const void *data, size_t size);
-
 /* Writes over what is still a hole, and leaves out pages of zeros. The caller sets the size. */
 bool sparse_write(int fd, const void *data, size_t size, uint64_t offset);
 

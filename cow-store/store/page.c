@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "cow-store/base/text-bytes.h"
+
 /* OpenSSL would take itself apart at exit, under threads that have used it and are still ending. */
 __attribute__((constructor)) static void keep_openssl(void)
 {
@@ -72,10 +74,7 @@ GHashTable *page_id_set_new(GDestroyNotify free_member)
 
 char *page_id_to_text(const PageId *id)
 {
-    GString *text = g_string_new(NULL);
-    for (size_t i = 0; i < sizeof id->bytes; i++)
-        g_string_append_printf(text, "%02x", id->bytes[i]);
-    return g_string_free(text, false);
+    return hex_of_bytes(id->bytes, sizeof id->bytes);
 }
 
 void *pages_new(size_t count)

@@ -1,3 +1,4 @@
+#include "cow-store/base/text-bytes.h"
 #include "engine/compare/compare.h"
 #include "engine/compare/moment.h"
 #include "engine/compare/offline.h"
@@ -61,7 +62,7 @@ static bool extract_live(Engine *engine, Entry *moment, const ExtractOptions *op
                          TreePartFunc take, void *data, Task *task, GError **error)
 {
     Agent__DownloadRequest download = AGENT__DOWNLOAD_REQUEST__INIT;
-    download.path = (ProtobufCBinaryData){strlen(options->path), (uint8_t *)options->path};
+    download.path = bytes_of_text(options->path);
     download.follow = options->follow;
     return lookout_download(engine, moment, &download, take, data, task, error);
 }

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "guest-agent/survey/survey.pb-c.h"
 
 enum {
@@ -84,7 +85,7 @@ const char *path_below(const char *path, const char *folder)
 Agent__FileInfo listed_file_describe(const ListedFile *file, const char *path)
 {
     Agent__FileInfo info = AGENT__FILE_INFO__INIT;
-    info.path = (ProtobufCBinaryData){strlen(path), (uint8_t *)path};
+    info.path = bytes_of_text(path);
     info.type = file->type;
     info.mode = file->mode;
     info.size_bytes = file->size_bytes;
@@ -93,8 +94,7 @@ Agent__FileInfo listed_file_describe(const ListedFile *file, const char *path)
     info.uid = file->uid;
     info.gid = file->gid;
     if (file->link_target)
-        info.link_target =
-            (ProtobufCBinaryData){strlen(file->link_target), (uint8_t *)file->link_target};
+        info.link_target = bytes_of_text(file->link_target);
     return info;
 }
 

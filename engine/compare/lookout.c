@@ -7,6 +7,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/program.h"
+#include "cow-store/base/text-bytes.h"
 #include "cow-store/store/records.h"
 #include "engine/booking.h"
 #include "engine/compare/moment.h"
@@ -103,7 +104,7 @@ static bool send_survey(const Lookout *lookout, GError **error)
     if (!program)
         return false;
     Agent__UploadDestination destination = AGENT__UPLOAD_DESTINATION__INIT;
-    destination.path = (ProtobufCBinaryData){strlen(SURVEY_PATH), (uint8_t *)SURVEY_PATH};
+    destination.path = bytes_of_text(SURVEY_PATH);
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_UPLOAD;
     request.upload = &destination;

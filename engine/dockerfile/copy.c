@@ -1,15 +1,11 @@
 /* COPY and WORKDIR. */
+#include "cow-store/base/text-bytes.h"
 #include "engine/dockerfile/workshop.h"
 #include "engine/link/conversation.h"
 
 enum {
     STAT_TIMEOUT_MS = 120 * 1000
 };
-
-static ProtobufCBinaryData bytes_of(const char *text)
-{
-    return (ProtobufCBinaryData){text ? strlen(text) : 0, (uint8_t *)text};
-}
 
 static Agent__FileType type_of(mode_t mode)
 {
@@ -30,12 +26,12 @@ static bool send_entry(Conversation *conversation, const char *path, const Conte
                        int mode, GError **error)
 {
     Agent__FileInfo entry = AGENT__FILE_INFO__INIT;
-    entry.path = bytes_of(path);
+    entry.path = bytes_of_text(path);
     entry.type = type_of(file->mode);
     entry.mode = mode < 0 ? file->mode & ALLPERMS : (mode_t)mode;
     entry.modified_unix_s = file->modified.tv_sec;
     entry.modified_ns = (uint32_t)file->modified.tv_nsec;
-    entry.link_target = bytes_of(file->target);
+    entry.link_target = bytes_of_text(file->target);
     Agent__TreePart part = AGENT__TREE_PART__INIT;
     part.part_case = AGENT__TREE_PART__PART_ENTRY;
     part.entry = &entry;
@@ -54,7 +50,7 @@ static Conversation *install_begin(Workshop *workshop, const char *folder, const
                                    GError **error)
 {
     Agent__Install install = AGENT__INSTALL__INIT;
-    install.folder = bytes_of(folder);
+    install.folder = bytes_of_text(folder);
     install.owner = (char *)owner;
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_INSTALL;
@@ -86,7 +82,7 @@ bool workshop_write(Workshop *workshop, const char *folder, const char *name, co
 static bool is_folder(Workshop *workshop, const char *path)
 {
     Agent__StatRequest stat = AGENT__STAT_REQUEST__INIT;
-    stat.path = bytes_of(path);
+    stat.path = bytes_of_text(path);
     stat.follow = true;
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_STAT;

@@ -77,7 +77,8 @@ bool conversation_send(Conversation *conversation, const ProtobufCMessage *messa
                           fail(error, TINE_ERROR_FAILED, "the VM's agent ended the call early"));
 }
 
-void conversation_close(Conversation *conversation)
+/* Tells the guest that the host will send no more. */
+static void conversation_close(Conversation *conversation)
 {
     LOCK_SCOPE(&conversation->link->mutex);
     channel_send(conversation->channel, FRAME_CLOSE, NULL);

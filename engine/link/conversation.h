@@ -18,9 +18,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Conversation, conversation_free)
 /* Waits for room. If the guest has ended the stream, fails with its reason. */
 bool conversation_send(Conversation *conversation, const ProtobufCMessage *message, GError **error);
 
-/* Tells the guest that the host will send no more. */
-void conversation_close(Conversation *conversation);
-
 /* Waits for a message, which lasts until the next call. It is NULL once the stream has ended well.
  */
 bool conversation_receive(Conversation *conversation, const void **message, GError **error);

@@ -87,7 +87,7 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
                                                extra ?: "", ++qmp->last_id);
     qmp->last_name = name;
     if (!unix_socket_send(qmp->fd, request, strlen(request), &fd, fd >= 0))
-        shutdown(qmp->fd, SHUT_RDWR); /* which qmp_await() reports */
+        shutdown(qmp->fd, SHUT_RDWR); /* which awaiting it reports */
 }
 
 static JsonReader *read_answer(Qmp *qmp, int64_t deadline_us, GError **error)
@@ -122,11 +122,6 @@ bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, cons
     }
 }
 
-bool qmp_await(Qmp *qmp, GError **error)
-{
-    return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
-}
-
 bool qmp_is_overdue(const Qmp *qmp)
 {
     return qmp->overdue;
@@ -135,7 +130,7 @@ bool qmp_is_overdue(const Qmp *qmp)
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
 {
     qmp_send(qmp, name, arguments, fd);
-    return qmp_await(qmp, error);
+    return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
 }
 
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,

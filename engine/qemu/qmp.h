@@ -23,11 +23,10 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error);
 
-/* qmp_execute() in two halves. `name` must be a constant. A command need not be awaited. */
+/* The first half of qmp_execute(). `name` must be a constant. A command need not be awaited. */
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
-bool qmp_await(Qmp *qmp, GError **error);
 
-/* Awaits like that, but gives up if `check` fails, which is asked now and then once QEMU has been
+/* The second half. It gives up if `check` fails, which is asked now and then once QEMU has been
  * silent for `patience_ms` or is overdue. */
 typedef bool (*QmpCheckFunc)(const void *data, GError **error);
 bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, const void *data,

@@ -29,14 +29,7 @@ static void showing_finish(void *data, Call *call)
 
 static void send_progress(Call *call, const char *step, uint64_t done, uint64_t total)
 {
-    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
-    progress.step = (char *)step;
-    progress.done = done;
-    progress.total = total;
-    Tine__V1__RecordEvent event = TINE__V1__RECORD_EVENT__INIT;
-    event.event_case = TINE__V1__RECORD_EVENT__EVENT_PROGRESS;
-    event.progress = &progress;
-    call_send(call, &event.base);
+    progress_send(call, &tine__v1__record_event__descriptor, step, done, total);
 }
 
 static bool send_output(const Agent__Output *given, void *data, GError **error)

@@ -1,5 +1,6 @@
 #include "grpc-api/server/resource.h"
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/transport/message.h"
 
 /* protobuf-c gives every map its own type of entry, so labels are reached through descriptors. */
@@ -279,10 +280,7 @@ Tine__V1__Image *image_to_api(Entry *entry)
 
 static char *hash_to_api(ProtobufCBinaryData hash)
 {
-    GString *text = g_string_new(NULL);
-    for (size_t i = 0; i < hash.len; i++)
-        g_string_append_printf(text, "%02x", hash.data[i]);
-    return g_string_free(text, false);
+    return hex_of_bytes(hash.data, hash.len);
 }
 
 Tine__V1__Outcome *outcome_to_api(const Record__Outcome *record)

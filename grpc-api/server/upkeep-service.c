@@ -6,14 +6,7 @@
 
 static void report(Call *call, const char *step, uint64_t done, uint64_t total)
 {
-    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
-    progress.step = (char *)step;
-    progress.done = done;
-    progress.total = total;
-    Tine__V1__UpkeepEvent event = TINE__V1__UPKEEP_EVENT__INIT;
-    event.event_case = TINE__V1__UPKEEP_EVENT__EVENT_PROGRESS;
-    event.progress = &progress;
-    call_send(call, &event.base);
+    progress_send(call, &tine__v1__upkeep_event__descriptor, step, done, total);
 }
 
 static Tine__V1__UpkeepEvent *event_new(Tine__V1__UpkeepEvent__EventCase kind)

@@ -28,7 +28,8 @@ void image_settings_clear(ImageSettings *settings)
     g_hash_table_unref(settings->labels);
 }
 
-GStrv variables_merge(GStrv variables, GStrv added)
+/* Sets each NAME=VALUE of `added`, which may be NULL, in `variables`, and returns that. */
+static GStrv variables_merge(GStrv variables, GStrv added)
 {
     for (; added && *added; added++) {
         g_auto(GStrv) pair = g_strsplit(*added, "=", 2);

@@ -57,6 +57,3 @@ bool apply_workdir(Planner *planner, const char *arguments, GError **error);
 
 /* A JSON array as it is, and anything else as a line for /bin/sh. */
 GStrv command_words(const char *arguments);
-
-/* Sets each NAME=VALUE of `added`, which may be NULL, in `variables`, and returns that. */
-GStrv variables_merge(GStrv variables, GStrv added);

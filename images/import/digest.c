@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/text-bytes.h"
 #include "snapshot/name.h"
 
 enum {
@@ -46,10 +47,8 @@ bool digest_finish(Digest *digest, GError **error)
     uint8_t bytes[EVP_MAX_MD_SIZE];
     unsigned size = 0;
     EVP_DigestFinal(digest->context, bytes, &size);
-    g_autoptr(GString) hex = g_string_new(NULL);
-    for (unsigned i = 0; i < size; i++)
-        g_string_append_printf(hex, "%02x", bytes[i]);
-    return g_str_equal(hex->str, strchr(digest->expected, ':') + 1) ||
+    g_autofree char *hex = hex_of_bytes(bytes, size);
+    return g_str_equal(hex, strchr(digest->expected, ':') + 1) ||
            fail(error, TINE_ERROR_INVALID, "it is damaged: it does not match its digest %s",
                 digest->expected);
 }

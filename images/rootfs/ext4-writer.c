@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/store/page.h"
 #include "images/sparse.h"
 #include "snapshot/name.h"
 
@@ -78,7 +79,7 @@ static errcode_t write_content(Writer *writer, Draft *draft, const Inode *file)
         if (!file_read_at(fd, writer->buffer, size, start))
             return errno;
         for (size_t at = 0; at < size; at += BLOCK, start += BLOCK)
-            if (!sparse_is_zero(writer->buffer + at, BLOCK))
+            if (!bytes_are_zero(writer->buffer + at, BLOCK))
                 TRY(write_block(writer, draft, (start - file->spool_offset) / BLOCK,
                                 writer->buffer + at));
     }

@@ -197,8 +197,5 @@ Entry *manifest_parse(GBytes *bytes, GError **error)
 GArray *manifest_list_trees(Entry *entry)
 {
     g_autoptr(GArray) parts = entry_list_parts(entry);
-    GArray *trees = g_array_new(false, false, sizeof(Tree));
-    for (size_t i = 0; i < parts->len; i++)
-        g_array_append_val(trees, g_array_index(parts, EntryPart, i).tree);
-    return trees;
+    return entry_parts_to_trees(parts);
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/scope.h"
+#include "cow-store/base/text-bytes.h"
 
 enum {
     CHUNK_SIZE = 64 * 1024
@@ -57,7 +58,7 @@ static bool emit_entry(Walker *walker, const struct stat *status, Tine__V1__File
     entry.size_bytes = type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE ? (uint64_t)status->st_size : 0;
     entry.modified_unix_s = status->st_mtim.tv_sec;
     entry.modified_ns = (uint32_t)status->st_mtim.tv_nsec;
-    entry.link_target = (ProtobufCBinaryData){strlen(link_target), (uint8_t *)link_target};
+    entry.link_target = bytes_of_text(link_target);
     Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
     part.part_case = TINE__V1__TREE_PART__PART_ENTRY;
     part.entry = &entry;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
@@ -25,7 +26,7 @@ static bool watch_run(Invocation *invocation, GError **error)
     char *path = invocation->arguments[1];
     Tine__V1__WatchRequest request = TINE__V1__WATCH_REQUEST__INIT;
     request.vm = invocation->arguments[0];
-    request.path = (ProtobufCBinaryData){strlen(path), (uint8_t *)path};
+    request.path = bytes_of_text(path);
     request.recursive = invocation_has(invocation, "recursive");
     g_auto(Rpc) rpc = {.receive = on_event, .data = invocation};
     return rpc_ask(&rpc, FILES, "Watch", &request.base, error) && rpc_finish(&rpc, error);

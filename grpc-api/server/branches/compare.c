@@ -1,16 +1,12 @@
 /* Diff, Patch and Extract. The agent's FileInfo and TreePart are encoded as their namesakes are. */
 #include "engine/compare/compare.h"
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/server/branches/methods.h"
 
 enum {
     PATCH_PART_BYTES = 256 * 1024
 };
-
-static ProtobufCBinaryData bytes_of(const char *text)
-{
-    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
-}
 
 static char *path_from_api(ProtobufCBinaryData path, GError **error)
 {
@@ -49,7 +45,7 @@ static bool send_file(Errand *errand, const Change *change, GError **error)
     Agent__FileInfo before = listed_file_describe(change->before ?: file, "");
     Agent__FileInfo after = listed_file_describe(file, "");
     Tine__V1__FileDifference shown = TINE__V1__FILE_DIFFERENCE__INIT;
-    shown.path = bytes_of(file->path);
+    shown.path = bytes_of_text(file->path);
     shown.change = change_to_api(change);
     shown.before = change->before ? (Tine__V1__FileInfo *)&before : NULL;
     shown.after = change->after ? (Tine__V1__FileInfo *)&after : NULL;
@@ -67,7 +63,7 @@ static bool send_process(Errand *errand, const Change *change, GError **error)
     shown.change = change_to_api(change);
     shown.pid = process->pid;
     shown.uid = process->uid;
-    shown.command = bytes_of(process->command);
+    shown.command = bytes_of_text(process->command);
     Tine__V1__Difference part = TINE__V1__DIFFERENCE__INIT;
     part.processes = (Tine__V1__ProcessDifference *[]){&shown};
     part.n_processes = 1;
