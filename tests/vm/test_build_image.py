@@ -6,7 +6,6 @@ import subprocess
 from harness import CHECKOUT, COMMAND_TIMEOUT_S
 
 EXAMPLE = CHECKOUT / "docs/examples/build"
-RACE = CHECKOUT / "docs/examples/race"
 
 # Answers each word with all that it has been told, which is only in its memory.
 MEMO = "while read word < $0/in; do words=\"$words $word\"; echo $words > $0/out; done"
@@ -35,22 +34,6 @@ def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_p
     assert vm.output("/root/program") == str(sum(range(1, 37)))
     assert vm.output("git init -q /root/new && git -C /root/new rev-parse --git-dir") == ".git"
     assert vm.output("python3 -c 'import ssl; print(6 * 7)'") == "42"
-
-
-def test_the_patch_that_passes_is_promoted_and_given_back(tine, tmp_path):
-    assert (RACE / "race.sh").read_text() in (CHECKOUT / "docs/branches.md").read_text()
-    folder = shutil.copytree(RACE, tmp_path / "example")
-
-    report = subprocess.check_output(["./race.sh"], cwd=folder, timeout=COMMAND_TIMEOUT_S,
-                                     env=tine.script_environment(), text=True)
-
-    rows = [line.split()[:2] for line in report.splitlines() if "git apply" in line]
-    assert rows[0] == ["2", "passed"] and sorted(rows[1:]) == [["1", "failed"], ["3", "failed"]]
-    assert tine.names() == ["dev"]
-    expected = shutil.copytree(folder / "project", folder / "expected")
-    subprocess.run(["git", "apply", "../patches/2.patch"], cwd=expected, check=True)
-    subprocess.run(["git", "apply", "../fix.patch"], cwd=folder / "project", check=True)
-    subprocess.run(["diff", "-r", expected, folder / "project"], check=True)
 
 
 def start_service(vm):

@@ -6,6 +6,7 @@ import grpc
 import pytest
 
 from faults import Faults
+from guides import reading
 from harness import kill, wait_for
 
 
@@ -15,6 +16,17 @@ def tries(*scripts):
 
 def column(report, key):
     return [branch.get(key) for branch in report["branches"]]
+
+
+def test_the_guide_for_agents_can_be_followed(tine, tmp_path):
+    with reading("docs/guides/agents.md", tine, tmp_path) as reader:
+        reader.follow("Give it a machine")
+        report, _ = reader.follow("Race three fixes")
+        rows = [line.split()[:2] for line in report.splitlines()[1:4]]
+        assert sorted(rows) == [["1", "failed"], ["2", "passed"], ["3", "failed"]]
+        assert tine.names() == ["dev"]
+        reader.follow()
+    assert tine.names() == []
 
 
 def test_branches_are_ranked_and_the_best_are_kept_for_the_next_level(tine, vm):

@@ -1,3 +1,0 @@
-test:
-	$(CC) -o /tmp/leap leap.c
-	/tmp/leap
