@@ -1,6 +1,7 @@
 """explore and bisect."""
 import json
 import signal
+import sys
 
 import grpc
 import pytest
@@ -18,15 +19,17 @@ def column(report, key):
     return [branch.get(key) for branch in report["branches"]]
 
 
-def test_the_guide_for_agents_can_be_followed(tine, tmp_path):
-    with reading("docs/guides/agents.md", tine, tmp_path) as reader:
+def test_the_guide_for_agents_can_be_followed(tine, python_path, tmp_path):
+    inventory = tine.inventory()
+    python = {"$ python3": f"$ PYTHONPATH={python_path} {sys.executable}"}
+    with reading("docs/guides/agents.md", tine, tmp_path, python) as reader:
         reader.follow("Give it a machine")
         report, _ = reader.follow("Race three fixes")
         rows = [line.split()[:2] for line in report.splitlines()[1:4]]
         assert sorted(rows) == [["1", "failed"], ["2", "passed"], ["3", "failed"]]
         assert tine.names() == ["dev"]
         reader.follow()
-    assert tine.names() == []
+    assert tine.inventory() == inventory
 
 
 def test_branches_are_ranked_and_the_best_are_kept_for_the_next_level(tine, vm):
