@@ -2,6 +2,7 @@ cli_sources = files(
   'commands.c',
   'copy/extractor.c',
   'copy/location.c',
+  'copy/sender.c',
   'copy/transfer.c',
   'copy/walker.c',
   'invocation.c',

@@ -1,1 +1,1 @@
-cli_sources += files('diff.c', 'race.c')
+cli_sources += files('diff.c', 'difference.c', 'race.c')

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "grpc-api/cli/copy/extractor.h"
+#include "grpc-api/cli/copy/sender.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/rpc.h"
@@ -45,17 +46,6 @@ static void abandon(void *extractor)
     extractor_abandon(extractor);
 }
 
-static bool upload_open(Pipeline *pipeline, const char *target, GError **error)
-{
-    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
-    destination.vm = pipeline->transfer->destination->vm;
-    destination.path = path_bytes(target);
-    Tine__V1__UploadRequest request = TINE__V1__UPLOAD_REQUEST__INIT;
-    request.request_case = TINE__V1__UPLOAD_REQUEST__REQUEST_DESTINATION;
-    request.destination = &destination;
-    return rpc_open(&pipeline->upload, FILES, "Upload", &request.base, error);
-}
-
 static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error)
 {
     const Transfer *transfer = pipeline->transfer;
@@ -68,7 +58,8 @@ static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error
     if (!pipeline->target)
         return false;
     if (transfer->destination->vm)
-        return upload_open(pipeline, pipeline->target, error);
+        return sender_open(&pipeline->upload, transfer->destination->vm,
+                           path_bytes(pipeline->target), error);
     pipeline->extractor = extractor_new(pipeline->target, error);
     if (pipeline->extractor)
         last_act_set(abandon, pipeline->extractor);
@@ -98,10 +89,7 @@ static bool sink_take(Pipeline *pipeline, const Tine__V1__TreePart *part, GError
     if (!pipeline->upload.call)
         return rpc_finish(&pipeline->upload, error) &&
                fail(error, TINE_ERROR_FAILED, "the engine ended the upload early");
-    Tine__V1__UploadRequest request = TINE__V1__UPLOAD_REQUEST__INIT;
-    request.request_case = TINE__V1__UPLOAD_REQUEST__REQUEST_PART;
-    request.part = (Tine__V1__TreePart *)part;
-    rpc_send(&pipeline->upload, &request.base);
+    sender_send(&pipeline->upload, part);
     return true;
 }
 
