@@ -86,6 +86,14 @@ executable(
 )
 
 executable(
+  'tine-mcp',
+  mcp_sources,
+  dependencies: [cli, json_glib, threads],
+  install: true,
+  install_dir: helper_dir,
+)
+
+executable(
   'tine-connect',
   connector_sources,
   dependencies: [protobuf_c, tls],

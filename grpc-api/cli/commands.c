@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "grpc-api/cli/branches/branches.h"
+#include "grpc-api/cli/mcp/verb.h"
 #include "grpc-api/cli/spelling.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -42,6 +43,7 @@ static const struct {
     {&command_bisect, NULL, ""},
     {&command_record, "Replay", ""},
     {&command_replay, NULL, "rerun"},
+    {&command_mcp, "Agents", ""},
     {&command_image_build, "Images", "build"},
     {&command_image_import, NULL, "load pull"},
     {&command_export, "Bundles", ""},

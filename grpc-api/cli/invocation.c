@@ -141,6 +141,7 @@ bool invocation_parse(Invocation *invocation, const Command *command, char **arg
 {
     *invocation = (Invocation){
         .command = command,
+        .argv = argv,
         .arguments = g_new0(char *, g_strv_length(argv)),
         .given = g_array_new(false, false, sizeof(Given)),
         .owned = g_ptr_array_new_with_free_func(g_free),

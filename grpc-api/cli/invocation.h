@@ -47,6 +47,7 @@ const Option *command_find_option(const Command *command, const char *spelling);
 
 struct Invocation {
     const Command *command;
+    char **argv;      /* as it was given */
     char **arguments; /* ends with NULL */
     size_t count;
     bool wants_help;

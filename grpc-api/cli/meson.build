@@ -46,6 +46,7 @@ subdir('bundle')
 subdir('dockerfile')
 subdir('help')
 subdir('import')
+subdir('mcp')
 subdir('remote')
 subdir('upkeep')
 

@@ -54,6 +54,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(http_request) \
     X(http_response) \
     X(logbook) \
+    X(mcp_request) \
     X(nbd) \
     X(network_rule) \
     X(network_state) \

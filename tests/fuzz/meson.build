@@ -9,6 +9,7 @@ fuzz_sources = files(
   'home.c',
   'http.c',
   'images.c',
+  'mcp.c',
   'network.c',
   'store.c',
 )
@@ -24,6 +25,8 @@ foreach folder, names : {
   'engine/network/rules': ['address', 'rule'],
   'engine/secrets/http': ['body', 'head', 'mask', 'request', 'response'],
   'grpc-api/cli/browser/viewer': ['request'],
+  'grpc-api/cli/mcp': ['parameter', 'request'],
+  'grpc-api/cli/output': ['json', 'text'],
   'grpc-api/transport': ['framing', 'message', 'status'],
   'images': ['sparse'],
   'images/dockerfile': ['actions', 'plan', 'settings', 'syntax', 'words'],

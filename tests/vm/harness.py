@@ -55,6 +55,14 @@ def kill(pid, number=signal.SIGKILL):
     os.close(pidfd)
 
 
+def npm_install(package, target):
+    """Copies the folder of a package, and installs there what its lock file names."""
+    shutil.copytree(package, target, ignore=shutil.ignore_patterns("node_modules"))
+    subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=target,
+                   check=True, timeout=COMMAND_TIMEOUT_S)
+    return target
+
+
 class Tine:
     programs = BUILD  # the folder of `tine`, and so of any engine that it starts
 

@@ -5,3 +5,5 @@ foreach name : ['extractor', 'invocation', 'location', 'output', 'quantity']
     suite: 'cli',
   )
 endforeach
+
+test('pager', executable('test-pager', 'test-pager.c', mcp_pager, dependencies: cli), suite: 'cli')

@@ -1,0 +1,221 @@
+/* read_file and write_file. Every path is in the guest. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "grpc-api/cli/copy/sender.h"
+#include "grpc-api/cli/copy/transfer.h"
+#include "grpc-api/cli/mcp/tools/table.h"
+#include "grpc-api/cli/output/text.h"
+
+enum {
+    CHUNK_BYTES = 256 * 1024
+};
+
+#define FILE_PARAMETERS \
+    REQUIRED("vm", VM, "The VM's name."), REQUIRED("path", TEXT, "An absolute path in the VM.")
+
+/* A relative one would start at `/` here, and in the user's home in `exec`. */
+static bool path_check(const char *path, GError **error)
+{
+    return g_path_is_absolute(path) ||
+           fail(error, TINE_ERROR_INVALID, "the path '%s' is not absolute", path);
+}
+
+static Tine__V1__FileInfo *guest_stat(char *vm, const char *path, GError **error)
+{
+    Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
+    request.vm = vm;
+    request.path = path_bytes(path);
+    request.follow = true;
+    return rpc_call(FILES, "Stat", &request.base, error);
+}
+
+static bool size_check(uint64_t size, GError **error)
+{
+    return size <= OUTPUT_BYTES_MAX ||
+           fail(error, TINE_ERROR_EXHAUSTED, "it is over %d MiB; read a part of it with `exec`",
+                OUTPUT_BYTES_MAX >> 20);
+}
+
+static bool on_entries(const void *response, void *data, GError **error)
+{
+    const Tine__V1__ListFilesResponse *batch = response;
+    GString *text = data;
+    for (size_t i = 0; i < batch->n_entries; i++) {
+        const Tine__V1__FileInfo *info = batch->entries[i];
+        g_autofree char *name = text_escape(info->path.data, info->path.len);
+        g_autofree char *target = text_escape(info->link_target.data, info->link_target.len);
+        if (info->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY)
+            g_string_append_printf(text, "%s/\n", name);
+        else if (info->type == TINE__V1__FILE_TYPE__FILE_TYPE_SYMLINK)
+            g_string_append_printf(text, "%s -> %s\n", name, target);
+        else
+            g_string_append_printf(text, "%s  (%" PRIu64 " bytes)\n", name, info->size_bytes);
+    }
+    return size_check(text->len, error);
+}
+
+static int line_compare(const void *one, const void *other)
+{
+    return strcmp(*(char *const *)one, *(char *const *)other);
+}
+
+static bool read_folder(Use *use, const char *path, GError **error)
+{
+    Tine__V1__ListFilesRequest request = TINE__V1__LIST_FILES_REQUEST__INIT;
+    request.vm = use->targets[0]->id;
+    request.path = path_bytes(path);
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_auto(Rpc) rpc = {.receive = on_entries, .data = text};
+    if (!rpc_ask(&rpc, FILES, "List", &request.base, error) || !rpc_finish(&rpc, error))
+        return false;
+    g_auto(GStrv) lines = g_strsplit(text->str, "\n", -1);
+    qsort(lines, g_strv_length(lines), sizeof *lines, line_compare);
+    g_autofree char *sorted = g_strjoinv("\n", lines);
+    use_say(use, "[a folder]%s", sorted); /* the empty line after the last is now first */
+    return true;
+}
+
+static bool on_part(const void *response, void *data, GError **error)
+{
+    const Tine__V1__TreePart *part = response;
+    GString *content = data;
+    if (part->part_case == TINE__V1__TREE_PART__PART_DATA)
+        g_string_append_len(content, (const char *)part->data.data, (gssize)part->data.len);
+    return size_check(content->len, error);
+}
+
+static bool read_content(Use *use, const char *path, GError **error)
+{
+    Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
+    request.vm = use->targets[0]->id;
+    request.path = path_bytes(path);
+    request.follow = true;
+    g_autoptr(GString) content = g_string_new(NULL);
+    g_auto(Rpc) rpc = {.receive = on_part, .data = content};
+    if (!rpc_ask(&rpc, FILES, "Download", &request.base, error) || !rpc_finish(&rpc, error))
+        return false;
+
+    if (content->len == 0) {
+        use_say(use, "[an empty file]");
+    } else if (argument_flag(use->arguments, "base64")) {
+        g_autofree char *encoded = g_base64_encode((const guchar *)content->str, content->len);
+        use_say(use, "%s", encoded);
+    } else if (g_utf8_validate_len(content->str, content->len, NULL)) {
+        use_say(use, "%s", content->str);
+    } else {
+        return fail(error, TINE_ERROR_INVALID, "%s is not UTF-8 text; set base64 to read it", path);
+    }
+    return true;
+}
+
+static bool read_file_run(Use *use, GError **error)
+{
+    const char *path = argument_text(use->arguments, "path");
+    auto_message Tine__V1__FileInfo *info =
+        path_check(path, error) ? guest_stat(use->targets[0]->id, path, error) : NULL;
+    if (!info)
+        return false;
+    if (info->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY)
+        return read_folder(use, path, error);
+    if (info->type != TINE__V1__FILE_TYPE__FILE_TYPE_FILE)
+        return fail(error, TINE_ERROR_INVALID, "%s is neither a file nor a folder", path);
+    return size_check(info->size_bytes, error) && read_content(use, path, error);
+}
+
+const Tool tool_read_file = {
+    .name = "read_file",
+    .description = "Read a file in a VM, or list a folder.",
+    .effect = EFFECT_READS,
+    .parameters = PARAMETERS(
+        FILE_PARAMETERS, OPTIONAL("base64", FLAG, "Return base64, for a file that is not text.")),
+    .run = read_file_run,
+};
+
+/* GLib's decoder passes over whatever it does not know. */
+static GBytes *content_decode(const char *text, bool is_base64, GError **error)
+{
+    if (!is_base64)
+        return g_bytes_new_static(text, strlen(text));
+    g_autoptr(GString) compact = g_string_new(NULL);
+    for (; *text; text++)
+        if (!g_ascii_isspace(*text))
+            g_string_append_c(compact, *text);
+    size_t size;
+    g_autofree guchar *bytes = g_base64_decode(compact->str, &size);
+    g_autofree char *again = g_base64_encode(bytes, size);
+    if (g_str_equal(again, compact->str))
+        return g_bytes_new_take(g_steal_pointer(&bytes), size);
+    fail(error, TINE_ERROR_INVALID, "the content is not base64");
+    return NULL;
+}
+
+/* Finds the mode that the file is to have, and makes sure of its folder. */
+static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **error)
+{
+    auto_message Tine__V1__FileInfo *old = guest_stat(vm, path, NULL);
+    *mode = old ? old->mode : 0644;
+    if (g_str_has_suffix(path, "/") || (old && old->type != TINE__V1__FILE_TYPE__FILE_TYPE_FILE))
+        return fail(error, TINE_ERROR_INVALID, "%s is not a regular file", path);
+    if (old)
+        return true;
+    g_autofree char *folder = g_path_get_dirname(path);
+    Tine__V1__MakeDirectoryRequest request = TINE__V1__MAKE_DIRECTORY_REQUEST__INIT;
+    request.vm = vm;
+    request.path = path_bytes(folder);
+    request.parents = true;
+    g_autoptr(ProtobufCMessage) made = rpc_call(FILES, "MakeDirectory", &request.base, error);
+    return made != NULL;
+}
+
+static bool upload(char *vm, const char *path, uint32_t mode, GBytes *content, GError **error)
+{
+    g_auto(Rpc) rpc = {0};
+    if (!sender_open(&rpc, vm, path_bytes(path), error))
+        return false;
+    size_t size;
+    uint8_t *bytes = (uint8_t *)g_bytes_get_data(content, &size);
+    int64_t now_us = g_get_real_time();
+    Tine__V1__FileInfo info = TINE__V1__FILE_INFO__INIT;
+    info.type = TINE__V1__FILE_TYPE__FILE_TYPE_FILE;
+    info.mode = mode;
+    info.size_bytes = size;
+    info.modified_unix_s = now_us / G_USEC_PER_SEC;
+    info.modified_ns = now_us % G_USEC_PER_SEC * 1000;
+    Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
+    part.part_case = TINE__V1__TREE_PART__PART_ENTRY;
+    part.entry = &info;
+    sender_send(&rpc, &part);
+
+    part.part_case = TINE__V1__TREE_PART__PART_DATA;
+    for (size_t sent = 0; sent < size; sent += CHUNK_BYTES) {
+        part.data = (ProtobufCBinaryData){MIN(size - sent, CHUNK_BYTES), bytes + sent};
+        sender_send(&rpc, &part);
+    }
+    rpc_close_input(&rpc);
+    return rpc_finish(&rpc, error);
+}
+
+static bool write_file_run(Use *use, GError **error)
+{
+    char *vm = use->targets[0]->id;
+    const char *path = argument_text(use->arguments, "path");
+    g_autoptr(GBytes) content = content_decode(argument_text(use->arguments, "content"),
+                                               argument_flag(use->arguments, "base64"), error);
+    uint32_t mode;
+    if (!content || !path_check(path, error) || !place_prepare(vm, path, &mode, error) ||
+        !upload(vm, path, mode, content, error))
+        return false;
+    use_say(use, "wrote %zu bytes to %s", g_bytes_get_size(content), path);
+    return true;
+}
+
+const Tool tool_write_file = {
+    .name = "write_file",
+    .description = "Write a whole file in a VM, and make its folders if they are missing. It "
+                   "replaces a file or symlink there, keeps that file's mode, and belongs to root.",
+    .effect = EFFECT_CHANGES,
+    .parameters = PARAMETERS(FILE_PARAMETERS, REQUIRED("content", TEXT, "All of its content."),
+                             OPTIONAL("base64", FLAG, "The content is in base64.")),
+    .run = write_file_run,
+};
