@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 
 import pytest
 
@@ -56,6 +57,8 @@ def test_it_installs_and_reaches_an_engine(engine, home, tmp_path, origin):
     if origin == "wheel":
         run(python, "-m", "pip", "wheel", *OFFLINE, "--no-deps", ROOT, cwd=tmp_path)
         [target] = tmp_path.glob("tine-*-py3-none-any.whl")
+        names = zipfile.ZipFile(target).namelist()
+        assert len(names) == len(set(names)) and all(name.startswith("tine") for name in names)
     else:
         checkout.mkdir()
         run("cp", "-r", "--parents", *SOURCES, checkout, cwd=ROOT)
