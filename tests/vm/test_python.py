@@ -142,7 +142,7 @@ def test_exit_is_clean_while_stdin_is_still_being_read(shared_home, vm, python_p
 
 def test_files_are_written_read_listed_and_watched(vm):
     files, odd = vm.files, os.fsdecode(b"\xff")
-    files.write("/srv/new/run", "old", mode=0o755)
+    files.write("/srv/new/run", "old", mode=0o4755)
     files.write("/srv/new/run", "#!/bin/sh\necho é")
     with files.watch("/srv/new") as changes:
         files.mkdir("/srv/new/a/b")
@@ -152,6 +152,7 @@ def test_files_are_written_read_listed_and_watched(vm):
 
     assert (event.change, event.path) == ("created", "/srv/new/a")
     assert vm.exec("/srv/new/run").stdout == "é\n"
+    assert files.stat("/srv/new/run").mode == 0o755
     assert files.read_bytes(f"/srv/new/{odd}") == b""
     assert [(entry.path, entry.type) for entry in files.list("/srv/new")] == [
         ("a", "directory"), ("run", "file"), (odd, "file")]

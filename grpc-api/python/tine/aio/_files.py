@@ -59,7 +59,7 @@ class Files(SnapshotFiles):
         """
         chunks = streams.split(data)
         try:
-            old_mode = (await self.stat(path)).mode
+            old_mode = (await self.stat(path)).mode & 0o777  # setuid would now mean root
         except NotFoundError:
             old_mode = 0o644
             await self.mkdir(posixpath.dirname(path) or "/")

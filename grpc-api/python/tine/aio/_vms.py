@@ -110,7 +110,8 @@ class Vm(Source[types.Vm]):
                      max_output: Size = MAX_OUTPUT) -> Attachment:
         """Starts a command, which is killed if the stream is closed before it ends.
 
-        `stdin=True` keeps that open for `write`. `terminal` is rows and columns.
+        `stdin=True` keeps that open for `write`. `terminal` is rows and columns. The command `[]`
+        is the user's login shell.
         """
         start = _arguments.start(self.id, command, timeout, env, cwd, user, bool(stdin), terminal)
         if checkpoint:
