@@ -49,11 +49,26 @@ static bool check_limits(Engine *engine, VmCounts wanted, GError **error)
                        "max-running-vms", "running VMs", "suspend or remove", error);
 }
 
+void engine_refuse_starts(Engine *engine)
+{
+    engine->refusals++;
+}
+
+void engine_allow_starts(Engine *engine)
+{
+    engine->refusals--;
+}
+
+bool engine_check_starts_allowed(Engine *engine, GError **error)
+{
+    return engine->refusals == 0 || fail(error, TINE_ERROR_UNAVAILABLE, "the engine is stopping");
+}
+
 static Booking *book(Engine *engine, VmCounts wanted, GError **error)
 {
     Platform *platform = engine->platform;
     LOCK_SCOPE(&platform->booking_lock);
-    if (!check_limits(engine, wanted, error))
+    if (!engine_check_starts_allowed(engine, error) || !check_limits(engine, wanted, error))
         return NULL;
     platform->booked.all += wanted.all;
     platform->booked.running += wanted.running;

@@ -14,5 +14,8 @@ Booking *engine_book_new_vms(Engine *engine, size_t count, GError **error);
 /* For one that exists, and is to run. If it runs already, it keeps its place. */
 Booking *engine_book_start(Engine *engine, Entry *vm, GError **error);
 
+/* Booking asks this. A new VM must ask again once it is in the engine's table. */
+bool engine_check_starts_allowed(Engine *engine, GError **error);
+
 void booking_free(Booking *booking);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Booking, booking_free)

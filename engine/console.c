@@ -180,3 +180,12 @@ GSource *console_watch(Console *console, GSourceFunc changed, void *data)
     g_ptr_array_add(console->watches, g_source_ref(source));
     return source;
 }
+
+bool console_is_watched(Console *console)
+{
+    LOCK_SCOPE(&console->lock);
+    for (size_t i = 0; i < console->watches->len; i++)
+        if (!g_source_is_destroyed(console->watches->pdata[i]))
+            return true;
+    return false;
+}

@@ -36,3 +36,6 @@ char *console_last_lines(Console *console, unsigned count);
 /* Calls `changed(data)` on the loop thread after new output, and after a detach. To stop, destroy
  * and unreference the source, on the loop thread. */
 GSource *console_watch(Console *console, GSourceFunc changed, void *data);
+
+/* Whether there is such a source. */
+bool console_is_watched(Console *console);

@@ -9,10 +9,11 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/operations/hibernation.h"
+#include "engine/operations/timers.h"
 #include "engine/turn.h"
 #include "engine/upkeep/holds.h"
 #include "engine/upkeep/janitor.h"
-#include "engine/upkeep/timers.h"
 #include "engine/vm/vm.h"
 #include "snapshot/catalog.h"
 
@@ -29,7 +30,9 @@ struct Engine {
     Timers *timers;
     Janitor *janitor;
     struct Patrol *patrol;
+    Revival *revival;
     _Atomic Record__Accelerator accelerator;
+    atomic_uint refusals; /* of starts */
 
     pthread_mutex_t lock;
     GHashTable *vms;     /* id -> Vm, for each VM entry and each that is being made */
@@ -39,7 +42,7 @@ struct Engine {
 /* Adds a Vm to the table. */
 Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error);
 
-/* Has a chore look at the VM's process. Any thread may call; it does not block. */
+/* Has a chore look at the VM's process and bell. Any thread may call; it does not block. */
 void engine_attend_vm(Engine *engine, Vm *vm);
 void engine_attend_id(Engine *engine, const char *vm_id);
 
@@ -51,6 +54,9 @@ void engine_discard_vm(Engine *engine, Vm *vm);
 
 /* A VM's id -> the Tree of the memory image that it maps. It needs no VM's turn. */
 GHashTable *engine_list_mapped_images(Engine *engine);
+
+/* For how long the VM has had no call, command or traffic. It needs no turn, and does not block. */
+int64_t engine_idle_us(Engine *engine, const char *id);
 
 /* Brings processes, disks and entries back into agreement after a restart. */
 bool engine_recover(Engine *engine, GError **error);

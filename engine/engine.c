@@ -8,8 +8,8 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
-#include "engine/job.h"
 #include "engine/mover.h"
+#include "engine/operations/power.h"
 #include "engine/patrol.h"
 #include "snapshot/label.h"
 
@@ -26,14 +26,21 @@ static void do_chore(void *vm_id, void *data)
 {
     g_autofree char *id = vm_id;
     g_autoptr(GError) error = NULL;
+    g_autoptr(Task) task = task_new(NULL, NULL);
     g_autoptr(Job) job = job_begin(data, id, NULL, &error);
     if (job && job->vm->disk_stalled) {
         g_clear_pointer(&job, job_end);
         g_usleep(DISK_RETRY_DELAY_US);
         job = job_begin(data, id, NULL, &error);
     }
-    if (job && job->vm->disk_stalled)
+    if (job && job->vm->disk_stalled) {
         vm_retry_disk(job->vm, &error);
+    } else if (job) {
+        /* Without a task it could not be refused its turn; with one, a removal can cut it short. */
+        job->task = task;
+        turn_set_task(job->turn, task);
+        job_answer_bell(job, &error);
+    }
     if (error && !g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND))
         g_warning("%s", error->message);
 }
@@ -151,6 +158,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         engine_close(engine);
         return NULL;
     }
+    engine->revival = revival_start(engine);
     timers_wake(engine->timers);
     janitor_start(engine->janitor);
     engine->patrol = patrol_new(engine);
@@ -159,6 +167,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
 
 void engine_close(Engine *engine)
 {
+    engine_refuse_starts(engine);
     pthread_mutex_lock(&engine->lock);
     GThreadPool *chores = g_steal_pointer(&engine->chores);
     pthread_mutex_unlock(&engine->lock);
@@ -168,6 +177,7 @@ void engine_close(Engine *engine)
     mover_free(engine->mover);
     turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);
+    g_clear_pointer(&engine->revival, revival_free);
 
     bool vms_running = engine_status(engine).running_vms > 0;
     g_hash_table_unref(engine->vms);

@@ -10,7 +10,7 @@
 #include "engine/audit/reader.h"
 #include "engine/audit/watch.h"
 #include "engine/console.h"
-#include "engine/link/link.h"
+#include "engine/link/sleep.h"
 #include "engine/secrets/vault.h"
 #include "snapshot/entry.h"
 
@@ -35,6 +35,11 @@ typedef struct {
 } PolicyOptions;
 
 typedef struct {
+    Record__Schedule own;
+    bool no_idle_suspend; /* leaves out the one part of the source's that is inherited */
+} ScheduleOptions;
+
+typedef struct {
     const char *source; /* an image or a snapshot; NULL for `base` */
     const char *name;
     uint64_t memory_bytes; /* 0 keeps the source's, as for the next three */
@@ -44,7 +49,7 @@ typedef struct {
     bool cold;
     GHashTable *labels;
     PolicyOptions policy;
-    const Record__Schedule *schedule; /* may be NULL */
+    ScheduleOptions schedule;
 } CreateOptions;
 
 Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error);
@@ -57,7 +62,7 @@ typedef struct {
     bool exact;
     GHashTable *labels;
     PolicyOptions policy;
-    const Record__Schedule *schedule; /* may be NULL */
+    ScheduleOptions schedule;
 } ForkOptions;
 
 /* The new VMs' entries. `*snapshot` is what they started from. */
@@ -85,8 +90,13 @@ Entry *engine_change_policy(Engine *engine, const char *reference, const char *c
 Entry *engine_change_schedule(Engine *engine, const char *reference, const char *const *clear,
                               const Record__Schedule *set, Task *task, GError **error);
 
-/* Goes on after a failure, and reports the first. */
-bool engine_suspend_all(Engine *engine, Task *task, GError **error);
+/* Between these two, no VM is made, resumed or woken. They nest, and do not block. */
+void engine_refuse_starts(Engine *engine);
+void engine_allow_starts(Engine *engine);
+
+/* Call it while starts are refused. With `hibernate`, the next engine resumes the VMs that ran. It
+ * goes on after a failure, and reports the first. */
+bool engine_suspend_all(Engine *engine, bool hibernate, Task *task, GError **error);
 
 /* Removes an entry of any kind, and returns it as it was. */
 Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *task, GError **error);
@@ -96,8 +106,9 @@ Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *ta
 /* A reference to a VM's link, if it runs and nothing is about to end that. Does not block. */
 Link *engine_link_if_ready(Engine *engine, const char *reference);
 
-/* Failing that, this waits for the operation under way, and gives the link or the reason. */
-Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error);
+/* Failing that, this waits for the operation under way, and gives the link or the reason. With
+ * `wake`, it resumes a VM that is suspended. */
+Link *engine_link(Engine *engine, const char *reference, bool wake, Task *task, GError **error);
 
 /* A constant that says why a running VM's guest stands still, or NULL. Does not block. */
 const char *engine_pause_reason(Engine *engine, const char *id);

@@ -51,7 +51,13 @@ static Job *job_take_as(Engine *engine, const char *reference, TurnKind kind, Ta
         return NULL;
     }
     Job *job = g_new(Job, 1);
-    *job = (Job){engine, task, g_steal_pointer(&turn), engine_get_vm(engine, entry->id), entry};
+    *job = (Job){
+        .engine = engine,
+        .task = task,
+        .turn = g_steal_pointer(&turn),
+        .vm = engine_get_vm(engine, entry->id),
+        .entry = entry,
+    };
     return job;
 }
 
@@ -70,6 +76,7 @@ Job *job_borrow(Engine *engine, const char *reference, Task *task, GError **erro
     g_autoptr(Job) job = job_take_as(engine, reference, TURN_BORROWING, task, error);
     if (!job)
         return NULL;
+    job->is_use = task != NULL;
     if (!turn_is_borrowed(job->turn))
         return job_settle(job, error) ? g_steal_pointer(&job) : NULL;
     if (machine_await_end(job->vm->run->machine, 0) == MACHINE_RUNNING)
@@ -90,8 +97,12 @@ void job_reclaim(Job *job)
 
 void job_end(Job *job)
 {
-    if (job->vm && !turn_is_borrowed(job->turn))
+    if (job->vm && job->is_use)
+        link_note_use(job->vm->link);
+    if (job->vm && !turn_is_borrowed(job->turn)) {
         vm_update_ready(job->vm);
+        link_set_asleep(job->vm->link, job->entry->vm->state == RECORD__STATE__STATE_SUSPENDED);
+    }
     turn_end(job->turn);
     entry_unref(job->entry);
     g_free(job);

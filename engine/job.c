@@ -156,5 +156,8 @@ bool job_settle(Job *job, GError **error)
 Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)
 {
     g_autoptr(Job) job = job_take(engine, reference, task, error);
-    return job && job_settle(job, error) ? g_steal_pointer(&job) : NULL;
+    if (!job || !job_settle(job, error))
+        return NULL;
+    job->is_use = task != NULL;
+    return g_steal_pointer(&job);
 }

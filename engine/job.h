@@ -10,13 +10,15 @@ typedef struct {
     Turn *turn;
     Vm *vm;
     Entry *entry; /* the VM's, kept current by job_commit() */
+    bool is_use;  /* somebody asked for it, so the VM is not idle */
 } Job;
 
 /* Waits for the turn, then deals with whatever has happened to the VM's process meanwhile, so that
- * the entry is true. */
+ * the entry is true. With a task, it counts as use of the VM. */
 Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error);
 
-/* The two halves of that. With a task, the first gives up on a VM whose QEMU is frozen. */
+/* The two halves of that, which do not count so. With a task, the first gives up on a VM whose QEMU
+ * is frozen. */
 Job *job_take(Engine *engine, const char *reference, Task *task, GError **error);
 bool job_settle(Job *job, GError **error);
 
@@ -56,6 +58,9 @@ bool job_launch_vm(Job *job, const Launch *launch, const char *event, GError **e
 
 /* The same, from what its own entry has. */
 bool job_start_vm(Job *job, bool cold, const char *event, GError **error);
+
+/* Removes the VM, whatever its state. `detail` is for the audit record, and may be NULL. */
+bool job_remove_vm(Job *job, const char *detail, GError **error);
 
 /* Ends the VM's process and commits it as stopped or, given a `failure`, as failed. */
 bool job_halt_vm(Job *job, const char *failure, GError **error);

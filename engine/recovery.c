@@ -91,6 +91,7 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     g_autoptr(Job) job = job_take(engine, entry->id, NULL, error);
     if (!job)
         return false;
+    link_set_asleep(job->vm->link, entry->vm->state == RECORD__STATE__STATE_SUSPENDED);
     job_open_forwards(job);
 
     /* A disk that does not open says so again when it is needed. */
@@ -111,6 +112,17 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     return true;
 }
 
+static bool recover_vms(Engine *engine, GPtrArray *vms, bool suspended, GError **error)
+{
+    for (size_t i = 0; i < vms->len; i++) {
+        Entry *entry = vms->pdata[i];
+        if ((entry->vm->state == RECORD__STATE__STATE_SUSPENDED) == suspended &&
+            !recover_vm(engine, entry, error))
+            return false;
+    }
+    return true;
+}
+
 bool engine_recover(Engine *engine, GError **error)
 {
     /* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
@@ -126,8 +138,6 @@ bool engine_recover(Engine *engine, GError **error)
         return false;
     fault_point("recovery.swept");
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
-    for (size_t i = 0; i < vms->len; i++)
-        if (!recover_vm(engine, vms->pdata[i], error))
-            return false;
-    return true;
+    /* The suspended come last, since a connection may wake them at once, and start the platform. */
+    return recover_vms(engine, vms, false, error) && recover_vms(engine, vms, true, error);
 }

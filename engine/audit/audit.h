@@ -42,6 +42,9 @@ void trail_note_lifecycle(Trail *trail, const char *action, const char *detail);
  * the link is freed. */
 void trail_follow_link(Trail *trail, Link *link);
 
+/* Whether a command that it or an ancestor noted is still running, as far as it has heard. */
+bool trail_has_commands(Trail *trail);
+
 /* `rule` is the one that allowed it or, if it was denied, the one that would. That may be NULL. */
 void trail_note_lookup(Trail *trail, const char *name, bool allowed, const char *rule);
 

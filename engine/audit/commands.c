@@ -97,6 +97,12 @@ static void running_remove(Trail *trail, const Audit__Process *process)
     trail_wake_writer(trail);
 }
 
+bool trail_has_commands(Trail *trail)
+{
+    LOCK_SCOPE(&trail->audit->mutex);
+    return trail->running->len > 0;
+}
+
 /* Pursuits */
 
 static Pursuit *pursuit_new(Follower *follower, Link *link)

@@ -1,8 +1,8 @@
 /* A lasting address on the host that leads to a TCP port in a guest.
  *
  * Each connection is relayed over the VM's link, with backpressure and half-close. While the link
- * is detached the address stays, and connections are reset. Any thread may call, and nothing here
- * waits for the loop. */
+ * is detached the address stays, and connections are reset; while it is asleep they ring its bell,
+ * and wait. Any thread may call, and nothing here waits for the loop. */
 #pragma once
 
 #include "engine/link/link.h"

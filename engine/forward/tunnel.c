@@ -5,6 +5,7 @@
 #include "cow-store/base/byte-queue.h"
 #include "cow-store/base/scope.h"
 #include "engine/forward/tcp-socket.h"
+#include "engine/link/sleep.h"
 
 struct Tunnel {
     GSource source;
@@ -13,8 +14,11 @@ struct Tunnel {
     int fd;
     void *watch;
     GIOCondition events;
-    LinkStream *stream;
-    ByteQueue to_host; /* the stream is paused while there is any */
+    Link *link;
+    uint32_t guest_port;
+    LinkStream *stream; /* NULL while a new one waits */
+    bool waiting;       /* for the guest to be woken */
+    ByteQueue to_host;  /* the stream is paused while there is any */
     bool host_closed;
     bool guest_closed;
     bool ended;
@@ -93,20 +97,10 @@ static void tunnel_advance(void *data)
         tunnel_free(tunnel);
         return;
     }
-    bool reading =
-        !tunnel->host_closed && !tunnel->ended && link_stream_is_writable(tunnel->stream);
+    bool reading = !tunnel->host_closed && !tunnel->ended && !tunnel->waiting &&
+                   link_stream_is_writable(tunnel->stream);
     link_stream_set_paused(tunnel->stream, writing);
     tunnel_watch(tunnel, (reading ? G_IO_IN : 0) | (writing ? G_IO_OUT : 0));
-}
-
-static gboolean on_socket_ready(GSource *source, GSourceFunc callback, void *data)
-{
-    Tunnel *tunnel = (Tunnel *)source;
-    if ((tunnel->events & G_IO_IN) && !host_read(tunnel))
-        tunnel_reset(tunnel);
-    else
-        tunnel_advance(tunnel);
-    return G_SOURCE_CONTINUE;
 }
 
 static void on_guest_data(const ProtobufCMessage *message, void *data)
@@ -134,30 +128,63 @@ static void on_ended(const GError *error, void *data)
         tunnel_advance(tunnel);
 }
 
-void tunnel_open(GQueue *tunnels, int fd, GMainContext *context, Link *link, uint32_t guest_port)
+static void tunnel_connect(Tunnel *tunnel)
 {
-    static GSourceFuncs functions = {.dispatch = on_socket_ready};
     static const LinkStreamHandlers handlers = {
         .message = on_guest_data,
         .closed = on_guest_closed,
         .writable = tunnel_advance,
         .ended = on_ended,
     };
+    Agent__Connect connect = AGENT__CONNECT__INIT;
+    connect.port = tunnel->guest_port;
+    Agent__Request request = AGENT__REQUEST__INIT;
+    request.kind_case = AGENT__REQUEST__KIND_CONNECT;
+    request.connect = &connect;
+    tunnel->stream =
+        link_open(tunnel->link, &request, &agent__data__descriptor, &handlers, tunnel, NULL);
+    if (!tunnel->stream) {
+        tunnel_reset(tunnel);
+        return;
+    }
+    link_stream_allow_idling(tunnel->stream);
+    tunnel_advance(tunnel);
+}
+
+/* The socket is ready, or the wait is over. What the host sends stays in the socket until a guest
+ * that slept is ready, so that it is served with the right time. */
+static gboolean on_ready(GSource *source, GSourceFunc callback, void *data)
+{
+    Tunnel *tunnel = (Tunnel *)source;
+    if (g_source_get_ready_time(source) == 0) {
+        g_source_set_ready_time(source, -1);
+        tunnel->waiting = false;
+    } else if (!tunnel->waiting) {
+        tunnel->waiting = !link_admit_traffic(tunnel->link, source);
+    }
+
+    if (!tunnel->stream)
+        tunnel_connect(tunnel);
+    else if (!tunnel->waiting && (tunnel->events & G_IO_IN) && !host_read(tunnel))
+        tunnel_reset(tunnel);
+    else
+        tunnel_advance(tunnel);
+    return G_SOURCE_CONTINUE;
+}
+
+void tunnel_open(GQueue *tunnels, int fd, GMainContext *context, Link *link, uint32_t guest_port)
+{
+    static GSourceFuncs functions = {.dispatch = on_ready};
     Tunnel *tunnel = (Tunnel *)g_source_new(&functions, sizeof *tunnel);
     tunnel->fd = fd;
+    tunnel->link = link;
+    tunnel->guest_port = guest_port;
     tunnel->tunnels = tunnels;
     tunnel->in_tunnels.data = tunnel;
     g_queue_push_tail_link(tunnels, &tunnel->in_tunnels);
     g_source_attach(&tunnel->source, context);
 
-    Agent__Connect connect = AGENT__CONNECT__INIT;
-    connect.port = guest_port;
-    Agent__Request request = AGENT__REQUEST__INIT;
-    request.kind_case = AGENT__REQUEST__KIND_CONNECT;
-    request.connect = &connect;
-    tunnel->stream = link_open(link, &request, &agent__data__descriptor, &handlers, tunnel, NULL);
-    if (tunnel->stream)
-        tunnel_advance(tunnel);
-    else
-        tunnel_reset(tunnel);
+    tunnel->waiting = !link_admit_connection(link, &tunnel->source);
+    if (!tunnel->waiting)
+        tunnel_connect(tunnel);
 }

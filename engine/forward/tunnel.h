@@ -6,7 +6,8 @@
 
 typedef struct Tunnel Tunnel;
 
-/* Takes over `fd`. The tunnel is in `tunnels` for as long as it lasts, and frees itself. */
+/* Takes over `fd`. The tunnel is in `tunnels` for as long as it lasts, and frees itself. `link`
+ * must outlive it. */
 void tunnel_open(GQueue *tunnels, int fd, GMainContext *context, Link *link, uint32_t guest_port);
 
 /* Ends it early. */

@@ -5,7 +5,16 @@
 
 #include "cow-store/base/scope.h"
 #include "engine/link/observer.h"
+#include "engine/link/sleep.h"
 #include "guest-agent/wire/session.h"
+
+/* What a stream asks of a guest that would sleep. */
+typedef enum {
+    NEED_NOTHING, /* a connection that is quiet, or a stream that has ended */
+    NEED_ANSWER,  /* a connection on which the host has spoken last */
+    NEED_GUEST,   /* a call */
+    NEED_COUNT,
+} Need;
 
 struct Link {
     GSource source;
@@ -37,12 +46,24 @@ struct Link {
     const LinkObserver *observer;
     void *observer_data;
     bool newly_connected; /* and the observer has not been told */
+
+    int needs[NEED_COUNT]; /* how many streams have each, but the first */
+    int64_t used_us;
+    bool asleep;
+    bool dozing;
+    bool wanted;
+    GPtrArray *waiters; /* GSources, for the answer to the bell */
+    LinkBellFunc bell;
+    void *bell_data;
 };
 
 /* These need the mutex. */
 
 /* Has the loop look at the link soon. */
 void link_wake(Link *link);
+
+/* Notes use that needs the guest. */
+void link_use(Link *link);
 
 /* Waits for `changed`, until a monotonic time at the latest, and briefly enough to watch a Task. */
 void link_await_news(Link *link, int64_t deadline_us);

@@ -190,6 +190,7 @@ static void link_finalize(GSource *source)
     outbox_free(link->outbox);
     frame_decoder_free(link->decoder);
     g_free(link->loss);
+    g_ptr_array_unref(link->waiters);
     pthread_cond_destroy(&link->changed);
     pthread_mutex_destroy(&link->mutex);
 }
@@ -203,6 +204,8 @@ Link *link_new(GMainContext *context)
     pthread_mutex_init(&link->mutex, NULL);
     pthread_cond_init(&link->changed, NULL);
     link->fd = -1;
+    link->used_us = g_get_monotonic_time();
+    link->waiters = g_ptr_array_new_with_free_func((GDestroyNotify)g_source_unref);
     link->decoder = frame_decoder_new();
     link->outbox = outbox_new();
     link->session = session_new(SESSION_HOST, link->outbox);
@@ -250,8 +253,14 @@ void link_detach(Link *link, const char *reason)
 {
     LOCK_SCOPE(&link->mutex);
     link_close_socket(link);
-    link->attached = false;
+    link->attached = link->dozing = false;
     link_restart_session(link, reason);
+}
+
+void link_park(Link *link)
+{
+    LOCK_SCOPE(&link->mutex);
+    link_close_socket(link);
 }
 
 void link_hold(Link *link)

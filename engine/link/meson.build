@@ -7,6 +7,7 @@ link = declare_dependency(
     'link.c',
     'observer.c',
     'reply.c',
+    'sleep.c',
     'stream.c',
     dependencies: [base, wire],
   ),

@@ -10,12 +10,25 @@ struct LinkStream {
     void *data;
     Observation *observation;
 
+    Need need;
+    bool may_idle;
     bool paused;
     bool awaits_writable;
     GError *error; /* ends the stream at its next dispatch */
     bool dispatching;
     bool freed; /* during a dispatch, which finishes the job */
 };
+
+/* With the mutex. */
+static void stream_set_need(LinkStream *stream, Need need)
+{
+    if (need == stream->need)
+        return;
+    stream->link->needs[stream->need]--;
+    stream->link->needs[need]++;
+    stream->link->used_us = g_get_monotonic_time();
+    stream->need = need;
+}
 
 LinkStream *link_open(Link *link, const Agent__Request *request,
                       const ProtobufCMessageDescriptor *reply_type,
@@ -37,12 +50,22 @@ LinkStream *link_open(Link *link, const Agent__Request *request,
         .awaits_writable = !channel_is_writable(channel),
     };
     channel_set_owner(channel, stream);
+    stream_set_need(stream, NEED_GUEST);
+    link_use(link);
     return stream;
+}
+
+void link_stream_allow_idling(LinkStream *stream)
+{
+    LOCK_SCOPE(&stream->link->mutex);
+    stream->may_idle = true;
+    stream_set_need(stream, NEED_NOTHING);
 }
 
 static void stream_release_channel(LinkStream *stream)
 {
     LOCK_SCOPE(&stream->link->mutex);
+    stream_set_need(stream, NEED_NOTHING);
     g_clear_pointer(&stream->channel, channel_release);
     link_wake(stream->link);
 }
@@ -75,7 +98,14 @@ static Parcel *stream_take(LinkStream *stream)
     LOCK_SCOPE(&stream->link->mutex);
     if (!stream->error && channel_state(stream->channel) == CHANNEL_LOST)
         fail(&stream->error, TINE_ERROR_UNAVAILABLE, "%s", stream->link->loss);
-    return stream->paused || stream->error ? NULL : channel_take(stream->channel);
+    Parcel *parcel = stream->paused || stream->error ? NULL : channel_take(stream->channel);
+    if (!parcel)
+        return NULL;
+    /* An empty message only says that the port has accepted. */
+    if (stream->may_idle && (parcel->frame.type != FRAME_MESSAGE || parcel->frame.size > 0))
+        stream_set_need(stream, NEED_NOTHING);
+    link_use(stream->link);
+    return parcel;
 }
 
 static void stream_deliver(LinkStream *stream, const Frame *frame)
@@ -136,6 +166,9 @@ static void stream_send_frame(LinkStream *stream, FrameType type, const Protobuf
         channel_mark_changed(stream->channel);
     }
     stream->awaits_writable |= !channel_is_writable(stream->channel);
+    if (stream->may_idle && type == FRAME_MESSAGE)
+        stream_set_need(stream, NEED_ANSWER);
+    link_use(stream->link);
     link_wake(stream->link);
 }
 

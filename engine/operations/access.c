@@ -1,6 +1,6 @@
 /* The ways into a VM. They take no turn while it is ready, so a snapshot holds up no command. */
 #include "cow-store/base/scope.h"
-#include "engine/job.h"
+#include "engine/operations/power.h"
 
 Link *engine_link_if_ready(Engine *engine, const char *reference)
 {
@@ -10,15 +10,31 @@ Link *engine_link_if_ready(Engine *engine, const char *reference)
     return vm && vm->ready ? link_ref(vm->link) : NULL;
 }
 
-Link *engine_link(Engine *engine, const char *reference, Task *task, GError **error)
+Link *engine_link(Engine *engine, const char *reference, bool wake, Task *task, GError **error)
 {
     g_autoptr(Job) job = job_begin(engine, reference, task, error);
     if (!job)
         return NULL;
-    if (job_require_running(job, error))
+    if (wake ? job_wake(job, error) : job_require_running(job, error))
         return link_ref(job->vm->link);
     fail_context(error, "cannot reach '%s'", job->entry->name);
     return NULL;
+}
+
+/* A link's lock comes before the engine's, since its bell takes that. */
+int64_t engine_idle_us(Engine *engine, const char *id)
+{
+    pthread_mutex_lock(&engine->lock);
+    Vm *vm = g_hash_table_lookup(engine->vms, id);
+    g_autoptr(Link) link = vm ? link_ref(vm->link) : NULL;
+    g_autoptr(Trail) trail = vm ? trail_ref(vm->trail) : NULL;
+    bool is_watched = vm && console_is_watched(vm->console);
+    pthread_mutex_unlock(&engine->lock);
+    if (!vm)
+        return 0;
+    if (is_watched || trail_has_commands(trail))
+        link_note_use(link);
+    return link_idle_us(link);
 }
 
 const char *engine_pause_reason(Engine *engine, const char *id)

@@ -3,11 +3,12 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "engine/booking.h"
 #include "engine/draft.h"
 #include "engine/mover.h"
 #include "engine/operations/policy.h"
+#include "engine/operations/schedule.h"
 #include "engine/upkeep/quarantine.h"
-#include "engine/upkeep/schedule.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
 
@@ -83,6 +84,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
     const BroodSpec *spec = brood->spec;
     g_autoptr(GPtrArray) labels = labels_inherit(spec->source, spec->labels);
     g_autofree const Record__Entry **drafts = g_new(const Record__Entry *, spec->count);
+    Record__Schedule schedule = schedule_inherit(source_snapshot(spec), spec->schedule);
     int64_t now_us = g_get_real_time();
     for (size_t i = 0; i < spec->count; i++) {
         Member *member = &brood->members[i];
@@ -94,7 +96,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         vm_draft_init(&member->draft, &entry);
         vm_draft_set_running(&member->draft, member->vm, brood->launch);
         member->draft.vm.policy = (Record__Policy *)policy_record(brood->policy);
-        vm_draft_set_schedule(&member->draft, spec->schedule);
+        vm_draft_set_schedule(&member->draft, &schedule, true);
         drafts[i] = &member->draft.entry;
     }
     return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);
@@ -103,6 +105,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
 /* What befell it while it had no entry went unheard. */
 static void admit(const Brood *brood, Vm *vm)
 {
+    link_note_use(vm->link);
     vm_update_ready(vm);
     if (!vm->ready || vm->disk_stalled)
         engine_attend_vm(brood->engine, vm);
@@ -153,14 +156,15 @@ GPtrArray *brood_commit(Brood *brood, GError **error)
         g_propagate_error(error, g_steal_pointer(&brood->error));
         return NULL;
     }
-    if (!fault_check("brood.commit", error) || !task_check(brood->task, error))
+    if (!fault_check("brood.commit", error) || !task_check(brood->task, error) ||
+        !engine_check_starts_allowed(brood->engine, error))
         return NULL;
     GPtrArray *entries = commit_members(brood, error);
     if (!entries)
         return NULL;
     brood->committed = true;
     fault_point("brood.committed");
-    if (brood->spec->schedule)
+    if (((Entry *)entries->pdata[0])->vm->schedule)
         timers_wake(brood->engine->timers);
     return entries;
 }

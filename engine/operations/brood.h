@@ -11,10 +11,10 @@ typedef struct {
     const Claim *names;
     size_t count;
     GHashTable *labels;
-    const PolicyOptions *policy;      /* checked with policy_check_added() */
-    const Record__Schedule *schedule; /* checked with schedule_check() */
-    const char *action;               /* for the audit record */
-    const char *event;                /* as in a Greeting */
+    const PolicyOptions *policy;     /* checked with policy_check_added() */
+    const ScheduleOptions *schedule; /* checked with schedule_check() */
+    const char *action;              /* for the audit record */
+    const char *event;               /* as in a Greeting */
 } BroodSpec;
 
 /* Returns their entries. They are committed together once all are ready, or none remains. */

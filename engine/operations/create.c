@@ -4,8 +4,8 @@
 #include "engine/operations/brood.h"
 #include "engine/operations/image.h"
 #include "engine/operations/policy.h"
+#include "engine/operations/schedule.h"
 #include "engine/operations/sizing.h"
-#include "engine/upkeep/schedule.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 
@@ -115,7 +115,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
     g_auto(Source) source = {0};
     Record__Profile profile;
     g_autoptr(Turn) naming = NULL;
-    if (!labels_check(options->labels, error) || !schedule_check(options->schedule, error) ||
+    if (!labels_check(options->labels, error) || !schedule_check(&options->schedule.own, error) ||
         !policy_check_added(engine, &options->policy.added, error) ||
         !engine_await_name(engine, KIND_VM, options->name, &naming, task, error) ||
         !source_find(engine, reference, &source, error) ||
@@ -136,7 +136,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         .count = 1,
         .labels = options->labels,
         .policy = &options->policy,
-        .schedule = options->schedule,
+        .schedule = &options->schedule,
         .action = "created",
         .event = "create",
     };

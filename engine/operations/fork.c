@@ -3,8 +3,8 @@
 #include "engine/booking.h"
 #include "engine/operations/brood.h"
 #include "engine/operations/policy.h"
+#include "engine/operations/schedule.h"
 #include "engine/operations/shot.h"
-#include "engine/upkeep/schedule.h"
 #include "snapshot/label.h"
 
 static bool check_options(Engine *engine, const ForkOptions *options, GError **error)
@@ -20,7 +20,7 @@ static bool check_options(Engine *engine, const ForkOptions *options, GError **e
     if (text_or_null(options->name) && options->count > 1)
         return fail(error, TINE_ERROR_INVALID, "%u forks cannot share one name; give a prefix",
                     options->count);
-    return labels_check(options->labels, error) && schedule_check(options->schedule, error) &&
+    return labels_check(options->labels, error) && schedule_check(&options->schedule.own, error) &&
            policy_check_added(engine, &options->policy.added, error);
 }
 
@@ -91,7 +91,7 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         .count = MAX(options->count, 1),
         .labels = options->labels,
         .policy = &options->policy,
-        .schedule = options->schedule,
+        .schedule = &options->schedule,
         .action = "forked",
         .event = options->exact ? NULL : "fork",
     };

@@ -1,8 +1,9 @@
 /* Suspend, resume and stop. */
-#include "engine/booking.h"
-#include "engine/operations/shot.h"
+#include "engine/operations/power.h"
 
 #include "cow-store/base/fault.h"
+#include "engine/booking.h"
+#include "engine/operations/shot.h"
 #include "engine/vm/start.h"
 
 enum {
@@ -10,11 +11,22 @@ enum {
     CANCEL_CHECK_MS = 100,
 };
 
-static bool suspend(Job *job, GError **error)
+static bool stay_suspended(Job *job, GError **error)
 {
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.hibernated = false;
+    return job_commit(job, &draft, error);
+}
+
+bool job_suspend(Job *job, SuspendMode mode, GError **error)
+{
+    if (job->entry->vm->hibernated)
+        return mode == SUSPEND_HIBERNATING || stay_suspended(job, error);
     if (!job_require_running(job, error))
         return false;
     job->vm->ready = false;
+    link_set_asleep(job->vm->link, true);
     ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
     g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, &options, error);
     if (!shot)
@@ -23,11 +35,12 @@ static bool suspend(Job *job, GError **error)
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
     vm_draft_set_saved(&draft, &shot->entry);
+    draft.vm.hibernated = mode == SUSPEND_HIBERNATING;
     g_autoptr(Entry) snapshot = shot_commit(shot, job, &draft, error);
     if (!snapshot)
         return false;
     fault_point("suspend.committed");
-    vm_halt(job->vm, "the VM was suspended");
+    vm_halt(job->vm, mode == SUSPEND_DOZING ? NULL : "the VM was suspended");
     vm_delete_disk(job->vm);
     trail_note_lifecycle(job->vm->trail, "suspended", snapshot->name);
     return true;
@@ -36,27 +49,11 @@ static bool suspend(Job *job, GError **error)
 Entry *engine_suspend(Engine *engine, const char *reference, Task *task, GError **error)
 {
     g_autoptr(Job) job = job_begin(engine, reference, task, error);
-    return job ? job_conclude(job, suspend(job, error), "suspend", error) : NULL;
+    return job ? job_conclude(job, job_suspend(job, SUSPEND_PLAIN, error), "suspend", error) : NULL;
 }
 
-bool engine_suspend_all(Engine *engine, Task *task, GError **error)
-{
-    bool succeeded = true;
-    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
-    for (size_t i = 0; i < vms->len; i++) {
-        g_autoptr(GError) cause = NULL;
-        g_autoptr(Job) job = job_begin(engine, ((Entry *)vms->pdata[i])->id, task, &cause);
-        if (job && job->vm->run && !suspend(job, &cause))
-            job_conclude(job, false, "suspend", &cause);
-        if (cause && succeeded && !g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND)) {
-            g_propagate_error(error, g_steal_pointer(&cause));
-            succeeded = false;
-        }
-    }
-    return succeeded;
-}
-
-static bool resume(Job *job, bool cold, GError **error)
+/* `detail` is for the audit record. */
+static bool resume(Job *job, bool cold, const char *detail, GError **error)
 {
     if (job->vm->run)
         return fail(error, TINE_ERROR_WRONG_STATE, "it is already running");
@@ -67,14 +64,38 @@ static bool resume(Job *job, bool cold, GError **error)
     g_autoptr(Booking) booking = engine_book_start(job->engine, job->entry, error);
     if (!booking || !job_start_vm(job, cold, "resume", error))
         return false;
-    trail_note_lifecycle(job->vm->trail, "resumed", cold ? "cold" : NULL);
+    trail_note_lifecycle(job->vm->trail, "resumed", detail);
     return true;
 }
 
 Entry *engine_resume(Engine *engine, const char *reference, bool cold, Task *task, GError **error)
 {
     g_autoptr(Job) job = job_begin(engine, reference, task, error);
-    return job ? job_conclude(job, resume(job, cold, error), "resume", error) : NULL;
+    if (!job)
+        return NULL;
+    return job_conclude(job, resume(job, cold, cold ? "cold" : NULL, error), "resume", error);
+}
+
+bool job_wake(Job *job, GError **error)
+{
+    if (job->entry->vm->state != RECORD__STATE__STATE_SUSPENDED)
+        return job_require_running(job, error);
+    return resume(job, false, "woken", error) ||
+           fail_context(error, "it is suspended, and did not wake");
+}
+
+bool job_answer_bell(Job *job, GError **error)
+{
+    if (!link_is_wanted(job->vm->link))
+        return true;
+    g_autoptr(GError) cause = NULL;
+    job->is_use = true;
+    if (job_wake(job, &cause))
+        return true;
+    fail_context(&cause, "cannot reach '%s'", job->entry->name);
+    link_turn_away(job->vm->link, cause->message);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
 }
 
 /* A guest that hangs is not asked, or it would power off whenever it woke, in any snapshot too. */

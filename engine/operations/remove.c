@@ -1,19 +1,24 @@
 #include "cow-store/base/fault.h"
 #include "engine/job.h"
 
-static bool remove_vm(Job *job, bool force, GError **error)
+bool job_remove_vm(Job *job, const char *detail, GError **error)
 {
-    if (job->vm->run && !force)
-        return fail(error, TINE_ERROR_WRONG_STATE,
-                    "it is running; suspend or stop it first, or use --force");
     if (!catalog_remove(job->engine->catalog, job->entry->id, error))
         return false;
     fault_point("remove.committed");
     janitor_note_garbage(job->engine->janitor);
     g_autoptr(Trail) trail = trail_ref(job->vm->trail);
     engine_discard_vm(job->engine, g_steal_pointer(&job->vm));
-    trail_note_lifecycle(trail, "removed", NULL);
+    trail_note_lifecycle(trail, "removed", detail);
     return true;
+}
+
+static bool remove_vm(Job *job, bool force, GError **error)
+{
+    if (job->vm->run && !force)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "it is running; suspend or stop it first, or use --force");
+    return job_remove_vm(job, NULL, error);
 }
 
 Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *task, GError **error)

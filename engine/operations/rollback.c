@@ -4,6 +4,7 @@
  * Rollbacks and checkpoints each put a snapshot on the VM's stack, and an undo takes one off. */
 #include "cow-store/base/fault.h"
 #include "engine/booking.h"
+#include "engine/operations/power.h"
 #include "engine/operations/shot.h"
 #include "engine/upkeep/prune.h"
 #include "engine/upkeep/quarantine.h"
@@ -105,7 +106,7 @@ Entry *engine_rollback(Engine *engine, const char *reference, const char *snapsh
 
 static Entry *checkpoint(Job *job, const char *command, GError **error)
 {
-    if (!job_require_running(job, error))
+    if (!job_wake(job, error))
         return NULL;
     ShotOptions options = {.automatic = true, .occasion = RECORD__OCCASION__OCCASION_CHECKPOINT};
     g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, &options, error);

@@ -29,6 +29,8 @@ Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const Shot
     shot->snapshot.vm_name = source->name;
     shot->snapshot.needs_identity = source->vm->needs_identity;
     shot->snapshot.policy = source->vm->policy;
+    if (source->vm->schedule)
+        shot->snapshot.idle_suspend_ms = source->vm->schedule->idle_suspend_ms;
     shot->snapshot.audit_position = shot->capture->audit_position;
 
     shot->labels = labels_inherit(source, options->labels);

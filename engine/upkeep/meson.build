@@ -6,7 +6,5 @@ engine_sources += files(
   'prune.c',
   'quarantine.c',
   'retention.c',
-  'schedule.c',
-  'timers.c',
   'usage.c',
 )

@@ -103,7 +103,7 @@ static bool connect_network(Vm *vm, GBytes *saved, GError **error)
 
 /* The agent's socket is connected before any device state loads: a port that was backed up when it
  * was captured would stall otherwise. */
-static bool connect_machine(Vm *vm, GError **error)
+static bool connect_machine(Vm *vm, LinkSession session, GError **error)
 {
     Run *run = vm->run;
     auto_fd int console = machine_connect(run->machine, DOMAIN_CONSOLE_SOCKET, error);
@@ -117,7 +117,7 @@ static bool connect_machine(Vm *vm, GError **error)
         return fail_errno(error, "cannot keep the agent's socket");
 
     console_attach(vm->console, g_steal_fd(&console));
-    link_attach(vm->link, g_steal_fd(&agent), LINK_NEW_SESSION);
+    link_attach(vm->link, g_steal_fd(&agent), session);
     expose(vm, run->machine);
     machine_watch(run->machine, on_machine_event, vm);
     return true;
@@ -149,8 +149,8 @@ bool vm_launch(Vm *vm, const Launch *launch, GError **error)
     link_hold(vm->link);
     bool started =
         export_bind(platform->exports_directory, vm->run->export_name, vm->disk, error) &&
-        connect_machine(vm, error) && connect_network(vm, launch->network, error) &&
-        fault_check("vm.load", error) &&
+        connect_machine(vm, launch->kernel ? LINK_NEW_SESSION : LINK_CONTINUE, error) &&
+        connect_network(vm, launch->network, error) && fault_check("vm.load", error) &&
         (launch->kernel ? boot_guest : restore_guest)(vm->run, launch, error);
     link_release(vm->link);
     if (!started)
@@ -168,7 +168,7 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
     /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
      */
     g_autoptr(GError) cause = NULL;
-    if ((connect_machine(vm, &cause) && connect_network(vm, NULL, &cause) &&
+    if ((connect_machine(vm, LINK_NEW_SESSION, &cause) && connect_network(vm, NULL, &cause) &&
          machine_resume(machine, &cause)) ||
         machine_await_end(machine, 0) != MACHINE_RUNNING) {
         spare_keep(machine);
@@ -199,12 +199,17 @@ Run *vm_take_run(Vm *vm, const char *reason)
 {
     Run *run = g_steal_pointer(&vm->run);
     vm->ready = false;
+    if (run)
+        machine_watch(run->machine, NULL, NULL);
+    /* Also without a process: streams may be waiting for a state that the VM now gives up. */
+    if (reason)
+        link_detach(vm->link, reason);
+    else
+        link_park(vm->link);
     if (!run)
         return NULL;
-    machine_watch(run->machine, NULL, NULL);
     expose(vm, NULL);
     network_detach(vm->network);
-    link_detach(vm->link, reason);
     console_detach(vm->console);
     vm->disk_stalled = false;
     return run;

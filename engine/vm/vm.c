@@ -7,6 +7,12 @@ enum {
     CONFIGURE_TIMEOUT_MS = 120 * 1000
 };
 
+static void on_bell(void *data)
+{
+    Vm *vm = data;
+    vm->notify(vm, vm->notify_data);
+}
+
 Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *data, GError **error)
 {
     Trail *trail = audit_trail(platform->audit, spec->id, spec->name, spec->origin, error);
@@ -28,6 +34,8 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)forward_close),
     };
     trail_follow_link(trail, vm->link);
+    if (notify)
+        link_set_bell(vm->link, on_bell, vm);
     vm_set_policy(vm, spec->policy);
     return vm;
 }
@@ -53,6 +61,7 @@ bool vm_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **err
 void vm_free(Vm *vm)
 {
     vm_abandon_run(vm);
+    link_set_bell(vm->link, NULL, NULL);
     g_hash_table_unref(vm->forwards);
     link_detach(vm->link, "the engine is stopping");
     link_unref(vm->link);

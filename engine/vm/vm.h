@@ -10,13 +10,14 @@
 
 #include "cow-store/disk/disk.h"
 #include "engine/console.h"
-#include "engine/link/link.h"
+#include "engine/link/sleep.h"
 #include "engine/vm/launch.h"
 #include "engine/vm/run.h"
 
 typedef struct Vm Vm;
 
-/* The VM's process has ended, or its disk has stalled. On libvirt's thread; it must not block. */
+/* The VM's process has ended, its disk has stalled, or its link's bell has rung. On any thread; it
+ * must not block, or use the link. */
 typedef void (*VmEventFunc)(Vm *vm, void *data);
 
 struct Vm {
@@ -107,7 +108,9 @@ void vm_update_ready(Vm *vm);
  * thread may call, and it does not block. */
 Tree vm_mapped_image(Vm *vm);
 
-/* Ends the process, if there is one. Streams end with `reason`, such as "the VM was stopped". */
+/* Ends the process, if there is one. Streams end with `reason`, such as "the VM was stopped".
+ * Without one they wait for the next process, which must go on from a capture that is still held.
+ */
 void vm_halt(Vm *vm, const char *reason);
 
 /* The same, but leaves the process, or NULL, for the caller to end. */

@@ -64,16 +64,31 @@ static void shutdown_proceed(void *data, Call *call)
 
 static bool suspend_all(void *data, Engine *engine, Task *task, GError **error)
 {
-    return engine_suspend_all(engine, task, error);
+    return engine_suspend_all(engine, false, task, error);
 }
 
-static void shutdown_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
+static bool hibernate(void *data, Engine *engine, Task *task, GError **error)
 {
-    static const ErrandType suspending = {.work = suspend_all, .succeeded = shutdown_proceed};
-    if (((const Tine__V1__ShutdownRequest *)request)->suspend)
-        errand_start(daemon, call, &suspending, NULL, daemon);
-    else
+    return engine_suspend_all(engine, true, task, error);
+}
+
+static void shutdown_call_off(void *data)
+{
+    Daemon *daemon = data;
+    engine_allow_starts(daemon->engine);
+}
+
+static void shutdown_begin(Daemon *daemon, Call *call, const Method *method, const void *message)
+{
+    static const ErrandType suspending = {suspend_all, shutdown_proceed, shutdown_call_off};
+    static const ErrandType hibernating = {hibernate, shutdown_proceed, shutdown_call_off};
+    const Tine__V1__ShutdownRequest *request = message;
+    if (!request->suspend && !request->hibernate) {
         shutdown_proceed(daemon, call);
+        return;
+    }
+    engine_refuse_starts(daemon->engine);
+    errand_start(daemon, call, request->hibernate ? &hibernating : &suspending, NULL, daemon);
 }
 
 const Method engine_methods[] = {

@@ -152,7 +152,7 @@ static char *opening_take_vm(ProtobufCMessage *opening)
 static bool relay_find_link(void *data, Engine *engine, Task *task, GError **error)
 {
     Relay *relay = data;
-    relay->link = engine_link(engine, relay->vm, task, error);
+    relay->link = engine_link(engine, relay->vm, true, task, error);
     return relay->link != NULL;
 }
 
@@ -173,9 +173,13 @@ static void relay_open(void *data, Call *call)
     g_autoptr(GError) error = NULL;
     relay->stream = link_open(relay->link, &request, relay->translation->response_type,
                               &stream_handlers, relay, &error);
-    if (!relay->stream)
+    if (!relay->stream) {
         server_finish(call, error);
-    else if (relay->first_input)
+        return;
+    }
+    if (request.kind_case == AGENT__REQUEST__KIND_CONNECT)
+        link_stream_allow_idling(relay->stream);
+    if (relay->first_input)
         on_request(call, relay->first_input, relay);
     g_clear_pointer(&relay->first_input, message_free);
 }

@@ -151,6 +151,8 @@ Record__Schedule schedule_from_api(const Tine__V1__Schedule *given)
         schedule.snapshot_every_ms = given->snapshot_every_ms;
         schedule.keep_last = given->keep_last;
         schedule.keep_for_ms = given->keep_for_ms;
+        schedule.idle_suspend_ms = given->idle_suspend_ms;
+        schedule.delete_after_ms = given->delete_after_ms;
     }
     return schedule;
 }
@@ -162,6 +164,8 @@ static Tine__V1__Schedule *schedule_to_api(const Record__Schedule *record)
         schedule->snapshot_every_ms = record->snapshot_every_ms;
         schedule->keep_last = record->keep_last;
         schedule->keep_for_ms = record->keep_for_ms;
+        schedule->idle_suspend_ms = record->idle_suspend_ms;
+        schedule->delete_after_ms = record->delete_after_ms;
     }
     return schedule;
 }
@@ -206,6 +210,7 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->failure = text_to_api(record->failure);
     vm->policy = policy_to_api(record->policy);
     vm->schedule = schedule_to_api(record->schedule);
+    vm->delete_unix_ms = record->delete_unix_us / 1000;
     vm->forwards = g_new(Tine__V1__Forward *, record->n_forwards);
     for (; vm->n_forwards < record->n_forwards; vm->n_forwards++)
         vm->forwards[vm->n_forwards] = forward_to_api(record->forwards[vm->n_forwards]);

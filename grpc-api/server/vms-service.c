@@ -20,7 +20,6 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
 {
     const Tine__V1__CreateRequest *request = message;
     g_autoptr(GHashTable) labels = labels_from_api(request);
-    Record__Schedule schedule = schedule_from_api(request->schedule);
     CreateOptions options = {
         .source = request->source,
         .name = request->name,
@@ -30,7 +29,7 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
         .cold = request->cold,
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},
-        .schedule = request->schedule ? &schedule : NULL,
+        .schedule = {schedule_from_api(request->schedule), request->no_idle_suspend},
     };
     if (!accelerator_from_api(request->accelerator, &options.accelerator, error))
         return NULL;
@@ -91,7 +90,6 @@ static void *fork_vms(Engine *engine, const void *message, Task *task, GError **
 {
     const Tine__V1__ForkRequest *request = message;
     g_autoptr(GHashTable) labels = labels_from_api(request);
-    Record__Schedule schedule = schedule_from_api(request->schedule);
     const ForkOptions options = {
         .source = request->source,
         .count = request->count,
@@ -100,7 +98,7 @@ static void *fork_vms(Engine *engine, const void *message, Task *task, GError **
         .exact = request->exact,
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},
-        .schedule = request->schedule ? &schedule : NULL,
+        .schedule = {schedule_from_api(request->schedule), request->no_idle_suspend},
     };
     g_autoptr(Entry) snapshot = NULL;
     g_autoptr(GPtrArray) forks = engine_fork(engine, &options, &snapshot, task, error);

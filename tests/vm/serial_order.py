@@ -1,7 +1,8 @@
 """Whether some serial order of calls explains what concurrent clients saw.
 
 The order must keep to real time: a call that returned before another began comes first. Each guest
-holds a list of words, to which a command adds one."""
+holds a list of words, to which a command adds one. A command is two steps: it wakes its VM, and
+later it runs."""
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,6 +54,10 @@ def apply(world, call, under_way):
     """Changes `world`, which maps names to VMs and snapshots. Returns the code and the answer."""
     verb, name, argument = call.verb, call.subject, call.argument
     vm = world.get(name)
+    if verb == "wake":
+        if vm:
+            world[name] = vm._replace(running=True)
+        return "OK", None
     if vm is None or (verb == "rollback" and argument not in world):
         return "NOT_FOUND", None
     captured = vm.guest._replace(late=vm.guest.late | (under_way - set(vm.guest.words)))
@@ -108,11 +113,15 @@ def was_cut_off(call, history):
 
 def find_order(history, world):
     """Returns the calls in an order that explains them all, or None."""
-    if any(call.code == "UNAVAILABLE" and not was_cut_off(call, history) for call in history):
+    if any(call.code == "UNAVAILABLE" and not was_cut_off(call, history)
+           or (call.verb, call.code) == ("exec", "FAILED_PRECONDITION") for call in history):
         return None
     under_way = {call: frozenset(other.argument for other in history if other.verb == "exec"
                                  and other.subject == call.subject and other.overlaps(call))
                  for call in history}
+    calls = [call for call in history if not is_excused(call, history)]
+    wakes = {call: Call("wake", call.subject, None, call.began, call.ended)
+             for call in calls if call.verb == "exec"}
     dead_ends = set()
 
     def search(left, world):
@@ -122,11 +131,11 @@ def find_order(history, world):
         first_end = min(call.ended for call in left)
         for call in sorted(left, key=lambda call: call.ended):
             after = dict(world)
-            if call.began < first_end and \
-                    apply(after, call, under_way[call]) == (call.code, call.answer):
+            if call.began < first_end and wakes.get(call) not in left and \
+                    apply(after, call, under_way.get(call)) == (call.code, call.answer):
                 if (rest := search(left - {call}, after)) is not None:
                     return [call, *rest]
         dead_ends.add(key)
         return None
 
-    return search(frozenset(call for call in history if not is_excused(call, history)), world)
+    return search(frozenset([*calls, *wakes.values()]), world)

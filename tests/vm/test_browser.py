@@ -290,7 +290,7 @@ def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
         assert r"says: a\nb" in tine.refuses("screenshot", vm, "-o", "-")
 
     tine.run("suspend", vm)
-    assert "suspended" in tine.refuses("screenshot", vm, "-o", "-")
+    assert r"says: a\nb" in tine.refuses("screenshot", vm, "-o", "-")
     assert tine.engine_pid() == engine
 
 

@@ -41,7 +41,6 @@ def test_refusals_name_their_cause_and_leave_nothing(tine, vm):
 
     for command, cause in REFUSALS:
         assert cause in tine.refuses(*command.split()), command
-    assert "tine resume asleep" in tine.refuses("exec", "asleep", "true", status=125)
 
     assert tine.inventory() == before
     assert vm.output("echo alive") == "alive"

@@ -73,6 +73,7 @@ def test_the_limits_on_vms_hold_for_requests_that_arrive_together(tine, vm):
     last = tine.create()
     before = tine.inventory()
     assert "raise max-running-vms" in tine.refuses("resume", vm)
+    assert "raise max-running-vms" in tine.refuses("exec", vm, "true", status=125)
     assert "raise max-running-vms" in tine.refuses("rollback", vm, saved)
     assert "limit of 4 VMs, as there are 4; remove some, or raise max-vms" in tine.refuses("create")
     assert tine.inventory() == before

@@ -158,6 +158,9 @@ def test_removals_and_clashes_of_names_have_a_serial_order(clients):
     [Call("rm --force", "vm", None, 0, 1), Call("forward", "vm", 80, 2, 3)],
     [Call("exec", "vm", "a", 0, 1, "UNAVAILABLE")],
     [Call("suspend", "vm", None, 0, 1, "CANCELLED")],
-], ids=["lost write", "shared name", "name held by a failure", "stale", "cut off", "cancelled"])
+    [Call("suspend", "vm", None, 0, 2, answer=Machine(running=False).outline()),
+     Call("exec", "vm", "a", 1, 3, "FAILED_PRECONDITION")],
+], ids=["lost write", "shared name", "name held by a failure", "stale", "cut off", "cancelled",
+        "not woken"])
 def test_the_checker_refuses_what_no_order_gives(calls):
     assert find_order(calls, {"vm": Machine()}) is None

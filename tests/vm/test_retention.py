@@ -4,7 +4,8 @@ import pytest
 
 from harness import wait_for
 
-NO_SCHEDULE = {"snapshot_every_ms": 0, "keep_last": 0, "keep_for_ms": 0}
+NO_SCHEDULE = {"snapshot_every_ms": 0, "keep_last": 0, "keep_for_ms": 0, "idle_suspend_ms": 0,
+               "delete_after_ms": 0}
 
 
 def history(tine, vm, occasion):
@@ -42,8 +43,10 @@ def test_undo_goes_back_one_checkpoint_within_the_limits(tine, vm):
     assert named in tine.names("snapshots")
 
     tine.run("suspend", vm)
+    tine.run("exec", vm, "--checkpoint", "true")
+    tine.run("stop", "--force", vm)
     before = tine.names("snapshots")
-    assert "suspended" in tine.refuses("exec", vm, "--checkpoint", "true", status=125)
+    assert "stopped" in tine.refuses("exec", vm, "--checkpoint", "true", status=125)
     assert tine.names("snapshots") == before
 
 

@@ -24,6 +24,7 @@ static bool view_try(char *vm, char *page, GError **error)
     Tine__V1__ViewRequest request = TINE__V1__VIEW_REQUEST__INIT;
     request.vm = vm;
     request.page = page;
+    request.wake = true;
     g_auto(Rpc) rpc = {.receive = on_event, .data = &rpc};
     return rpc_open(&rpc, BROWSER, "View", &request.base, error) && rpc_finish(&rpc, error);
 }

@@ -80,6 +80,7 @@ static bool create_run(Invocation *invocation, GError **error)
     request.no_network = invocation_has(invocation, "no-network");
     Tine__V1__Schedule schedule;
     request.schedule = schedule_from_options(invocation, &schedule);
+    request.no_idle_suspend = schedule_option_is_off(invocation, &option_idle_suspend);
     invocation_put_pairs(invocation, &request.base, "labels", "label");
 
     Creation creation = {.invocation = invocation};
@@ -145,6 +146,7 @@ static bool fork_run(Invocation *invocation, GError **error)
     request.no_network = invocation_has(invocation, "no-network");
     Tine__V1__Schedule schedule;
     request.schedule = schedule_from_options(invocation, &schedule);
+    request.no_idle_suspend = schedule_option_is_off(invocation, &option_idle_suspend);
     invocation_put_pairs(invocation, &request.base, "labels", "label");
     if (*request.name && (*request.prefix || request.count > 1))
         return invocation_misuse(invocation, error,

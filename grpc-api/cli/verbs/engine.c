@@ -85,10 +85,8 @@ static void process_await(pid_t pid, int pidfd)
         continue;
 }
 
-static bool engine_stop(bool suspend, GError **error)
+static bool engine_stop(bool suspend, bool hibernate, GError **error)
 {
-    if (!rpc_connect_if_running(error))
-        return false;
     auto_message Tine__V1__EngineStatus *status = status_fetch(error);
     if (!status)
         return false;
@@ -96,6 +94,7 @@ static bool engine_stop(bool suspend, GError **error)
     auto_fd int pidfd = pidfd_open(pid, 0);
     Tine__V1__ShutdownRequest request = TINE__V1__SHUTDOWN_REQUEST__INIT;
     request.suspend = suspend;
+    request.hibernate = hibernate;
     g_autoptr(ProtobufCMessage) response = rpc_call(ENGINE, "Shutdown", &request.base, error);
     if (!response)
         return false;
@@ -107,8 +106,14 @@ static bool engine_stop(bool suspend, GError **error)
 
 static bool stop_run(Invocation *invocation, GError **error)
 {
+    /* VMs may be running without an engine, so this starts one if need be. An engine that is too
+     * old to hibernate still saves them. */
+    if (invocation_has(invocation, "hibernate"))
+        return engine_stop(true, true, error);
+
     g_autoptr(GError) failure = NULL;
-    if (engine_stop(invocation_has(invocation, "suspend"), &failure))
+    if (rpc_connect_if_running(&failure) &&
+        engine_stop(invocation_has(invocation, "suspend"), false, &failure))
         return true;
     /* Whatever went wrong on the way, it is enough that nobody listens now. */
     g_autoptr(GError) refusal = NULL;
@@ -124,7 +129,9 @@ const Command command_engine_stop = {
     .arguments = "",
     .summary = "End the engine; VMs run on, and the next one adopts them",
     .example = "tine engine stop --suspend",
-    .options = OPTIONS(OPTION("suspend", 0, NULL, "Suspend every running VM first")),
+    .options =
+        OPTIONS(OPTION("suspend", 0, NULL, "Suspend every running VM first"),
+                OPTION("hibernate", 0, NULL, "The same, and have the next engine resume them")),
     .run = stop_run,
 };
 

@@ -36,5 +36,5 @@ void screenshot_call_begin(Daemon *daemon, Call *call, const Method *method, con
         .free_work = (GDestroyNotify)screenshot_free,
     };
     const Tine__V1__ScreenshotRequest *asked = request;
-    visit_begin(daemon, call, &type, request, asked->vm, asked->timeout_ms);
+    visit_begin(daemon, call, &type, request, asked->vm, true, asked->timeout_ms);
 }

@@ -111,5 +111,6 @@ void view_call_begin(Daemon *daemon, Call *call, const Method *method, const voi
         .start = start,
         .free_work = (GDestroyNotify)screencast_free,
     };
-    visit_begin(daemon, call, &type, request, ((const Tine__V1__ViewRequest *)request)->vm, 0);
+    const Tine__V1__ViewRequest *first = request;
+    visit_begin(daemon, call, &type, request, first->vm, first->wake, 0);
 }

@@ -53,7 +53,7 @@ static gboolean on_timeout(void *data)
 static bool visit_find_link(void *data, Engine *engine, Task *task, GError **error)
 {
     Visit *visit = data;
-    visit->link = engine_link(engine, visit->vm, task, error);
+    visit->link = engine_link(engine, visit->vm, visit->wake, task, error);
     return visit->link != NULL;
 }
 
@@ -72,7 +72,7 @@ static void visit_open(void *data, Call *call)
 }
 
 void visit_begin(Daemon *daemon, Call *call, const VisitType *type, const ProtobufCMessage *request,
-                 const char *vm, uint64_t timeout_ms)
+                 const char *vm, bool wake, uint64_t timeout_ms)
 {
     static const ErrandType lookup = {visit_find_link, visit_open, visit_free};
     Visit *visit = g_new(Visit, 1);
@@ -81,6 +81,7 @@ void visit_begin(Daemon *daemon, Call *call, const VisitType *type, const Protob
         .daemon = daemon,
         .request = message_copy(request),
         .vm = g_strdup(vm),
+        .wake = wake,
         .timeout_ms = timeout_ms ?: DEFAULT_TIMEOUT_MS,
         .link = engine_link_if_ready(daemon->engine, vm),
     };

@@ -22,6 +22,7 @@ struct Visit {
     Daemon *daemon;
     void *request; /* the first */
     char *vm;
+    bool wake;
     uint64_t timeout_ms;
     Call *call;
     Link *link;
@@ -31,7 +32,7 @@ struct Visit {
 
 /* `timeout_ms` is 0 for the default. */
 void visit_begin(Daemon *daemon, Call *call, const VisitType *type, const ProtobufCMessage *request,
-                 const char *vm, uint64_t timeout_ms);
+                 const char *vm, bool wake, uint64_t timeout_ms);
 
 /* Lifts the time limit. */
 void visit_note_answer(Visit *visit);

@@ -10,6 +10,7 @@
 #include "engine/forward/forward.h"
 #include "engine/forward/tcp-owner.h"
 #include "engine/forward/tcp-socket.h"
+#include "engine/link/sleep.h"
 #include "tests/unit/forward/echo-guest.h"
 
 enum {
@@ -208,6 +209,61 @@ static void test_a_detach_resets_connections(Fixture *fixture, const void *data)
     assert_reset(after);
 }
 
+static void on_bell(void *rings)
+{
+    g_async_queue_push(rings, rings);
+}
+
+static void test_connections_wait_for_a_sleeper(Fixture *fixture, const void *data)
+{
+    g_autoptr(GAsyncQueue) rings = g_async_queue_new();
+    g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
+    link_set_bell(fixture->link, on_bell, rings);
+    link_set_asleep(fixture->link, true);
+    auto_fd int first = forward_connect(forward);
+    auto_fd int second = forward_connect(forward);
+    g_async_queue_pop(rings);
+
+    link_set_asleep(fixture->link, false);
+    assert_echoes(first);
+    assert_echoes(second);
+    g_assert_cmpint(g_async_queue_length(rings), ==, 0);
+
+    link_set_asleep(fixture->link, true);
+    auto_fd int third = forward_connect(forward);
+    g_async_queue_pop(rings);
+    link_turn_away(fixture->link, "it did not wake");
+    assert_reset(third);
+    link_set_bell(fixture->link, NULL, NULL);
+}
+
+static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *data)
+{
+    g_autoptr(GAsyncQueue) rings = g_async_queue_new();
+    g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
+    link_set_bell(fixture->link, on_bell, rings);
+    auto_fd int fd = forward_connect(forward);
+    assert_echoes(fd);
+    while (!link_doze(fixture->link, 1))
+        g_thread_yield();
+
+    link_hold(fixture->link);
+    g_assert_true(file_write(fd, "?", 1));
+    g_async_queue_pop(rings);
+    link_set_asleep(fixture->link, false);
+    /* From when the question has gone into the link, no idle time passes. */
+    do
+        g_usleep(1000);
+    while (link_idle_us(fixture->link) > 0);
+    g_assert_false(link_doze(fixture->link, 1));
+
+    link_release(fixture->link);
+    char answer;
+    g_assert_cmpint(recv(fd, &answer, 1, 0), ==, 1);
+    g_assert_cmpint(answer, ==, '?');
+    link_set_bell(fixture->link, NULL, NULL);
+}
+
 static void test_a_closed_guest_port_resets(Fixture *fixture, const void *data)
 {
     g_autoptr(Forward) forward =
@@ -247,6 +303,8 @@ int main(int argc, char **argv)
     add("/forward/unix-socket", test_a_unix_socket_is_its_owners);
     add("/forward/rebinding", test_an_address_is_free_once_closed);
     add("/forward/detach", test_a_detach_resets_connections);
+    add("/forward/sleeper", test_connections_wait_for_a_sleeper);
+    add("/forward/dozing", test_only_a_quiet_connection_may_doze);
     add("/forward/closed-guest-port", test_a_closed_guest_port_resets);
     add("/forward/bad-places", test_bad_places_are_refused);
     g_test_add_func("/forward/closed-peer", test_a_closed_peer_does_not_pass_for_root);

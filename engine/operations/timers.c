@@ -1,14 +1,12 @@
 /* One thread looks through the VMs, and hands each timer that is due to a thread of its own, to
  * wait for its VM's turn like any operation. So a VM that hangs delays only its own timers. While
  * no VM has a schedule, the thread sleeps. */
-#include "engine/upkeep/timers.h"
+#include "engine/operations/timers.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/deadline.h"
-#include "engine/operations/shot.h"
-#include "engine/upkeep/prune.h"
-
-#define NEVER INT64_MAX
+#include "engine/operations/timer-kinds.h"
 
 enum {
     /* How soon a change of a VM's state, or of the host's clock, is noticed. */
@@ -16,22 +14,12 @@ enum {
     MAX_RETRY_DELAY_US = 60 * G_USEC_PER_SEC,
 };
 
-typedef struct {
-    const char *verb;
-    /* Zero while the timer is off. */
-    uint64_t (*period_ms)(const Record__Schedule *schedule);
-    /* When the period began, or NEVER while the timer does not run for a VM in this state. */
-    int64_t (*began_unix_us)(const Record__Vm *vm);
-    /* It must commit an entry that is no longer due. */
-    bool (*fire)(Job *job, GError **error);
-} Timer;
-
 /* From when one of a VM's timers is due until any of them may fire again. */
 typedef struct {
     const Timer *timer;
     char *vm_id;
     Task *task;
-    int64_t ends_us; /* by the monotonic clock; NEVER while it is under way */
+    int64_t ends_us; /* by the monotonic clock; TIMER_NEVER while it is under way */
 } Firing;
 
 struct Timers {
@@ -46,50 +34,16 @@ struct Timers {
     bool stopping;
 };
 
-/* The timers */
-
-static uint64_t snapshot_period_ms(const Record__Schedule *schedule)
-{
-    return schedule->snapshot_every_ms;
-}
-
-static int64_t snapshot_began_us(const Record__Vm *vm)
-{
-    return vm->state == RECORD__STATE__STATE_RUNNING ? vm->period_began_unix_us : NEVER;
-}
-
-static bool snapshot_fire(Job *job, GError **error)
-{
-    ShotOptions options = {.automatic = true, .occasion = RECORD__OCCASION__OCCASION_PERIODIC};
-    g_autoptr(Shot) shot = shot_take(job->engine, job->vm, job->entry, &options, error);
-    if (!shot)
-        return false;
-    VmDraft draft;
-    vm_draft_init(&draft, job->entry);
-    draft.vm.period_began_unix_us = g_get_real_time();
-    g_autoptr(Entry) snapshot = shot_go_on(shot, job, &draft, error);
-    if (snapshot)
-        prune_history(job->engine, job->entry->vm);
-    return snapshot != NULL;
-}
-
-static const Timer all_timers[] = {
-    {"take a periodic snapshot of", snapshot_period_ms, snapshot_began_us, snapshot_fire},
-};
-
 static int64_t timer_period_us(const Timer *timer, const Record__Vm *vm)
 {
     return vm->schedule ? (int64_t)timer->period_ms(vm->schedule) * 1000 : 0;
 }
 
-/* A period that begins in the future means that the clock was set back, and counts as over. */
-static int64_t timer_remaining_us(const Timer *timer, const Record__Vm *vm)
+static int64_t timer_remaining_us(const Timer *timer, Engine *engine, Entry *vm)
 {
-    int64_t period_us = timer_period_us(timer, vm), began_us = timer->began_unix_us(vm);
-    if (period_us == 0 || began_us == NEVER)
-        return NEVER;
-    int64_t elapsed_us = g_get_real_time() - began_us;
-    return elapsed_us < 0 ? 0 : MAX(period_us - elapsed_us, 0);
+    int64_t remaining_us =
+        timer_period_us(timer, vm->vm) > 0 ? timer->remaining_us(engine, vm) : TIMER_NEVER;
+    return MAX(remaining_us, 0);
 }
 
 /* Firing */
@@ -105,11 +59,12 @@ static void firing_free(Firing *firing)
 static int64_t fire(Engine *engine, const Firing *firing)
 {
     const Timer *timer = firing->timer;
+    fault_point("timer.due");
     g_autoptr(GError) error = NULL;
-    g_autoptr(Job) job = job_begin(engine, firing->vm_id, firing->task, &error);
-    if (!job)
+    g_autoptr(Job) job = job_take(engine, firing->vm_id, firing->task, &error);
+    if (!job || !job_settle(job, &error))
         return (int64_t)MAX_SLEEP_MS * 1000;
-    if (timer_remaining_us(timer, job->entry->vm) > 0 || timer->fire(job, &error))
+    if (timer_remaining_us(timer, engine, job->entry) > 0 || timer->fire(job, &error))
         return 0;
     g_warning("cannot %s '%s': %s", timer->verb, job->entry->name, error->message);
     return MIN(timer_period_us(timer, job->entry->vm), MAX_RETRY_DELAY_US);
@@ -135,25 +90,25 @@ static gboolean has_ended(void *vm_id, void *firing, void *data)
 static int64_t attend(Timers *timers, const Timer *timer, Entry *vm)
 {
     if (timer_period_us(timer, vm->vm) == 0)
-        return NEVER;
-    int64_t remaining_us = timer_remaining_us(timer, vm->vm);
+        return TIMER_NEVER;
+    int64_t remaining_us = timer_remaining_us(timer, timers->engine, vm);
     if (remaining_us == 0 && !g_hash_table_contains(timers->firings, vm->id)) {
         Firing *firing = g_new(Firing, 1);
-        *firing = (Firing){timer, g_strdup(vm->id), task_new(NULL, NULL), NEVER};
+        *firing = (Firing){timer, g_strdup(vm->id), task_new(NULL, NULL), TIMER_NEVER};
         g_hash_table_insert(timers->firings, firing->vm_id, firing);
         g_thread_pool_push(timers->workers, firing, NULL);
     }
-    return MIN(remaining_us ?: NEVER, (int64_t)MAX_SLEEP_MS * 1000);
+    return MIN(remaining_us ?: TIMER_NEVER, (int64_t)MAX_SLEEP_MS * 1000);
 }
 
 static int64_t attend_all(Timers *timers)
 {
     g_hash_table_foreach_remove(timers->firings, has_ended, NULL);
-    int64_t sleep_us = NEVER;
+    int64_t sleep_us = TIMER_NEVER;
     g_autoptr(GPtrArray) vms = catalog_list(timers->engine->catalog, KIND_VM);
     for (size_t i = 0; i < vms->len; i++) {
-        for (size_t j = 0; j < G_N_ELEMENTS(all_timers); j++) {
-            int64_t next_us = attend(timers, &all_timers[j], vms->pdata[i]);
+        for (const Timer *timer = timer_kinds; timer->verb; timer++) {
+            int64_t next_us = attend(timers, timer, vms->pdata[i]);
             sleep_us = MIN(sleep_us, next_us);
         }
     }
@@ -165,8 +120,8 @@ static void *watch(void *data)
     Timers *timers = data;
     LOCK_SCOPE(&timers->lock);
     while (!timers->stopping) {
-        int64_t sleep_us = timers->woken ? attend_all(timers) : NEVER;
-        if (sleep_us == NEVER) {
+        int64_t sleep_us = timers->woken ? attend_all(timers) : TIMER_NEVER;
+        if (sleep_us == TIMER_NEVER) {
             pthread_cond_wait(&timers->changed, &timers->lock);
         } else {
             struct timespec deadline = deadline_after(sleep_us / 1000 + 1);

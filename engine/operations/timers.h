@@ -1,5 +1,5 @@
-/* Carries out the VMs' schedules. A timer's state is in its VM's entry, so it outlasts the engine.
- */
+/* Carries out the VMs' schedules. A timer's state is in its VM's entry, so it outlasts the engine;
+ * only idleness is counted anew. */
 #pragma once
 
 #include "engine/engine.h"
