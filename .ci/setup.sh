@@ -1,12 +1,11 @@
 # shellcheck shell=bash disable=SC2034
 # For ./dev: what the host needs.
 
-readonly BUILD_PACKAGES=(
-    gcc libc6-dev meson ninja-build pkg-config protobuf-c-compiler protobuf-compiler
-    libarchive-dev libext2fs-dev libgit2-dev libglib2.0-dev libguestfs-dev libjson-glib-dev
-    libldns-dev liblmdb-dev libnbd-dev libnghttp2-dev libprotobuf-c-dev libprotobuf-dev
-    libslirp-dev libsoup-3.0-dev libssl-dev libvirt-dev libwslay-dev libzstd-dev zlib1g-dev
+# They are listed once, for the package too.
+read -ra BUILD_PACKAGES < <(
+    sed -n '/^Build-Depends-Arch:/,/^$/{/^ /s/,//gp}' debian/control | xargs echo gcc libc6-dev
 )
+readonly BUILD_PACKAGES
 readonly RUN_PACKAGES=(
     e2fsprogs libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap qemu-system-x86 qemu-utils skopeo
     uidmap

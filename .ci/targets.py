@@ -22,6 +22,12 @@ def programs(build: Path) -> None:
         if target["build_by_default"] and "/tests/unit/" not in target["defined_in"]])
 
 
+def installed(build: Path) -> None:
+    """What `meson install` needs."""
+    print_outputs(build, [target for target in read(build, "meson-info/intro-targets.json")
+                          if target["installed"]])
+
+
 def threads(build: Path) -> None:
     """What the tests of the suite `threads` need."""
     needed = {name for test in read(build, "meson-info/intro-tests.json")
@@ -37,5 +43,5 @@ def commands(build: Path) -> None:
 
 
 if __name__ == "__main__":
-    answer = {"programs": programs, "threads": threads, "commands": commands}[sys.argv[1]]
-    answer(Path(sys.argv[2]).resolve())
+    answers = {answer.__name__: answer for answer in (programs, installed, threads, commands)}
+    answers[sys.argv[1]](Path(sys.argv[2]).resolve())

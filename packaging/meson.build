@@ -15,3 +15,5 @@ install_data(
   install_dir: get_option('datadir') / 'bash-completion/completions',
 )
 install_data('completion/_tine', install_dir: get_option('datadir') / 'zsh/site-functions')
+
+subdir('systemd')
