@@ -199,13 +199,15 @@ def test_ports_and_the_console_are_reached(shared_home, vm):
 def test_settings_reach_the_engine(sdk, client, vm):
     client.secrets.set("KEY", "value")
     with vm.fork(name="set", labels={"role": "a"}, allow="a.test", secrets="KEY@a.test", pcap=True,
-                 keep_last=3) as [fork]:
+                 idle_suspend="1h30m", delete_after=86400, keep_last=3) as [fork]:
         fork.set_timers(keep_last="off", keep_for="2d")
         fork.change_policy(allow=["b.test"], revoke=["KEY@a.test", "a.test"])
         client.save_capture(fork, capture := io.BytesIO())
 
         assert fork.info.policy == sdk.types.Policy(allow=["b.test"], pcap=True)
-        assert fork.info.schedule == sdk.types.Schedule(keep_for_ms=172_800_000)
+        assert fork.info.schedule == sdk.types.Schedule(
+            idle_suspend_ms=5_400_000, delete_after_ms=86_400_000, keep_for_ms=172_800_000)
+        assert fork.info.delete_unix_ms > fork.info.created_unix_ms
         assert capture.getvalue()[:4] == bytes.fromhex("d4c3b2a1")
         assert client.list_vms(labels={"suite": "python", "role": "a"}) == [fork]
         with fork.fork(idle_suspend="off") as [child]:
