@@ -15,7 +15,8 @@ import urllib.parse
 import pytest
 from PIL import Image, ImageColor
 
-from harness import CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, kill, temporary_home, wait_for
+from guides import reading
+from harness import CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, temporary_home, wait_for
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
@@ -100,19 +101,26 @@ def background(picture):
     return picture.convert("RGB").getpixel((picture.width - 30, picture.height - 30))
 
 
-def test_every_fork_of_a_logged_in_browser_goes_its_own_way(tine, example, shop):
-    assert (EXAMPLE / "fork.mjs").read_text() in (CHECKOUT / "docs/browser.md").read_text()
+def test_a_logged_in_browser_sleeps_wakes_and_forks_as_the_guide_says(tine, example, shop):
+    web, colours = Vm(tine, "web"), ["red", "green", "blue", "orange"]
+    with reading("docs/guides/browsers.md", tine, example, {"8000": shop.server_port}) as reader:
+        *_, page = reader.follow("Log in")
 
-    output = subprocess.run(
-        ["node", "fork.mjs", str(shop.server_port)], cwd=example, check=True, text=True,
-        env=tine.script_environment(), stdout=subprocess.PIPE, timeout=COMMAND_TIMEOUT_S).stdout
+        tine.run("set", web, "--idle-suspend", "1s")
+        wait_for(lambda: web.state() == "suspended" and not tine.qemu_pids())
+        tine.run("set", web, "--idle-suspend", "10m")
+        assert reader.follow("Let it sleep")[-1] == page
 
-    paths = {"try-1": "red", "try-2": "green", "try-3": "blue", "try-4": "orange"}
-    assert sorted(output.splitlines()) == [f"{fork} Ordered {paths[fork]}" for fork in paths]
+        reader.follow("Restart the host")
+        wait_for(lambda: web.state() == "running")
+        _, orders, _ = reader.follow("Fork it for a task")
+
+    assert sorted(orders.splitlines()) == sorted(
+        page.splitlines() * 4 + [f"Ordered {colour}" for colour in colours])
     assert list(shop.users.values()) == ["ada"]
-    assert sorted(shop.orders) == sorted(("ada", c, "leave it by the door") for c in paths.values())
-    for fork, colour in paths.items():
-        assert background(Image.open(example / f"{fork}.png")) == ImageColor.getrgb(colour)
+    assert sorted(shop.orders) == sorted(("ada", c, "leave it by the door") for c in colours)
+    for colour in colours:
+        assert background(Image.open(example / f"{colour}.png")) == ImageColor.getrgb(colour)
 
 
 def chromium_processes(vm):

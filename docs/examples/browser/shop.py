@@ -1,4 +1,4 @@
-"""A small shop with a login, for fork.mjs to visit: python3 shop.py PORT"""
+"""A small shop with a login, for a browser to visit: python3 shop.py PORT"""
 import html
 import http.server
 import secrets
