@@ -10,15 +10,21 @@ lint_clang_format() {
     sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
 }
 
-# It would go through a file once for each target that compiles it. Its heap is large,
-# and huge pages make it faster.
+# lint_clang_tidy [OPTION...]. It would go through a file once for each target that compiles it. Its
+# heap is large, and huge pages make it faster.
 lint_clang_tidy() {
     mkdir -p "$BUILD/tidy" &&
         "$PYTHON" .ci/targets.py commands "$BUILD" >"$BUILD/tidy/compile_commands.json" || return
     sources -name '*.c' |
         GLIBC_TUNABLES=glibc.malloc.hugetlb=1 xargs -0 -n 1 -P "$(nproc)" nice \
-            clang-tidy --quiet -p "$BUILD/tidy" \
+            clang-tidy --quiet -p "$BUILD/tidy" "$@" \
             --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
+}
+
+# The same checks, in less than half the time: the analyzer gives up on a function after 5,000 steps
+# instead of 225,000.
+lint_clang_tidy_briefly() {
+    lint_clang_tidy --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=5000}
 }
 
 lint_shellcheck() {
