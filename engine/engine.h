@@ -50,6 +50,7 @@ typedef struct {
     GHashTable *labels;
     PolicyOptions policy;
     ScheduleOptions schedule;
+    bool leased; /* if the caller leaves it, the next engine removes it */
 } CreateOptions;
 
 Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error);

@@ -123,6 +123,15 @@ static bool recover_vms(Engine *engine, GPtrArray *vms, bool suspended, GError *
     return true;
 }
 
+/* Its call ended with the last engine. If it cannot go now, it is tried again at the next start. */
+static void end_lease(Engine *engine, const Entry *entry)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Entry) removed = engine_remove(engine, entry->id, true, NULL, &error);
+    if (!removed)
+        g_warning("%s", error->message);
+}
+
 bool engine_recover(Engine *engine, GError **error)
 {
     /* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
@@ -139,5 +148,10 @@ bool engine_recover(Engine *engine, GError **error)
     fault_point("recovery.swept");
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     /* The suspended come last, since a connection may wake them at once, and start the platform. */
-    return recover_vms(engine, vms, false, error) && recover_vms(engine, vms, true, error);
+    if (!recover_vms(engine, vms, false, error) || !recover_vms(engine, vms, true, error))
+        return false;
+    for (size_t i = 0; i < vms->len; i++)
+        if (((Entry *)vms->pdata[i])->vm->leased)
+            end_lease(engine, vms->pdata[i]);
+    return true;
 }

@@ -97,6 +97,7 @@ static GPtrArray *commit_members(Brood *brood, GError **error)
         vm_draft_set_running(&member->draft, member->vm, brood->launch);
         member->draft.vm.policy = (Record__Policy *)policy_record(brood->policy);
         vm_draft_set_schedule(&member->draft, &schedule, true);
+        member->draft.vm.leased = spec->leased;
         drafts[i] = &member->draft.entry;
     }
     return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);

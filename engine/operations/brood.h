@@ -15,6 +15,7 @@ typedef struct {
     const ScheduleOptions *schedule; /* checked with schedule_check() */
     const char *action;              /* for the audit record */
     const char *event;               /* as in a Greeting */
+    bool leased;
 } BroodSpec;
 
 /* Returns their entries. They are committed together once all are ready, or none remains. */

@@ -137,6 +137,7 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         .labels = options->labels,
         .policy = &options->policy,
         .schedule = &options->schedule,
+        .leased = options->leased,
         .action = "created",
         .event = "create",
     };

@@ -77,20 +77,32 @@ static void on_call_drained(Call *call, void *data)
     pthread_cond_signal(&errand->sent);
 }
 
+/* With the mutex held. Nothing signals that a task is cancelled, so this returns now and then. */
+static void errand_doze(Errand *errand)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    long nanoseconds = until.tv_nsec + CANCEL_CHECK_NS;
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_timedwait(&errand->sent, &errand->mutex, &until);
+}
+
 bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error)
 {
     LOCK_SCOPE(&errand->mutex);
     errand->outgoing = message;
     loop_post(errand->daemon->context, outgoing_deliver, errand);
-    while (errand->outgoing || (errand->congested && task_check(errand->task, NULL))) {
-        struct timespec until;
-        clock_gettime(CLOCK_REALTIME, &until);
-        long nanoseconds = until.tv_nsec + CANCEL_CHECK_NS;
-        until =
-            (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-        pthread_cond_timedwait(&errand->sent, &errand->mutex, &until);
-    }
+    while (errand->outgoing || (errand->congested && task_check(errand->task, NULL)))
+        errand_doze(errand);
     return task_check(errand->task, error);
+}
+
+bool errand_await_cancel(Errand *errand, GError **error)
+{
+    LOCK_SCOPE(&errand->mutex);
+    while (task_check(errand->task, error))
+        errand_doze(errand);
+    return false;
 }
 
 static void errand_work(void *data)

@@ -31,4 +31,7 @@ void errand_start_sending(Daemon *daemon, Call *call, const ErrandType *type,
  */
 bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error);
 
+/* For the work's thread. Blocks until the task is cancelled, and fails with the reason. */
+bool errand_await_cancel(Errand *errand, GError **error);
+
 void errands_cancel(Daemon *daemon);

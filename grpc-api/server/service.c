@@ -84,6 +84,38 @@ void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void
 }
 
 typedef struct {
+    ServeFunc serve;
+    ProtobufCMessage *request;
+    Errand *errand;
+} Serving;
+
+static bool serving_work(void *data, Engine *engine, Task *task, GError **error)
+{
+    Serving *serving = data;
+    return serving->serve(engine, serving->request, serving->errand, task, error);
+}
+
+static void serving_free(void *serving)
+{
+    message_free(((Serving *)serving)->request);
+    g_free(serving);
+}
+
+static void serving_succeeded(void *serving, Call *call)
+{
+    server_finish(call, NULL);
+    serving_free(serving);
+}
+
+void answer_in_stream(Daemon *daemon, Call *call, const Method *method, const void *request)
+{
+    static const ErrandType type = {serving_work, serving_succeeded, serving_free};
+    Serving *serving = g_new(Serving, 1);
+    *serving = (Serving){method->serve, message_copy(request), NULL};
+    errand_start_sending(daemon, call, &type, method->progress, serving, &serving->errand);
+}
+
+typedef struct {
     Daemon *daemon;
     const Method *method;
 } Route;

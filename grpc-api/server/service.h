@@ -11,12 +11,17 @@ typedef void (*BeginFunc)(Daemon *daemon, Call *call, const Method *method, cons
 /* Returns the response, from message_new(). */
 typedef void *(*AnswerFunc)(Engine *engine, const void *request, Task *task, GError **error);
 
+/* Sends any number of responses, with errand_send(). */
+typedef bool (*ServeFunc)(Engine *engine, const void *request, Errand *errand, Task *task,
+                          GError **error);
+
 struct Method {
     const char *name;
     BeginFunc begin;
     Requests requests;
     /* For those that answer. */
     AnswerFunc answer;
+    ServeFunc serve;
     ErrandProgressFunc progress;
     /* For relay_begin(). */
     const struct Translation *translation;
@@ -27,6 +32,9 @@ void answer_at_once(Daemon *daemon, Call *call, const Method *method, const void
 
 /* Runs it as an errand. */
 void answer_in_turn(Daemon *daemon, Call *call, const Method *method, const void *request);
+
+/* Runs the method's `serve` as an errand. */
+void answer_in_stream(Daemon *daemon, Call *call, const Method *method, const void *request);
 
 /* Ends the call with `response`, which this frees, or without one with `error`. */
 void answer_send(Call *call, void *response, const GError *error);

@@ -16,9 +16,9 @@ static void *resource_answer(Entry *returned)
     return entry ? resource_to_api(entry) : NULL;
 }
 
-static void *create(Engine *engine, const void *message, Task *task, GError **error)
+static Tine__V1__Vm *create_vm(Engine *engine, const Tine__V1__CreateRequest *request, bool leased,
+                               Task *task, GError **error)
 {
-    const Tine__V1__CreateRequest *request = message;
     g_autoptr(GHashTable) labels = labels_from_api(request);
     CreateOptions options = {
         .source = request->source,
@@ -30,21 +30,48 @@ static void *create(Engine *engine, const void *message, Task *task, GError **er
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},
         .schedule = {schedule_from_api(request->schedule), request->no_idle_suspend},
+        .leased = leased,
     };
     if (!accelerator_from_api(request->accelerator, &options.accelerator, error))
         return NULL;
     return vm_answer(engine_create(engine, &options, task, error));
 }
 
-static void *create_as_event(Engine *engine, const void *message, Task *task, GError **error)
+static void *create(Engine *engine, const void *request, Task *task, GError **error)
 {
-    Tine__V1__Vm *vm = create(engine, message, task, error);
+    return create_vm(engine, request, false, task, error);
+}
+
+/* Takes over `vm`, which is NULL after a failure. */
+static Tine__V1__CreateEvent *create_event_new(Tine__V1__Vm *vm)
+{
     if (!vm)
         return NULL;
     Tine__V1__CreateEvent *event = message_new(&tine__v1__create_event__descriptor);
     event->event_case = TINE__V1__CREATE_EVENT__EVENT_VM;
     event->vm = vm;
     return event;
+}
+
+static void *create_as_event(Engine *engine, const void *request, Task *task, GError **error)
+{
+    return create_event_new(create(engine, request, task, error));
+}
+
+static bool lease(Engine *engine, const void *request, Errand *errand, Task *task, GError **error)
+{
+    Tine__V1__CreateEvent *event = create_event_new(create_vm(engine, request, true, task, error));
+    if (!event)
+        return false;
+    if (errand_send(errand, &event->base, error))
+        errand_await_cancel(errand, error);
+
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Entry) removed = engine_remove(engine, event->vm->id, true, NULL, &failure);
+    if (!removed && failure->code != TINE_ERROR_NOT_FOUND)
+        g_warning("%s", failure->message);
+    message_free(&event->base);
+    return false;
 }
 
 static void create_report(Call *call, const char *step, uint64_t done, uint64_t total)
@@ -203,6 +230,7 @@ static void *remove_resource(Engine *engine, const void *message, Task *task, GE
 const Method vms_methods[] = {
     {"Create", answer_in_turn, .answer = create},
     {"CreateWithProgress", answer_in_turn, .answer = create_as_event, .progress = create_report},
+    {"Lease", answer_in_stream, .serve = lease, .progress = create_report},
     {"TakeSnapshot", answer_in_turn, .answer = take_snapshot},
     {"Suspend", answer_in_turn, .answer = suspend},
     {"Resume", answer_in_turn, .answer = resume},

@@ -67,6 +67,21 @@ def test_with_removes_every_fork_although_one_fails(sdk, engine, vm):
     assert {request.reference for request in engine.requests["Vms.Remove"]} == {"a", "b", "c"}
 
 
+def test_a_lease_lasts_as_long_as_its_vm_is_held(engine, client):
+    ended = threading.Event()
+
+    def lease(request, context):
+        context.add_callback(ended.set)
+        yield from [{"progress": {"step": "Booting"}}, {"vm": {"id": "2"}}]
+        ended.wait()
+    engine["Vms.Lease"] = lease
+
+    vm = client.create(leased=True)
+    assert vm.id == "2" and not ended.is_set()
+    del vm
+    assert ended.wait(PATIENCE_S)
+
+
 def test_closing_a_client_ends_its_calls(sdk, engine, client, vm):
     ended = threading.Event()
     engine["Vms.Suspend"] = lambda _, context: context.add_callback(ended.set) and ended.wait()

@@ -52,9 +52,12 @@ class Client:
                      pcap: bool = False, no_network: bool = False,
                      idle_suspend: Duration | None = None, delete_after: Duration | None = None,
                      snapshot_every: Duration | None = None, keep_last: Count | None = None,
-                     keep_for: Duration | None = None,
+                     keep_for: Duration | None = None, leased: bool = False,
                      on_progress: Callback[types.Progress] = None) -> Vm:
-        """Starts a VM from an image or a snapshot. A built-in image takes minutes on first use."""
+        """Starts a VM from an image or a snapshot. A built-in image takes minutes on first use.
+
+        A `leased` VM is removed once the result is dropped, or the client or the engine ends.
+        """
         schedule, off = _arguments.schedule(
             idle_suspend=idle_suspend, delete_after=delete_after, snapshot_every=snapshot_every,
             keep_last=keep_last, keep_for=keep_for)
@@ -63,6 +66,11 @@ class Client:
             disk_bytes=size_bytes(disk), accelerator=accel or "unspecified", cold=cold,
             labels=pairs(labels), policy=policy(allow, secrets, pcap), no_network=no_network,
             schedule=schedule, no_idle_suspend="idle_suspend_ms" in off)
+        if leased:
+            lease = Call(self._channel, _rpc.Vms.Lease, request)
+            while not (event := required(await wait(lease.read, lease.cancel))).vm:
+                await notify(on_progress, event.progress)
+            return Vm(self._channel, event.vm, made_here=True, lease=lease)
         if on_progress:
             call = Call(self._channel, _rpc.Vms.CreateWithProgress, request)
             info = required((await follow(call, on_progress)).vm)

@@ -76,10 +76,12 @@ class Vm(Source[types.Vm]):
 
     _kind = "vm"
 
-    def __init__(self, channel: Channel, info: types.Vm, made_here: bool = False) -> None:
+    def __init__(self, channel: Channel, info: types.Vm, made_here: bool = False,
+                 lease: object = None) -> None:
         super().__init__(channel, info)
         self.files = Files(channel, info.id)
         self._made_here = made_here
+        self._lease = lease  # a call, which is cancelled when it is dropped
 
     async def __aenter__(self) -> "Vm":
         return self
