@@ -105,13 +105,15 @@ static bool take_letters(Invocation *invocation, char *word, char ***words, GErr
 static bool take_words(Invocation *invocation, char **words, GError **error)
 {
     bool options_ended = false;
+    bool had_dashes = false;
     while (*words && !invocation->wants_help) {
         char *word = *words++;
         if (options_ended || word[0] != '-' || !word[1]) {
             invocation->arguments[invocation->count++] = word;
+            invocation->before_dashes += !had_dashes;
             options_ended |= invocation->command->takes_program && invocation->count == 2;
         } else if (g_str_equal(word, "--")) {
-            options_ended = true;
+            options_ended = had_dashes = true;
         } else if (g_str_equal(word, "--help") || g_str_equal(word, "-h")) {
             invocation->wants_help = true;
         } else if (!(word[1] == '-' ? take_long_option : take_letters)(invocation, word, &words,
@@ -132,7 +134,8 @@ static bool check_arguments(const Invocation *invocation, GError **error)
                     invocation->arguments[command->most_arguments]);
     /* Most often an unset shell variable, which must not turn into a default. */
     for (size_t i = 0; i < invocation->count; i++)
-        if (!*invocation->arguments[i] && !(command->takes_program && i > 1))
+        if (!*invocation->arguments[i] &&
+            !(command->takes_program && i > MIN(invocation->before_dashes, 1)))
             return fail(error, TINE_ERROR_INVALID, "an argument is empty");
     return true;
 }

@@ -50,6 +50,7 @@ struct Invocation {
     char **argv;      /* as it was given */
     char **arguments; /* ends with NULL */
     size_t count;
+    size_t before_dashes; /* how many of them precede "--"; without that, all */
     bool wants_help;
     int status; /* to exit with; a verb that fails may leave it 0 */
 

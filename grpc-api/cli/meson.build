@@ -4,6 +4,7 @@ cli_sources = files(
   'copy/location.c',
   'copy/sender.c',
   'copy/transfer.c',
+  'copy/tree-path.c',
   'copy/walker.c',
   'invocation.c',
   'launcher.c',
@@ -28,6 +29,7 @@ cli_sources = files(
   'verbs/branching.c',
   'verbs/console.c',
   'verbs/cp.c',
+  'verbs/creation.c',
   'verbs/engine.c',
   'verbs/exec.c',
   'verbs/forward.c',
@@ -48,6 +50,7 @@ subdir('help')
 subdir('import')
 subdir('mcp')
 subdir('remote')
+subdir('sandbox')
 subdir('upkeep')
 
 # All of the command line but main().

@@ -99,6 +99,12 @@ def test_files_commands_and_bundles_cross_the_network(remote, far, tmp_path):
     remote.run("rm", "--force", fork)
 
 
+def test_run_copies_the_clients_folder_there_and_back(remote, tmp_path):
+    (tmp_path / "old").write_text("carried")
+    remote.run("run", "--workspace", tmp_path, "--apply", "--", "mv", "old", "new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"new": "carried"}
+
+
 def test_forward_stays_and_tunnels_until_its_token_is_revoked(host, remote, far, tmp_path):
     client = host.client(host.token("brief"))
     requests = [random.Random(size).randbytes(size) for size in (0, 1, 5000, 3 * MIB)]

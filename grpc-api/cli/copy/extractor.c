@@ -17,9 +17,9 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "grpc-api/cli/copy/tree-path.h"
 
 #define KEPT_MODE_BITS (S_ISVTX | ACCESSPERMS)
-#define OPEN_FOLDER (O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 typedef struct {
     mode_t mode;
@@ -57,10 +57,10 @@ static void folder_clear(void *data)
     fd_clear(&folder->fd);
 }
 
-Extractor *extractor_new(const char *path, GError **error)
+Extractor *extractor_new_at(int folder, const char *path, GError **error)
 {
     g_autofree char *parent = g_path_get_dirname(path);
-    int above_top = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int above_top = openat(folder, parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (above_top < 0) {
         fail_errno(error, "cannot copy into %s", parent);
         return NULL;
@@ -78,6 +78,11 @@ Extractor *extractor_new(const char *path, GError **error)
     };
     g_array_set_clear_func(extractor->folders, folder_clear);
     return extractor;
+}
+
+Extractor *extractor_new(const char *path, GError **error)
+{
+    return extractor_new_at(AT_FDCWD, path, error);
 }
 
 void extractor_abandon(Extractor *extractor)
@@ -154,29 +159,12 @@ static bool folders_walk(Extractor *extractor, GStrv names, GError **error)
     return true;
 }
 
-/* NULL if there is a NUL in it. */
-static char *bytes_to_string(ProtobufCBinaryData bytes)
-{
-    if (bytes.len == 0)
-        return g_strdup("");
-    return memchr(bytes.data, '\0', bytes.len) ? NULL : g_strndup((char *)bytes.data, bytes.len);
-}
-
 /* The top's name, then those of `path`. NULL unless each of those is a plain name. */
 static GStrv path_split(const Extractor *extractor, ProtobufCBinaryData path, GError **error)
 {
-    g_autofree char *text = bytes_to_string(path);
+    g_autofree char *text = tree_path_read(path, error);
     g_autofree char *whole = g_strjoin("/", extractor->top_name, path.len ? text : NULL, NULL);
-    g_auto(GStrv) names = g_strsplit(whole, "/", -1);
-    bool plain = text != NULL;
-    for (char **name = names + 1; plain && *name; name++)
-        plain = **name && !g_str_equal(*name, ".") && !g_str_equal(*name, "..");
-    if (!plain) {
-        fail(error, TINE_ERROR_DENIED, "refused the path '%.*s' from the guest, which is not plain",
-             (int)MIN(path.len, PATH_MAX), (const char *)path.data);
-        return NULL;
-    }
-    return g_steal_pointer(&names);
+    return text ? g_strsplit(whole, "/", -1) : NULL;
 }
 
 static bool temporary_commit(Extractor *extractor, GError **error)
@@ -260,14 +248,10 @@ static bool make_hard_link(Extractor *extractor, ProtobufCBinaryData target, GEr
     g_auto(GStrv) names = path_split(extractor, target, error);
     if (!names)
         return false;
-    auto_fd int folder = fcntl(extractor->above_top, F_DUPFD_CLOEXEC, 0);
-    char **name = names;
-    for (; name[1] && folder >= 0; name++) {
-        auto_fd int parent = folder;
-        folder = openat(parent, *name, O_PATH | OPEN_FOLDER);
-    }
-    if (folder < 0 || !is_linkable(folder, *name) ||
-        linkat(folder, *name, extractor->temporary_folder, extractor->temporary_name, 0) < 0)
+    auto_fd int folder = tree_open_parent(extractor->above_top, names);
+    const char *name = names[g_strv_length(names) - 1];
+    if (folder < 0 || !is_linkable(folder, name) ||
+        linkat(folder, name, extractor->temporary_folder, extractor->temporary_name, 0) < 0)
         return fail_writing(extractor, error);
     return temporary_commit(extractor, error);
 }

@@ -11,6 +11,9 @@ typedef struct Extractor Extractor;
  * that is ".", the top's content goes into a folder that keeps its own mode. */
 Extractor *extractor_new(const char *path, GError **error);
 
+/* The same, with `path` relative to a descriptor. */
+Extractor *extractor_new_at(int folder, const char *path, GError **error);
+
 /* Removes a file that has arrived only in part. */
 void extractor_free(Extractor *extractor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Extractor, extractor_free)

@@ -4,13 +4,14 @@
  * whether the source is a folder, and so where it lands. */
 #include "grpc-api/cli/copy/transfer.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/resource.h>
 
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/sender.h"
-#include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/progress.h"
+#include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/streams/last-act.h"
 #include "grpc-api/proto/tine/v1/branches.pb-c.h"
@@ -78,12 +79,17 @@ static bool sink_finish(Pipeline *pipeline, GError **error)
 
 static bool sink_take(Pipeline *pipeline, const Tine__V1__TreePart *part, GError **error)
 {
+    const Transfer *transfer = pipeline->transfer;
+    if (transfer->observer && !transfer->observer(part, transfer->observer_data, error))
+        return false;
+    pipeline_count(pipeline, part);
+    if (!transfer->destination)
+        return true;
     bool is_entry = part->part_case == TINE__V1__TREE_PART__PART_ENTRY;
     if (!pipeline->target &&
         !sink_open(pipeline, is_entry ? part->entry->type : TINE__V1__FILE_TYPE__FILE_TYPE_FILE,
                    error))
         return false;
-    pipeline_count(pipeline, part);
     if (pipeline->extractor)
         return extractor_add(pipeline->extractor, part, error);
     if (!pipeline->upload.call)
@@ -167,11 +173,18 @@ bool transfer_run(Transfer *transfer, GError **error)
         .download = {.receive = on_downloaded, .data = &pipeline},
         .upload = {.drained = on_upload_drained, .data = &pipeline},
     };
-    bool copied = source_run(&pipeline, error) && sink_finish(&pipeline, error);
+    bool copied =
+        source_run(&pipeline, error) && (!transfer->destination || sink_finish(&pipeline, error));
     rpc_clear(&pipeline.download);
     rpc_clear(&pipeline.upload);
     last_act_set(NULL, NULL);
     g_clear_pointer(&pipeline.extractor, extractor_free);
     g_free(pipeline.target);
     return copied;
+}
+
+void transfer_report_skipped(const Transfer *transfer)
+{
+    if (transfer->skipped)
+        text_report("sockets and devices are not copied; skipped %" PRIu64, transfer->skipped);
 }

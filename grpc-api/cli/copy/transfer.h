@@ -2,17 +2,19 @@
 #pragma once
 
 #include "grpc-api/cli/copy/location.h"
-#include "grpc-api/proto/tine/v1/files.pb-c.h"
+#include "grpc-api/cli/copy/walker.h"
 
 typedef struct {
     const Location *source;
     bool follow;
-    uint64_t expected_bytes; /* 0 if unknown */
-    const Location *destination;
+    uint64_t expected_bytes;     /* 0 if unknown */
+    const Location *destination; /* NULL if only the observer wants the tree */
     Found at_destination;
     /* The source is looked at in a copy, or with `disk_only` on its disk. */
     bool extracts;
     bool disk_only;
+    TreeSink observer; /* sees each part first; may be NULL */
+    void *observer_data;
 
     /* What has passed so far. */
     uint64_t entries;
@@ -22,6 +24,9 @@ typedef struct {
 
 /* Shows progress meanwhile. */
 bool transfer_run(Transfer *transfer, GError **error);
+
+/* Says on stderr if anything was skipped. */
+void transfer_report_skipped(const Transfer *transfer);
 
 /* The bytes of `path`, not a copy of them. */
 ProtobufCBinaryData path_bytes(const char *path);

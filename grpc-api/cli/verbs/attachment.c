@@ -15,8 +15,7 @@ typedef struct {
     const char *vm;
     const Tine__V1__Start *start; /* NULL where only the log is read */
     guint resizing;
-    bool started;
-    uint64_t id;
+    Execution *execution;
     uint64_t offset; /* of the next byte of output */
     bool exited;
     Tine__V1__Exit exit;
@@ -65,8 +64,8 @@ static gboolean on_resize(void *data)
 /* Until now Ctrl-C could end the wait, and a call that failed has used none of stdin. */
 static void on_started(Attachment *attachment, const Tine__V1__Process *process)
 {
-    attachment->started = true;
-    attachment->id = process->id;
+    attachment->execution->started = true;
+    attachment->execution->id = process->id;
     if (!attachment->start || !attachment->start->stdin)
         return;
     if (attachment->start->terminal)
@@ -85,8 +84,9 @@ static void on_dropped(Attachment *attachment, const Tine__V1__Dropped *dropped)
 
 static void on_output(Attachment *attachment, const Tine__V1__Output *output)
 {
-    relay_write(attachment->relay, output->stderr ? STDERR_FILENO : STDOUT_FILENO,
-                output->data.data, output->data.len);
+    bool to_stderr = output->stderr || attachment->execution->leaves_stdout;
+    relay_write(attachment->relay, to_stderr ? STDERR_FILENO : STDOUT_FILENO, output->data.data,
+                output->data.len);
     attachment->offset = output->offset + output->data.len;
 }
 
@@ -136,31 +136,35 @@ static bool attachment_run(Attachment *attachment, const char *method,
     terminal_restore();
     rpc_clear(&attachment->rpc);
 
-    if (attachment->started && g_error_matches(failure, TINE_ERROR, TINE_ERROR_UNAVAILABLE))
+    if (attachment->execution->started && !attachment->execution->vm_is_leased &&
+        g_error_matches(failure, TINE_ERROR, TINE_ERROR_UNAVAILABLE))
         return fail(error, TINE_ERROR_UNAVAILABLE,
                     "%s; go on with 'tine proc logs %s %" PRIu64 " -f --from %" PRIu64 "'",
-                    failure->message, attachment->vm, attachment->id, attachment->offset);
+                    failure->message, attachment->vm, attachment->execution->id,
+                    attachment->offset);
     if (!finished)
         g_propagate_error(error, g_steal_pointer(&failure));
     return finished;
 }
 
-bool attachment_exec(Invocation *invocation, Tine__V1__Start *start, GError **error)
+bool attachment_exec(Invocation *invocation, Tine__V1__Start *start, Execution *execution,
+                     GError **error)
 {
     Tine__V1__ExecRequest request = TINE__V1__EXEC_REQUEST__INIT;
     request.request_case = TINE__V1__EXEC_REQUEST__REQUEST_START;
     request.start = start;
-    Attachment attachment = {.vm = start->vm, .start = start};
+    Attachment attachment = {.vm = start->vm, .start = start, .execution = execution};
     if (!attachment_run(&attachment, "Exec", &request.base, error))
         return false;
     if (!attachment.exited)
         return fail(error, TINE_ERROR_FAILED, "the engine ended the call without an exit status");
-    if (attachment.exit.timed_out)
+    execution->timed_out = attachment.exit.timed_out;
+    if (execution->timed_out)
         text_report("the command was killed after its timeout of %s",
                     invocation_text(invocation, "timeout"));
     invocation->status = exit_status(&attachment.exit);
     if (invocation->status != 0)
-        denials_report(start->vm, attachment.id);
+        denials_report(start->vm, execution->id);
     return true;
 }
 
@@ -169,6 +173,7 @@ bool attachment_read_log(Tine__V1__Attach *attach, GError **error)
     Tine__V1__AttachRequest request = TINE__V1__ATTACH_REQUEST__INIT;
     request.request_case = TINE__V1__ATTACH_REQUEST__REQUEST_ATTACH;
     request.attach = attach;
-    Attachment attachment = {.vm = attach->vm, .offset = attach->offset};
+    Attachment attachment = {
+        .vm = attach->vm, .offset = attach->offset, .execution = &(Execution){0}};
     return attachment_run(&attachment, "Attach", &request.base, error);
 }

@@ -1,34 +1,9 @@
 /* create, snapshot, fork, rollback and undo: the verbs that add to the lineage. */
-#include "cow-store/base/quantity.h"
-#include "grpc-api/cli/output/progress.h"
-#include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/upkeep/schedule.h"
-#include "grpc-api/cli/verbs/policy.h"
+#include "grpc-api/cli/verbs/creation.h"
 #include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
-
-typedef struct {
-    const Invocation *invocation;
-    Progress *progress; /* from the first step on */
-    bool created;
-} Creation;
-
-static bool count_parse(const char *text, uint64_t *count, GError **error)
-{
-    return number_parse(text, 1, UINT32_MAX, count, error);
-}
-
-static bool accelerator_parse(const char *text, uint64_t *accelerator, GError **error)
-{
-    if (g_str_equal(text, "kvm"))
-        *accelerator = TINE__V1__ACCELERATOR__ACCELERATOR_KVM;
-    else if (g_str_equal(text, "tcg"))
-        *accelerator = TINE__V1__ACCELERATOR__ACCELERATOR_TCG;
-    else
-        return fail(error, TINE_ERROR_INVALID, "'%s' is neither kvm nor tcg", text);
-    return true;
-}
 
 static bool call_and_print(const Invocation *invocation, const char *method,
                            const ProtobufCMessage *request, GError **error)
@@ -39,58 +14,14 @@ static bool call_and_print(const Invocation *invocation, const char *method,
     return result != NULL;
 }
 
-static void creation_end(Creation *creation, const Tine__V1__Vm *vm)
-{
-    bool had_steps = creation->progress != NULL;
-    g_clear_pointer(&creation->progress, progress_free);
-    if (had_steps && !invocation_has(creation->invocation, "accel") && vm->machine &&
-        vm->machine->accelerator == TINE__V1__ACCELERATOR__ACCELERATOR_TCG)
-        text_report("'%s' runs on TCG, which is slower than KVM; 'tine doctor' says why", vm->name);
-    result_print(creation->invocation, vm);
-    creation->created = true;
-}
-
-static bool on_create_event(const void *response, void *data, GError **error)
-{
-    const Tine__V1__CreateEvent *event = response;
-    Creation *creation = data;
-    if (event->event_case == TINE__V1__CREATE_EVENT__EVENT_VM) {
-        creation_end(creation, event->vm);
-    } else if (event->event_case == TINE__V1__CREATE_EVENT__EVENT_PROGRESS) {
-        if (!creation->progress)
-            creation->progress = progress_new(PROGRESS_STEPS);
-        progress_update(creation->progress, event->progress->step, event->progress->done,
-                        event->progress->total);
-    }
-    return true;
-}
-
 static bool create_run(Invocation *invocation, GError **error)
 {
-    Tine__V1__CreateRequest request = TINE__V1__CREATE_REQUEST__INIT;
-    request.source = invocation->count ? invocation->arguments[0] : "";
-    request.name = invocation_text(invocation, "name");
-    request.memory_bytes = invocation_number(invocation, "memory");
-    request.cpus = (uint32_t)invocation_number(invocation, "cpus");
-    request.disk_bytes = invocation_number(invocation, "disk");
-    request.accelerator = (Tine__V1__Accelerator)invocation_number(invocation, "accel");
-    request.cold = invocation_has(invocation, "cold");
-    Tine__V1__Policy policy = policy_from_options(invocation);
-    request.policy = &policy;
-    request.no_network = invocation_has(invocation, "no-network");
-    Tine__V1__Schedule schedule;
-    request.schedule = schedule_from_options(invocation, &schedule);
-    request.no_idle_suspend = schedule_option_is_off(invocation, &option_idle_suspend);
-    invocation_put_pairs(invocation, &request.base, "labels", "label");
-
-    Creation creation = {.invocation = invocation};
-    g_auto(Rpc) rpc = {.receive = on_create_event, .data = &creation};
-    bool finished =
-        rpc_ask(&rpc, VMS, "CreateWithProgress", &request.base, error) && rpc_finish(&rpc, error);
-    g_clear_pointer(&creation.progress, progress_free);
-    if (finished && !creation.created)
-        return fail(error, TINE_ERROR_FAILED, "the engine ended the call without a VM");
-    return finished;
+    g_auto(Creation) creation = {0};
+    char *source = invocation->count ? invocation->arguments[0] : "";
+    if (!creation_start(&creation, invocation, "CreateWithProgress", source, error))
+        return false;
+    result_print(invocation, creation.vm);
+    return rpc_finish(&creation.rpc, error);
 }
 
 const Command command_create = {
@@ -98,16 +29,7 @@ const Command command_create = {
     .arguments = "[REF]",
     .summary = "Start a VM from an image (default: base) or a snapshot",
     .example = "tine create --name dev --memory 2G --cpus 2",
-    .options = OPTIONS(
-        OPTION("name", 0, "NAME", "Its name (default: generated)"),
-        OPTION("memory", 0, "SIZE", "Its memory (default: 1G, or the snapshot's)", size_parse),
-        OPTION("cpus", 0, "N", "Its CPUs (default: 1, or the snapshot's)", count_parse),
-        OPTION("disk", 0, "SIZE", "Its disk, which can only grow", size_parse),
-        OPTION("accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)",
-               accelerator_parse),
-        OPTION("cold", 0, NULL, "Boot the disk without the memory, which allows another size"),
-        POLICY_OPTIONS, &option_no_network, SCHEDULE_OPTIONS, OPTION_LABEL("Add a label"),
-        &option_json),
+    .options = OPTIONS(CREATION_OPTIONS, SCHEDULE_OPTIONS, &option_json),
     .most_arguments = 1,
     .run = create_run,
 };

@@ -1,13 +1,11 @@
 /* cp: looks at both ends, and leaves the rest to copy/. */
 #include <errno.h>
-#include <inttypes.h>
 #include <sys/stat.h>
 
 #include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/json.h"
-#include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
@@ -86,8 +84,7 @@ static bool source_look(Transfer *transfer, GError **error)
 
 static void transfer_report(const Invocation *invocation, const Transfer *transfer)
 {
-    if (transfer->skipped)
-        text_report("sockets and devices are not copied; skipped %" PRIu64, transfer->skipped);
+    transfer_report_skipped(transfer);
     disk_only_report(invocation);
     Tine__V1__UploadResponse totals = TINE__V1__UPLOAD_RESPONSE__INIT;
     totals.entries = transfer->entries;

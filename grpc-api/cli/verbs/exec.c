@@ -1,4 +1,6 @@
 /* exec and shell. */
+#include "grpc-api/cli/verbs/exec.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -8,7 +10,6 @@
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/streams/terminal.h"
-#include "grpc-api/cli/verbs/attachment.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 static bool variable_check(const char *text, uint64_t *number, GError **error)
@@ -16,6 +17,13 @@ static bool variable_check(const char *text, uint64_t *number, GError **error)
     return *text != '=' || fail(error, TINE_ERROR_INVALID, "'%s' names no variable", text);
 }
 
+const Option option_interactive = {
+    "interactive", 'i', NULL, "Pass stdin on; otherwise the command's is empty", NULL,
+};
+const Option option_tty = {"tty", 't', NULL, "Run it on a terminal", NULL};
+const Option option_exec_timeout = {
+    "timeout", 0, "DURATION", "Kill it after this long, and exit 124", duration_parse,
+};
 const Option option_env = {
     "env", 'e', "K=V", "Set a variable; K alone passes on its value here", variable_check,
 };
@@ -44,19 +52,12 @@ static bool start_detached(const Invocation *invocation, Tine__V1__Start *start,
     return true;
 }
 
-static bool start_process(Invocation *invocation, bool with_stdin, bool with_terminal,
-                          GError **error)
+static bool start_process(Invocation *invocation, Tine__V1__Start start, bool with_terminal,
+                          Execution *execution, GError **error)
 {
     Tine__V1__TerminalSize size = terminal_size();
-    Tine__V1__Start start = TINE__V1__START__INIT;
-    start.vm = invocation->arguments[0];
-    start.command = invocation->arguments + 1;
-    start.n_command = invocation->count - 1;
-    start.directory = invocation_text(invocation, "workdir");
     start.user = invocation_text(invocation, "user");
     start.timeout_ms = invocation_number(invocation, "timeout");
-    start.detach = invocation_has(invocation, "detach");
-    start.stdin = with_stdin;
     if (with_terminal) {
         const char *type = g_getenv("TERM");
         start.terminal = &size;
@@ -64,7 +65,27 @@ static bool start_process(Invocation *invocation, bool with_stdin, bool with_ter
     }
     invocation_put_pairs(invocation, &start.base, "environment", "env");
     return start.detach ? start_detached(invocation, &start, error)
-                        : attachment_exec(invocation, &start, error);
+                        : attachment_exec(invocation, &start, execution, error);
+}
+
+bool exec_with_options(Invocation *invocation, Tine__V1__Start start, Execution *execution,
+                       GError **error)
+{
+    bool tty = invocation_has(invocation, "tty");
+    start.detach = invocation_has(invocation, "detach");
+    start.stdin =
+        invocation_has(invocation, "interactive") || (tty && !start.detach && isatty(STDIN_FILENO));
+    return start_process(invocation, start, tty, execution, error);
+}
+
+static Tine__V1__Start start_from_arguments(const Invocation *invocation)
+{
+    Tine__V1__Start start = TINE__V1__START__INIT;
+    start.vm = invocation->arguments[0];
+    start.command = invocation->arguments + 1;
+    start.n_command = invocation->count - 1;
+    start.directory = invocation_text(invocation, "workdir");
+    return start;
 }
 
 static bool take_checkpoint(const Invocation *invocation, GError **error)
@@ -85,16 +106,13 @@ static bool take_checkpoint(const Invocation *invocation, GError **error)
 static bool exec_run(Invocation *invocation, GError **error)
 {
     bool detach = invocation_has(invocation, "detach");
-    bool interactive = invocation_has(invocation, "interactive");
-    bool tty = invocation_has(invocation, "tty");
-    if (detach && interactive)
+    if (detach && invocation_has(invocation, "interactive"))
         return invocation_misuse(invocation, error, "a process started with -d cannot have -i");
     if (!detach && invocation_has(invocation, "json"))
         return invocation_misuse(invocation, error, "--json goes with -d");
     if (invocation_has(invocation, "checkpoint") && !take_checkpoint(invocation, error))
         return false;
-    bool has_keyboard = tty && !detach && isatty(STDIN_FILENO);
-    return start_process(invocation, interactive || has_keyboard, tty, error);
+    return exec_with_options(invocation, start_from_arguments(invocation), &(Execution){0}, error);
 }
 
 const Command command_exec = {
@@ -103,11 +121,9 @@ const Command command_exec = {
     .summary = "Run a command in a VM, and pass on its output and status",
     .example = "tine exec dev -w /src --timeout 10m -- make test",
     .options = OPTIONS(
-        OPTION("interactive", 'i', NULL, "Pass stdin on; otherwise the command's is empty"),
-        OPTION("tty", 't', NULL, "Run it on a terminal"),
+        &option_interactive, &option_tty,
         OPTION("detach", 'd', NULL, "Print its id for 'tine proc', and leave it running"),
-        &option_env, &option_workdir, &option_user,
-        OPTION("timeout", 0, "DURATION", "Kill it after this long, and exit 124", duration_parse),
+        &option_env, &option_workdir, &option_user, &option_exec_timeout,
         OPTION("checkpoint", 0, NULL, "Snapshot the VM first, for 'tine undo' to go back to"),
         OPTION("json", 0, NULL, "With -d: print the process as JSON")),
     .least_arguments = 2,
@@ -119,7 +135,9 @@ const Command command_exec = {
 
 static bool shell_run(Invocation *invocation, GError **error)
 {
-    return start_process(invocation, true, isatty(STDIN_FILENO), error);
+    Tine__V1__Start start = start_from_arguments(invocation);
+    start.stdin = true;
+    return start_process(invocation, start, isatty(STDIN_FILENO), &(Execution){0}, error);
 }
 
 const Command command_shell = {

@@ -4,7 +4,8 @@
 #include "grpc-api/cli/invocation.h"
 
 /* exec's, which other verbs that run commands take too. */
-extern const Option option_env, option_workdir, option_user;
+extern const Option option_env, option_workdir, option_user, option_interactive, option_tty,
+    option_exec_timeout;
 
 extern const Command command_create, command_snapshot, command_fork, command_rollback, command_undo;
 extern const Command command_suspend, command_resume, command_stop, command_rm;
@@ -23,3 +24,4 @@ extern const Command command_doctor, command_engine_start, command_engine_status
 extern const Command command_export, command_import, command_verify;
 extern const Command command_token_create, command_token_ls, command_token_rm;
 extern const Command command_record, command_replay;
+extern const Command command_run;

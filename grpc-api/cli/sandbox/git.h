@@ -1,0 +1,18 @@
+/* The parts of a workspace that are git's own. Whoever writes there can have the host run anything
+ * at its next `git status`, and no diff would show it. */
+#pragma once
+
+#include "grpc-api/cli/sandbox/manifest.h"
+
+typedef struct GitGuard GitGuard;
+
+/* `top` is the workspace's real path. Reads the symlinks and `.git` files that `manifest` lists. */
+GitGuard *git_guard_new(const char *top, const Manifest *manifest);
+void git_guard_free(GitGuard *guard);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GitGuard, git_guard_free)
+
+/* Whether `path` is at or below a `.git`, or a place to which one leads. */
+bool git_guard_covers(const GitGuard *guard, const char *path);
+
+/* Whether the way to such a place goes through `path`. */
+bool git_guard_passes(const GitGuard *guard, const char *path);

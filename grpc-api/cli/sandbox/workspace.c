@@ -1,0 +1,146 @@
+#include "grpc-api/cli/sandbox/workspace.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "cow-store/base/scope.h"
+#include "grpc-api/cli/copy/transfer.h"
+#include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/sandbox/apply.h"
+
+struct Workspace {
+    char *path; /* the real one */
+    int fd;
+    Spool spool; /* open only if changes are to be applied */
+    Manifest *sent;
+    Manifest *received;
+    GPtrArray *changes;
+};
+
+/* It has no name, and lies where the changes need the space anyway. */
+static bool spool_open(Workspace *workspace)
+{
+    g_autofree char *path = g_build_filename(workspace->path, ".tine-XXXXXX", NULL);
+    workspace->spool.fd = mkostemp(path, O_CLOEXEC);
+    return workspace->spool.fd >= 0 && unlink(path) == 0;
+}
+
+Workspace *workspace_open(const char *path, bool applies, GError **error)
+{
+    g_autoptr(Workspace) workspace = g_new(Workspace, 1);
+    *workspace = (Workspace){.path = realpath(path, NULL), .fd = -1, .spool.fd = -1};
+    if (workspace->path)
+        workspace->fd = open(workspace->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (workspace->fd < 0)
+        fail_errno(error, "cannot use %s as the workspace", path);
+    else if (applies && !spool_open(workspace))
+        fail_errno(error, "cannot apply changes to %s", path);
+    else
+        return g_steal_pointer(&workspace);
+    return NULL;
+}
+
+void workspace_free(Workspace *workspace)
+{
+    g_clear_pointer(&workspace->changes, g_ptr_array_unref);
+    g_clear_pointer(&workspace->received, manifest_free);
+    g_clear_pointer(&workspace->sent, manifest_free);
+    fd_clear(&workspace->spool.fd);
+    fd_clear(&workspace->fd);
+    free(workspace->path);
+    g_free(workspace);
+}
+
+/* What a snapshot had there would pass for the command's work. */
+static bool guest_clear(const Tine__V1__Vm *vm, GError **error)
+{
+    Tine__V1__RemoveFileRequest request = TINE__V1__REMOVE_FILE_REQUEST__INIT;
+    request.vm = vm->id;
+    request.path = path_bytes(GUEST_WORKSPACE);
+    request.recursive = true;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(ProtobufCMessage) removed = rpc_call(FILES, "Remove", &request.base, &failure);
+    if (removed || failure->code == TINE_ERROR_NOT_FOUND)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return false;
+}
+
+static bool transfer_into(Manifest *manifest, Transfer *transfer, GError **error)
+{
+    transfer->observer = manifest_add;
+    transfer->observer_data = manifest;
+    if (!transfer_run(transfer, error))
+        return false;
+    manifest_finish(manifest);
+    transfer_report_skipped(transfer);
+    return true;
+}
+
+bool workspace_send(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)
+{
+    Transfer transfer = {
+        .source = &(Location){workspace->path, NULL, workspace->path},
+        .destination = &(Location){GUEST_WORKSPACE, vm->id, GUEST_WORKSPACE},
+    };
+    workspace->sent = manifest_new(UINT64_MAX, NULL, NULL);
+    return (guest_clear(vm, error) && transfer_into(workspace->sent, &transfer, error)) ||
+           fail_context(error, "cannot copy the workspace in");
+}
+
+/* A guest can send without end, but can hold no more than its disk and its memory do. */
+static Manifest *receive(Workspace *workspace, const Tine__V1__Vm *vm, const char *path,
+                         const Manifest *known, GError **error)
+{
+    Spool *spool = workspace->spool.fd >= 0 ? &workspace->spool : NULL;
+    uint64_t capacity = vm->machine ? vm->machine->disk_bytes + vm->machine->memory_bytes : 0;
+    g_autoptr(Manifest) manifest =
+        manifest_new(capacity - MIN(capacity, workspace->spool.size_bytes), spool, known);
+    g_autofree char *whole = g_build_filename(GUEST_WORKSPACE, path, NULL);
+    Transfer transfer = {.source = &(Location){whole, vm->id, whole}};
+    return transfer_into(manifest, &transfer, error) ? g_steal_pointer(&manifest) : NULL;
+}
+
+/* A new hard link comes without content, and that of an unchanged file was not kept. */
+static bool receive_missing(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)
+{
+    for (size_t i = 0; workspace->spool.fd >= 0 && i < workspace->changes->len; i++) {
+        const Change *change = workspace->changes->pdata[i];
+        Item *wanted = change->after;
+        if (change->reason || !wanted || wanted->is_spooled || wanted->size_bytes == 0)
+            continue;
+        g_autoptr(Manifest) single = receive(workspace, vm, change->path, NULL, error);
+        if (!single)
+            return false;
+        const Item *item = manifest_find(single, "");
+        if (!items_match(item, wanted))
+            return fail(error, TINE_ERROR_FAILED, "%s is still being written", change->path);
+        wanted->spool_offset = item->spool_offset;
+    }
+    return true;
+}
+
+static bool compare(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)
+{
+    workspace->received = receive(workspace, vm, "", workspace->sent, error);
+    if (!workspace->received)
+        return false;
+    if (!item_is_folder(manifest_find(workspace->received, "")))
+        return fail(error, TINE_ERROR_FAILED, GUEST_WORKSPACE " is no longer a folder");
+    g_autoptr(GitGuard) guard = git_guard_new(workspace->path, workspace->sent);
+    workspace->changes = changes_find(workspace->sent, workspace->received, guard);
+    return receive_missing(workspace, vm, error);
+}
+
+GPtrArray *workspace_compare(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)
+{
+    if (compare(workspace, vm, error))
+        return workspace->changes;
+    fail_context(error, "cannot read the workspace back");
+    return NULL;
+}
+
+void workspace_apply(Workspace *workspace)
+{
+    changes_apply(workspace->changes, workspace->fd, &workspace->spool);
+}

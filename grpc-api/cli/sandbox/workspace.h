@@ -1,0 +1,25 @@
+/* A folder of the host, and its copy in a VM. Calls block, and show progress.
+ *
+ * The guest is never asked what changed. It sends the whole copy back, and the host compares. */
+#pragma once
+
+#include "grpc-api/cli/sandbox/changes.h"
+#include "grpc-api/proto/tine/v1/vms.pb-c.h"
+
+#define GUEST_WORKSPACE "/workspace"
+
+typedef struct Workspace Workspace;
+
+/* With `applies`, the folder must be writable. */
+Workspace *workspace_open(const char *path, bool applies, GError **error);
+void workspace_free(Workspace *workspace);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Workspace, workspace_free)
+
+/* Replaces the VM's GUEST_WORKSPACE. */
+bool workspace_send(Workspace *workspace, const Tine__V1__Vm *vm, GError **error);
+
+/* Returns the Changes since then, which stay the workspace's. The host's folder is not changed. */
+GPtrArray *workspace_compare(Workspace *workspace, const Tine__V1__Vm *vm, GError **error);
+
+/* Gives each of those its outcome. It no longer needs the VM. */
+void workspace_apply(Workspace *workspace);
