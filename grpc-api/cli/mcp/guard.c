@@ -43,6 +43,7 @@ static void guard_read_options(Guard *guard, Invocation *invocation)
     templates->create.policy = &guard->policy;
     templates->create.schedule = schedule_from_options(invocation, &guard->schedule);
     templates->fork.schedule = templates->create.schedule;
+    templates->fork.no_idle_suspend = schedule_option_is_off(invocation, &option_idle_suspend);
     put_labels(invocation, &templates->create.base);
     put_labels(invocation, &templates->fork.base);
     put_labels(invocation, &templates->snapshot.base);
