@@ -1,4 +1,5 @@
 """The image `browser`, with Playwright as its client, and `screenshot` and `view`."""
+import base64
 import contextlib
 import http.client
 import http.server
@@ -16,7 +17,8 @@ import pytest
 from PIL import Image, ImageColor
 
 from guides import reading
-from harness import CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, temporary_home, wait_for
+from harness import CHECKOUT, WAIT_TIMEOUT_S, Vm, kill, npm_install, temporary_home, wait_for
+from mcp_client import running_agent
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
@@ -35,11 +37,7 @@ def shared_home():
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """A copy of the example's folder, with Playwright installed."""
-    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("browser") / "example",
-                             ignore=shutil.ignore_patterns("node_modules"))
-    subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=folder,
-                   check=True, timeout=COMMAND_TIMEOUT_S)
-    return folder
+    return npm_install(EXAMPLE, tmp_path_factory.mktemp("browser") / "example")
 
 
 @contextlib.contextmanager
@@ -235,6 +233,14 @@ def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_pat
     assert "no page has 'Third'" in tine.refuses("screenshot", vm, "--page", "Third", "-o", "-")
     assert "cannot write /none/x.png" in tine.refuses("screenshot", vm, "-o", "/none/x.png")
     assert "needs -o FILE" in tine.refuses("screenshot", vm, status=2)
+
+    with running_agent(tine, tmp_path) as agent:
+        agent.connect(vm)
+        image, caption = agent.step("call", "screenshot", {
+            "vm": vm.name, "page": "A & B", "full_page": True})["content"]
+    seen = Image.open(io.BytesIO(base64.b64decode(image["data"])), formats=["PNG"])
+    assert (image["mimeType"], seen.height, background(seen)) == ("image/png", 2000, (255, 0, 0))
+    assert caption["text"].startswith("title: A & B")
 
     puppet("await second.evaluate(() => { setTimeout(() => { for (;;); }) })")
     assert "no answer in 1 s" in wait_for(lambda: tine.run(
