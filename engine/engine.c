@@ -120,6 +120,11 @@ void engine_prepare_process(void)
     /* Only libvirt's errors are worth logging: it warns of our QEMU options at every start. */
     g_setenv("LIBVIRT_DEBUG", "error", false);
 
+    /* libvirt fails on a folder that `su` left from another user, or that a logout removed. */
+    const char *session_folder = g_getenv("XDG_RUNTIME_DIR");
+    if (session_folder && access(session_folder, W_OK) < 0)
+        g_unsetenv("XDG_RUNTIME_DIR");
+
     /* Each VM takes about ten descriptors. */
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);

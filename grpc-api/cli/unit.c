@@ -4,12 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Not $XDG_RUNTIME_DIR, which cron leaves unset and `su` leaves as it was. */
 static char *manager_folder(void)
 {
-    if (geteuid() == 0)
-        return g_strdup("/run");
-    const char *chosen = g_getenv("XDG_RUNTIME_DIR");
-    return chosen && *chosen ? g_strdup(chosen) : g_strdup_printf("/run/user/%u", geteuid());
+    return geteuid() == 0 ? g_strdup("/run") : g_strdup_printf("/run/user/%u", geteuid());
 }
 
 /* The unit makes the link when it first starts. */

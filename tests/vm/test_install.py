@@ -43,7 +43,8 @@ def test_an_ordinary_user_forks_with_an_installed_copy(tine, vm, folder):
     shutil.copytree(tine.home / "store", home / "store")
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     subprocess.run(["chown", "-R", f"{user.pw_uid}:{user.pw_gid}", folder / "user"], check=True)
-    theirs = Tine(home, prefix / "bin/tine", without_checkout(user), HOME=str(folder / "user"))
+    theirs = Tine(home, prefix / "bin/tine", without_checkout(user), HOME=str(folder / "user"),
+                  XDG_RUNTIME_DIR="/proc/removed-at-logout")
 
     try:
         # Under KVM, that user may lack the accelerator that the memory needs.
