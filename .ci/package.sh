@@ -26,5 +26,5 @@ package() {
 
     install_missing mmdebstrap python3-pytest systemd-container >&2
     as_root env TINE_TEST_ROOT="${TINE_TEST_ROOT:-}" PYTHONDONTWRITEBYTECODE=1 "$PYTHON" -m pytest \
-        -p no:cacheprovider --exitfirst --verbose tests/package/installed.py "${@:2}"
+        -p no:cacheprovider --exitfirst --verbose --tb=short tests/package/installed.py "${@:2}"
 }

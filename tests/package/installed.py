@@ -80,14 +80,13 @@ def test_it_brings_all_that_it_needs(host):
                     check=False) == ""
     assert host.run("systemctl is-active tine tine-guests").split() == ["active", "active"]
     for user in SYSTEMCTL:
-        host.tine(user).run("doctor")
+        host.run("tine doctor", user)
 
 
 def test_the_man_pages_are_found_and_well_formed(host):
     assert "--prefix" in host.run("man tine fork")
     assert "tine-guests.service" in host.run("man tined")
-    assert host.run("for page in /usr/share/man/man1/tine*; do"
-                    " man --warnings --local-file $page 2>&1 >/dev/null; done") == ""
+    assert host.run("zcat /usr/share/man/man1/tine* | groff -man -ww -z 2>&1") == ""
 
 
 def test_an_ordinary_user_creates_and_forks_a_vm(first_vm):

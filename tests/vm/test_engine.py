@@ -34,6 +34,8 @@ def test_the_engine_says_which_accelerator_it_uses(tine, vm):
 
     assert vm.output("systemd-detect-virt") == {"kvm": "kvm", "tcg": "qemu"}[accelerator]
     assert finding["detail"].startswith(accelerator.upper())
+    fixes = ("turn on virtualization", "adduser", "kvm-verdict")
+    assert any(fix in finding["detail"] for fix in fixes) == (accelerator == "tcg")
     assert tine.json("engine status")["accelerator"] == accelerator
 
 

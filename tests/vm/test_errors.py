@@ -1,10 +1,11 @@
 """What cannot be done gets one clear line, and leaves nothing behind."""
 import os
+import re
 import shutil
 
 import pytest
 
-from harness import Tine
+from harness import Tine, disposable_home
 
 REFUSALS = [
     ("snapshot nobody", "no VM named 'nobody'"),
@@ -69,3 +70,16 @@ def test_a_missing_program_is_named_with_its_package(tmp_path, program, package)
     assert f"{program} is not on PATH; install the package {package}" in error
     assert f"install the package {package}" in diagnosis
     assert not runtime.exists() and list(tine.home.glob("scratch/*")) == []
+
+
+def test_doctor_names_the_fix_for_a_replaced_and_incomplete_installation(tmp_path):
+    shutil.copy(Tine.programs / "tine", tmp_path)
+    shutil.copy(Tine.programs / "tined", tmp_path)
+    with disposable_home() as tine:
+        tine.program = tmp_path / "tine"
+        tine.run("engine", "start")
+        (tmp_path / "tined").unlink()
+        diagnosis = tine.run("doctor", status=1).stdout
+
+    assert re.search("^problem +installation .* is missing .*; reinstall Tine$", diagnosis, re.M)
+    assert re.search("^warning +engine .*; run 'tine engine stop'", diagnosis, re.M)
