@@ -7,6 +7,7 @@ cli_sources = files(
   'copy/tree-path.c',
   'copy/walker.c',
   'invocation.c',
+  'last-act.c',
   'launcher.c',
   'output/colour.c',
   'output/event.c',
@@ -17,7 +18,6 @@ cli_sources = files(
   'output/text.c',
   'rpc.c',
   'spelling.c',
-  'streams/last-act.c',
   'streams/output-file.c',
   'streams/relay.c',
   'streams/terminal.c',
@@ -30,6 +30,7 @@ cli_sources = files(
   'verbs/console.c',
   'verbs/cp.c',
   'verbs/creation.c',
+  'verbs/disk-only.c',
   'verbs/engine.c',
   'verbs/exec.c',
   'verbs/forward.c',
@@ -38,7 +39,9 @@ cli_sources = files(
   'verbs/proc.c',
   'verbs/replay.c',
   'verbs/result.c',
+  'verbs/schedule.c',
   'verbs/secret.c',
+  'verbs/storage.c',
   'verbs/token.c',
   'verbs/watch.c',
 )
@@ -51,7 +54,6 @@ subdir('import')
 subdir('mcp')
 subdir('remote')
 subdir('sandbox')
-subdir('upkeep')
 
 # All of the command line but main().
 cli = declare_dependency(

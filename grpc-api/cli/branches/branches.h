@@ -6,8 +6,3 @@
 #define BRANCHES (&tine__v1__branches__descriptor)
 
 extern const Command command_diff, command_explore, command_bisect;
-
-extern const Option option_disk_only;
-
-/* Says what --disk-only leaves out, if it was given. */
-void disk_only_report(const Invocation *invocation);

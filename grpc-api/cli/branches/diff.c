@@ -7,17 +7,7 @@
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
-
-const Option option_disk_only = {
-    .name = "disk-only",
-    .help = "Read the disk through libguestfs, and run none of the guest's code",
-};
-
-void disk_only_report(const Invocation *invocation)
-{
-    if (invocation_has(invocation, "disk-only"))
-        text_report("only the disk was read, so unsynced writes are not seen");
-}
+#include "grpc-api/cli/verbs/disk-only.h"
 
 static bool show_difference(const Invocation *invocation, const Tine__V1__DiffRequest *request,
                             GError **error)

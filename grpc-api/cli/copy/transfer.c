@@ -10,10 +10,10 @@
 
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/sender.h"
+#include "grpc-api/cli/last-act.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
-#include "grpc-api/cli/streams/last-act.h"
 #include "grpc-api/proto/tine/v1/branches.pb-c.h"
 
 typedef struct {

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "cow-store/base/scope.h"
-#include "grpc-api/cli/upkeep/schedule.h"
 #include "grpc-api/cli/verbs/policy.h"
+#include "grpc-api/cli/verbs/schedule.h"
 
 struct Guard {
     Templates templates;

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "cow-store/base/program.h"
-#include "grpc-api/cli/upkeep/schedule.h"
 #include "grpc-api/cli/verbs/policy.h"
+#include "grpc-api/cli/verbs/schedule.h"
 
 static bool mcp_run(Invocation *invocation, GError **error)
 {

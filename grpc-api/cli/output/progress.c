@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "cow-store/base/quantity.h"
+#include "grpc-api/cli/last-act.h"
 #include "grpc-api/cli/output/colour.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/streams/last-act.h"
 
 #define ERASE_LINE "\r\033[K"
 

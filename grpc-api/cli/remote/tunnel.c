@@ -11,9 +11,9 @@
 #include "cow-store/base/unix-socket.h"
 #include "engine/forward/tcp-owner.h"
 #include "engine/forward/tcp-socket.h"
+#include "grpc-api/cli/last-act.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
-#include "grpc-api/cli/streams/last-act.h"
 
 #define UNIX_PREFIX "unix:"
 

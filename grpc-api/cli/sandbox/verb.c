@@ -1,9 +1,9 @@
 /* run: a VM for one command. The VM is leased, so the engine removes it however this process ends.
  */
+#include "grpc-api/cli/last-act.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/sandbox/listing.h"
 #include "grpc-api/cli/sandbox/workspace.h"
-#include "grpc-api/cli/streams/last-act.h"
 #include "grpc-api/cli/verbs/creation.h"
 #include "grpc-api/cli/verbs/exec.h"
 #include "grpc-api/cli/verbs/verbs.h"

@@ -6,7 +6,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "grpc-api/cli/streams/last-act.h"
+#include "grpc-api/cli/last-act.h"
 
 struct OutputFile {
     const char *path;

@@ -5,7 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "grpc-api/cli/streams/last-act.h"
+#include "grpc-api/cli/last-act.h"
 
 static struct termios original;
 static bool is_changed;

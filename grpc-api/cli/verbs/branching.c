@@ -1,8 +1,8 @@
 /* create, snapshot, fork, rollback and undo: the verbs that add to the lineage. */
 #include "grpc-api/cli/rpc.h"
-#include "grpc-api/cli/upkeep/schedule.h"
 #include "grpc-api/cli/verbs/creation.h"
 #include "grpc-api/cli/verbs/result.h"
+#include "grpc-api/cli/verbs/schedule.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 static bool call_and_print(const Invocation *invocation, const char *method,

@@ -2,11 +2,11 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/verbs/disk-only.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 typedef struct {

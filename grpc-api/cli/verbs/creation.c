@@ -2,7 +2,7 @@
 
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/output/text.h"
-#include "grpc-api/cli/upkeep/schedule.h"
+#include "grpc-api/cli/verbs/schedule.h"
 
 bool count_parse(const char *text, uint64_t *count, GError **error)
 {

@@ -1,4 +1,4 @@
-#include "grpc-api/cli/upkeep/schedule.h"
+#include "grpc-api/cli/verbs/schedule.h"
 
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/rpc.h"

@@ -1,4 +1,4 @@
-#include "grpc-api/cli/streams/last-act.h"
+#include "grpc-api/cli/last-act.h"
 
 #include <glib.h>
 #include <signal.h>

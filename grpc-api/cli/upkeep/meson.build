@@ -1,1 +1,0 @@
-cli_sources += files('schedule.c', 'storage.c')
