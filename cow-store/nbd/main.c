@@ -5,10 +5,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 
+#include "cow-store/base/descriptor-limit.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/server.h"
 #include "cow-store/nbd/handshake.h"
@@ -30,16 +30,6 @@ typedef struct {
     Service *service;
     int socket;
 } Arrival;
-
-/* Each disk takes some eight descriptors, and the usual soft limit is 1,024. */
-static void descriptor_limit_raise(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
 
 /* Returns a descriptor that SIGQUIT makes readable. */
 static int signals_arrange(void)
@@ -124,7 +114,7 @@ int main(int argc, char **argv)
         return 2;
     }
     auto_fd int quit_fd = signals_arrange();
-    descriptor_limit_raise();
+    descriptor_limit_raise(); /* each disk takes some eight */
     g_autoptr(GError) error = NULL;
     DiskServer *server = disk_server_new(argv[1], argv[2], &error);
     if (!server) {

@@ -76,14 +76,7 @@ static bool lease(Engine *engine, const void *request, Errand *errand, Task *tas
 
 static void create_report(Call *call, const char *step, uint64_t done, uint64_t total)
 {
-    Tine__V1__Progress progress = TINE__V1__PROGRESS__INIT;
-    progress.step = (char *)step;
-    progress.done = done;
-    progress.total = total;
-    Tine__V1__CreateEvent event = TINE__V1__CREATE_EVENT__INIT;
-    event.event_case = TINE__V1__CREATE_EVENT__EVENT_PROGRESS;
-    event.progress = &progress;
-    call_send(call, &event.base);
+    progress_send(call, &tine__v1__create_event__descriptor, step, done, total);
 }
 
 static void *take_snapshot(Engine *engine, const void *message, Task *task, GError **error)

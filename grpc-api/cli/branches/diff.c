@@ -1,9 +1,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/branches/branches.h"
 #include "grpc-api/cli/branches/difference.h"
-#include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
@@ -55,7 +55,7 @@ static bool diff_run(Invocation *invocation, GError **error)
     request.n_paths = invocation->count - 2;
     g_autofree ProtobufCBinaryData *paths = g_new(ProtobufCBinaryData, request.n_paths);
     for (size_t i = 0; i < request.n_paths; i++)
-        paths[i] = path_bytes(invocation->arguments[i + 2]);
+        paths[i] = bytes_of_text(invocation->arguments[i + 2]);
     request.paths = paths;
     if (!(patch ? show_patch(&request, error) : show_difference(invocation, &request, error)))
         return false;

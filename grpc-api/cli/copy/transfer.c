@@ -6,8 +6,9 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "cow-store/base/descriptor-limit.h"
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/extractor.h"
 #include "grpc-api/cli/copy/sender.h"
 #include "grpc-api/cli/last-act.h"
@@ -24,11 +25,6 @@ typedef struct {
     Extractor *extractor; /* NULL if the sink is `upload` */
     Rpc upload;
 } Pipeline;
-
-ProtobufCBinaryData path_bytes(const char *path)
-{
-    return (ProtobufCBinaryData){strlen(path), (uint8_t *)path};
-}
 
 static void pipeline_count(Pipeline *pipeline, const Tine__V1__TreePart *part)
 {
@@ -60,7 +56,7 @@ static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error
         return false;
     if (transfer->destination->vm)
         return sender_open(&pipeline->upload, transfer->destination->vm,
-                           path_bytes(pipeline->target), error);
+                           bytes_of_text(pipeline->target), error);
     pipeline->extractor = extractor_new(pipeline->target, error);
     if (pipeline->extractor)
         last_act_set(abandon, pipeline->extractor);
@@ -129,7 +125,7 @@ static bool download_open(Pipeline *pipeline, GError **error)
     if (transfer->extracts) {
         Tine__V1__ExtractRequest request = TINE__V1__EXTRACT_REQUEST__INIT;
         request.source = transfer->source->vm;
-        request.path = path_bytes(transfer->source->path);
+        request.path = bytes_of_text(transfer->source->path);
         request.follow = transfer->follow;
         request.disk_only = transfer->disk_only;
         return rpc_ask(&pipeline->download, &tine__v1__branches__descriptor, "Extract",
@@ -137,7 +133,7 @@ static bool download_open(Pipeline *pipeline, GError **error)
     }
     Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
     request.vm = transfer->source->vm;
-    request.path = path_bytes(transfer->source->path);
+    request.path = bytes_of_text(transfer->source->path);
     request.follow = transfer->follow;
     return rpc_ask(&pipeline->download, FILES, "Download", &request.base, error);
 }
@@ -155,17 +151,9 @@ static bool source_run(Pipeline *pipeline, GError **error)
     return rpc_finish(pipeline->upload.error ? &pipeline->upload : &pipeline->download, error);
 }
 
-/* Each level of a tree takes a descriptor, on the way in or out. */
-static void allow_deep_trees(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 bool transfer_run(Transfer *transfer, GError **error)
 {
-    allow_deep_trees();
+    descriptor_limit_raise(); /* each level of a tree takes one, on the way in or out */
     g_autoptr(Progress) progress = progress_new(PROGRESS_BYTES);
     Pipeline pipeline = {
         .transfer = transfer,

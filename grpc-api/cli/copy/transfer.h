@@ -27,6 +27,3 @@ bool transfer_run(Transfer *transfer, GError **error);
 
 /* Says on stderr if anything was skipped. */
 void transfer_report_skipped(const Transfer *transfer);
-
-/* The bytes of `path`, not a copy of them. */
-ProtobufCBinaryData path_bytes(const char *path);

@@ -4,6 +4,7 @@
 #include "cow-store/base/quantity.h"
 #include "grpc-api/cli/dockerfile/sources.h"
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/verbs/creation.h"
 #include "grpc-api/cli/verbs/policy.h"
 #include "grpc-api/cli/verbs/result.h"
 #include "grpc-api/cli/verbs/verbs.h"
@@ -67,11 +68,6 @@ static bool build_run(Invocation *invocation, GError **error)
     return image != NULL;
 }
 
-static bool cpus_parse(const char *text, uint64_t *count, GError **error)
-{
-    return number_parse(text, 1, UINT32_MAX, count, error);
-}
-
 const Command command_image_build = {
     .name = "image build",
     .arguments = "[FILE]",
@@ -83,7 +79,7 @@ const Command command_image_build = {
         OPTION("build-arg", 0, "K[=V]", "Give an ARG a value, or the one from this environment"),
         OPTION("no-cache", 0, NULL, "Run every step again"),
         OPTION("memory", 0, "SIZE", "The memory that RUN has (default: 1G)", size_parse),
-        OPTION("cpus", 0, "N", "The CPUs that RUN has (default: 1)", cpus_parse),
+        OPTION("cpus", 0, "N", "The CPUs that RUN has (default: 1)", count_parse),
         OPTION("disk", 0, "SIZE", "The image's disk (default: that of FROM)", size_parse),
         &option_allow, &option_secret, OPTION_LABEL("Add a label"), &option_json),
     .most_arguments = 1,

@@ -11,9 +11,10 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/extractor.h"
-#include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/tree-path.h"
+#include "grpc-api/cli/copy/walker.h"
 
 /* The code of an error that is a conflict. */
 #define CONFLICT TINE_ERROR_EXISTS
@@ -113,7 +114,7 @@ static bool stage(const Site *site, Extractor *extractor, GError **error)
     entry.mode = item->mode;
     entry.modified_unix_s = item->modified_unix_s;
     entry.modified_ns = item->modified_ns;
-    entry.link_target = path_bytes(item->content ?: "");
+    entry.link_target = bytes_of_text(item->content);
     Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
     part.part_case = TINE__V1__TREE_PART__PART_ENTRY;
     part.entry = &entry;

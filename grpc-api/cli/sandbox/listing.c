@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "grpc-api/cli/copy/transfer.h"
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 
@@ -106,7 +106,7 @@ void listing_print_json(Sandbox__Report report, const GPtrArray *changes)
         const Change *change = changes->pdata[i];
         Sandbox__Change *message = pointers[i] = &messages[i];
         sandbox__change__init(message);
-        message->path = path_bytes(change->path);
+        message->path = bytes_of_text(change->path);
         message->change = change_kind(change);
         message->type = change_item(change)->type;
         message->script = change->script;

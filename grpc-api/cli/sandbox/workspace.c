@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cow-store/base/scope.h"
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/sandbox/apply.h"
@@ -56,7 +57,7 @@ static bool guest_clear(const Tine__V1__Vm *vm, GError **error)
 {
     Tine__V1__RemoveFileRequest request = TINE__V1__REMOVE_FILE_REQUEST__INIT;
     request.vm = vm->id;
-    request.path = path_bytes(GUEST_WORKSPACE);
+    request.path = bytes_of_text(GUEST_WORKSPACE);
     request.recursive = true;
     g_autoptr(GError) failure = NULL;
     g_autoptr(ProtobufCMessage) removed = rpc_call(FILES, "Remove", &request.base, &failure);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/walker.h"
 #include "grpc-api/cli/output/json.h"
@@ -25,7 +26,7 @@ static bool location_look(const Location *location, bool follow, Sighting *sight
     }
     Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
     request.vm = location->vm;
-    request.path = path_bytes(location->path);
+    request.path = bytes_of_text(location->path);
     request.follow = follow;
     auto_message Tine__V1__FileInfo *info = rpc_call(FILES, "Stat", &request.base, error);
     if (info)

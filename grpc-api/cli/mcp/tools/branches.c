@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/branches/difference.h"
-#include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/mcp/tools/table.h"
 #include "grpc-api/cli/output/json.h"
 
@@ -49,7 +49,7 @@ static bool diff_run(Use *use, GError **error)
     g_autofree char **texts = argument_texts(use->arguments, "paths", &request.n_paths);
     g_autofree ProtobufCBinaryData *paths = g_new(ProtobufCBinaryData, request.n_paths);
     for (size_t i = 0; i < request.n_paths; i++)
-        paths[i] = path_bytes(texts[i]);
+        paths[i] = bytes_of_text(texts[i]);
     request.paths = paths;
 
     bool wants_patch = argument_flag(use->arguments, "patch");

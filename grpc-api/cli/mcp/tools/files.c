@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/sender.h"
-#include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/mcp/tools/table.h"
 #include "grpc-api/cli/output/text.h"
 
@@ -25,7 +25,7 @@ static Tine__V1__FileInfo *guest_stat(char *vm, const char *path, GError **error
 {
     Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
     request.vm = vm;
-    request.path = path_bytes(path);
+    request.path = bytes_of_text(path);
     request.follow = true;
     return rpc_call(FILES, "Stat", &request.base, error);
 }
@@ -64,7 +64,7 @@ static bool read_folder(Use *use, const char *path, GError **error)
 {
     Tine__V1__ListFilesRequest request = TINE__V1__LIST_FILES_REQUEST__INIT;
     request.vm = use->targets[0]->id;
-    request.path = path_bytes(path);
+    request.path = bytes_of_text(path);
     g_autoptr(GString) text = g_string_new(NULL);
     g_auto(Rpc) rpc = {.receive = on_entries, .data = text};
     if (!rpc_ask(&rpc, FILES, "List", &request.base, error) || !rpc_finish(&rpc, error))
@@ -89,7 +89,7 @@ static bool read_content(Use *use, const char *path, GError **error)
 {
     Tine__V1__DownloadRequest request = TINE__V1__DOWNLOAD_REQUEST__INIT;
     request.vm = use->targets[0]->id;
-    request.path = path_bytes(path);
+    request.path = bytes_of_text(path);
     request.follow = true;
     g_autoptr(GString) content = g_string_new(NULL);
     g_auto(Rpc) rpc = {.receive = on_part, .data = content};
@@ -162,7 +162,7 @@ static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **e
     g_autofree char *folder = g_path_get_dirname(path);
     Tine__V1__MakeDirectoryRequest request = TINE__V1__MAKE_DIRECTORY_REQUEST__INIT;
     request.vm = vm;
-    request.path = path_bytes(folder);
+    request.path = bytes_of_text(folder);
     request.parents = true;
     g_autoptr(ProtobufCMessage) made = rpc_call(FILES, "MakeDirectory", &request.base, error);
     return made != NULL;
@@ -171,7 +171,7 @@ static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **e
 static bool upload(char *vm, const char *path, uint32_t mode, GBytes *content, GError **error)
 {
     g_auto(Rpc) rpc = {0};
-    if (!sender_open(&rpc, vm, path_bytes(path), error))
+    if (!sender_open(&rpc, vm, bytes_of_text(path), error))
         return false;
     size_t size;
     uint8_t *bytes = (uint8_t *)g_bytes_get_data(content, &size);
