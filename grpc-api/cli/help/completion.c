@@ -158,7 +158,9 @@ static void complete_command(Completion *completion, const Command *command, cha
             return;
         else if (**words == '-' && (*words)[1])
             awaiting = option_awaiting(command, *words);
-        else if (++position == 2 && command->takes_program)
+        else
+            position++;
+        if (position == 2 && command->takes_program)
             return;
     }
     if (awaiting)
