@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import signal
 import threading
 
 import pytest
@@ -165,6 +166,23 @@ def test_nothing_is_applied_without_room_for_the_changes(box):
                          resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
     assert b"cannot keep the changed files" in run.communicate()[1]
     assert describe(box.top) == {} and box.was_kept()
+
+
+def test_ctrl_c_waits_until_what_is_left_out_has_been_kept(box):
+    def interrupt(request, context):
+        box.tine.started[-1].send_signal(signal.SIGINT)
+        return {"name": "kept"}
+    box.engine["Vms.TakeSnapshot"] = interrupt
+    box.additions = file(".git") + file("new")
+
+    assert box.apply(status=-signal.SIGINT) == {".git": "protected", "new": "applied"}
+
+
+def test_a_denial_names_the_option_for_the_next_run(box):
+    box.engine["Processes.Exec"] = [{"started": {"id": 1}}, {"exit": {"status": 6}}]
+    box.engine["Audit.ListDenials"] = {"events": [{"lookup": {"name": "a.test", "rule": "a.test"}}]}
+    assert "denied a.test; allow it with --allow a.test\n" in box.tine(
+        *box.arguments(), status=6)[1]
 
 
 def test_a_long_folder_is_one_line_that_hides_no_script(box):

@@ -164,7 +164,7 @@ char *event_describe(const Tine__V1__Event *event)
     return g_string_free(line, false);
 }
 
-char *denial_describe(const Tine__V1__Event *event)
+char *denial_describe(const Tine__V1__Event *event, bool vm_lasts)
 {
     GString *line = g_string_new("denied");
     const char *rule = "";
@@ -176,7 +176,10 @@ char *denial_describe(const Tine__V1__Event *event)
         rule = event->lookup->rule;
     }
     g_autofree char *quoted = text_quote_word(rule);
-    g_string_append_printf(line, "; allow it with 'tine policy %s --allow %s'", event->vm_name,
-                           quoted);
+    if (vm_lasts)
+        g_string_append_printf(line, "; allow it with 'tine policy %s --allow %s'", event->vm_name,
+                               quoted);
+    else
+        g_string_append_printf(line, "; allow it with --allow %s", quoted);
     return g_string_free(line, false);
 }

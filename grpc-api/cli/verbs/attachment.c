@@ -164,7 +164,7 @@ bool attachment_exec(Invocation *invocation, Tine__V1__Start *start, Execution *
                     invocation_text(invocation, "timeout"));
     invocation->status = exit_status(&attachment.exit);
     if (invocation->status != 0)
-        denials_report(start->vm, execution->id);
+        denials_report(start->vm, execution->id, !execution->vm_is_leased);
     return true;
 }
 

@@ -123,7 +123,7 @@ const Command command_events = {
 };
 
 /* The command's own status matters more than a failure to explain it. */
-void denials_report(const char *vm, uint64_t process_id)
+void denials_report(const char *vm, uint64_t process_id, bool vm_lasts)
 {
     Tine__V1__ListDenialsRequest request = TINE__V1__LIST_DENIALS_REQUEST__INIT;
     request.vm = (char *)vm;
@@ -131,7 +131,7 @@ void denials_report(const char *vm, uint64_t process_id)
     auto_message Tine__V1__Events *denials = rpc_call(AUDIT, "ListDenials", &request.base, NULL);
     size_t count = denials ? denials->n_events : 0;
     for (size_t i = count - MIN(count, DENIALS_SHOWN); i < count; i++) {
-        g_autofree char *line = denial_describe(denials->events[i]);
+        g_autofree char *line = denial_describe(denials->events[i], vm_lasts);
         text_report("%s", line);
     }
 }
