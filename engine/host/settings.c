@@ -140,11 +140,11 @@ static size_t length_without_comment(const char *text, size_t size)
 
 static bool parse_line(Parser *parser, const char *text, size_t size, GError **error)
 {
-    size = length_without_comment(text, size);
-    if (!is_plain_text(text, size))
-        return fail(error, TINE_ERROR_INVALID, "the line is not plain text in UTF-8");
     g_autoptr(GString) spaced = g_string_new_len(text, (gssize)size);
     g_string_replace(spaced, NO_BREAK_SPACE, " ", 0);
+    g_string_truncate(spaced, length_without_comment(spaced->str, spaced->len));
+    if (!is_plain_text(spaced->str, spaced->len))
+        return fail(error, TINE_ERROR_INVALID, "the line is not plain text in UTF-8");
     const char *line = g_strstrip(spaced->str);
     if (!*line)
         return true;
@@ -159,8 +159,10 @@ static bool parse_line(Parser *parser, const char *text, size_t size, GError **e
     if (*earlier)
         return fail(error, TINE_ERROR_INVALID, "%s is already set on line %u", key->name, *earlier);
     *earlier = parser->line;
-    return key_set(key, g_strstrip(parts[1]), parser->settings, error) ||
-           fail_context(error, "%s", key->name);
+    const char *value = g_strstrip(parts[1]);
+    if (*value == '"' || *value == '\'')
+        return fail(error, TINE_ERROR_INVALID, "%s: write its value without quotes", key->name);
+    return key_set(key, value, parser->settings, error) || fail_context(error, "%s", key->name);
 }
 
 bool settings_parse(const char *path, const char *text, size_t size, Settings *settings,

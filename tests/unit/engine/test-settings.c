@@ -32,7 +32,7 @@ static void test_a_file_from_any_editor_is_read(void)
                               "store-quota=1.5gb\r\n"
                               "\tgc-delay\t=  never # for now\r"
                               "memory-check = off\n"
-                              "pool-size\xc2\xa0= 0");
+                              "pool-size\xc2\xa0= 0\xc2\xa0# pasted");
     g_assert_cmpuint(settings.store_quota_bytes, ==, 1536 << 20);
     g_assert_cmpuint(settings.gc_delay_ms, ==, SETTING_UNLIMITED);
     g_assert_false(settings.memory_check);
@@ -51,6 +51,7 @@ static void test_a_mistake_is_refused_with_its_line(void)
         {"gc-delay =", "f:1: gc-delay: '' is not a duration *"},
         {"memory-reserve = none", "f:1: memory-reserve: 'none' is not a size such as 512M or 2G"},
         {"memory-check = yes", "f:1: memory-check: 'yes' is neither on nor off"},
+        {"tls-key = \"a b\"", "f:1: tls-key: write its value without quotes"},
         {"[store]", "f:1: '[store]' is not of the form 'key = value'"},
         {"max-vms = \033[2J", "f:1: the line is not plain text in UTF-8"},
     };
