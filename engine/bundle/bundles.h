@@ -12,6 +12,7 @@ typedef struct {
     const char *name;          /* in place of the bundle's */
     const char *expected_hash; /* may be empty */
     bool verify_only;
+    GHashTable *labels; /* added to the bundle's */
 } BundleImport;
 
 /* `fd` is a file, at its start. `*made` stays NULL with `verify_only`. */

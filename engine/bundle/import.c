@@ -4,6 +4,7 @@
 #include "engine/engine-private.h"
 #include "images/recipe.h"
 #include "snapshot/bundle/manifest.h"
+#include "snapshot/label.h"
 
 /* A base is known by its content, whatever its name is here. */
 static Entry *find_base(Engine *engine, const Bundle *bundle, GError **error)
@@ -18,8 +19,8 @@ static Entry *find_base(Engine *engine, const Bundle *bundle, GError **error)
     return NULL;
 }
 
-static Entry *commit(Engine *engine, const Bundle *bundle, char *name, Ingest *ingest,
-                     GError **error)
+static Entry *commit(Engine *engine, const Bundle *bundle, char *name, GHashTable *added,
+                     Ingest *ingest, GError **error)
 {
     Record__Evidence evidence = *bundle->entry->evidence;
     evidence.manifest.data = (uint8_t *)g_bytes_get_data(bundle->manifest, &evidence.manifest.len);
@@ -28,6 +29,9 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, Ingest *i
     traveller_init(&traveller, bundle->entry);
     traveller.entry.id = id;
     traveller.entry.name = name;
+    g_autoptr(GPtrArray) labels = labels_inherit(bundle->entry, added);
+    traveller.entry.labels = (Record__Label **)labels->pdata;
+    traveller.entry.n_labels = labels->len;
     traveller.entry.evidence = &evidence;
     traveller.snapshot.added_bytes = traveller.image.added_bytes = traveller.recording.added_bytes =
         ingest_added_bytes(ingest);
@@ -36,9 +40,10 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, Ingest *i
                : NULL;
 }
 
-static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const char *name, Task *task,
-                      GError **error)
+static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const BundleImport *options,
+                      Task *task, GError **error)
 {
+    const char *name = text_or_null(options->name);
     /* The engine trusts those images, and boots the kernel of `base` for its own work. */
     if (!name && recipe_find(bundle->entry->name)) {
         fail(error, TINE_ERROR_EXISTS,
@@ -57,17 +62,18 @@ static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const char *
         !bundle_load(bundle, fd, engine->platform->store, ingest, task, error) ||
         !task_check(task, error))
         return NULL;
-    return commit(engine, bundle, claim_name(claim, 0), ingest, error);
+    return commit(engine, bundle, claim_name(claim, 0), options->labels, ingest, error);
 }
 
 Bundle *engine_import_bundle(Engine *engine, int fd, const BundleImport *options, Entry **made,
                              Task *task, GError **error)
 {
     *made = NULL;
-    g_autoptr(Bundle) bundle = bundle_verify(fd, task, error);
+    g_autoptr(Bundle) bundle =
+        labels_check(options->labels, error) ? bundle_verify(fd, task, error) : NULL;
     if (bundle && bundle_check_hash(bundle, options->expected_hash, error)) {
         if (!options->verify_only)
-            *made = take_in(engine, bundle, fd, text_or_null(options->name), task, error);
+            *made = take_in(engine, bundle, fd, options, task, error);
         if (*made || options->verify_only)
             return g_steal_pointer(&bundle);
     }

@@ -102,7 +102,8 @@ def test_a_bundle_takes_a_built_in_name_only_when_told(tine, tmp_path):
     tine.run("export", "snapshot/build", "--base", "snapshot/build", "-o", tmp_path / "bundle")
 
     assert "built-in" in last_error(tine, "import", tmp_path / "bundle")
-    assert tine.json("import", tmp_path / "bundle", "--name", "other")["name"] == "other"
+    other = tine.json("import", tmp_path / "bundle", "--name", "other", "--label", "from=afar")
+    assert (other["name"], other["labels"]) == ("other", {"from": "afar"})
 
 
 def test_an_interrupted_export_leaves_nothing(tine, tmp_path):

@@ -103,6 +103,7 @@ static bool import_run(Invocation *invocation, GError **error)
     Tine__V1__ImportBundle start = TINE__V1__IMPORT_BUNDLE__INIT;
     start.name = invocation_text(invocation, "name");
     start.expected_root_hash = invocation_text(invocation, "expect");
+    invocation_put_pairs(invocation, &start.base, "labels", "label");
     Tine__V1__ImportBundleRequest request = TINE__V1__IMPORT_BUNDLE_REQUEST__INIT;
     request.request_case = TINE__V1__IMPORT_BUNDLE_REQUEST__REQUEST_START;
     request.start = &start;
@@ -126,8 +127,9 @@ const Command command_import = {
     .arguments = "FILE",
     .summary = "Add what a bundle holds to this home; - is stdin",
     .example = "tine import before-patch.tine --name theirs",
-    .options = OPTIONS(OPTION("name", 0, "NAME", "Its name (default: the one in the bundle)"),
-                       OPTION_EXPECT, &option_json),
+    .options =
+        OPTIONS(OPTION("name", 0, "NAME", "Its name (default: the one in the bundle)"),
+                OPTION_LABEL("Add a label to those in the bundle"), OPTION_EXPECT, &option_json),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = import_run,

@@ -73,7 +73,8 @@ static bool import_check(const void *message, GError **error)
 static void *import_work(Engine *engine, const Delivery *given, Task *task, GError **error)
 {
     const Tine__V1__ImportBundle *start = given->start;
-    BundleImport options = {start->name, start->expected_root_hash, start->verify_only};
+    g_autoptr(GHashTable) labels = labels_from_api(start);
+    BundleImport options = {start->name, start->expected_root_hash, start->verify_only, labels};
     g_autoptr(Entry) made = NULL;
     g_autoptr(Bundle) bundle =
         engine_import_bundle(engine, given->input_fd, &options, &made, task, error);

@@ -189,9 +189,10 @@ class Client:
         return whole
 
     async def import_bundle(self, source: File, *, name: str = "", expect: str = "",
-                            on_progress: Callback[types.Progress] = None) -> AnyEntry:
+                            labels: Pairs = None, on_progress: Callback[types.Progress] = None
+                            ) -> AnyEntry:
         """`expect` is the root hash that it must have."""
-        start = types.ImportBundle(name=name, expected_root_hash=expect)
+        start = types.ImportBundle(name=name, expected_root_hash=expect, labels=pairs(labels))
         return self._wrap(required((await self._send_bundle(start, source, on_progress)).resource))
 
     async def verify_bundle(self, source: File, *, expect: str = "",
