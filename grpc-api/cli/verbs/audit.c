@@ -93,7 +93,7 @@ static bool audit_run(Invocation *invocation, GError **error)
 const Command command_audit = {
     .name = "audit",
     .arguments = "REF",
-    .summary = "Print the record of a VM, a removed VM or a snapshot",
+    .summary = "Print the record of a VM, a removed VM, a snapshot or a recording",
     .example = "tine audit dev",
     .options = OPTIONS(OPTION("pcap", 0, "FILE", "Save its packet capture instead; - is stdout"),
                        &option_json),

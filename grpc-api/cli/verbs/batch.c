@@ -158,7 +158,7 @@ static bool rm_run(Invocation *invocation, GError **error)
 const Command command_rm = {
     .name = "rm",
     .arguments = "REF...",
-    .summary = "Remove VMs, snapshots or images; what was made from them stays",
+    .summary = "Remove VMs, snapshots, images or recordings; what was made from them stays",
     .example = "tine rm --force try-1 try-2",
     .options = OPTIONS(OPTION("force", 'f', NULL, "Remove VMs that are running, too"),
                        OPTION_LABEL("Every VM with this label"),

@@ -28,10 +28,10 @@ const Option option_env = {
     "env", 'e', "K=V", "Set a variable; K alone passes on its value here", variable_check,
 };
 const Option option_workdir = {
-    "workdir", 'w', "DIR", "Start in this folder (default: the user's home)", NULL,
+    "workdir", 'w', "DIR", "Start in this folder (default: the image's, or the user's home)", NULL,
 };
 const Option option_user = {
-    "user", 'u', "USER[:GROUP]", "Run as this name or number (default: root)", NULL,
+    "user", 'u', "USER[:GROUP]", "Run as this name or number (default: the image's, or root)", NULL,
 };
 
 static bool start_detached(const Invocation *invocation, Tine__V1__Start *start, GError **error)

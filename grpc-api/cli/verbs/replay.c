@@ -7,6 +7,7 @@
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/progress.h"
 #include "grpc-api/cli/output/text.h"
+#include "grpc-api/cli/remote/remote.h"
 #include "grpc-api/cli/streams/relay.h"
 #include "grpc-api/cli/verbs/attachment.h"
 #include "grpc-api/cli/verbs/policy.h"
@@ -111,12 +112,11 @@ const Command command_record = {
     .arguments = "REF -- CMD...",
     .summary = "Run a command in a fork, so that it can be replayed exactly",
     .example = "tine record dev --name flake -w /src -- make test",
-    .options = OPTIONS(
-        OPTION("name", 0, "NAME", "Call the recording this"),
-        OPTION("cold", 0, NULL, "Boot the disk first, under TCG with one CPU"), &option_env,
-        &option_workdir, &option_user,
-        OPTION("timeout", 0, "DURATION", "Kill it after this long, and exit 124", duration_parse),
-        OPTION_LABEL("Mark the recording"), POLICY_OPTIONS, &option_no_network, &option_json),
+    .options = OPTIONS(OPTION("name", 0, "NAME", "Call the recording this"),
+                       OPTION("cold", 0, NULL, "Boot the disk first, under TCG with one CPU"),
+                       &option_env, &option_workdir, &option_user, &option_exec_timeout,
+                       OPTION_LABEL("Mark the recording"), POLICY_OPTIONS, &option_no_network,
+                       &option_json),
     .least_arguments = 2,
     .most_arguments = SIZE_MAX,
     .takes_program = true,
@@ -136,7 +136,8 @@ static bool on_replay_event(const void *response, void *data, GError **error)
         hear_result(audience, &event->result->base);
     } else if (event->event_case == TINE__V1__REPLAY_EVENT__EVENT_DEBUGGER_ADDRESS) {
         g_clear_pointer(&audience->progress, progress_free);
-        text_report("waiting for a debugger: gdb -ex 'target remote %s'", event->debugger_address);
+        text_report("waiting for a debugger%s: gdb -ex 'target remote %s'",
+                    engine_is_remote() ? " on the engine's host" : "", event->debugger_address);
     }
     return true;
 }

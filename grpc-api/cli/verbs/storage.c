@@ -238,7 +238,7 @@ static bool fsck_run(Invocation *invocation, GError **error)
 const Command command_fsck = {
     .name = "fsck",
     .arguments = "",
-    .summary = "Verify all that is stored, name what is damaged, and then exit 1",
+    .summary = "Verify all that is stored; on damage, name it and exit 1",
     .example = "tine fsck",
     .options = OPTIONS(&option_json),
     .run = fsck_run,
