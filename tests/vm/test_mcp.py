@@ -235,17 +235,16 @@ def test_no_tool_widens_the_network_even_by_a_snapshot_from_before(agent, dev):
     assert tine.json("inspect", kept)["policy"]["allow"] == [OPEN]
 
 
-def test_a_label_carries_its_vms_over_a_restart_of_server_or_engine(agent, dev):
-    agent.connect("--label", "agent=ada")
-    agent("create", name="lasting")
+def test_a_label_carries_what_was_made_over_a_restart_of_server_or_engine(agent, dev):
+    agent.connect(dev, "--label", "agent=ada")
+    agent("snapshot", vm="dev", name="lasting")
 
     agent.connect("--label", "agent=other")
     assert "lasting" not in agent("list")
     agent.connect("--label", "agent=ada")
-    assert agent("list").startswith("vm lasting: running")
+    assert agent("list").startswith("snapshot lasting: of dev\n")
     dev.tine.run("engine", "stop")
 
-    assert agent.output("lasting", "hostname") == "lasting"
     assert agent("remove", name="lasting") == "removed lasting"
 
 
