@@ -105,5 +105,16 @@ class Host:
             yield type_until
 
     def tine(self, user):
-        """With that user's default home."""
-        return Tine("", "tine", self.entrance(user))
+        return InstalledTine(self, user)
+
+
+class InstalledTine(Tine):
+    """With that user's default home, in whichever boot is the present one."""
+
+    def __init__(self, host, user):
+        super().__init__("")
+        self.host, self.user = host, user
+
+    @property
+    def argv(self):
+        return [*self.host.entrance(self.user), "tine"]
