@@ -23,6 +23,7 @@ struct Qmp {
     GString *input;
     const char *last_name;
     bool overdue;
+    bool query_pending; /* the last command is a query, and has timed out */
 };
 
 static int64_t time_after(unsigned delay_ms)
@@ -86,6 +87,7 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
     g_autofree char *request = g_strdup_printf("{\"execute\":\"%s\"%s,\"id\":%" PRId64 "}\n", name,
                                                extra ?: "", ++qmp->last_id);
     qmp->last_name = name;
+    qmp->query_pending = false;
     if (!unix_socket_send(qmp->fd, request, strlen(request), &fd, fd >= 0))
         shutdown(qmp->fd, SHUT_RDWR); /* which awaiting it reports */
 }
@@ -136,8 +138,10 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error)
 {
-    qmp_send(qmp, name, "", -1);
+    if (!qmp->query_pending || !g_str_equal(name, qmp->last_name))
+        qmp_send(qmp, name, "", -1);
     g_autoptr(JsonReader) answer = read_answer(qmp, time_after(timeout_ms), error);
+    qmp->query_pending = !answer;
     if (!answer || !check_answer(answer, name, error))
         return false;
     json_reader_end_member(answer);
@@ -151,7 +155,7 @@ bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
-    *qmp = (Qmp){fd, timeout_ms, 0, g_string_new(NULL), NULL, false};
+    *qmp = (Qmp){.fd = fd, .timeout_ms = timeout_ms, .input = g_string_new(NULL)};
     g_autofree char *greeting = read_line(qmp, time_after(timeout_ms), error);
     if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;

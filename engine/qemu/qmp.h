@@ -19,7 +19,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);
 
 /* For a command without arguments: the number, or the truth as 0 or 1, that it returns as `member`.
- * Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. */
+ * Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. Asking the same again then goes on waiting, so
+ * that a QEMU which is always late is still heard. */
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error);
 

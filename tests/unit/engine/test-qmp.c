@@ -53,9 +53,27 @@ static void test_each_command_gets_its_own_answer(void)
     g_thread_join(qemu);
 }
 
+static void test_a_query_hears_an_answer_that_comes_late(void)
+{
+    int fds[2];
+    g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), ==, 0);
+    auto_fd int qemu = fds[1];
+    dprintf(qemu, "{\"QMP\": {}}\n{\"return\": {}, \"id\": 1}\n");
+    g_autoptr(Qmp) qmp = qmp_open(fds[0], TIMEOUT_MS, NULL);
+
+    for (int id = 2; id <= 3; id++) {
+        int64_t value = 0;
+        g_assert_false(qmp_query(qmp, "query", "count", 0, &value, NULL));
+        dprintf(qemu, "{\"return\": {\"count\": %d}, \"id\": %d}\n", id * 10, id);
+        g_assert_true(qmp_query(qmp, "query", "count", TIMEOUT_MS, &value, NULL));
+        g_assert_cmpint(value, ==, (int64_t)id * 10);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/qmp/answers", test_each_command_gets_its_own_answer);
+    g_test_add_func("/qmp/late", test_a_query_hears_an_answer_that_comes_late);
     return g_test_run();
 }
