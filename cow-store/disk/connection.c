@@ -100,6 +100,11 @@ uint64_t disk_connection_size(const DiskConnection *connection)
     return connection->size_bytes;
 }
 
+void disk_connection_mark_busy(DiskConnection *connection, bool busy)
+{
+    export_file_mark_busy(connection->export_fd, busy);
+}
+
 static bool connection_attach(DiskConnection *connection, GError **error)
 {
     LOCK_SCOPE(&connection->server->mutex);

@@ -18,6 +18,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskConnection, disk_connection_free)
 
 uint64_t disk_connection_size(const DiskConnection *connection);
 
+/* Around each request, up to the end of its reply. */
+void disk_connection_mark_busy(DiskConnection *connection, bool busy);
+
 /* For one request. Fails unless the export is bound, and still exists. */
 Volume *disk_connection_volume(DiskConnection *connection, GError **error);
 

@@ -1,5 +1,5 @@
 /* The file of an export: its size and then, once it is bound, the path of its disk with a zero byte
- * at the end. Private to the disks. */
+ * at the end. The server has a lock on it while it serves a request. Private to the disks. */
 #pragma once
 
 #include <stdint.h>
@@ -14,3 +14,6 @@ char *export_file_read_disk(int fd, GError **error);
 
 /* Fails once the export has been removed. */
 bool export_file_check(int fd, GError **error);
+
+/* For export_is_busy(). The mark goes with the descriptor, so a server that dies leaves none. */
+void export_file_mark_busy(int fd, bool busy);

@@ -67,6 +67,14 @@ bool export_remove(const char *exports, const char *name, GError **error)
     return path && path_remove(path, error);
 }
 
+bool export_is_busy(const char *exports, const char *name)
+{
+    uint64_t size_bytes;
+    auto_fd int fd = export_file_open(exports, name, &size_bytes, NULL);
+    struct flock lock = {.l_type = F_WRLCK};
+    return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
 int export_file_open(const char *exports, const char *name, uint64_t *size_bytes, GError **error)
 {
     g_autofree char *path = export_path(exports, name, error);
@@ -99,4 +107,9 @@ bool export_file_check(int fd, GError **error)
     if (fstat(fd, &status) < 0)
         return fail_errno(error, "cannot read an export");
     return status.st_nlink > 0 || fail(error, TINE_ERROR_NOT_FOUND, "the export has been removed");
+}
+
+void export_file_mark_busy(int fd, bool busy)
+{
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = busy ? F_RDLCK : F_UNLCK});
 }

@@ -16,3 +16,6 @@ bool export_bind(const char *exports, const char *name, const Disk *disk, GError
 
 /* Also fails all further requests of a client that is connected. A missing export is fine. */
 bool export_remove(const char *exports, const char *name, GError **error);
+
+/* Whether the server is at work on a request to it, however long the host's disk may take. */
+bool export_is_busy(const char *exports, const char *name);

@@ -157,6 +157,10 @@ void requests_serve(DiskConnection *connection, int socket, PipePool *pipes)
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){2 * PIPE_BYTES}, sizeof(int));
     auto_pages void *buffer = pages_new(BUFFER_BYTES / PAGE_BYTES);
     Client client = {connection, socket, pipes, buffer};
-    for (Request request; request_receive(&client, &request) && serve(&client, &request);)
-        ;
+    Request request;
+    for (bool present = true; present && request_receive(&client, &request);) {
+        disk_connection_mark_busy(connection, true);
+        present = serve(&client, &request);
+        disk_connection_mark_busy(connection, false);
+    }
 }

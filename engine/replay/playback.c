@@ -1,6 +1,10 @@
 /* QEMU does not notice most divergences. A guest that strays may wait for ever for an event that
  * the log does not have next, so the count of its instructions is watched. Otherwise it runs to the
- * end of the log, where its outcome gives it away. */
+ * end of the log, where its outcome gives it away.
+ *
+ * An honest guest stands still too: it may not pass the instruction at which a request to its disk
+ * ended until that request has ended again. The host can take any time over one, so that time is
+ * not held against the guest. */
 #include "engine/replay/playback.h"
 
 #include <inttypes.h>
@@ -11,18 +15,18 @@ enum {
     LOOK_INTERVAL_MS = 50,
     QUERY_TIMEOUT_MS = 1000,
     EXIT_NOTICE_MS = 5000,
-    /* A stall is counted in QEMU's answers and not in time, which a busy host would use up. This is
+    /* A wait is counted in QEMU's answers and not in time, which a busy host would use up. This is
      * 10 s on an idle one. */
     MAX_IDLE_LOOKS = 200,
     MAX_UNANSWERED_LOOKS = 60,
 };
 
 typedef struct {
-    unsigned idle;
+    unsigned idle; /* in a row, at which nothing had happened or was under way */
     unsigned unanswered;
 } Looks;
 
-bool playback_listen(Playback *playback, GError **error)
+static bool overhear(Playback *playback, GError **error)
 {
     uint8_t bytes[LINK_CHUNK_BYTES];
     for (ssize_t size; (size = read(playback->rig->from_agent_fd, bytes, sizeof bytes)) > 0;)
@@ -43,7 +47,7 @@ static bool serve_until_next_look(Playback *playback, GError **error)
         poll(watches, playback->debugger ? G_N_ELEMENTS(watches) : 1, (int)left_ms);
         if (playback->debugger)
             debugger_serve(playback->debugger, playback->rig->run->machine);
-        if (!playback_listen(playback, error))
+        if (!overhear(playback, error))
             return false;
     }
     return task_check(playback->task, error);
@@ -69,14 +73,17 @@ static void look(Playback *playback, Looks *looks)
     Machine *machine = playback->rig->run->machine;
     uint64_t before = playback->instructions;
     bool held = false;
+    bool awaits_disk = rig_awaits_disk(playback->rig);
     g_autoptr(GError) cause = NULL;
     if (machine_count_instructions(machine, QUERY_TIMEOUT_MS, &playback->instructions, &cause) &&
-        (!playback->debugger || machine_is_paused(machine, QUERY_TIMEOUT_MS, &held, &cause)))
-        *looks = (Looks){.idle = held || playback->instructions != before ? 0 : looks->idle + 1};
-    else if (cause->code == TINE_ERROR_TIMEOUT)
+        (!playback->debugger || machine_is_paused(machine, QUERY_TIMEOUT_MS, &held, &cause))) {
+        bool idle = !held && !awaits_disk && playback->instructions == before;
+        *looks = (Looks){.idle = idle ? looks->idle + 1 : 0};
+    } else if (cause->code == TINE_ERROR_TIMEOUT) {
         looks->unanswered++;
-    else
+    } else {
         note_end(playback);
+    }
 
     if (looks->idle == MAX_IDLE_LOOKS)
         note_trouble(playback, "it stalled", "the guest waits for what the log does not have");
@@ -95,5 +102,15 @@ bool playback_run(Playback *playback, GError **error)
             return false;
         look(playback, &looks);
     }
-    return playback_listen(playback, error);
+    return overhear(playback, error);
+}
+
+bool playback_linger(Playback *playback, unsigned idle_looks, GError **error)
+{
+    for (Looks looks = {0}; !playback->trouble && looks.idle < idle_looks;) {
+        if (!serve_until_next_look(playback, error))
+            return false;
+        look(playback, &looks);
+    }
+    return overhear(playback, error);
 }

@@ -21,5 +21,6 @@ typedef struct {
 /* Returns once the guest has executed the whole log, or there is `trouble`. */
 bool playback_run(Playback *playback, GError **error);
 
-/* Passes on what the agent has said since. */
-bool playback_listen(Playback *playback, GError **error);
+/* After that, for the events that follow the last instruction: returns once QEMU has been seen so
+ * many times with nothing under way, or there is `trouble`. */
+bool playback_linger(Playback *playback, unsigned idle_looks, GError **error);

@@ -142,16 +142,18 @@ static bool run_command(Take *take, GError **error)
     return true;
 }
 
-/* Until two captures agree, so that requests which were under way have ended. */
+/* Until the disk is at rest and two captures agree, so that no request is still under way. */
 static bool capture_end(Take *take, GError **error)
 {
     Content *now = &take->outcome.content;
     for (Content before = {0}; task_check(take->task, error); before = *now) {
-        g_autoptr(Ingest) unkept = ingest_new(take->engine->platform->store);
-        if (!rig_capture(take->rig, unkept, now, error))
-            return false;
-        if (tree_equal(&before.memory, &now->memory) && tree_equal(&before.disk, &now->disk))
-            return true;
+        if (!rig_awaits_disk(take->rig)) {
+            g_autoptr(Ingest) unkept = ingest_new(take->engine->platform->store);
+            if (!rig_capture(take->rig, unkept, now, error))
+                return false;
+            if (tree_equal(&before.memory, &now->memory) && tree_equal(&before.disk, &now->disk))
+                return true;
+        }
         g_usleep(REST_US);
     }
     return false;

@@ -15,10 +15,7 @@
 #include "snapshot/label.h"
 
 enum {
-    MAX_DEVICE_STATE_BYTES = 64 << 20,
-    /* Each is twice as long after the one before, which comes to 3 s. */
-    MAX_COMPARISONS = 7,
-    FIRST_REST_US = 50 * 1000,
+    MAX_DEVICE_STATE_BYTES = 64 << 20
 };
 
 void replay_free(Replay *replay)
@@ -59,13 +56,16 @@ static GBytes *load_log(Store *store, const Record__Recording *recording, uint64
  * them. So a difference counts only once it has lasted. */
 static bool compare(Replay *replay, Playback *playback, GError **error)
 {
+    static const unsigned idle_looks[] = {0, 4, 60}; /* 3 s in all, on an idle host */
     Outcome *outcome = &replay->outcome;
     g_autofree char *differences = NULL;
-    for (unsigned i = 0; i < MAX_COMPARISONS && (i == 0 || differences); i++) {
-        g_usleep(i == 0 ? 0 : FIRST_REST_US << (i - 1));
+    for (size_t i = 0; i < G_N_ELEMENTS(idle_looks) && (i == 0 || differences); i++) {
+        if (!playback_linger(playback, idle_looks[i], error))
+            return false;
+        if (playback->trouble)
+            return true;
         g_autoptr(Ingest) unkept = ingest_new(playback->rig->run->platform->store);
-        if (!task_check(playback->task, error) || !playback_listen(playback, error) ||
-            !rig_capture(playback->rig, unkept, &outcome->content, error))
+        if (!rig_capture(playback->rig, unkept, &outcome->content, error))
             return false;
         outcome->instructions = playback->instructions;
         outcome->summary = transcript_summary(playback->transcript);
@@ -154,9 +154,10 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
         transcript_new(options->output, options->data);
     if (!rig || (debugger && !options->listening(debugger_address(debugger), options->data, error)))
         return false;
-    bool played = playback_run(&playback, error);
-    replay->divergence = playback.trouble;
-    if (!played || (!replay->divergence && !compare(replay, &playback, error)))
+    bool played = playback_run(&playback, error) && compare(replay, &playback, error);
+    if (playback.trouble)
+        replay->divergence = playback.trouble;
+    if (!played)
         return false;
 
     if (replay->divergence)

@@ -107,6 +107,11 @@ void rig_free(Rig *rig)
     g_free(rig);
 }
 
+bool rig_awaits_disk(const Rig *rig)
+{
+    return export_is_busy(rig->run->platform->exports_directory, rig->run->export_name);
+}
+
 bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error)
 {
     Ram *ram = rig->run->ram;

@@ -35,6 +35,9 @@ Rig *rig_new(Platform *platform, const RigSpec *spec, Task *task, GError **error
 void rig_free(Rig *rig);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
 
+/* Whether the host has yet to finish one of the guest's requests to its disk. */
+bool rig_awaits_disk(const Rig *rig);
+
 /* Takes in the memory and the disk of a guest that executes nothing. QEMU does not drain a logged
- * disk, so a request that was under way may change either for a moment longer. */
+ * disk, so a request that is under way may still change either. */
 bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error);
