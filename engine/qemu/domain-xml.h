@@ -20,6 +20,11 @@
 #define DOMAIN_DEBUGGER_SOCKET "debugger.sock"
 #define DOMAIN_REPLAY_LOG "replay.log"
 
+enum {
+    /* Recorded or replayed, an instruction takes 2 to this power in ns of the guest's time. */
+    DOMAIN_PACE_SHIFT = 3
+};
+
 /* The guest has the same devices in each. */
 typedef enum {
     DOMAIN_ORDINARY,
@@ -38,6 +43,7 @@ typedef struct {
     const char *export_name;
     bool boot; /* from the kernel in the folder; otherwise it waits for device state */
     DomainMode mode;
+    bool adapts_pace; /* to the host's, in place of DOMAIN_PACE_SHIFT; only to replay */
 } DomainSpec;
 
 /* Free with g_free(). */

@@ -158,6 +158,7 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         .export_name = spec->export_name,
         .boot = spec->kernel != NULL,
         .mode = spec->mode,
+        .adapts_pace = spec->adapts_pace,
     });
     if (!fault_check("machine.launch", error))
         return false;

@@ -14,6 +14,7 @@ typedef struct {
     GBytes *kernel;
     GBytes *initramfs;
     DomainMode mode;
+    bool adapts_pace; /* see DomainSpec */
     /* Puts what that mode needs into the machine's folder, before QEMU starts. May be NULL. */
     bool (*furnish)(Machine *machine, void *data, GError **error);
     void *data;

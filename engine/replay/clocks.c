@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "engine/qemu/domain-xml.h"
+
 /* Each name has its length before it, and after it an instance, if any, and a version. */
 #define TIMER "\x05timer\0\0\0\0\0\0\0\x02"
 #define REPLAY "\x06replay\0\0\0\0\0\0\0\x02"
@@ -31,6 +33,11 @@ typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
 typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
     uint64_t bias_ns, instructions;
 } Count;
+
+/* A sleep of the guest that the count has yet to make up for. */
+typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
+    int64_t start_ns, end_ns; /* -1 without one */
+} Warp;
 
 typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
     uint16_t shift; /* an instruction takes 2 to this power in ns */
@@ -71,6 +78,9 @@ static GBytes *rewrite(const Reader *reader, const void *timer_id, uint64_t now_
     if (counted) {
         g_byte_array_append(state, (const void *)TEXT(COUNT));
         g_byte_array_append(state, (const void *)&(Count){now, 0}, sizeof(Count));
+        /* At a fixed pace, QEMU would begin with a sleep that has lasted since the guest booted. */
+        g_byte_array_append(state, (const void *)TEXT(WARP));
+        g_byte_array_append(state, (const void *)&(Warp){-1, -1}, sizeof(Warp));
     }
     g_byte_array_append(state, (const void *)TEXT(FOOTER));
     g_byte_array_append(state, timer_id, FOOTER_ID_BYTES);
@@ -101,15 +111,16 @@ GBytes *clocks_to_ordinary(GBytes *devices, GError **error)
     Reader reader = reader_of(devices);
     const Timer *timer = take(&reader, BEFORE_NAME_BYTES, TEXT(TIMER), sizeof *timer);
     const Count *count = take(&reader, 0, TEXT(COUNT), sizeof *count);
-    take(&reader, 0, TEXT(WARP), 2 * sizeof(uint64_t));
+    take(&reader, 0, TEXT(WARP), sizeof(Warp));
     take(&reader, 0, TEXT(ADJUST), 2 * sizeof(uint64_t));
-    const Shift *shift = take(&reader, 0, TEXT(SHIFT), sizeof *shift);
+    const Shift *adapted = take(&reader, 0, TEXT(SHIFT), sizeof *adapted);
+    unsigned shift = adapted ? GUINT16_FROM_BE(adapted->shift) : DOMAIN_PACE_SHIFT;
     const void *id = take(&reader, 0, TEXT(FOOTER), FOOTER_ID_BYTES);
-    if (!timer || !count || !shift || !id || GUINT16_FROM_BE(shift->shift) > MAX_SHIFT ||
+    if (!timer || !count || !id || shift > MAX_SHIFT ||
         !take(&reader, BEFORE_NAME_BYTES, TEXT(REPLAY), REPLAY_BYTES) ||
         !take(&reader, 0, TEXT(FOOTER), FOOTER_ID_BYTES))
         return fail_unknown(error);
-    uint64_t now_ns = GUINT64_FROM_BE(count->bias_ns) +
-                      (GUINT64_FROM_BE(count->instructions) << GUINT16_FROM_BE(shift->shift));
+    uint64_t now_ns =
+        GUINT64_FROM_BE(count->bias_ns) + (GUINT64_FROM_BE(count->instructions) << shift);
     return rewrite(&reader, id, now_ns, false);
 }

@@ -69,8 +69,9 @@ static bool make_fork(Take *take, GError **error)
 
 static bool load_fork(Take *take, GError **error)
 {
-    RigSpec spec = {DOMAIN_RECORD, take->origin->moment->snapshot->profile, take->start,
-                    take->vm->disk, NULL};
+    RigSpec spec = {DOMAIN_RECORD, take->origin->moment->snapshot->profile,
+                    take->start,   take->vm->disk,
+                    NULL,          RECORDING_VERSION};
     take->rig = rig_new(take->engine->platform, &spec, take->task, error);
     if (!take->rig)
         return false;

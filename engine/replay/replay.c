@@ -30,7 +30,7 @@ static bool check_recording(const Record__Recording *recording, GError **error)
 {
     const Record__Profile *profile = recording->profile;
     const Record__Content *content = recording->content;
-    if (recording->version != RECORDING_VERSION)
+    if (recording->version != RECORDING_VERSION && recording->version != RECORDING_VERSION_ADAPTIVE)
         return fail(error, TINE_ERROR_UNSUPPORTED, "it has version %u, which needs a newer Tine",
                     recording->version);
     if (profile->accelerator != RECORD__ACCELERATOR__ACCELERATOR_TCG || profile->cpus != 1 ||
@@ -140,8 +140,12 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
     Playback playback = {
         .cue = {recording->nonce, recording->stream}, .debugger = debugger, .task = task};
     g_autoptr(GBytes) log = load_log(engine->platform->store, recording, &playback.length, error);
-    RigSpec spec = {debugger ? DOMAIN_DEBUG : DOMAIN_REPLAY, recording->profile,
-                    content_from_record(recording->content), NULL, log};
+    RigSpec spec = {debugger ? DOMAIN_DEBUG : DOMAIN_REPLAY,
+                    recording->profile,
+                    content_from_record(recording->content),
+                    NULL,
+                    log,
+                    recording->version};
     spec.content.network = (Tree){0};
     g_autoptr(ScratchVm) vm =
         log ? vm_new_scratch(engine->platform, &spec.content.disk, error) : NULL;

@@ -89,6 +89,7 @@ Rig *rig_new(Platform *platform, const RigSpec *spec, Task *task, GError **error
     MachineSpec machine = {
         .profile = spec->profile,
         .mode = spec->mode,
+        .adapts_pace = spec->version == RECORDING_VERSION_ADAPTIVE,
         .furnish = furnish,
         .data = &(Furnishing){rig, spec->log, platform->runtime->user.gid},
     };

@@ -4,9 +4,10 @@
 
 #include "engine/vm/vm.h"
 
+/* A version stands for the machine of a DomainMode, and for the way that its state is prepared. */
 enum {
-    /* Stands for the machine of a DomainMode, and for the way that its state is prepared. */
-    RECORDING_VERSION = 1
+    RECORDING_VERSION_ADAPTIVE = 1, /* whose pace followed the host's */
+    RECORDING_VERSION = 2,
 };
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     Content content; /* with memory */
     Disk *disk;      /* over that content's; it must outlive the rig */
     GBytes *log;     /* to replay, which has passed log_check() */
+    uint32_t version;
 } RigSpec;
 
 /* The guest is loaded, and paused. */

@@ -16,6 +16,8 @@
 #define NUMBER(byte) "\0\0\0\0\0\0\0" byte
 #define CLOCKS(tsc, clock) NUMBER(tsc) NUMBER("\0") NUMBER(clock)
 #define COUNT(bias, count) "\x05\x0ctimer/icount\0\0\0\x01" NUMBER(bias) NUMBER(count)
+#define NEVER "\xff\xff\xff\xff\xff\xff\xff\xff"
+#define AWAKE "\x05\x17timer/icount/warp_timer\0\0\0\x01" NEVER NEVER
 #define SHIFT_OF_TWO "\x05\x12timer/icount/shift\0\0\0\x02\0\x02" NUMBER("\0")
 #define FOOTER "\x7e\0\0\0\0"
 #define TEN ".........."
@@ -71,7 +73,11 @@ static void assert_converts(GBytes *(*convert)(GBytes *, GError **), GBytes *fro
 static void test_no_clock_runs_backwards(void)
 {
     assert_converts(clocks_to_counted, BYTES(TIMER CLOCKS("\x09", "\x04") FOOTER "rest"),
-                    BYTES(TIMER CLOCKS("\x09", "\x09") COUNT("\x09", "\0") FOOTER "rest"));
+                    BYTES(TIMER CLOCKS("\x09", "\x09") COUNT("\x09", "\0") AWAKE FOOTER "rest"));
+    assert_converts(
+        clocks_to_ordinary,
+        BYTES(TIMER CLOCKS("\x01", "\x01") COUNT("\x09", "\x03") AWAKE FOOTER REPLAY "rest"),
+        BYTES(TIMER CLOCKS("\x21", "\x21") FOOTER "rest"));
     assert_converts(
         clocks_to_ordinary,
         BYTES(TIMER CLOCKS("\x01", "\x01") COUNT("\x09", "\x03") SHIFT_OF_TWO FOOTER REPLAY "rest"),
