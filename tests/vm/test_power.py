@@ -86,6 +86,7 @@ def test_a_cold_start_gives_more_cpus_space_and_memory_that_survives_above_4_gib
     big = tine.create(tine.snapshot(vm), "--cold", "--memory", "5G", "--cpus", 2, "--disk", "20G")
 
     assert big.output("cat /root/note; nproc").split() == ["kept", "2"]
+    assert "more than one CPU" in tine.refuses("record", big, "--", "true", status=125)
     assert int(big.output("free -m | awk '/Mem/ {print $2}'")) > 4800
     assert int(big.output("df -BG --output=size / | tr -dc 0-9")) >= 19
 

@@ -1,4 +1,4 @@
-"""record and replay. $TINE_TEST_REPLAYS is how often the example replays, by default 3."""
+"""record and replay. $TINE_TEST_REPLAYS is how often the guide replays its run, by default 3."""
 import contextlib
 import json
 import os
@@ -6,31 +6,35 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 import types
 
 import pytest
 
+import guides
 from faults import Faults
 from harness import CHECKOUT, COMMAND_TIMEOUT_S, Tine, Vm, kill, wait_for
 
-EXAMPLE = CHECKOUT / "docs/examples/replay"
 REPLAYS = int(os.environ.get("TINE_TEST_REPLAYS", 3))
-GUEST_MAC = bytes.fromhex("52540074696e")
 
 
 @pytest.fixture(scope="module")
 def example(shared_home, tmp_path_factory):
-    """The example, once it has run. The shared home has its VM `web` and recording `race`."""
-    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("replay") / "example")
+    """The guide, up to its last section. The shared home has its VM `web` and recording `race`."""
+    folder = shutil.copytree(CHECKOUT / "docs/examples/replay",
+                             tmp_path_factory.mktemp("replay") / "example")
     faults = Faults(folder / "faults")
-    away = Tine(folder / "empty-home", **faults.environment)
+    away = Tine(folder / "other-home", **faults.environment)
+    repeats = {"seq 9": f"seq {REPLAYS - 1}", "\n9\n": f"\n{REPLAYS - 1}\n"}
     try:
-        subprocess.run(["./replay.sh"], cwd=folder, check=True, timeout=COMMAND_TIMEOUT_S,
-                       env=shared_home.script_environment() | {"REPLAYS": str(REPLAYS)})
-        yield types.SimpleNamespace(
-            folder=folder, tine=shared_home, web=Vm(shared_home, "web"), away=away, faults=faults,
-            output=(folder / "recorded.out").read_text())
+        with guides.reading("docs/guides/replays.md", shared_home, folder, repeats) as reader:
+            ordinary = reader.follow("Run it")[-1]
+            output = reader.follow("Record it")[0]
+            reader.run(f"export TINE_FAULTS={faults.folder}")
+            reader.follow("Replay it", "Look inside")
+            yield types.SimpleNamespace(
+                folder=folder, tine=shared_home, web=Vm(shared_home, "web"), away=away,
+                faults=faults, ordinary=ordinary, output=output)
+            reader.follow("Clear up")
     finally:
         away.abandon()
         shutil.rmtree(folder)
@@ -62,43 +66,40 @@ def debugged(tine, *options):
 
 
 def replay_altered(example, alter):
-    """Changes the log after the engine has checked it, in a part that QEMU has yet to read."""
+    """Changes the log after the engine has checked it, in a part that QEMU has yet to read. Returns
+    the result and the output."""
     tine = example.away
-    before = leftovers(tine)
+    before, others = leftovers(tine), set(tine.home.glob("run/tine-*/replay.log"))
     with example.faults.armed("rig.load", "wait"):
         replay = tine.spawn("replay", "race", "--json", "--snapshot", "unkept", text=True)
         example.faults.await_fired("rig.load")
-        [path] = tine.home.glob("run/tine-*/replay.log")
-        log = bytearray(path.read_bytes())
-        alter(log)
+        [path] = set(tine.home.glob("run/tine-*/replay.log")) - others
         with path.open("r+b") as file:
-            file.write(log)
+            file.write(alter(path.read_bytes()))
     result, errors = replay.communicate(timeout=COMMAND_TIMEOUT_S)
+    output, complaint = errors.split("tine: ")
     assert replay.returncode == 1
-    assert "the replay of 'race' is not exact" in errors
-    assert example.output not in errors
+    assert complaint.startswith("the replay of 'race' is not exact")
     assert leftovers(tine) == before
-    return json.loads(result)
+    return json.loads(result), output
 
 
 def test_an_imported_run_replays_exactly_with_its_server_gone(example):
-    assert (EXAMPLE / "replay.sh").read_text() in (CHECKOUT / "docs/replay.md").read_text()
     assert re.fullmatch(r"(\w+: order \w{8} at [\d.]+: (sold, approval \w{8}|out of stock)\n){2}",
                         example.output)
-    assert "approval" in example.output
-    replays = [path.read_text() for path in example.folder.glob("replay-*.out")]
-    assert replays == [example.output] * REPLAYS
-    ordinary = [path.read_text() for path in example.folder.glob("ordinary-*.out")]
-    assert len({example.output, *ordinary}) == 3
+    assert example.output != example.ordinary
     requests = (example.folder / "bank.log").read_text().count("GET /")
-    assert requests == "".join([example.output, *ordinary]).count("approval")
+    assert requests == (example.output + example.ordinary).count("approval")
+    capture = (example.folder / "race.pcap").read_bytes()
+    assert (set(re.findall(r"approval \w{8}", capture.decode("latin-1")))
+            == set(re.findall(r"approval \w{8}", example.output)))
 
 
 def test_a_recording_is_listed_and_brings_its_audit_record_but_no_policy(example):
     here, there = (tine.json("inspect", "recording/race") for tine in (example.tine, example.away))
     assert here["outcome"] == there["outcome"]
     assert here["outcome"]["output_bytes"] == len(example.output)
-    assert here["command"][:2] == ["sh", "-c"]
+    assert here["command"][0] == "./shop"
     assert "policy" not in there and there["bundle_root_hash"] and not here["bundle_root_hash"]
     assert example.away.names("recordings") == ["race"]
     assert re.search(r"race +recording", example.tine.run("tree", "race").stdout)
@@ -108,10 +109,12 @@ def test_a_recording_is_listed_and_brings_its_audit_record_but_no_policy(example
     assert "in use" in example.tine.refuses("record", "web", "--name", "race", "true", status=125)
 
 
-def test_a_debugger_steps_through_a_replay_whose_end_is_then_kept(example):
+def test_a_debugger_steps_through_a_replay_without_disturbing_it(example):
     tine = example.away
     tine.run("gc")
-    with debugged(tine, "--snapshot", "end") as (replay, ask):
+    before = leftovers(tine)
+    with (example.faults.armed("replay.commit", "fail"),
+          debugged(tine, "--snapshot", "unkept") as (replay, ask)):
         registers = ask("g")
         assert ask("s").startswith("T05")
         assert ask("g") != registers
@@ -119,50 +122,30 @@ def test_a_debugger_steps_through_a_replay_whose_end_is_then_kept(example):
             assert ask("qRcmd," + f"replay_break {instructions}".encode().hex()) == "OK"
             assert ask("c").startswith("T")
         assert ask("c") == "W00"
-        assert replay.communicate(timeout=COMMAND_TIMEOUT_S)[0] == example.output
-        assert replay.returncode == 0
-
-    vm = tine.create("end")
-    assert vm.inspect()["policy"]["allow"] == []
-    assert "./shop" in tine.run("proc", "ls", vm).stdout.splitlines()[-2]
-    assert vm.output("sleep 0.1; ls") == "shop"
-    tine.run("rm", "--force", vm)
-
-    before = leftovers(tine)
-    with example.faults.armed("record.commit", "fail"):
-        tine.refuses("record", "end", "--", "true", status=125)
-    assert leftovers(tine) == before
-    tine.run("record", "end", "--name", "sequel", "--", "true")
-    with example.faults.armed("replay.commit", "fail"):
-        assert "cannot replay" in tine.refuses("replay", "sequel", "--snapshot", "unkept")
-        assert example.faults.fired("replay.commit")  # which only an exact replay reaches
-    tine.run("rm", "sequel")
-    assert leftovers(tine) == before
-
-
-def test_a_changed_byte_of_memory_is_a_divergence(example):
-    with debugged(example.away) as (replay, ask):
-        assert ask("Qqemu.PhyMemMode:1") == "OK"
-        assert ask("M600,4:74696e65") == "OK"  # the first page, which Linux leaves alone
-        assert ask("c") == "W00"
         output, errors = replay.communicate(timeout=COMMAND_TIMEOUT_S)
-    assert (output, replay.returncode) == (example.output, 1)
-    assert errors.endswith("is not exact: it diverged in: memory\n")
+        assert example.faults.fired("replay.commit")  # which only an exact replay reaches
+    assert output == example.output and "cannot replay" in errors
+    assert leftovers(tine) == before
 
 
 def test_a_replay_executes_what_came_from_the_network(example):
-    def forge_approval(log):
-        log[log.index(b"approval ")] ^= 1
-    result = replay_altered(example, forge_approval)
-    assert not result["exact"] and re.match("it (diverged|stalled)", result["divergence"])
+    forgery = "prapoval"  # which has the same TCP checksum
+    result, output = replay_altered(example, lambda log: log.replace(b"approval", forgery.encode()))
+    assert output == example.output.replace("approval", forgery)
+    assert (result["exact"], result["divergence"]) == (False, "it diverged in: output, memory")
 
 
-def test_a_stall_is_reported(example):
-    def await_disk_in_place_of_frame(log):
-        log[re.search(b"(?s)\x09\0{7}.." + GUEST_MAC, log).start()] = 8
-    result = replay_altered(example, await_disk_in_place_of_frame)
-    assert re.match(r"it stalled after \d+ of \d+ instructions", result["divergence"])
-    assert result["replayed"] is None
+def test_a_run_that_times_out_is_recorded_unless_it_cannot_be_stored(example):
+    tine = example.away
+    before = leftovers(tine)
+    with example.faults.armed("record.commit", "fail"):
+        tine.refuses("record", "race-end", "--", "true", status=125)
+    assert leftovers(tine) == before
+
+    tine.run("record", "race-end", "--name", "late", "--timeout", "10ms", "--", "sleep", "1d",
+             status=124)
+    assert tine.json("inspect", "late")["outcome"]["timed_out"]
+    tine.run("rm", "late")
 
 
 def test_an_interrupted_run_leaves_nothing_and_its_source_runs_on(example):
@@ -189,22 +172,39 @@ def test_an_interrupted_run_leaves_nothing_and_its_source_runs_on(example):
     assert example.web.output("ls") == "shop"
 
 
-def test_a_vm_with_two_cpus_is_recorded_cold(example):
-    tine = example.tine
-    example.web.remove_init()
-    vm = tine.create(tine.snapshot(example.web), "--cold", "--cpus", 2, "--memory", "256M")
+def await_interrupt_in_place_of_sleep(log):
+    """Where the guest halts after the bank has answered. That is a checkpoint, and then clocks."""
+    at = re.compile(rb"(?s)\x1e\x1d.{8}\x23\x1c").search(log, log.index(b"approval")).start()
+    return log[:at] + b"\x01" + log[at + 1:]
+
+
+def test_a_stall_is_reported_while_a_cold_run_waits_out_a_slower_disk(example):
+    tine, vm = example.away, Vm(example.away, "scene")
+    assert vm.inspect()["policy"]["allow"] == []
+    assert vm.output("sleep 0.1; ls") == "shop"
+    vm.remove_init()
+    tine.run("stop", "--force", vm)
     refusal = tine.refuses("record", vm, "--", "true", status=125)
     assert "create --accel tcg" in refusal and "record --cold" in refusal
 
-    script = ("nproc; echo $WORD >&2; head -c 400K /dev/urandom | tee /root/noise; sync;"
-              " dd if=/root/noise iflag=direct bs=64K status=none | md5sum; exit 3")
-    recorded = tine.run("record", vm, "--name", "cold", "--cold", "-e", "WORD=aside", "--",
-                        "sh", "-c", script, status=3, text=False)
-    tine.run("rm", "--force", vm)
-    replayed = tine.run("replay", "cold", text=False)
+    size = 300 << 10  # more than the agent sends unacknowledged
+    script = (f"echo $WORD $TOKEN >&2; dd if=shop of=copy bs={size} count=1 conv=fsync status=none;"
+              f" dd if=copy iflag=direct bs={size} status=none; exit 3")
+    tine.run("secret", "set", "TOKEN", input="hush")
+    recorded = tine.run("record", vm, "--name", "cold", "--cold", "-e", "WORD=aside", "--secret",
+                        "TOKEN@host.tine.internal", "--", "sh", "-c", script, status=3, text=False)
+    tine.run("secret", "rm", "TOKEN")
+    assert recorded.stdout == (example.folder / "shop").read_bytes()[:size]
+    assert recorded.stderr.startswith(b"aside tine_secret_")
 
-    assert recorded.stdout.startswith(b"1\n") and len(recorded.stdout) > 400 << 10
-    assert replayed.stdout == recorded.stdout
-    assert replayed.stderr.startswith(b"aside\n")
+    with example.faults.armed("overlay.sync", "wait"):
+        patient = tine.spawn("replay", "cold")
+        example.faults.await_fired("overlay.sync")
+        stalled, _ = replay_altered(example, await_interrupt_in_place_of_sleep)
+    output, errors = patient.communicate(timeout=COMMAND_TIMEOUT_S)
+
+    assert re.match(r"it stalled after \d+ of \d+ instructions", stalled["divergence"])
+    assert stalled["replayed"] is None
+    assert (patient.returncode, output) == (0, recorded.stdout), errors
+    assert errors.splitlines()[0] == recorded.stderr.splitlines()[0]
     tine.run("rm", "cold")
-    assert tine.names("recordings") == ["race"]
