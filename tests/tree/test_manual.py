@@ -3,6 +3,8 @@ import re
 
 from checkout import ROOT, files
 
+README = ROOT / "README.md"
+PAGES = [README, *(page for page in files(".md") if ROOT / "docs" in page.parents)]
 FENCED = re.compile(r"^ *```.*?^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -26,11 +28,24 @@ def links(page):
 
 
 def test_every_link_and_anchor_resolves():
-    found = [(page, *link) for page in files(".md") for link in links(page)]
+    found = [(page, *link) for page in PAGES for link in links(page)]
 
     assert any(anchor for _, _, anchor in found)
     assert [f"{page}: {path}#{anchor}" for page, path, anchor in found
             if not path.exists() or anchor and anchor not in anchors(path)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - {path for path, _ in links(README)} == {README}
+
+
+def test_the_text_names_each_file_that_a_reader_is_to_save():
+    """GitHub does not show a block's title."""
+    titles = [(page, title) for page in PAGES
+              for title in re.findall(r'^```\w+ title="(.+)"', page.read_text(), re.MULTILINE)]
+
+    assert titles
+    assert [f"{page}: {title}" for page, title in titles if f"`{title}`" not in prose(page)] == []
 
 
 def test_every_page_that_the_sources_name_exists():
