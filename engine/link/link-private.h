@@ -11,7 +11,7 @@
 /* What a stream asks of a guest that would sleep. */
 typedef enum {
     NEED_NOTHING, /* a connection that is quiet, or a stream that has ended */
-    NEED_ANSWER,  /* a connection on which the host has spoken last */
+    NEED_ANSWER,  /* a connection on which the host has spoken last, or has closed */
     NEED_GUEST,   /* a call */
     NEED_COUNT,
 } Need;

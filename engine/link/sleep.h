@@ -18,7 +18,7 @@ void link_set_bell(Link *link, LinkBellFunc bell, void *data);
 int64_t link_idle_us(Link *link);
 
 /* Loop thread. For a connection, which is use only while it has traffic, and for a minute more if
- * the host has spoken last. */
+ * the host has spoken last or has closed its side. */
 void link_stream_allow_idling(LinkStream *stream);
 
 /* For use that does not cross the link. It rings no bell. */

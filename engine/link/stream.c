@@ -12,6 +12,7 @@ struct LinkStream {
 
     Need need;
     bool may_idle;
+    bool host_closed; /* so the guest owes its own end, whatever it sends first */
     bool paused;
     bool awaits_writable;
     GError *error; /* ends the stream at its next dispatch */
@@ -102,7 +103,8 @@ static Parcel *stream_take(LinkStream *stream)
     if (!parcel)
         return NULL;
     /* An empty message only says that the port has accepted. */
-    if (stream->may_idle && (parcel->frame.type != FRAME_MESSAGE || parcel->frame.size > 0))
+    bool is_answer = parcel->frame.type != FRAME_MESSAGE || parcel->frame.size > 0;
+    if (stream->may_idle && is_answer && !stream->host_closed)
         stream_set_need(stream, NEED_NOTHING);
     link_use(stream->link);
     return parcel;
@@ -166,7 +168,8 @@ static void stream_send_frame(LinkStream *stream, FrameType type, const Protobuf
         channel_mark_changed(stream->channel);
     }
     stream->awaits_writable |= !channel_is_writable(stream->channel);
-    if (stream->may_idle && type == FRAME_MESSAGE)
+    stream->host_closed |= type == FRAME_CLOSE;
+    if (stream->may_idle)
         stream_set_need(stream, NEED_ANSWER);
     link_use(stream->link);
     link_wake(stream->link);

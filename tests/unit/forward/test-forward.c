@@ -237,6 +237,15 @@ static void test_connections_wait_for_a_sleeper(Fixture *fixture, const void *da
     link_set_bell(fixture->link, NULL, NULL);
 }
 
+/* From when the guest owes an answer, no idle time passes. */
+static void await_no_idling(Link *link)
+{
+    do
+        g_usleep(1000);
+    while (link_idle_us(link) > 0);
+    g_assert_false(link_doze(link, 1));
+}
+
 static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *data)
 {
     g_autoptr(GAsyncQueue) rings = g_async_queue_new();
@@ -251,16 +260,18 @@ static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *
     g_assert_true(file_write(fd, "?", 1));
     g_async_queue_pop(rings);
     link_set_asleep(fixture->link, false);
-    /* From when the question has gone into the link, no idle time passes. */
-    do
-        g_usleep(1000);
-    while (link_idle_us(fixture->link) > 0);
-    g_assert_false(link_doze(fixture->link, 1));
+    await_no_idling(fixture->link);
 
     link_release(fixture->link);
-    char answer;
+    uint8_t answer;
     g_assert_cmpint(recv(fd, &answer, 1, 0), ==, 1);
     g_assert_cmpint(answer, ==, '?');
+
+    link_hold(fixture->link);
+    shutdown(fd, SHUT_WR);
+    await_no_idling(fixture->link);
+    link_release(fixture->link);
+    g_assert_cmpint(recv(fd, &answer, 1, 0), ==, 0);
     link_set_bell(fixture->link, NULL, NULL);
 }
 
