@@ -59,6 +59,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(network_rule) \
     X(network_state) \
     X(packets) \
+    X(replay_clocks) \
+    X(replay_log) \
     X(settings) \
     X(store_frame) \
     X(survey) \

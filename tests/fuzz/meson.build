@@ -11,6 +11,7 @@ fuzz_sources = files(
   'images.c',
   'mcp.c',
   'network.c',
+  'replay.c',
   'store.c',
 )
 foreach folder, names : {
@@ -23,6 +24,7 @@ foreach folder, names : {
   'engine/link': ['reply'],
   'engine/network/formats': ['dns', 'names', 'packet', 'state'],
   'engine/network/rules': ['address', 'rule'],
+  'engine/replay': ['clocks', 'log'],
   'engine/secrets/http': ['body', 'head', 'mask', 'request', 'response'],
   'grpc-api/cli/browser/viewer': ['request'],
   'grpc-api/cli/mcp': ['parameter', 'request'],
