@@ -48,8 +48,10 @@ static bool furnish(Machine *machine, void *data, GError **error)
     rig->log_fd = machine_make_log(machine, !log, error);
     if (rig->log_fd < 0)
         return false;
-    return !log || file_write(rig->log_fd, g_bytes_get_data(log, NULL), g_bytes_get_size(log)) ||
-           fail_errno(error, "cannot write the log for QEMU");
+    if (log && !file_write(rig->log_fd, g_bytes_get_data(log, NULL), g_bytes_get_size(log)))
+        return fail_errno(error, "cannot write the log for QEMU");
+    fault_point("rig.furnished");
+    return true;
 }
 
 static bool load(Rig *rig, const Launch *launch, GBytes *devices, GError **error)
@@ -58,7 +60,7 @@ static bool load(Rig *rig, const Launch *launch, GBytes *devices, GError **error
     rig->tether_fd = machine_tether(run->machine, error);
     if (rig->tether_fd >= 0 &&
         export_bind(run->platform->exports_directory, run->export_name, rig->disk, error) &&
-        fault_check("rig.load", error) && ram_load(run->ram, launch->memory, error) &&
+        ram_load(run->ram, launch->memory, error) &&
         machine_load_paused(run->machine, devices, error))
         return true;
     g_autofree char *complaint = machine_await_end(run->machine, 0) == MACHINE_DIED

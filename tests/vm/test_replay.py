@@ -66,13 +66,12 @@ def debugged(tine, *options):
 
 
 def replay_altered(example, alter):
-    """Changes the log after the engine has checked it, in a part that QEMU has yet to read. Returns
-    the result and the output."""
+    """Changes the log after the engine has checked it. Returns the result and the output."""
     tine = example.away
     before, others = leftovers(tine), set(tine.home.glob("run/tine-*/replay.log"))
-    with example.faults.armed("rig.load", "wait"):
+    with example.faults.armed("rig.furnished", "wait"):
         replay = tine.spawn("replay", "race", "--json", "--snapshot", "unkept", text=True)
-        example.faults.await_fired("rig.load")
+        example.faults.await_fired("rig.furnished")
         [path] = set(tine.home.glob("run/tine-*/replay.log")) - others
         with path.open("r+b") as file:
             file.write(alter(path.read_bytes()))
