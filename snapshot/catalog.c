@@ -52,11 +52,6 @@ void catalog_free(Catalog *catalog)
     g_free(catalog);
 }
 
-Store *catalog_store(const Catalog *catalog)
-{
-    return catalog->store;
-}
-
 /* Looking up */
 
 bool entry_has_name(Entry *entry, const char *text)

@@ -19,8 +19,6 @@ Catalog *catalog_open(Store *store, GError **error);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
-Store *catalog_store(const Catalog *catalog);
-
 size_t catalog_damaged_count(Catalog *catalog);
 
 /* The ids of the damaged records, made printable where the damage is in the id. Free with

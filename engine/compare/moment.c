@@ -26,13 +26,6 @@ Entry *moment_take(Engine *engine, Entry *source, Task *task, GError **error)
     return job ? moment_capture(engine, job->vm, job->entry, error) : NULL;
 }
 
-/* Nobody would resume this VM. */
-static void on_vm_event(Vm *vm, void *data)
-{
-    if (vm->disk_stalled)
-        link_detach(vm->link, "a request to the VM's disk failed, and engine.log says why");
-}
-
 Launch *moment_start(Entry *moment, Vm *vm, const char *event, const char *hostname, Task *task,
                      GError **error)
 {
@@ -43,7 +36,7 @@ Launch *moment_start(Entry *moment, Vm *vm, const char *event, const char *hostn
         return NULL;
     /* Taking a guest's placeholders away would change its files. */
     launch->has_placeholders &= event != NULL;
-    vm->notify = on_vm_event;
+    vm->notify = vm_give_up_on_stall;
     const Greeting greeting = {.event = event, .hostname = hostname};
     return vm_start(vm, launch, &greeting, task, error) ? g_steal_pointer(&launch) : NULL;
 }

@@ -12,13 +12,6 @@ enum {
     SETTLE_TIMEOUT_MS = 30 * 60 * 1000,
 };
 
-/* Nobody would resume this VM, and a step has no time limit. */
-static void on_vm_event(Vm *vm, void *data)
-{
-    if (vm->disk_stalled)
-        link_detach(vm->link, "a request to the VM's disk failed, and engine.log says why");
-}
-
 Workshop *workshop_open(Engine *engine, const Record__Profile *profile, const Tree *disk,
                         Task *task, GError **error)
 {
@@ -34,7 +27,7 @@ Workshop *workshop_open(Engine *engine, const Record__Profile *profile, const Tr
     g_autoptr(ScratchVm) vm = launch ? vm_new_scratch(engine->platform, disk, error) : NULL;
     if (!vm)
         return NULL;
-    vm->notify = on_vm_event;
+    vm->notify = vm_give_up_on_stall;
     /* With no event and no identity, this runs no hook and writes no file. */
     if (!vm_start(vm, launch, &(Greeting){0}, task, error) ||
         !link_prepare(vm->link, NULL, NULL, NULL, ANSWER_TIMEOUT_MS, task, error))

@@ -103,7 +103,7 @@ Entry *shot_finish(Shot *shot, Job *job, GError **error)
     return shot_store(shot, error) ? shot_go_on(shot, job, &draft, error) : NULL;
 }
 
-Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
+static Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error)
 {
     g_autoptr(Shot) shot = shot_begin(job->engine, job->vm, job->entry, options, error);
     return shot ? shot_finish(shot, job, error) : NULL;

@@ -36,8 +36,7 @@ void shot_free(Shot *shot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Shot, shot_free)
 
 /* All of that, for a VM that changes in no other way: in two steps, between which the
- * draft has no content yet, or in one. */
+ * draft has no content yet. */
 Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
                  GError **error);
 Entry *shot_finish(Shot *shot, Job *job, GError **error);
-Entry *job_snapshot(Job *job, const ShotOptions *options, GError **error);

@@ -99,6 +99,12 @@ void vm_discard_scratch(ScratchVm *vm)
     trail_discard(trail);
 }
 
+void vm_give_up_on_stall(Vm *vm, void *data)
+{
+    if (vm->disk_stalled)
+        link_detach(vm->link, "a request to the VM's disk failed, and engine.log says why");
+}
+
 /* The disk */
 
 bool vm_create_disk(Vm *vm, const Tree *tree, GError **error)

@@ -132,5 +132,8 @@ ScratchVm *vm_new_scratch(Platform *platform, const Tree *tree, GError **error);
 void vm_discard_scratch(ScratchVm *vm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, vm_discard_scratch)
 
+/* The `notify` of a VM that nobody would resume: a stalled disk ends whatever waits on its link. */
+void vm_give_up_on_stall(Vm *vm, void *data);
+
 /* "the guest's kernel panicked" and so on. Free with g_free(). */
 char *vm_describe_end(Vm *vm, MachineEnd end);
