@@ -108,9 +108,15 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
     pthread_once(&started, start_libvirt);
     hypervisor->connection = virConnectOpen(uri);
     if (!hypervisor->connection) {
+        /* A driver is started once in a process. Asked again, it only says that it is not active.
+         */
+        static char *cause;
+        if (g_once_init_enter(&cause))
+            g_once_init_leave(&cause, g_strdup(virGetLastErrorMessage()));
         fail(error, TINE_ERROR_WRONG_STATE,
-             "cannot reach libvirt's QEMU driver, from the package libvirt-daemon-driver-qemu: %s",
-             virGetLastErrorMessage());
+             "cannot reach libvirt's QEMU driver, from the package libvirt-daemon-driver-qemu: %s;"
+             " mend that, and run `tine engine stop`",
+             cause);
         return NULL;
     }
     return g_steal_pointer(&hypervisor);

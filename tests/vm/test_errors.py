@@ -72,6 +72,15 @@ def test_a_missing_program_is_named_with_its_package(tmp_path, program, package)
     assert not runtime.exists() and list(tine.home.glob("scratch/*")) == []
 
 
+def test_why_libvirt_did_not_start_is_said_every_time(seed, tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/qemu.conf").write_text('user = "no-such-user"\n')
+
+    with disposable_home(seed, TINE_LIBVIRT_URI=f"qemu:///embed?root={tmp_path}") as tine:
+        for _ in range(2):
+            assert "no-such-user" in tine.run("create", status=1).stderr
+
+
 def test_doctor_names_the_fix_for_a_replaced_and_incomplete_installation(tmp_path):
     shutil.copy(Tine.programs / "tine", tmp_path)
     shutil.copy(Tine.programs / "tined", tmp_path)
