@@ -172,8 +172,8 @@ def test_an_interrupted_run_leaves_nothing_and_its_source_runs_on(example):
 
 
 def await_interrupt_in_place_of_sleep(log):
-    """Where the guest halts after the bank has answered. That is a checkpoint, and then clocks."""
-    at = re.compile(rb"(?s)\x1e\x1d.{8}\x23\x1c").search(log, log.index(b"approval")).start()
+    """Where the guest first halts, which the log shows as a checkpoint and then clocks."""
+    at = re.search(rb"(?s)\x1e\x1d.{8}\x23\x1c", log).start()
     return log[:at] + b"\x01" + log[at + 1:]
 
 
