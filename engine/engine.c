@@ -179,10 +179,10 @@ void engine_close(Engine *engine)
     g_clear_pointer(&engine->patrol, patrol_free);
     timers_free(engine->timers);
     janitor_free(engine->janitor);
-    mover_free(engine->mover);
     turns_drain(engine->turns, CLOSE_GRACE_MS);
     g_thread_pool_free(chores, false, true);
     g_clear_pointer(&engine->revival, revival_free);
+    mover_free(engine->mover); /* a wake that was under way may have planned a move */
 
     bool vms_running = engine_status(engine).running_vms > 0;
     g_hash_table_unref(engine->vms);
