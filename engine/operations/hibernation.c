@@ -36,6 +36,10 @@ static bool suspend_if_running(const Curfew *curfew, const char *id, GError **er
     g_autoptr(Job) job = job_begin(curfew->engine, id, curfew->task, error);
     if (!job)
         return false;
+    /* All share the task, so the forced removal of one VM must not interrupt it. */
+    turn_set_task(job->turn, NULL);
+    if (job->entry->vm->leased)
+        return true; /* it goes with the engine */
     return !(job->vm->run || job->entry->vm->hibernated) || job_suspend(job, curfew->mode, error) ||
            fail_context(error, "cannot suspend '%s'", job->entry->name);
 }

@@ -224,3 +224,17 @@ def test_a_hibernation_that_fails_keeps_the_engine_and_can_be_tried_again(tine, 
     tine.run("engine", "stop", "--hibernate")
     wait_for(lambda: running.state() == "running")
     assert saved.state() == "suspended"
+
+
+def test_removing_one_vm_does_not_call_off_the_hibernation_of_another(tine, faults):
+    kept, doomed = tine.fork("echo", count=2)
+
+    with faults.armed("shot.commit", "wait always"):
+        hibernation = tine.spawn("engine", "stop", "--hibernate")
+        faults.await_fired("shot.commit")
+        removal = tine.spawn("rm", "--force", doomed)
+        wait_for(lambda: len(tine.qemu_pids()) == 1)
+    hibernation.communicate()
+    removal.communicate()
+
+    assert "suspended" in story(kept)
