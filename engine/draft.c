@@ -41,14 +41,14 @@ void vm_draft_set_running(VmDraft *draft, const Vm *vm, const Launch *launch)
     draft->vm.disk_id = vm->disk_id;
     draft->vm.run = &draft->run;
     draft->vm.failure = draft->vm.last_console_lines = NULL;
-    draft->vm.needs_identity = draft->vm.hibernated = false;
+    draft->vm.needs_identity = draft->vm.hibernated = draft->vm.idled = false;
 }
 
 void vm_draft_set_halted(VmDraft *draft, Record__State state)
 {
     draft->vm.state = state;
     draft->vm.run = NULL;
-    draft->vm.hibernated = false;
+    draft->vm.hibernated = draft->vm.idled = false;
     draft->vm.failure = draft->vm.last_console_lines = NULL;
 }
 

@@ -11,17 +11,26 @@ enum {
     CANCEL_CHECK_MS = 100,
 };
 
+/* A caller cannot foresee that, so a suspend or a stop ends as it would if the VM ran. */
+static bool sleeps_unasked(const Job *job)
+{
+    return job->entry->vm->idled || job->entry->vm->hibernated;
+}
+
 static bool stay_suspended(Job *job, GError **error)
 {
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
-    draft.vm.hibernated = false;
-    return job_commit(job, &draft, error);
+    vm_draft_set_halted(&draft, RECORD__STATE__STATE_SUSPENDED);
+    if (!job_commit(job, &draft, error))
+        return false;
+    vm_halt(job->vm, "the VM was suspended");
+    return true;
 }
 
 bool job_suspend(Job *job, SuspendMode mode, GError **error)
 {
-    if (job->entry->vm->hibernated)
+    if (sleeps_unasked(job))
         return mode == SUSPEND_HIBERNATING || stay_suspended(job, error);
     if (!job_require_running(job, error))
         return false;
@@ -36,6 +45,7 @@ bool job_suspend(Job *job, SuspendMode mode, GError **error)
     vm_draft_init(&draft, job->entry);
     vm_draft_set_saved(&draft, &shot->entry);
     draft.vm.hibernated = mode == SUSPEND_HIBERNATING;
+    draft.vm.idled = mode == SUSPEND_DOZING;
     g_autoptr(Entry) snapshot = shot_commit(shot, job, &draft, error);
     if (!snapshot)
         return false;
@@ -142,12 +152,30 @@ static bool record_shutdown(Job *job, GError **error)
            fail(error, TINE_ERROR_FAILED, "it failed before it had shut down: %s", failure);
 }
 
+/* Its memory stays in the snapshot that the suspend took. */
+static bool stop_asleep(Job *job, GError **error)
+{
+    Record__Content disk_only = RECORD__CONTENT__INIT;
+    disk_only.disk = job->entry->vm->content->disk;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    vm_draft_set_halted(&draft, RECORD__STATE__STATE_STOPPED);
+    draft.vm.content = &disk_only;
+    if (!job_commit(job, &draft, error))
+        return false;
+    vm_halt(job->vm, "the VM was stopped");
+    trail_note_lifecycle(job->vm->trail, "stopped", NULL);
+    return true;
+}
+
 static bool stop(Job *job, bool force, GError **error)
 {
     /* Seizing the turn leaves a VM that was rebooting stopped already. */
     if (force && job->entry->vm->state == RECORD__STATE__STATE_STOPPED)
         return true;
-    if (!job_require_running(job, error))
+    if (force && sleeps_unasked(job))
+        return stop_asleep(job, error);
+    if (!(sleeps_unasked(job) ? job_wake(job, error) : job_require_running(job, error)))
         return false;
     job->vm->ready = false;
     if (force)

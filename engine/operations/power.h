@@ -9,7 +9,7 @@ typedef enum {
     SUSPEND_HIBERNATING, /* the next engine resumes it */
 } SuspendMode;
 
-/* Of a VM that has hibernated, a plain one only takes back that the next engine resumes it. */
+/* Of a VM that has idled or hibernated, a plain one takes away that mark, and ends its streams. */
 bool job_suspend(Job *job, SuspendMode mode, GError **error);
 
 /* Resumes a suspended VM, and otherwise does what job_require_running() does. */

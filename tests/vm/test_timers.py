@@ -130,6 +130,27 @@ def test_each_kind_of_use_wakes_a_vm(tine, vm, tmp_path):
     assert vm.state() == "stopped"
 
 
+def test_suspend_and_stop_take_a_vm_that_idled_as_if_it_ran(tine, faults):
+    vm = tine.create("echo", "--idle-suspend", "1s")
+    await_sleep(vm)
+    tine.run("suspend", vm)
+    for verb in "suspend", "stop":
+        assert "it is suspended" in tine.refuses(verb, vm)
+
+    vm.exec("echo remembered > /run/note")
+    await_sleep(vm)
+    tine.run("stop", "--force", vm)
+    assert vm.state() == "stopped"
+    disk_only = tine.snapshot(vm)
+    assert not tine.json("inspect", disk_only)["has_memory"]
+
+    tine.run("rollback", vm, tine.json("inspect", disk_only)["parent"], "--discard")
+    assert vm.output("cat /run/note") == "remembered"
+    await_sleep(vm)
+    with faults.armed("vm.load", "fail"):  # which spares the time that a shutdown takes
+        assert "did not wake" in tine.refuses("stop", vm)
+
+
 def test_a_vm_that_cannot_wake_turns_callers_away_and_loses_nothing(tine, vm, faults):
     address = forward(tine, vm)
     tine.run("suspend", vm)
