@@ -68,20 +68,23 @@ def test_every_kind_of_change_comes_back_and_the_status_too(tine, tmp_path):
 
 def test_what_the_host_changed_meanwhile_stays_and_the_rest_is_kept(tine, tmp_path):
     make(tmp_path, dict.fromkeys(["both", "doomed", "dropped", "guest", "host", "full/a"], "old"))
-    script = "for f in both dropped guest new; do printf guest > $f; done; rm -r doomed full"
+    make(tmp_path, {"case": "old"})
+    script = """for f in both dropped guest new; do printf guest > $f; done
+                rm -r doomed full; mv case CASE"""
     with start(tine, tmp_path, script, "--apply", "--json") as run:
         times = (tmp_path / "both").stat()
         edits = dict.fromkeys(["both", "doomed", "host", "new", "full/b"], "own")
         make(tmp_path, edits)
         os.utime(tmp_path / "both", ns=(times.st_atime_ns, times.st_mtime_ns))
         (tmp_path / "dropped").unlink()
+        (tmp_path / "CASE").hardlink_to(tmp_path / "case")  # as where case does not count
         stdout, stderr = run.communicate(b"\n")
 
     report = json.loads(stdout)
-    assert run.returncode == 125 and b"5 of the changes could not be applied" in stderr
+    assert run.returncode == 125 and b"6 of the changes could not be applied" in stderr
     assert [each["path"] for each in report["changes"] if each["outcome"] == "conflict"] == [
-        "both", "doomed", "dropped", "full", "new"]
-    assert read(tmp_path) == edits | {"guest": "guest"}
+        "both", "case", "doomed", "dropped", "full", "new"]
+    assert read(tmp_path) == edits | {"guest": "guest", "case": "old", "CASE": "old"}
     tine.run("cp", f"{report['snapshot']}:/workspace/both", tmp_path)
     assert (tmp_path / "both").read_text() == "guest"
 

@@ -23,10 +23,17 @@ enum {
     CHUNK_SIZE = 64 * 1024
 };
 
+/* The folder that takes the changes. */
+typedef struct {
+    int top;
+    const Spool *spool;
+    GHashTable *found; /* what the host had already under a path that was added, by file_key() */
+} Target;
+
 /* Where a change lands. */
 typedef struct {
     Change *change;
-    const Spool *spool;
+    const Target *target;
     int folder;
     const char *name;
     struct stat status; /* of what site_check() found */
@@ -39,6 +46,11 @@ static bool is_untouched(const struct stat *then, const struct stat *now)
     return then->st_ino == now->st_ino && then->st_size == now->st_size &&
            then->st_ctim.tv_sec == now->st_ctim.tv_sec &&
            then->st_ctim.tv_nsec == now->st_ctim.tv_nsec;
+}
+
+static char *file_key(const struct stat *status)
+{
+    return g_strdup_printf("%ju:%ju", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino);
 }
 
 /* These two return NULL, with errno set, if they cannot read. */
@@ -100,10 +112,16 @@ static bool site_clear(const Site *site, GError **error)
                               : fail_errno(error, "cannot remove it");
 }
 
+/* Where case does not count, both names of a file that was renamed may lead to the only copy. */
 static bool step_remove(Site *site, GError **error)
 {
     bool done = false;
-    return site_check(site, &done, error) && (done || site_clear(site, error));
+    if (!site_check(site, &done, error) || done)
+        return done;
+    g_autofree char *key = file_key(&site->status);
+    if (g_hash_table_contains(site->target->found, key))
+        return fail(error, CONFLICT, "on the host, a path that was added leads to it too");
+    return site_clear(site, error);
 }
 
 static bool stage(const Site *site, Extractor *extractor, GError **error)
@@ -125,7 +143,7 @@ static bool stage(const Site *site, Extractor *extractor, GError **error)
     part.part_case = TINE__V1__TREE_PART__PART_DATA;
     for (uint64_t done = 0; done < item->size_bytes; done += sizeof chunk) {
         part.data = (ProtobufCBinaryData){MIN(item->size_bytes - done, sizeof chunk), chunk};
-        if (!file_read_at(site->spool->fd, chunk, part.data.len, item->spool_offset + done))
+        if (!file_read_at(site->target->spool->fd, chunk, part.data.len, item->spool_offset + done))
             return fail_errno(error, "cannot read its new content");
         if (!extractor_add(extractor, &part, error))
             return false;
@@ -192,11 +210,11 @@ static bool step_set_mode(Site *site, GError **error)
     return true;
 }
 
-static void change_take_step(Change *change, Step step, int top, const Spool *spool)
+static void change_take_step(Change *change, Step step, const Target *target)
 {
     g_auto(GStrv) names = g_strsplit(change->path, "/", -1);
-    auto_fd int folder = tree_open_parent(top, names);
-    Site site = {change, spool, folder, names[g_strv_length(names) - 1], {0}};
+    auto_fd int folder = tree_open_parent(target->top, names);
+    Site site = {change, target, folder, names[g_strv_length(names) - 1], {0}};
     g_autoptr(GError) error = NULL;
     if (folder >= 0)
         step(&site, &error);
@@ -204,6 +222,8 @@ static void change_take_step(Change *change, Step step, int top, const Spool *sp
         fail_errno(&error, "cannot open its folder");
     else if (change->after)
         fail(&error, CONFLICT, "its folder is missing on the host");
+    if (!change->before && site.status.st_mode != 0)
+        g_hash_table_add(target->found, file_key(&site.status));
 
     if (!error)
         change->outcome = SANDBOX__OUTCOME__OUTCOME_APPLIED;
@@ -215,11 +235,13 @@ static void change_take_step(Change *change, Step step, int top, const Spool *sp
 
 void changes_apply(GPtrArray *changes, int top, const Spool *spool)
 {
+    g_autoptr(GHashTable) found = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const Target target = {top, spool, found};
     for (size_t i = 0; i < changes->len; i++) {
         Change *change = changes->pdata[i];
         if (!change->reason && change->after && !item_is_folder(change->before))
             change_take_step(change, item_is_folder(change->after) ? step_make_folder : step_write,
-                             top, spool);
+                             &target);
     }
     bool has_failed = changes_count(changes, SANDBOX__OUTCOME__OUTCOME_FAILED) > 0;
     for (size_t i = changes->len; i > 0; i--) {
@@ -227,12 +249,12 @@ void changes_apply(GPtrArray *changes, int top, const Spool *spool)
         if (change->reason)
             continue;
         if (item_is_folder(change->after))
-            change_take_step(change, step_set_mode, top, spool);
+            change_take_step(change, step_set_mode, &target);
         else if (change->outcome == SANDBOX__OUTCOME__OUTCOME_APPLIED)
             continue;
         else if (has_failed)
             change_refuse(change, SANDBOX__OUTCOME__OUTCOME_FAILED, "another change has failed");
         else
-            change_take_step(change, change->after ? step_write : step_remove, top, spool);
+            change_take_step(change, change->after ? step_write : step_remove, &target);
     }
 }
