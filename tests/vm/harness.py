@@ -177,12 +177,17 @@ class Tine:
         shutil.rmtree(runtime)
 
 
-def copy_home(source, target):
-    """Copies the images and snapshots of a home whose engine is stopped."""
+def copy_verdict(source, target):
+    """Spares a new home its test of KVM."""
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shutil.copytree(source / "store", target / "store")
     for verdict in source.glob("kvm-verdict"):
         shutil.copy(verdict, target)
+
+
+def copy_home(source, target):
+    """Copies the images and snapshots of a home whose engine is stopped."""
+    copy_verdict(source, target)
+    shutil.copytree(source / "store", target / "store")
 
 
 @contextlib.contextmanager

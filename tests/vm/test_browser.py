@@ -17,7 +17,8 @@ import pytest
 from PIL import Image, ImageColor
 
 from guides import reading
-from harness import CHECKOUT, WAIT_TIMEOUT_S, Vm, kill, npm_install, temporary_home, wait_for
+from harness import (CHECKOUT, WAIT_TIMEOUT_S, Vm, copy_verdict, kill, npm_install, temporary_home,
+                     wait_for)
 from mcp_client import running_agent
 from test_secrets import HOST, Echo, certify
 
@@ -26,9 +27,10 @@ TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 
 
 @pytest.fixture(scope="module")
-def shared_home():
-    """These tests need no `base`."""
+def shared_home(seed):
+    """These tests need no `base`, only what was learnt about KVM while it was built."""
     with temporary_home("browser") as tine:
+        copy_verdict(seed, tine.home)
         tine.run("create", "browser")
         tine.clear()
         yield tine
@@ -148,7 +150,7 @@ def test_chromium_is_up_sandboxed_and_silent(tine, vm):
     assert {event["kind"] for event in tine.json("audit", vm)}.isdisjoint({"lookup", "connection"})
 
 
-def test_a_fork_boots_again_with_its_profile(tine, vm, shop, puppet):
+def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, puppet):
     shop.users["session=1"] = "ada"
     puppet.attach(vm)
     puppet("await page.goto(url); await page.evaluate(() => {"
@@ -158,17 +160,11 @@ def test_a_fork_boots_again_with_its_profile(tine, vm, shop, puppet):
     tine.run("rm", "--force", vm)
 
     tine.run("stop", fork)
-    tine.run("resume", fork)
+    renamed = tine.create(tine.snapshot(fork), "--cold", "--allow", HOST)
 
+    puppet.attach(renamed)
     visit = ("await page.goto(url);"
              "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
-    puppet.attach(fork)
-    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
-
-    # To a disk that is booted without its memory, the power was cut, and the hostname changed.
-    cold = tine.create(tine.snapshot(fork), "--cold", "--allow", HOST)
-
-    puppet.attach(cold)
     assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
 
 

@@ -129,7 +129,8 @@ def test_watch_reports_changes(tine, vm):
 def test_100_restores_from_the_middle_of_a_transfer_all_answer(tine, vm, tmp_path):
     large = tmp_path / "large"
     large.write_bytes(random.Random(4).randbytes(8 * MIB) * 24)
-    vm.exec("mkdir /root/in; head -c 192M /dev/zero > /root/out; sync")
+    # Each copy would otherwise be busy writing out, or freeing, what had arrived.
+    vm.exec("mkdir /root/in; truncate -s 192M /root/out; mount -t ramfs in /root/in")
     transfers = [tine.spawn("cp", large, "main:/root/in/large"),
                  tine.spawn("cp", "main:/root/out", tmp_path / "out")]
     wait_for(lambda: any(path.stat().st_size for path in tmp_path.glob(".tine-*")))
@@ -140,8 +141,10 @@ def test_100_restores_from_the_middle_of_a_transfer_all_answer(tine, vm, tmp_pat
 
     assert [transfer.wait() for transfer in transfers] == [0, 0]
     assert vm.output("stat -c %s /root/in/large") == str(192 * MIB)
-    for shot in shots:
-        copies = tine.fork(shot, count=25)
+    for shot in shots * 5:
+        copies = tine.fork(shot, count=5)
         for copy in copies:
-            assert tine.run("exec", copy, "hostname").stdout == f"{copy}\n"
+            tine.run("cp", f"{copy}:/etc/hostname", tmp_path)
+            assert (tmp_path / "hostname").read_text() == f"{copy}\n"
+        assert tine.run("exec", copy, "hostname").stdout == f"{copy}\n"
         tine.run("rm", "--force", *copies)

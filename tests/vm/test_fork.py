@@ -60,27 +60,27 @@ done
 """
 
 
-def test_forks_of_a_busy_vm_with_two_cpus_are_consistent(tine):
-    vm = tine.create("--cpus", "2")
+def test_forks_of_a_busy_vm_with_two_cpus_are_consistent(tine, vm):
+    vm.remove_init()
+    vm = tine.create(tine.snapshot(vm), "--cold", "--cpus", "2")
     writers = [vm.detach(f"set -- {folder}; {WRITER}") for folder in ("a", "b")]
-    flood = vm.spawn("yes flood")
+    flood = vm.spawn("echo $$ > /run/flood; exec yes flood")
     wait_for(lambda: vm.succeeds("test -e /root/a/9.sum"))
 
-    def fork_two():
-        forks = tine.fork(vm, count=2)
-        for fork in forks:
-            fork.exec("pkill -x yes; true")
-        return forks
+    def fork():
+        [child] = tine.fork(vm)
+        child.exec("kill $(< /run/flood); true")
+        return child
 
     # First with its output backed up, then with it flowing.
-    children = fork_two()
+    children = [fork()]
     assert flood.stdout.read(6 * MIB) == b"flood\n" * MIB
-    children += fork_two()
+    children.append(fork())
+    vm.exec("touch /run/stop")
     assert flood.stdout.read(12 * MIB) == b"flood\n" * 2 * MIB
     flood.kill()
     flood.communicate()
 
-    vm.exec("touch /run/stop; pkill -x yes; true")
     for member in [vm, *children]:
         for writer in writers:
             tine.run("proc", "wait", member, writer)

@@ -134,8 +134,9 @@ def test_an_ordinary_user_gets_the_same_image(tine, layout):
 def test_an_image_with_no_init_and_no_shell_runs_commands(tine, tmp_path):
     (tmp_path / "root.tgz").write_bytes(pack(tar(program("busybox"))))
     import_image(tine, tmp_path / "root.tgz", "bare", "--disk", "256M")
-    vm = tine.create("bare", "--cold", "--disk", "1G")
+    vm = tine.create("bare", "--cpus", 2, "--disk", "1G")
 
+    assert tine.run("exec", vm, "--", "/busybox", "nproc").stdout == "2\n"
     assert tine.run("exec", vm, "--", "/busybox", "hostname").stdout == f"{vm}\n"
     blocks = tine.run("exec", vm, "--", "/busybox", "stat", "-fc", "%S %b", "/").stdout.split()
     assert blocks[0] == "4096" and int(blocks[1]) * 4096 > 900 * MIB

@@ -23,6 +23,7 @@ def test_a_reboot_in_a_fork_boots_its_own_disk(tine, vm):
 
 
 def test_stop_shuts_down_cleanly_and_resume_boots_again(tine, vm):
+    vm.remove_init()  # systemd still runs, and shuts it down
     vm.exec("echo unsynced > /root/note")
 
     tine.run("stop", vm)

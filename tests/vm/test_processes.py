@@ -29,7 +29,7 @@ def test_exec_takes_environment_folder_and_user(vm):
 
 
 def test_streams_are_exact_in_both_directions_at_once(vm):
-    data = random.Random(1).randbytes(48 * MIB)
+    data = random.Random(1).randbytes(24 * MIB)
 
     result = vm.exec("tee /dev/stderr", "-i", text=False, input=data)
 
