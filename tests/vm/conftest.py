@@ -12,9 +12,9 @@ from grpc_tools import protoc
 import sanitizers
 from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary_home
 
-LONGEST = ["browser", "build_image", "crashes", "replay", "files", "import", "fork", "power",
-           "network", "dockerfile", "compare", "explore", "full_disk",
-           "upkeep", "races", "processes", "snapshot"]
+LONGEST = ["browser", "build_image", "crashes", "import", "network", "compare", "files", "power",
+           "upkeep", "dockerfile", "fork", "replay", "snapshot", "explore", "secrets", "timers",
+           "processes", "engine", "audit", "pool", "bundles", "ports", "full_disk", "python", "mcp"]
 
 
 def pytest_configure(config):
