@@ -92,7 +92,7 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
     /* The process goes after the commit, or a crash in between would make a stop a failure. */
-    Run *run = vm_take_run(vm, failure ? "the VM has failed" : "the VM was stopped");
+    Run *run = vm_take_run(vm, failure ?: "the VM was stopped");
     g_autofree char *lines =
         failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
 
