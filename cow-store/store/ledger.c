@@ -138,13 +138,18 @@ uint64_t ledger_find_suspect(Ledger *ledger)
     return GPOINTER_TO_SIZE(number);
 }
 
-void ledger_note_mended(Ledger *ledger, uint64_t frame_number, bool lost)
+void ledger_break_leases(Ledger *ledger, uint64_t frame_number)
 {
     LOCK_SCOPE(&ledger->mutex);
-    for (const GList *link = ledger->leases.head; link && lost; link = link->next) {
+    for (const GList *link = ledger->leases.head; link; link = link->next) {
         Lease *lease = link->data;
         lease->broken |= g_hash_table_contains(lease->frames, GSIZE_TO_POINTER(frame_number));
     }
+}
+
+void ledger_note_mended(Ledger *ledger, uint64_t frame_number)
+{
+    LOCK_SCOPE(&ledger->mutex);
     g_hash_table_remove(ledger->suspects, GSIZE_TO_POINTER(frame_number));
     ledger->era++;
 }

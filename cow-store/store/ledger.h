@@ -34,8 +34,11 @@ void ledger_suspect(Ledger *ledger, uint64_t frame_number);
 /* One of those frames, or 0. */
 uint64_t ledger_find_suspect(Ledger *ledger);
 
-/* Ends the suspicion of a frame. If it has `lost` objects, all leases on it are broken. */
-void ledger_note_mended(Ledger *ledger, uint64_t frame_number, bool lost);
+/* For a suspect that is damaged. Call it under the write lock, so that no holder commits first. */
+void ledger_break_leases(Ledger *ledger, uint64_t frame_number);
+
+/* Ends the suspicion of a frame. */
+void ledger_note_mended(Ledger *ledger, uint64_t frame_number);
 
 /* Rises whenever objects may have left the store. Read it before a transaction begins: what that
  * finds can be relied on only if the era is the same once the leases on it have been granted. */

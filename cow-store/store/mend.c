@@ -92,7 +92,6 @@ static void frame_save(const Store *store, const StoredFrame *stored)
 typedef struct {
     Store *store;
     uint64_t number;
-    bool damaged;
 } Mending;
 
 static bool mending_write(Transaction *transaction, void *data, GError **error)
@@ -106,9 +105,9 @@ static bool mending_write(Transaction *transaction, void *data, GError **error)
         return false;
 
     auto_pages void *content = pages_new(FRAME_CONTENT_BYTES / PAGE_BYTES);
-    mending->damaged = !frame_verify(&stored.frame, content);
-    if (!mending->damaged)
+    if (frame_verify(&stored.frame, content))
         return frame_index(transaction, stored.number, &stored.frame, error);
+    ledger_break_leases(mending->store->ledger, stored.number);
     frame_save(mending->store, &stored);
     if (transaction_can_free(transaction, &stored.value) && frame_is_readable(&stored.frame) &&
         frame_decompress(&stored.frame, content))
@@ -118,11 +117,11 @@ static bool mending_write(Transaction *transaction, void *data, GError **error)
 
 bool frame_mend(Store *store, uint64_t number, GError **error)
 {
-    Mending mending = {store, number, false};
+    Mending mending = {store, number};
     ledger_suspect(store->ledger, number);
     if (!database_write(store->database, SPEND_RESERVE, mending_write, &mending, error))
         return false;
-    ledger_note_mended(store->ledger, number, mending.damaged);
+    ledger_note_mended(store->ledger, number);
     return true;
 }
 
