@@ -131,6 +131,18 @@ def test_output_is_kept_by_offset_and_a_gap_is_reported(tine, vm):
     assert str(listed["output_start"]) in log.stderr
 
 
+def test_a_long_command_is_remembered_though_many_began_after_it(tine, vm):
+    build = vm.detach(f"{AWAIT_GO}; echo built; exit 3")
+    chatty = {vm.detach("head -c 1M /dev/zero") for _ in range(17)}
+    wait_for(lambda: chatty - {str(process["id"]) for process in tine.json("proc ls", vm)})
+
+    vm.exec("touch /run/go")
+    tine.run("proc", "wait", vm, build, status=3)
+    vm.exec("sleep 1")  # in which the agent tidies up
+
+    assert tine.run("proc", "logs", vm, build).stdout == "built\n"
+
+
 WAITER = f"echo before; {AWAIT_GO}; cat /run/go; exit 5"
 
 
