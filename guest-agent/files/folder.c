@@ -12,9 +12,10 @@ enum {
 
 bool folder_make(const Place *place, mode_t mode, bool may_exist)
 {
-    if (mkdirat(place->parent, place->name, mode) == 0)
-        return fchmodat(place->parent, place->name, mode, 0) == 0;
     struct stat status;
+    if (mkdirat(place->parent, place->name, mode) == 0)
+        return fstatat(place->parent, place->name, &status, 0) == 0 &&
+               fchmodat(place->parent, place->name, mode | (status.st_mode & S_ISGID), 0) == 0;
     return errno == EEXIST && may_exist && fstatat(place->parent, place->name, &status, 0) == 0 &&
            S_ISDIR(status.st_mode);
 }

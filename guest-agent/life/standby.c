@@ -9,6 +9,7 @@
 #include "guest-agent/core/home.h"
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
+#include "guest-agent/files/folder.h"
 #include "guest-agent/life/keeper.h"
 
 #define UNITS "/run/systemd/system"
@@ -28,10 +29,8 @@ static const char unit[] = "[Unit]\n"
 
 bool standby_install(Failure *failure)
 {
-    mkdir("/run/systemd", 0755);
-    mkdir(UNITS, 0755);
-    mkdir(UNITS "/sysinit.target.wants", 0755);
-    if (!text_file_write(HOME_SYSTEMD_MARK, "") || !text_file_write(UNITS "/" UNIT, unit) ||
+    if (!folder_make_all(path_from_text(UNITS "/sysinit.target.wants"), NULL) ||
+        !text_file_write(HOME_SYSTEMD_MARK, "") || !text_file_write(UNITS "/" UNIT, unit) ||
         symlink("../" UNIT, UNITS "/sysinit.target.wants/" UNIT) < 0)
         return failure_from_errno(failure, "cannot install " UNIT);
     return true;

@@ -188,6 +188,9 @@ static void test_making_and_removing_folders(Files *files, const void *data)
     scratch_expect(files->scratch, "stat -c %a a a/b; mkdir c; : >c/f; ln -s ../c a/link",
                    "755\n1777\n");
     fails(make_directory(files, "c/f", 0, true), TINE_ERROR_EXISTS, "exists");
+    scratch_expect(files->scratch, "mkdir -m 2775 team", "");
+    succeeds(make_directory(files, "team/a/b", 0, true));
+    scratch_expect(files->scratch, "stat -c %a team/a/b; rm -r team", "2755\n");
 
     fails(remove_path(files, "a", false), TINE_ERROR_WRONG_STATE, "not empty");
     fails(remove_path(files, "c/..", true), TINE_ERROR_INVALID, "c/..");
