@@ -6,12 +6,13 @@
 #include "cow-store/base/loop.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
+#include "engine/forward/private-port.h"
 #include "engine/forward/tcp-owner.h"
 #include "engine/forward/tcp-socket.h"
 #include "engine/forward/tunnel.h"
 
 enum {
-    /* Half of what a link carries, so that visitors to a shared port cannot shut the owner out. */
+    /* Half of what a link carries, so that visitors to one port cannot shut the owner out. */
     TUNNEL_LIMIT = 512
 };
 
@@ -25,9 +26,6 @@ struct Forward {
     Listener *listener;
     GQueue tunnels; /* loop thread only */
 };
-
-/* How many there are on each port. Ports are the host's, so this belongs to no one engine. */
-static _Atomic uint8_t private_forwards[UINT16_MAX + 1];
 
 /* NULL for a TCP address. */
 static const char *address_get_path(const char *address)
@@ -76,10 +74,8 @@ Forward *forward_open(GMainContext *context, Link *link, uint32_t guest_port, co
     forward->link = link_ref(link);
     forward->guest_port = guest_port;
     forward->address = path ? g_strdup(address) : bound;
-    if (!path && !shared) {
-        forward->private_port = g_ascii_strtoull(strrchr(bound, ':') + 1, NULL, 10);
-        private_forwards[forward->private_port]++;
-    }
+    if (!path && !shared)
+        forward->private_port = private_port_claim(bound);
     forward->fd = fd;
     forward->listener = listener_new(fd, context, on_accepted, forward);
     return forward;
@@ -97,17 +93,12 @@ const char *forward_get_address(const Forward *forward)
     return forward->address;
 }
 
-bool forward_is_private(uint16_t host_port)
-{
-    return private_forwards[host_port] > 0;
-}
-
 static void forward_free(void *data)
 {
     Forward *forward = data;
     listener_free(forward->listener);
     if (forward->private_port)
-        private_forwards[forward->private_port]--;
+        private_port_release(forward->private_port);
     while (forward->tunnels.head)
         tunnel_reset(forward->tunnels.head->data);
     link_unref(forward->link);

@@ -29,10 +29,6 @@ bool forward_check_port(uint32_t guest_port, GError **error);
 /* With the port that it got. Opening this again, also after a restart, gives the same place. */
 const char *forward_get_address(const Forward *forward);
 
-/* Whether this process has a private forward on that port of 127.0.0.1. Such a forward trusts this
- * process, so whatever connects on a guest's behalf must keep away from it. */
-bool forward_is_private(uint16_t host_port);
-
 /* The address is free on return. The loop then resets the connections, and frees the rest. */
 void forward_close(Forward *forward);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Forward, forward_close)

@@ -3,6 +3,7 @@ forward = declare_dependency(
   link_with: static_library(
     'forward',
     'forward.c',
+    'private-port.c',
     'tcp-owner.c',
     'tcp-socket.c',
     'tunnel.c',

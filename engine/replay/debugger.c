@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
+#include "engine/forward/private-port.h"
 #include "engine/forward/tcp-owner.h"
 #include "engine/forward/tcp-socket.h"
 #include "engine/replay/flow.h"
@@ -16,6 +17,7 @@
 struct Debugger {
     int listening_fd;
     char *address;
+    uint16_t port;
     bool attached;
     Flow requests, replies;
 };
@@ -34,7 +36,8 @@ Debugger *debugger_listen(uint32_t port, GError **error)
         return NULL;
     fcntl(fd, F_SETFL, O_NONBLOCK);
     Debugger *debugger = g_new(Debugger, 1);
-    *debugger = (Debugger){.listening_fd = g_steal_fd(&fd), .address = address};
+    *debugger = (Debugger){
+        .listening_fd = g_steal_fd(&fd), .address = address, .port = private_port_claim(address)};
     return debugger;
 }
 
@@ -52,6 +55,7 @@ void debugger_free(Debugger *debugger)
         detach(debugger);
     }
     close(debugger->listening_fd);
+    private_port_release(debugger->port);
     g_free(debugger->address);
     g_free(debugger);
 }

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/forward/forward.h"
+#include "engine/forward/private-port.h"
 #include "engine/network/gateway/watch.h"
 
 enum {
@@ -51,17 +51,17 @@ static void dial_aim(Dial *dial, const Address *address)
 }
 
 /* Such a port lets in the engine's own user, which is who a guest's connections come from. */
-static bool dial_leads_to_private_forward(const Dial *dial)
+static bool dial_leads_to_private_port(const Dial *dial)
 {
     const Address loopback = address_from_v4(INADDR_LOOPBACK);
     return dial->type == SOCK_STREAM && dial->target.address &&
            IN6_ARE_ADDR_EQUAL(dial->target.address, &loopback) &&
-           forward_is_private(dial->target.port);
+           port_is_private(dial->target.port);
 }
 
 static Verdict dial_judge(const Dial *dial)
 {
-    if (dial_leads_to_private_forward(dial))
+    if (dial_leads_to_private_port(dial))
         return (Verdict){0};
     return policy_judge_connection(dial->gateway->policy, &dial->target);
 }
@@ -138,7 +138,7 @@ static void dial_try_next(Dial *dial)
         dial_note(dial, &verdict);
         if (verdict.allowed)
             dial->fd = target_connect(&dial->target, dial->type);
-        else if (dial_leads_to_private_forward(dial))
+        else if (dial_leads_to_private_port(dial))
             break;
     }
     if (dial->fd < 0) {

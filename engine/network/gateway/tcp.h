@@ -7,7 +7,7 @@ GHashTable *tcp_flows_new(void);
 
 void tcp_flows_input(Gateway *gateway, const Packet *segment);
 
-/* Resets those that the present policy does not allow, or that use a secret which it lacks. */
+/* Resets those that the present policy does not allow, or whose secrets it changes. */
 void tcp_flows_review(Gateway *gateway);
 
 /* The wire is no longer congested. */

@@ -1,5 +1,7 @@
-test(
-  'replay-formats',
-  executable('test-replay-formats', 'test-formats.c', dependencies: engine),
-  suite: 'engine',
-)
+foreach name : ['debugger', 'formats']
+  test(
+    'replay-' + name,
+    executable('test-replay-' + name, 'test-@0@.c'.format(name), dependencies: engine),
+    suite: 'engine',
+  )
+endforeach
