@@ -5,6 +5,7 @@
  * A side is read only while the other has room, so memory is bounded. */
 #include "engine/secrets/interceptor.h"
 
+#include "engine/forward/tcp-socket.h"
 #include "engine/secrets/dialogue.h"
 #include "engine/secrets/http/head.h"
 #include "engine/secrets/vault-private.h"
@@ -203,8 +204,10 @@ static gboolean connection_dispatch(GSource *source, GSourceFunc callback, void 
     GIOCondition guest_events = watch_query(connection, connection->guest_watch);
     GIOCondition server_events = watch_query(connection, connection->server_watch);
     /* It was reset, or the policy has changed. No request that is waiting may go out. */
-    if (guest_events & (G_IO_HUP | G_IO_ERR) && !connection->guest.closed)
+    if (guest_events & (G_IO_HUP | G_IO_ERR) && !connection->guest.closed) {
+        tcp_socket_reset(g_steal_fd(&connection->server.fd));
         return G_SOURCE_REMOVE;
+    }
     if (guest_events && guest_is_wanted(connection))
         peer_receive(&connection->guest);
     if (server_events && server_is_wanted(connection))

@@ -1,5 +1,5 @@
 # Secrets, and the interceptor that puts them into a guest's requests.
-secrets_dependencies = [audit, link, dependency('libsoup-3.0'), dependency('openssl', version: '>= 3.0')]
+secrets_dependencies = [audit, forward, link, dependency('libsoup-3.0'), dependency('openssl', version: '>= 3.0')]
 
 secrets = declare_dependency(
   link_with: static_library(

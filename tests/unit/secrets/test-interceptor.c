@@ -1,7 +1,9 @@
 /* Where a value goes, and that HTTP still works. */
 #include <poll.h>
+#include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
+#include "engine/forward/tcp-socket.h"
 #include "tests/unit/secrets/fixture.h"
 
 #define POST "POST / HTTP/1.1\r\nHost: " HOST "\r\n"
@@ -76,6 +78,27 @@ static void test_a_reset_stops_waiting_requests(Fixture *fixture, const void *da
     fixture_ask(fixture, GET_WITH_SECRET GET_WITH_SECRET);
     fd_clear(&fixture->guest.fd);
     assert_ends(&fixture->server);
+}
+
+static void test_a_reset_reaches_the_server_as_one(Fixture *fixture, const void *data)
+{
+    auto_fd int listening = tcp_socket_listen("127.0.0.1:0", NULL);
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    int guest[2], outward = socket(AF_INET, SOCK_STREAM, 0);
+    g_assert_no_errno(getsockname(listening, (struct sockaddr *)&address, &size));
+    g_assert_no_errno(connect(outward, (struct sockaddr *)&address, size));
+    auto_fd int server = accept(listening, NULL, NULL);
+    g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, guest));
+    interceptor_serve(fixture->vault, &(Interception){.guest_fd = guest[1],
+                                                      .server_fd = outward,
+                                                      .host = HOST,
+                                                      .secret_names = (const char *[]){NULL}});
+
+    close(guest[0]);
+
+    char byte;
+    g_assert_cmpint(recv(server, &byte, 1, 0) < 0 ? errno : 0, ==, ECONNRESET);
 }
 
 static void assert_refused(Fixture *fixture, const char *request)
@@ -214,6 +237,8 @@ int main(int argc, char **argv)
     fixture_add("/interceptor/a-change-applies-to-the-next-request",
                 test_a_change_applies_to_the_next_request);
     fixture_add("/interceptor/a-reset-stops-waiting-requests", test_a_reset_stops_waiting_requests);
+    fixture_add("/interceptor/a-reset-reaches-the-server-as-one",
+                test_a_reset_reaches_the_server_as_one);
     fixture_add("/interceptor/an-unclear-request-is-refused", test_an_unclear_request_is_refused);
     fixture_add("/interceptor/a-bad-chunk-ends-the-connection",
                 test_a_bad_chunk_ends_the_connection);
