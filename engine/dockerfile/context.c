@@ -162,6 +162,14 @@ static bool fail_archive(ContextArchive *archive, GError **error)
                 archive_error_string(archive) ?: "it is malformed");
 }
 
+/* Without one, it was cut between two entries. No bytes at all are an empty context. */
+static bool check_end_mark(ContextArchive *archive, GError **error)
+{
+    la_int64_t read_bytes = archive_filter_bytes(archive, 0);
+    return read_bytes == 0 || read_bytes > archive_read_header_position(archive) ||
+           fail(error, TINE_ERROR_INVALID, "it is cut short: it has no end mark");
+}
+
 static bool index_archive(Context *context, Task *task, GError **error)
 {
     g_autoptr(ContextArchive) archive = archive_read_new();
@@ -175,7 +183,7 @@ static bool index_archive(Context *context, Task *task, GError **error)
         /* A name outside the locale's characters brings a warning, and keeps its bytes. */
         int status = archive_read_next_header(archive, &entry);
         if (status == ARCHIVE_EOF)
-            return true;
+            return check_end_mark(archive, error);
         if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) || !archive_entry_pathname(entry))
             return fail_archive(archive, error);
         if (!add_entry(&indexer, entry, archive_entry_pathname(entry), error)) {

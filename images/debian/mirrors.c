@@ -1,6 +1,6 @@
 /* An address does not tell a mirror of Debian from a vendor's repository, but a signature does. So
  * apt fetches the release file of each likely source by itself, trusting only Debian's keys, and
- * the first to pass for a suite is used. Nothing else that the host lists can stop a build. */
+ * the first to pass for a suite is used. */
 #include "images/debian/mirrors.h"
 
 #include "cow-store/base/file.h"

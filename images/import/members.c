@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "images/rootfs/unpack.h"
 #include "snapshot/name.h"
@@ -72,6 +73,17 @@ static Member *member_new(int fd, TarReader *reader, struct archive_entry *entry
     return member;
 }
 
+/* Whether it begins as that of `docker save` does. */
+static bool has_saved_manifest(Members *members)
+{
+    static const char start[] = "[{\"Config\":";
+    char text[sizeof start] = "";
+    Slice slice;
+    return members_find(members, "manifest.json", &slice, NULL) &&
+           slice.size_bytes >= strlen(start) &&
+           file_read_at(slice.fd, text, strlen(start), slice.offset) && g_str_equal(text, start);
+}
+
 bool members_index(int fd, Members **found, GError **error)
 {
     g_autoptr(Members) members = members_of_folder(NULL);
@@ -95,7 +107,7 @@ bool members_index(int fd, Members **found, GError **error)
         else if (archive_entry_filetype(entry) != AE_IFDIR)
             g_hash_table_replace(members->index, g_strdup(key), member_new(fd, reader, entry, key));
     }
-    bool is_container = members_have(members, "oci-layout") ||
+    bool is_container = members_have(members, "oci-layout") || has_saved_manifest(members) ||
                         (!has_others && g_hash_table_size(members->index) > 0);
     *found = is_container ? g_steal_pointer(&members) : NULL;
     return true;

@@ -47,7 +47,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rootfs, rootfs_free)
 Inode *rootfs_root(const Rootfs *rootfs);
 
 /* Paths are taken from the root, and may not have "..". Links on the way are followed as they would
- * be in a guest. */
+ * be in a guest, but none may climb above the root. */
 
 /* NULL if there is none. `follow` is for the last name. */
 Inode *rootfs_find(Rootfs *rootfs, const char *path, bool follow);

@@ -105,6 +105,7 @@ static void test_a_bad_archive_is_refused(void)
     static const char *const cases[][2] = {
         {"seq 1000 >../tar", "not a whole, uncompressed tar"},
         {"touch a; tar -czf ../tar a", "not a whole, uncompressed tar"},
+        {"touch a b; tar -c a b | head -c 512 >../tar", "it has no end mark"},
         {"seq 9000 >a; tar -c a | head -c 9000 >../tar", "not a whole, uncompressed tar"},
         {"touch a; tar -Pcf ../tar ../in/a", "'../in/a': its path does not lead down"},
         {"ln -s /etc a; touch b; tar -cf ../tar a b --xform s,^b,a/b,", "does not lead down"},

@@ -174,12 +174,12 @@ def test_what_umoci_and_skopeo_write_reads_the_same(assembler, tmp_path):
     assert "its config: it is damaged" in assembler.refuses(flip(saved, saved.index(b"blue")))
 
 
-def test_a_saved_layer_may_be_a_link_to_another(assembler):
+def test_a_saved_image_may_have_a_linked_layer_and_a_stray_file(assembler):
     config = json.dumps({"rootfs": {"diff_ids": [digest(SMALL)] * 2}}).encode()
     first, second, name = "a" * 64 + "/layer.tar", "b" * 64 + "/layer.tar", digest(config)[7:]
     manifest = json.dumps([{"Config": name, "Layers": [first, second]}]).encode()
     saved = tar(file(first, SMALL), symlink(second, f"../{first}"), file(name, config),
-                file("manifest.json", manifest))
+                file("manifest.json", manifest), file("README"))
     assert assembler.imports(saved).read("noise") == NOISE
 
 
