@@ -1,5 +1,7 @@
 #include "engine/operations/ports.h"
 
+#include <sys/stat.h>
+
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "engine/forward/forward.h"
@@ -13,6 +15,18 @@ static bool is_unix(const char *address)
     return g_str_has_prefix(address, FORWARD_UNIX_PREFIX);
 }
 
+/* A copy of a home must not take over the original's sockets. */
+static bool prepare_socket(const char *address, const char *sockets, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(address + strlen(FORWARD_UNIX_PREFIX));
+    struct stat theirs, ours;
+    if (!directory_make(sockets, 0700, error))
+        return false;
+    return (stat(folder, &theirs) == 0 && stat(sockets, &ours) == 0 &&
+            theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino) ||
+           fail(error, TINE_ERROR_INVALID, "%s is in another home; add the forward again", address);
+}
+
 /* Returns the address that it got. */
 static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
 {
@@ -20,7 +34,7 @@ static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
     if (g_hash_table_contains(job->vm->forwards, wanted->address))
         return wanted->address;
     g_autofree char *sockets = platform_path(platform, HOME_FORWARDS, NULL);
-    if (is_unix(wanted->address) && !directory_make(sockets, 0700, error))
+    if (is_unix(wanted->address) && !prepare_socket(wanted->address, sockets, error))
         return NULL;
     Forward *forward = forward_open(platform->loop, job->vm->link, wanted->port, wanted->address,
                                     wanted->shared, error);
@@ -61,6 +75,15 @@ static const Record__Forward *find_forward(const Record__Vm *vm, const Record__F
     return NULL;
 }
 
+/* Also if that forward could not be opened. */
+static bool has_address(const Record__Vm *vm, const char *address)
+{
+    for (size_t i = 0; i < vm->n_forwards; i++)
+        if (g_str_equal(vm->forwards[i]->address, address))
+            return true;
+    return false;
+}
+
 /* The VM's forwards but those to `port`. The array borrows them. */
 static GPtrArray *forwards_except(const Record__Vm *vm, uint32_t port)
 {
@@ -90,7 +113,7 @@ static const Record__Forward *add_forward(Job *job, Record__Forward wanted, GErr
         fail(error, TINE_ERROR_EXHAUSTED, "it has %d forwards already", MAX_FORWARDS);
         return NULL;
     }
-    if (g_hash_table_contains(job->vm->forwards, wanted.address)) {
+    if (has_address(vm, wanted.address)) {
         fail(error, TINE_ERROR_EXISTS, "another of its forwards has the address %s",
              wanted.address);
         return NULL;

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from harness import MIB, WAIT_TIMEOUT_S, kill, wait_for
+from harness import MIB, WAIT_TIMEOUT_S, disposable_home, kill, wait_for
 
 PORT = 8000
 
@@ -50,6 +50,21 @@ def test_a_forward_reaches_the_guests_loopback_and_passes_half_close_on(tine, vm
 
     for address in addresses:
         assert ask(address, data).split()[0].decode() == hashlib.md5(data).hexdigest()
+
+
+def test_a_copy_of_a_home_leaves_the_originals_sockets_alone(own_home, tmp_path):
+    vm = own_home.create()
+    forward(own_home, vm, "--listen", f"unix:{tmp_path}/port")
+    own_home.run("engine", "stop", "--suspend")
+
+    with disposable_home(own_home.home) as copy:
+        own_home.run("engine", "start")
+        before = (tmp_path / "port").stat()
+        copy.run("engine", "start")
+        forward(copy, vm, "--listen", f"unix:{tmp_path}/other")
+
+        assert (tmp_path / "port").stat().st_ctime_ns == before.st_ctime_ns
+        assert (tmp_path / "other").resolve().is_relative_to(copy.home)
 
 
 def test_a_forward_carries_many_connections_at_once(tine, vm):
