@@ -97,6 +97,8 @@ static bool check_image(MemoryCache *cache, const Tree *tree, ImageCheck *check,
                         GError **error)
 {
     auto_fd int fd = image_folder_peek(cache->folder, tree);
+    if (fd < 0 && errno == ENOENT)
+        return true; /* evicted since it was listed */
     g_autoptr(Ingest) ingest = ingest_new(cache->store);
     Tree found = {0};
     if (fd >= 0 && !tree_import(ingest, fd, task, "Checking memory images", &found, error))

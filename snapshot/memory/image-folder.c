@@ -135,6 +135,7 @@ int image_folder_peek(ImageFolder *folder, const Tree *tree)
         return -1;
     if (status.st_mtim.tv_sec != 0 || (uint64_t)status.st_size != tree->size_bytes) {
         forget(folder, tree);
+        errno = ESTALE;
         return -1;
     }
     keep_tree(folder, tree);

@@ -23,7 +23,7 @@ GArray *image_folder_list(ImageFolder *folder);
 /* The caller keeps `tree` in the store during these three. The image is in use while any process
  * has the descriptor that they return, or a mapping of it. */
 
-/* -1 if it is missing, or was changed since it was written. */
+/* -1 if it is missing, with ENOENT, or was changed since it was written. */
 int image_folder_peek(ImageFolder *folder, const Tree *tree);
 
 /* The same, and notes the use. */
