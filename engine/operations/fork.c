@@ -95,6 +95,8 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         .action = "forked",
         .event = options->exact ? NULL : "fork",
     };
+    /* If the forks fail, their snapshot goes, and the one before is a VM's latest again. */
+    g_autoptr(Hold) previous = hold_draft(engine->holds, source->parent ?: "");
     g_autoptr(Entry) snapshot = entry_kind(source) == KIND_SNAPSHOT ? entry_ref(source) : NULL;
     GPtrArray *vms = snapshot ? fork_snapshot(engine, &spec, snapshot, task, error)
                               : fork_vm(engine, &spec, source->id, &snapshot, task, error);
