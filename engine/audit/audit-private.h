@@ -88,7 +88,7 @@ void watches_offer(Audit *audit, const Audit__Event *event, bool from_guest);
 
 /* These take it. */
 
-/* Notes what a client did or caused, which is never left out. Returns the event's time. */
+/* Notes what a client did or caused, which is never throttled. Returns the event's time. */
 int64_t trail_note(Trail *trail, const ProtobufCMessage *content);
 
 /* These block. */

@@ -202,12 +202,15 @@ bool trail_sync(Trail *trail, uint64_t *position, GError **error)
     if (position)
         *position = trail->size;
     g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
-    if (trail->durable_size != trail->size && !trail->discarded && !file_sync(path, error))
-        return false;
-    trail->durable_size = trail->size;
-    if (!trail->name_is_durable)
-        trail->name_is_durable = directory_sync(trail->audit->directory, error);
-    return trail->name_is_durable;
+    if (trail->durable_size == trail->size || trail->discarded || file_sync(path, error)) {
+        trail->durable_size = trail->size;
+        if (!trail->name_is_durable)
+            trail->name_is_durable = directory_sync(trail->audit->directory, error);
+        if (trail->name_is_durable)
+            return true;
+    }
+    trail_plan_sync(trail);
+    return false;
 }
 
 static bool trail_settle_and_flush(Trail *trail, GError **error)
