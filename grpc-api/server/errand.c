@@ -1,11 +1,12 @@
 #include "grpc-api/server/errand.h"
 
 #include "cow-store/base/scope.h"
+#include "engine/host/deadline.h"
 
 enum {
     /* This is also the limit on their threads. */
     ERRAND_LIMIT = 4096,
-    CANCEL_CHECK_NS = 100 * 1000 * 1000,
+    CANCEL_CHECK_MS = 100,
 };
 
 typedef struct {
@@ -31,6 +32,8 @@ struct Errand {
     bool congested;
     pthread_cond_t sent;
 };
+
+static const CallHandlers no_handlers;
 
 static Report report_exchange(Errand *errand, Report report)
 {
@@ -80,11 +83,8 @@ static void on_call_drained(Call *call, void *data)
 /* With the mutex held. Nothing signals that a task is cancelled, so this returns now and then. */
 static void errand_doze(Errand *errand)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    long nanoseconds = until.tv_nsec + CANCEL_CHECK_NS;
-    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-    pthread_cond_timedwait(&errand->sent, &errand->mutex, &until);
+    struct timespec until = deadline_after(CANCEL_CHECK_MS);
+    deadline_wait(&until, &errand->sent, &errand->mutex);
 }
 
 bool errand_send(Errand *errand, const ProtobufCMessage *message, GError **error)
@@ -114,7 +114,6 @@ static void errand_work(void *data)
 
 static void errand_conclude(Errand *errand)
 {
-    static const CallHandlers no_handlers;
     if (errand->call) {
         server_hand_over(errand->call, &no_handlers, NULL);
         call_set_paused(errand->call, false);
@@ -166,6 +165,7 @@ void errand_start_sending(Daemon *daemon, Call *call, const ErrandType *type,
 {
     static const CallHandlers handlers = {.drained = on_call_drained, .ended = on_call_ended};
     if (daemon->errands.length >= ERRAND_LIMIT) {
+        server_hand_over(call, &no_handlers, NULL); /* the present ones may free `data` too */
         if (type->discard)
             type->discard(data);
         server_finish_with_status(call, STATUS_RESOURCE_EXHAUSTED,

@@ -131,8 +131,7 @@ static void on_first_request(Call *call, const ProtobufCMessage *request, void *
 
 static void on_no_request(Call *call, void *data)
 {
-    server_finish_with_status(call, STATUS_INVALID_ARGUMENT,
-                              "the call has no request: the first must name a VM");
+    server_finish_with_status(call, STATUS_INVALID_ARGUMENT, "the call has no request");
 }
 
 static void service_route(Daemon *daemon, const ProtobufCServiceDescriptor *service,

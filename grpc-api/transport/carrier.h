@@ -1,5 +1,5 @@
-/* An HTTP/2 session's socket, on a GMainContext: the only part of the transport that does I/O, and
- * so the place for TLS. It knows nothing of gRPC. */
+/* An HTTP/2 session's socket, on a GMainContext: the only part of the transport that does I/O.
+ * It knows nothing of gRPC. */
 #pragma once
 
 #include <glib.h>
