@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
@@ -9,7 +10,7 @@
 #include "grpc-api/cli/last-act.h"
 
 struct OutputFile {
-    const char *path;
+    char *path;
     char *draft; /* NULL where it is written through */
     int fd;
 };
@@ -48,14 +49,23 @@ static bool fail_writing(const OutputFile *file, GError **error)
     return fail_errno(error, "cannot write %s", file->path);
 }
 
+/* A symlink stays, and the file behind it is replaced. Those to descriptors are written through. */
+static char *path_resolve(const char *path)
+{
+    bool special = g_str_equal(path, "-") || g_str_has_prefix(path, "/dev/") ||
+                   g_str_has_prefix(path, "/proc/");
+    bool follows = !special && g_file_test(path, G_FILE_TEST_IS_SYMLINK);
+    return (follows ? realpath(path, NULL) : NULL) ?: g_strdup(path);
+}
+
 OutputFile *output_file_open(const char *path, mode_t mode, GError **error)
 {
     g_autoptr(OutputFile) file = g_new(OutputFile, 1);
-    *file = (OutputFile){.path = path};
+    *file = (OutputFile){.path = path_resolve(path)};
     struct stat present;
     if (g_str_equal(path, "-"))
         file->fd = dup(STDOUT_FILENO);
-    else if (lstat(path, &present) < 0)
+    else if (lstat(file->path, &present) < 0)
         file->fd = open_draft(file, mode);
     else if (S_ISREG(present.st_mode))
         file->fd = open_draft(file, present.st_mode & 0777);
@@ -91,5 +101,6 @@ void output_file_free(OutputFile *file)
     }
     fd_clear(&file->fd);
     g_free(file->draft);
+    g_free(file->path);
     g_free(file);
 }

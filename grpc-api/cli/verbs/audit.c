@@ -1,15 +1,14 @@
 /* audit and events. */
 #include "grpc-api/cli/verbs/audit.h"
 
-#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
-#include "cow-store/base/file.h"
-#include "cow-store/base/scope.h"
 #include "grpc-api/cli/output/event.h"
 #include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
+#include "grpc-api/cli/streams/output-file.h"
 #include "grpc-api/cli/verbs/verbs.h"
 
 enum {
@@ -45,32 +44,30 @@ static bool on_events(const void *response, void *printer, GError **error)
 /* The file is opened by the first piece, so that a refusal leaves it alone. */
 typedef struct {
     const char *path;
-    int fd;
-} CaptureFile;
+    OutputFile *file;
+} Capture;
 
 static bool on_capture_piece(const void *response, void *data, GError **error)
 {
     const Tine__V1__CapturePiece *piece = response;
-    CaptureFile *file = data;
-    if (file->fd < 0)
-        file->fd = g_str_equal(file->path, "-")
-                       ? dup(STDOUT_FILENO)
-                       : open(file->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    return (file->fd >= 0 && file_write(file->fd, piece->data.data, piece->data.len)) ||
-           fail_errno(error, "cannot write %s", file->path);
+    Capture *capture = data;
+    if (!capture->file)
+        capture->file = output_file_open(capture->path, 0600, error);
+    return capture->file &&
+           output_file_write(capture->file, piece->data.data, piece->data.len, error);
 }
 
 static bool capture_save(Invocation *invocation, const ProtobufCMessage *request, GError **error)
 {
-    CaptureFile file = {invocation_text(invocation, "pcap"), -1};
+    Capture capture = {.path = invocation_text(invocation, "pcap")};
     if (invocation_has(invocation, "json"))
         return invocation_misuse(invocation, error, "--pcap prints no events, so it has no --json");
-    if (g_str_equal(file.path, "-") && isatty(STDOUT_FILENO))
+    if (g_str_equal(capture.path, "-") && isatty(STDOUT_FILENO))
         return invocation_misuse(invocation, error, "a capture cannot go to a terminal");
-    g_auto(Rpc) rpc = {.receive = on_capture_piece, .data = &file};
-    bool saved = rpc_ask(&rpc, AUDIT, "DownloadCapture", request, error) && rpc_finish(&rpc, error);
-    fd_clear(&file.fd);
-    return saved;
+    g_auto(Rpc) rpc = {.receive = on_capture_piece, .data = &capture};
+    bool ended = rpc_ask(&rpc, AUDIT, "DownloadCapture", request, error) && rpc_finish(&rpc, error);
+    g_autoptr(OutputFile) file = capture.file;
+    return ended && (!file || output_file_commit(file, error));
 }
 
 static bool audit_run(Invocation *invocation, GError **error)
