@@ -86,6 +86,21 @@ def box(tine, engine, tmp_path):
     assert describe(tmp_path / "outside") == {"file": "host"}
 
 
+def test_the_workspace_goes_to_the_default_user_of_a_removed_image(box, engine):
+    commands = []
+
+    def execute(requests, context):
+        commands.append(list(next(requests).start.command))
+        yield from [{"started": {"id": 1}}, {"output": {"data": b"1000\n"}}, {"exit": {}}]
+
+    engine["Vms.Inspect"] = refuse("NOT_FOUND", "there is no such image")
+    engine["Processes.Exec"] = execute
+
+    box.tine(*box.arguments())
+
+    assert ["chown", "-hR", "--", "1000", "/workspace"] in commands
+
+
 @pytest.mark.parametrize("parts", [
     file("../outside/file"), file("/absolute"), file("a\0b"), folder("a") + file("a/../.git"),
     link("out", "../outside") + file("out/file"), file("no/parent"), file("twice") + file("twice"),

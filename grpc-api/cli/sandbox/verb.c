@@ -16,6 +16,44 @@ typedef struct {
     Execution execution;
 } Run;
 
+enum {
+    MOST_QUIET_BYTES = 256,
+};
+
+typedef struct {
+    GString *output; /* or NULL */
+    bool succeeded;
+} Quiet;
+
+static bool on_quiet_event(const void *response, void *data, GError **error)
+{
+    const Tine__V1__ProcessEvent *event = response;
+    Quiet *quiet = data;
+    if (event->event_case == TINE__V1__PROCESS_EVENT__EVENT_OUTPUT && quiet->output &&
+        quiet->output->len < MOST_QUIET_BYTES)
+        g_string_append_len(quiet->output, (const char *)event->output->data.data,
+                            (gssize)event->output->data.len);
+    if (event->event_case == TINE__V1__PROCESS_EVENT__EVENT_EXIT)
+        quiet->succeeded = event->exit->status == 0;
+    return true;
+}
+
+/* Runs a command of our own. An empty `user` is the VM's default. */
+static bool run_quietly(const Run *run, char **command, char *user, Quiet *quiet, GError **error)
+{
+    Tine__V1__Start start = TINE__V1__START__INIT;
+    start.vm = run->vm->id;
+    start.command = command;
+    start.n_command = g_strv_length(command);
+    start.user = user;
+    start.directory = "/";
+    Tine__V1__ExecRequest request = TINE__V1__EXEC_REQUEST__INIT;
+    request.request_case = TINE__V1__EXEC_REQUEST__REQUEST_START;
+    request.start = &start;
+    g_auto(Rpc) rpc = {.receive = on_quiet_event, .data = quiet};
+    return rpc_ask(&rpc, PROCESSES, "Exec", &request.base, error) && rpc_finish(&rpc, error);
+}
+
 /* Whom the command will run as; empty for root. Free with g_free(). */
 static char *run_find_user(const Run *run)
 {
@@ -24,8 +62,16 @@ static char *run_find_user(const Run *run)
     Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
     request.reference = run->vm->image_id;
     auto_message Tine__V1__Resource *found = rpc_call(VMS, "Inspect", &request.base, NULL);
-    bool is_image = found && found->kind_case == TINE__V1__RESOURCE__KIND_IMAGE;
-    return g_strdup(is_image && found->image->config ? found->image->config->user : "");
+    if (found) {
+        bool is_image = found->kind_case == TINE__V1__RESOURCE__KIND_IMAGE;
+        return g_strdup(is_image && found->image->config ? found->image->config->user : "");
+    }
+
+    /* The image has been removed, or never came here, but the guest knows. */
+    g_autoptr(GString) output = g_string_new(NULL);
+    Quiet quiet = {.output = output};
+    bool told = run_quietly(run, (char *[]){"id", "-u", NULL}, "", &quiet, NULL) && quiet.succeeded;
+    return g_strdup(told ? g_strstrip(output->str) : "");
 }
 
 /* An upload belongs to root. */
@@ -34,23 +80,12 @@ static bool run_hand_over(const Run *run, GError **error)
     g_autofree char *user = run_find_user(run);
     if (g_strv_contains((const char *[]){"", "root", "0", NULL}, user))
         return true;
-    char *command[] = {"chown", "-hR", "--", user, GUEST_WORKSPACE};
-    Tine__V1__Start start = TINE__V1__START__INIT;
-    start.vm = run->vm->id;
-    start.command = command;
-    start.n_command = G_N_ELEMENTS(command);
-    start.user = "0";
-    start.directory = "/";
-    Tine__V1__ExecRequest request = TINE__V1__EXEC_REQUEST__INIT;
-    request.request_case = TINE__V1__EXEC_REQUEST__REQUEST_START;
-    request.start = &start;
-    g_auto(Rpc) rpc = {0};
-    if (!rpc_ask(&rpc, PROCESSES, "Exec", &request.base, error) || !rpc_finish(&rpc, error))
+    char *command[] = {"chown", "-hR", "--", user, GUEST_WORKSPACE, NULL};
+    Quiet quiet = {0};
+    if (!run_quietly(run, command, "0", &quiet, error))
         return false;
-    const Tine__V1__ProcessEvent *last = rpc.response;
-    if (last->event_case == TINE__V1__PROCESS_EVENT__EVENT_EXIT && last->exit->status == 0)
-        return true;
-    return fail(error, TINE_ERROR_FAILED,
+    return quiet.succeeded ||
+           fail(error, TINE_ERROR_FAILED,
                 "cannot give the workspace to '%s': the VM needs that user, and chown", user);
 }
 
