@@ -154,7 +154,7 @@ static GBytes *content_decode(const char *text, bool is_base64, GError **error)
 static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **error)
 {
     auto_message Tine__V1__FileInfo *old = guest_stat(vm, path, NULL);
-    *mode = old ? old->mode : 0644;
+    *mode = old ? old->mode & 0777 : 0644; /* no set-id bits, since the new file is root's */
     if (g_str_has_suffix(path, "/") || (old && old->type != TINE__V1__FILE_TYPE__FILE_TYPE_FILE))
         return fail(error, TINE_ERROR_INVALID, "%s is not a regular file", path);
     if (old)
