@@ -93,10 +93,11 @@ def test_a_guest_keeps_its_disk_when_the_disk_server_dies(tine, vm, number):
     assert vm.output("echo 3 > /proc/sys/vm/drop_caches; md5sum /root/data") == checksum
 
 
-def test_engine_stop_can_suspend_every_vm(tine, vm):
+def test_engine_stop_can_suspend_vms_that_run_without_an_engine(tine, vm):
     vm.start_memo()
     vm.memo("kept")
     [child] = tine.fork(vm)
+    tine.run("engine", "stop")
 
     tine.run("engine", "stop", "--suspend")
 

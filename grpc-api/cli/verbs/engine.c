@@ -106,14 +106,13 @@ static bool engine_stop(bool suspend, bool hibernate, GError **error)
 
 static bool stop_run(Invocation *invocation, GError **error)
 {
-    /* VMs may be running without an engine, so this starts one if need be. An engine that is too
-     * old to hibernate still saves them. */
-    if (invocation_has(invocation, "hibernate"))
-        return engine_stop(true, true, error);
+    /* VMs may be running without an engine, so this starts one if need be. */
+    bool hibernate = invocation_has(invocation, "hibernate");
+    if (hibernate || invocation_has(invocation, "suspend"))
+        return engine_stop(true, hibernate, error);
 
     g_autoptr(GError) failure = NULL;
-    if (rpc_connect_if_running(&failure) &&
-        engine_stop(invocation_has(invocation, "suspend"), false, &failure))
+    if (rpc_connect_if_running(&failure) && engine_stop(false, false, &failure))
         return true;
     /* Whatever went wrong on the way, it is enough that nobody listens now. */
     g_autoptr(GError) refusal = NULL;
