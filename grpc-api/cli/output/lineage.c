@@ -13,7 +13,7 @@ struct Node {
     Tine__V1__Resource resource;
     const char *id;
     const char *parent_id;
-    const char *image_name;
+    const char *image_id;
     Node *parent;
     GQueue children;
     bool in_focus;
@@ -28,10 +28,10 @@ struct Lineage {
 };
 
 static Node *lineage_add(Lineage *lineage, Tine__V1__Resource__KindCase kind, const char *id,
-                         const char *parent_id, const char *image_name)
+                         const char *parent_id, const char *image_id)
 {
     Node *node = &lineage->nodes[lineage->count++];
-    *node = (Node){.id = id, .parent_id = parent_id, .image_name = image_name};
+    *node = (Node){.id = id, .parent_id = parent_id, .image_id = image_id};
     tine__v1__resource__init(&node->resource);
     node->resource.kind_case = kind;
     return node;
@@ -45,31 +45,31 @@ static void lineage_link(Lineage *lineage, const Tine__V1__ListResponse *listing
         Tine__V1__Image *image = listing->images[i];
         Node *node = lineage_add(lineage, TINE__V1__RESOURCE__KIND_IMAGE, image->id, "", "");
         node->resource.image = image;
-        g_hash_table_insert(images, image->name, node);
+        g_hash_table_insert(images, image->id, node);
     }
     for (size_t i = 0; i < listing->n_vms; i++) {
         Tine__V1__Vm *vm = listing->vms[i];
         Node *node =
-            lineage_add(lineage, TINE__V1__RESOURCE__KIND_VM, vm->id, vm->snapshot, vm->image);
+            lineage_add(lineage, TINE__V1__RESOURCE__KIND_VM, vm->id, vm->snapshot, vm->image_id);
         node->resource.vm = vm;
     }
     for (size_t i = 0; i < listing->n_snapshots; i++) {
         Tine__V1__Snapshot *snapshot = listing->snapshots[i];
         Node *node = lineage_add(lineage, TINE__V1__RESOURCE__KIND_SNAPSHOT, snapshot->id,
-                                 snapshot->parent, snapshot->image);
+                                 snapshot->parent, snapshot->image_id);
         node->resource.snapshot = snapshot;
         g_hash_table_insert(snapshots, snapshot->id, node);
     }
     for (size_t i = 0; i < listing->n_recordings; i++) {
         Tine__V1__Recording *recording = listing->recordings[i];
         Node *node = lineage_add(lineage, TINE__V1__RESOURCE__KIND_RECORDING, recording->id,
-                                 recording->parent, recording->image);
+                                 recording->parent, recording->image_id);
         node->resource.recording = recording;
     }
     for (Node *node = lineage->nodes; node < lineage->nodes + lineage->count; node++) {
         node->parent = g_hash_table_lookup(snapshots, node->parent_id);
         if (!node->parent)
-            node->parent = g_hash_table_lookup(images, node->image_name);
+            node->parent = g_hash_table_lookup(images, node->image_id);
         if (!node->parent)
             node->parent = &lineage->top;
         g_queue_push_tail(&node->parent->children, node);
@@ -85,7 +85,7 @@ static bool node_matches(const Node *node, const Tine__V1__Resource *focus)
 {
     switch (focus->kind_case) {
     case TINE__V1__RESOURCE__KIND_VM:
-        return node_is_snapshot(node) ? g_str_equal(node->resource.snapshot->vm, focus->vm->name)
+        return node_is_snapshot(node) ? g_str_equal(node->resource.snapshot->vm_id, focus->vm->id)
                                       : g_str_equal(node->id, focus->vm->id);
     case TINE__V1__RESOURCE__KIND_SNAPSHOT:
         return g_str_equal(node->id, focus->snapshot->id);
