@@ -74,9 +74,10 @@ def test_failures_have_their_status_codes(tine, vm, api):
 def test_a_create_that_passes_its_deadline_leaves_nothing(tine, vm, api):
     before = tine.inventory()
 
-    code = code_of(api.vms.Create, api.CreateRequest(cold=True), timeout=0.3)
+    code = code_of(api.vms.Create, api.CreateRequest(name="late", cold=True), timeout=0.3)
 
     assert code == grpc.StatusCode.DEADLINE_EXCEEDED
+    tine.run("rm", "--force", tine.create("--name", "late"))  # which waits for the first to end
     wait_for(lambda: tine.inventory() == before)
 
 

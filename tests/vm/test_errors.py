@@ -72,6 +72,7 @@ def test_a_missing_program_is_named_with_its_package(tmp_path, program, package)
     assert not runtime.exists() and list(tine.home.glob("scratch/*")) == []
 
 
+@pytest.mark.unsanitized  # libvirt leaks the path of a root in which its driver fails to start
 def test_why_libvirt_did_not_start_is_said_every_time(seed, tmp_path):
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/qemu.conf").write_text('user = "no-such-user"\n')
