@@ -239,7 +239,7 @@ void screencast_send(Screencast *screencast, const char *method, GVariant *param
 {
     if (screencast->page)
         devtools_send(screencast->page, method, parameters);
-    else
+    else if (parameters)
         g_variant_unref(g_variant_ref_sink(parameters));
 }
 

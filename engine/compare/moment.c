@@ -30,12 +30,12 @@ Launch *moment_start(Entry *moment, Vm *vm, const char *event, const char *hostn
                      GError **error)
 {
     Content content = content_from_record(moment->snapshot->content);
+    /* Taking a guest's placeholders away would change its files. */
+    content.has_placeholders &= event != NULL;
     g_autoptr(Launch) launch =
         launch_prepare(vm->platform, moment->snapshot->profile, &content, 1, task, error);
     if (!launch || (!vm->disk && !vm_create_disk(vm, &content.disk, error)))
         return NULL;
-    /* Taking a guest's placeholders away would change its files. */
-    launch->has_placeholders &= event != NULL;
     vm->notify = vm_give_up_on_stall;
     const Greeting greeting = {.event = event, .hostname = hostname};
     return vm_start(vm, launch, &greeting, task, error) ? g_steal_pointer(&launch) : NULL;

@@ -102,7 +102,7 @@ void vm_discard_scratch(ScratchVm *vm)
 void vm_give_up_on_stall(Vm *vm, void *data)
 {
     if (vm->disk_stalled)
-        link_detach(vm->link, "a request to the VM's disk failed, and engine.log says why");
+        link_detach(vm->link, vm_pause_reason(vm));
 }
 
 /* The disk */
