@@ -8,7 +8,11 @@ from ._streams import Stream
 
 
 class Connection(Stream[bytes]):
-    """A TCP connection to the guest. Reading ends when the guest will send no more."""
+    """A TCP connection to the guest. Reading ends when the guest will send no more.
+
+    Closing resets it, and drops what is still on its way. To be sure that the guest has all that
+    was written, call `write_eof` and read to the end first.
+    """
 
     def __init__(self, channel: Channel, first: types.ConnectRequest) -> None:
         self._outbox: Outbox[types.ConnectRequest] = Outbox()
