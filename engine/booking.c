@@ -9,11 +9,6 @@ struct Booking {
     VmCounts counts;
 };
 
-static bool is_running(Entry *vm)
-{
-    return vm->vm->state == RECORD__STATE__STATE_RUNNING;
-}
-
 /* The table has every VM, so a home that is far from its limits needs no look at the catalog. */
 static bool is_far_from_limits(Engine *engine, size_t more)
 {
@@ -42,7 +37,7 @@ static bool check_limits(Engine *engine, VmCounts wanted, GError **error)
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     present.all += vms->len;
     for (size_t i = 0; i < vms->len; i++)
-        present.running += is_running(vms->pdata[i]);
+        present.running += entry_is_running(vms->pdata[i]);
     return check_limit(present.all, wanted.all, settings->max_vms, "max-vms", "VMs", "remove",
                        error) &&
            check_limit(present.running, wanted.running, settings->max_running_vms,
@@ -88,7 +83,7 @@ Booking *engine_book_new_vms(Engine *engine, size_t count, GError **error)
 
 Booking *engine_book_start(Engine *engine, Entry *vm, GError **error)
 {
-    return book(engine, (VmCounts){.running = !is_running(vm)}, error);
+    return book(engine, (VmCounts){.running = !entry_is_running(vm)}, error);
 }
 
 void booking_free(Booking *booking)

@@ -173,6 +173,16 @@ GPtrArray *entry_array_new(void)
     return g_ptr_array_new_with_free_func((GDestroyNotify)entry_unref);
 }
 
+bool entry_is_running(const Record__Entry *vm)
+{
+    return vm->vm->state == RECORD__STATE__STATE_RUNNING;
+}
+
+bool entry_is_dozing(const Record__Entry *vm)
+{
+    return vm->vm->idled || vm->vm->hibernated;
+}
+
 Kind entry_kind(const Record__Entry *entry)
 {
     switch (entry->kind_case) {

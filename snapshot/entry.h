@@ -49,6 +49,11 @@ GPtrArray *entry_array_new(void);
 
 Kind entry_kind(const Record__Entry *entry);
 
+/* Of a VM. One dozes if it was suspended for being idle, or by a hibernation. A caller cannot
+ * foresee that, so a suspend, a stop or a removal ends as it would if the VM ran. */
+bool entry_is_running(const Record__Entry *vm);
+bool entry_is_dozing(const Record__Entry *vm);
+
 /* "VM", "snapshot or image" and so on, for messages. */
 const char *kind_describe(Kind kinds);
 

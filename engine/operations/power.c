@@ -11,12 +11,6 @@ enum {
     CANCEL_CHECK_MS = 100,
 };
 
-/* A caller cannot foresee that, so a suspend or a stop ends as it would if the VM ran. */
-static bool sleeps_unasked(const Job *job)
-{
-    return job->entry->vm->idled || job->entry->vm->hibernated;
-}
-
 static bool stay_suspended(Job *job, GError **error)
 {
     VmDraft draft;
@@ -30,7 +24,7 @@ static bool stay_suspended(Job *job, GError **error)
 
 bool job_suspend(Job *job, SuspendMode mode, GError **error)
 {
-    if (sleeps_unasked(job))
+    if (entry_is_dozing(job->entry))
         return mode == SUSPEND_HIBERNATING || stay_suspended(job, error);
     if (!job_require_running(job, error))
         return false;
@@ -173,9 +167,9 @@ static bool stop(Job *job, bool force, GError **error)
     /* Seizing the turn leaves a VM that was rebooting stopped already. */
     if (force && job->entry->vm->state == RECORD__STATE__STATE_STOPPED)
         return true;
-    if (force && sleeps_unasked(job))
+    if (force && entry_is_dozing(job->entry))
         return stop_asleep(job, error);
-    if (!(sleeps_unasked(job) ? job_wake(job, error) : job_require_running(job, error)))
+    if (!(entry_is_dozing(job->entry) ? job_wake(job, error) : job_require_running(job, error)))
         return false;
     job->vm->ready = false;
     if (force)

@@ -18,6 +18,9 @@ static bool remove_vm(Job *job, bool force, GError **error)
     if (job->vm->run && !force)
         return fail(error, TINE_ERROR_WRONG_STATE,
                     "it is running; suspend or stop it first, or use --force");
+    if (entry_is_dozing(job->entry) && !force)
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "it is only dozing; suspend or stop it first, or use --force");
     return job_remove_vm(job, NULL, error);
 }
 

@@ -4,11 +4,6 @@
 #include "engine/operations/shot.h"
 #include "engine/upkeep/prune.h"
 
-static bool is_running(Entry *vm)
-{
-    return vm->vm->state == RECORD__STATE__STATE_RUNNING;
-}
-
 /* Removal */
 
 static uint64_t removal_period_ms(const Record__Schedule *schedule)
@@ -40,7 +35,7 @@ static int64_t idle_period_us(Entry *vm)
 
 static int64_t idle_remaining_us(Engine *engine, Entry *vm)
 {
-    return is_running(vm) ? idle_period_us(vm) - engine_idle_us(engine, vm->id) : TIMER_NEVER;
+    return entry_is_running(vm) ? idle_period_us(vm) - engine_idle_us(engine, vm->id) : TIMER_NEVER;
 }
 
 static bool idle_fire(Job *job, GError **error)
@@ -59,7 +54,7 @@ static uint64_t snapshot_period_ms(const Record__Schedule *schedule)
 /* A period that begins in the future means that the clock was set back, and counts as over. */
 static int64_t snapshot_remaining_us(Engine *engine, Entry *vm)
 {
-    if (!is_running(vm))
+    if (!entry_is_running(vm))
         return TIMER_NEVER;
     int64_t elapsed_us = g_get_real_time() - vm->vm->period_began_unix_us;
     return elapsed_us < 0 ? 0 : (int64_t)vm->vm->schedule->snapshot_every_ms * 1000 - elapsed_us;

@@ -207,6 +207,7 @@ Tine__V1__Vm *vm_to_api(Entry *entry)
     vm->image_id = text_to_api(entry->image_id);
     vm->last_console_lines = text_to_api(record->last_console_lines);
     vm->snapshot = text_to_api(entry->parent);
+    vm->dozing = entry_is_dozing(entry);
     vm->failure = text_to_api(record->failure);
     vm->policy = policy_to_api(record->policy);
     vm->schedule = schedule_to_api(record->schedule);

@@ -14,12 +14,12 @@ MACHINE = {"memory_bytes": GIB, "cpus": 2, "disk_bytes": 8 * GIB, "accelerator":
 
 def vm(name, state="RUNNING", **fields):
     return {"id": f"id-{name}", "name": name, "state": f"VM_STATE_{state}", "image": "base",
-            "machine": MACHINE, **fields}
+            "image_id": "i", "machine": MACHINE, **fields}
 
 
 def snapshot(name, parent="", **fields):
     return {"id": name, "name": name, "parent": parent, "image": "base", "has_memory": True,
-            "pause_ms": 12.5, "added_bytes": 3 << 20, **fields}
+            "image_id": "i", "pause_ms": 12.5, "added_bytes": 3 << 20, **fields}
 
 
 def test_create_sends_its_options_and_prints_only_the_name(tine, engine):
@@ -125,16 +125,17 @@ def test_every_one_of_many_targets_is_reached(tine, engine):
 
 
 @pytest.mark.parametrize("line, method, selected", [
-    ("suspend", "Suspend", "vm/id-RUNNING"),
-    ("stop", "Stop", "vm/id-RUNNING"),
-    ("resume", "Resume", "vm/id-STOPPED vm/id-SUSPENDED"),
-    ("resume --cold", "Resume", "vm/id-FAILED vm/id-STOPPED vm/id-SUSPENDED"),
-    ("rm", "Remove", "vm/id-FAILED vm/id-RUNNING vm/id-STOPPED vm/id-SUSPENDED"),
+    ("suspend", "Suspend", "vm/id-RUNNING vm/id-idle"),
+    ("stop", "Stop", "vm/id-RUNNING vm/id-idle"),
+    ("resume", "Resume", "vm/id-STOPPED vm/id-SUSPENDED vm/id-idle"),
+    ("resume --cold", "Resume", "vm/id-FAILED vm/id-STOPPED vm/id-SUSPENDED vm/id-idle"),
+    ("rm", "Remove", "vm/id-FAILED vm/id-RUNNING vm/id-STOPPED vm/id-SUSPENDED vm/id-idle"),
     ("rm --snapshots", "Remove",
-     "snapshot/s vm/id-FAILED vm/id-RUNNING vm/id-STOPPED vm/id-SUSPENDED"),
+     "snapshot/s vm/id-FAILED vm/id-RUNNING vm/id-STOPPED vm/id-SUSPENDED vm/id-idle"),
 ])
 def test_a_label_selects_what_fits(tine, engine, line, method, selected):
     vms = [vm(state, state) for state in ("RUNNING", "SUSPENDED", "STOPPED", "FAILED")]
+    vms.append(vm("idle", "SUSPENDED", dozing=True))
     engine["Vms.List"] = {"vms": vms, "snapshots": [snapshot("s")], "images": [{"id": "i"}]}
     engine[f"Vms.{method}"] = {}
     tine(*line.split(), "--label", "team=a")
@@ -145,7 +146,7 @@ def test_a_label_selects_what_fits(tine, engine, line, method, selected):
 
 FAMILY = {
     "images": [{"id": "i", "name": "base", "added_bytes": 200 << 20}],
-    "snapshots": [snapshot("boot", automatic=True), snapshot("one", "boot", vm="web"),
+    "snapshots": [snapshot("boot", automatic=True), snapshot("one", "boot", vm_id="id-web"),
                   snapshot("side", "boot"), snapshot("two", "one")],
     "vms": [vm("web", snapshot="one"), vm("try-1", snapshot="two"), vm("try-2", snapshot="two"),
             vm("old", "STOPPED", snapshot="side")],
@@ -173,6 +174,13 @@ def test_the_tree_of_a_vm_has_its_ancestors_and_forks(tine, engine):
     engine["Vms.Inspect"] = {"vm": vm("web")}
     names = [node["name"] for node in tine.json("tree", "web")]
     assert names == ["base", "boot", "one", "web", "two", "try-1", "try-2"]
+
+
+def test_a_name_that_is_used_again_brings_no_ancestors(tine, engine):
+    engine["Vms.List"] = {"images": [{"id": "rebuilt", "name": "base"}], "vms": [vm("web")],
+                          "snapshots": [snapshot("old", vm="web", vm_id="removed")]}
+    engine["Vms.Inspect"] = {"vm": vm("web")}
+    assert [node["name"] for node in tine.json("tree", "web")] == ["web"]
 
 
 def test_a_deep_chain_stays_narrow(tine, engine):

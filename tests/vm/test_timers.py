@@ -130,10 +130,12 @@ def test_each_kind_of_use_wakes_a_vm(tine, vm, tmp_path):
     assert vm.state() == "stopped"
 
 
-def test_suspend_and_stop_take_a_vm_that_idled_as_if_it_ran(tine, faults):
+def test_rm_suspend_and_stop_take_a_vm_that_idled_as_if_it_ran(tine, faults):
     vm = tine.create("echo", "--idle-suspend", "1s")
     await_sleep(vm)
-    tine.run("suspend", vm)
+    assert vm.inspect()["dozing"]
+    assert "use --force" in tine.refuses("rm", vm)
+    assert not tine.json("suspend", vm)[0]["dozing"]
     for verb in "suspend", "stop":
         assert "it is suspended" in tine.refuses(verb, vm)
 

@@ -21,6 +21,12 @@ typedef struct {
     unsigned states; /* of the VMs that --label selects */
 } Batch;
 
+/* Whether an idle VM still runs is a matter of timing, so one that dozes counts as both. */
+static unsigned states_of(const Tine__V1__Vm *vm)
+{
+    return (1U << MIN((unsigned)vm->state, 31)) | (vm->dozing ? STATE(RUNNING) : 0);
+}
+
 static GStrv targets_select(Invocation *invocation, unsigned states, GError **error)
 {
     bool snapshots_too = invocation_has(invocation, "snapshots");
@@ -32,7 +38,7 @@ static GStrv targets_select(Invocation *invocation, unsigned states, GError **er
     GStrv targets = g_new0(char *, listing->n_vms + listing->n_snapshots + 1);
     char **next = targets;
     for (size_t i = 0; i < listing->n_vms; i++)
-        if (states & (1U << MIN((unsigned)listing->vms[i]->state, 31)))
+        if (states & states_of(listing->vms[i]))
             *next++ = g_strconcat("vm/", listing->vms[i]->id, NULL);
     for (size_t i = 0; snapshots_too && i < listing->n_snapshots; i++)
         *next++ = g_strconcat("snapshot/", listing->snapshots[i]->id, NULL);
@@ -101,7 +107,7 @@ const Command command_suspend = {
     .arguments = "VM...",
     .summary = "Put VMs wholly in the store, and end their processes",
     .example = "tine suspend try-1 try-2",
-    .options = OPTIONS(OPTION_LABEL("Every running VM with this label"), &option_json),
+    .options = OPTIONS(OPTION_LABEL("Every running or idle VM with this label"), &option_json),
     .most_arguments = SIZE_MAX,
     .run = suspend_run,
 };
@@ -140,7 +146,7 @@ const Command command_stop = {
     .summary = "Power VMs off, and keep their disks",
     .example = "tine stop dev",
     .options = OPTIONS(OPTION("force", 'f', NULL, "Cut the power without asking the guest"),
-                       OPTION_LABEL("Every running VM with this label"), &option_json),
+                       OPTION_LABEL("Every running or idle VM with this label"), &option_json),
     .most_arguments = SIZE_MAX,
     .run = stop_run,
 };
