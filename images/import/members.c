@@ -78,7 +78,7 @@ static bool has_saved_manifest(Members *members)
 {
     static const char start[] = "[{\"Config\":";
     char text[sizeof start] = "";
-    Slice slice;
+    Slice slice = {0};
     return members_find(members, "manifest.json", &slice, NULL) &&
            slice.size_bytes >= strlen(start) &&
            file_read_at(slice.fd, text, strlen(start), slice.offset) && g_str_equal(text, start);
