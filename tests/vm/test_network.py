@@ -324,8 +324,9 @@ def test_a_cut_connection_is_reset_and_cached_answers_still_work(tine, accept, c
 
 
 @pytest.mark.unsanitized
-def test_thousands_of_connections_leak_nothing(tine, monkeypatch):
-    monkeypatch.setitem(tine.environment, "TINE_POOL_SIZE", "0")  # which has sockets of its own
+def test_thousands_of_connections_leak_nothing(tine):
+    tine.run("engine", "stop")
+    tine.environment["TINE_POOL_SIZE"] = "0"  # a pool has sockets of its own
     vm = create(tine, "shop.test:80", "shop.test:9")
     engine = tine.engine_pid()
 
