@@ -149,8 +149,9 @@ def test_gc_keeps_the_automatic_snapshots_that_are_needed(tine, faults):
         branch = latest(vm)
         vm.memo("late")
         named = tine.snapshot(vm)
-        assert collect() == [asleep]
+        assert collect() == []
     assert forking.communicate() == ("child\n", "")
+    assert collect() == [asleep]
 
     child = Vm(tine, "child")
     kill(child.inspect()["pid"])
