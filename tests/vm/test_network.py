@@ -324,9 +324,9 @@ def test_a_cut_connection_is_reset_and_cached_answers_still_work(tine, accept, c
 
 
 @pytest.mark.unsanitized
-def test_thousands_of_connections_leak_nothing(tine):
+def test_thousands_of_connections_leak_nothing(tine, monkeypatch):
     tine.run("engine", "stop")
-    tine.environment["TINE_POOL_SIZE"] = "0"  # a pool has sockets of its own
+    monkeypatch.setitem(tine.environment, "TINE_POOL_SIZE", "0")  # a pool has sockets of its own
     vm = create(tine, "shop.test:80", "shop.test:9")
     engine = tine.engine_pid()
 
