@@ -55,6 +55,10 @@ static int on_lifecycle_event(virConnectPtr connection, virDomainPtr domain, int
 {
     Observer *observer = data;
     LOCK_SCOPE(&observer->lock);
+    /* libvirt's own word of a panic, should the monitor's not reach us. */
+    if (event == VIR_DOMAIN_EVENT_CRASHED && detail == VIR_DOMAIN_EVENT_CRASHED_PANICKED &&
+        observer->cause == MACHINE_DIED)
+        observer->cause = MACHINE_PANICKED;
     if (event == VIR_DOMAIN_EVENT_STOPPED && !observer->ended) {
         observer->ended = true;
         pthread_cond_broadcast(&observer->changed);
