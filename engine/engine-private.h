@@ -46,6 +46,9 @@ Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error);
 void engine_attend_vm(Engine *engine, Vm *vm);
 void engine_attend_id(Engine *engine, const char *vm_id);
 
+/* Whether an entry still has this id. It needs no turn. */
+bool engine_has_entry(Engine *engine, const char *id);
+
 /* With the VM's turn. NULL if it has been removed. */
 Vm *engine_get_vm(Engine *engine, const char *id);
 

@@ -41,7 +41,7 @@ static void do_chore(void *vm_id, void *data)
         turn_set_task(job->turn, task);
         job_answer_bell(job, &error);
     }
-    if (error && !g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+    if (error && engine_has_entry(data, id))
         g_warning("%s", error->message);
 }
 
@@ -70,6 +70,12 @@ Vm *engine_add_vm(Engine *engine, const VmSpec *spec, GError **error)
     LOCK_SCOPE(&engine->lock);
     g_hash_table_insert(engine->vms, vm->id, vm);
     return vm;
+}
+
+bool engine_has_entry(Engine *engine, const char *id)
+{
+    g_autoptr(Entry) entry = catalog_get(engine->catalog, id);
+    return entry != NULL;
 }
 
 Vm *engine_get_vm(Engine *engine, const char *id)
@@ -109,7 +115,7 @@ static int lock_home(const char *home, GError **error)
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
         return g_steal_fd(&fd);
     if (errno == EWOULDBLOCK)
-        fail(error, TINE_ERROR_EXISTS, "another engine is running in %s", home);
+        fail(error, TINE_ERROR_HOME_IN_USE, "another engine is running in %s", home);
     else
         fail_errno(error, "cannot lock %s", path);
     return -1;

@@ -19,7 +19,7 @@ typedef struct Engine Engine;
 /* Sets up the process for an engine. Call it before there is a second thread. */
 void engine_prepare_process(void);
 
-/* Takes the home's lock, or fails with TINE_ERROR_EXISTS, and adopts the VMs that are running.
+/* Takes the home's lock, or fails with TINE_ERROR_HOME_IN_USE, and adopts the VMs that are running.
  * `loop` must be run by the process's main thread, which must start no program: the engine reaps
  * that thread's children. So call this, like the rest, from another thread. */
 Engine *engine_open(const char *home, GMainContext *loop, GError **error);

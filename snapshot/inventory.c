@@ -47,7 +47,7 @@ static GArray *parts_with_memory(Entry *entry, GHashTable *memories)
 
 static bool means_lost(const GError *error)
 {
-    return error->code == TINE_ERROR_DAMAGED || error->code == TINE_ERROR_NOT_FOUND;
+    return error->code == TINE_ERROR_DAMAGED || error->code == TINE_ERROR_FILE_MISSING;
 }
 
 /* Collecting */

@@ -17,10 +17,9 @@ static TineError code_for_errno(int number)
 {
     switch (number) {
     case ENOENT:
-        return TINE_ERROR_NOT_FOUND;
+        return TINE_ERROR_FILE_MISSING;
     case EEXIST:
-    case EADDRINUSE:
-        return TINE_ERROR_EXISTS;
+        return TINE_ERROR_FILE_EXISTS;
     case EACCES:
     case EPERM:
         return TINE_ERROR_DENIED;

@@ -1,5 +1,10 @@
-/* The one error domain. A code says what kind of thing went wrong, and becomes a gRPC status; the
- * message is one line that says what failed, on what, and why. */
+/* The one error domain. A code is the reason that code can test, and becomes a gRPC status; the
+ * message is one line that says what failed, on what, and why.
+ *
+ * NOT_FOUND and EXISTS are about something that a caller named, and callers act on them: they skip
+ * a VM that has gone, or choose another name. So no errno ever becomes either. To pass over such an
+ * error, test the result of the look-up itself, and not that of a whole operation, in which
+ * something else may have been missing. */
 #pragma once
 
 #include <glib.h>
@@ -11,8 +16,8 @@ GQuark tine_error_quark(void);
 typedef enum {
     TINE_ERROR_FAILED,      /* none of the others */
     TINE_ERROR_INVALID,     /* the request is wrong, whatever the state */
-    TINE_ERROR_NOT_FOUND,   /* no such thing */
-    TINE_ERROR_EXISTS,      /* the name or address is taken */
+    TINE_ERROR_NOT_FOUND,   /* what the caller named does not exist */
+    TINE_ERROR_EXISTS,      /* the name or address that the caller chose is taken */
     TINE_ERROR_WRONG_STATE, /* something must change first, in a VM or on the host */
     TINE_ERROR_DENIED,      /* not permitted */
     TINE_ERROR_EXHAUSTED,   /* out of space, out of memory or past a limit */
@@ -21,6 +26,11 @@ typedef enum {
     TINE_ERROR_UNAVAILABLE, /* the other side has gone away */
     TINE_ERROR_TIMEOUT,
     TINE_ERROR_CANCELLED,
+
+    /* These stay within a process. To a client they are TINE_ERROR_FAILED. */
+    TINE_ERROR_FILE_MISSING, /* ENOENT */
+    TINE_ERROR_FILE_EXISTS,  /* EEXIST */
+    TINE_ERROR_HOME_IN_USE,  /* by another engine */
 } TineError;
 
 /* These fill `error` and return false, so that a failure is one statement. */

@@ -41,13 +41,26 @@ bool file_write(int fd, const void *data, size_t size)
     return true;
 }
 
+static TineError code_for_file_error(const GError *cause)
+{
+    switch (cause->code) {
+    case G_FILE_ERROR_NOENT:
+        return TINE_ERROR_FILE_MISSING;
+    case G_FILE_ERROR_NOMEM:
+    case G_FILE_ERROR_MFILE:
+    case G_FILE_ERROR_NFILE:
+        return TINE_ERROR_EXHAUSTED;
+    default:
+        return TINE_ERROR_FAILED;
+    }
+}
+
 char *file_load(const char *path, size_t *size, GError **error)
 {
     char *content = NULL;
     g_autoptr(GError) cause = NULL;
     if (!g_file_get_contents(path, &content, size, &cause))
-        fail(error, cause->code == G_FILE_ERROR_NOENT ? TINE_ERROR_NOT_FOUND : TINE_ERROR_FAILED,
-             "%s", cause->message);
+        fail(error, code_for_file_error(cause), "%s", cause->message);
     return content;
 }
 

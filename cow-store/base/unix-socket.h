@@ -9,7 +9,7 @@
 /* Replaces what is at `path`. The socket has `mode` before anybody can connect. */
 int unix_socket_listen(const char *path, mode_t mode, GError **error);
 
-/* Fails with TINE_ERROR_NOT_FOUND or TINE_ERROR_UNAVAILABLE where nobody listens. */
+/* Fails with TINE_ERROR_FILE_MISSING or TINE_ERROR_UNAVAILABLE where nobody listens. */
 int unix_socket_connect(const char *path, GError **error);
 
 /* Sends all `size` bytes, and with them up to two descriptors. Fails with errno set. */

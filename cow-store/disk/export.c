@@ -106,7 +106,8 @@ bool export_file_check(int fd, GError **error)
     struct stat status;
     if (fstat(fd, &status) < 0)
         return fail_errno(error, "cannot read an export");
-    return status.st_nlink > 0 || fail(error, TINE_ERROR_NOT_FOUND, "the export has been removed");
+    return status.st_nlink > 0 ||
+           fail(error, TINE_ERROR_FILE_MISSING, "the export has been removed");
 }
 
 void export_file_mark_busy(int fd, bool busy)

@@ -153,7 +153,7 @@ static bool overlay_flush(const DiskFolder *folder, uint64_t number, uint64_t si
     g_autoptr(Overlay) overlay = overlay_open_file(folder, number, size_bytes, false, &cause);
     if (overlay)
         return overlay_sync(folder, overlay) || fail_errno(error, "cannot sync %s", overlay->path);
-    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_FILE_MISSING))
         return true; /* it has just gone into a durable base */
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;

@@ -14,7 +14,7 @@ typedef struct {
     uint64_t log_length;
 } Overlay;
 
-/* With `create`, a missing overlay starts empty; without, it is TINE_ERROR_NOT_FOUND. */
+/* With `create`, a missing overlay starts empty; without, it is TINE_ERROR_FILE_MISSING. */
 Overlay *overlay_open(const DiskFolder *folder, uint64_t number, uint64_t size_bytes, bool create,
                       GError **error);
 void overlay_free(Overlay *overlay);

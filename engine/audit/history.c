@@ -107,7 +107,7 @@ static bool history_prepend(History *history, Audit *audit, const char *vm_id, u
     g_autofree char *path = audit_path(audit, vm_id, SUFFIX_TRAIL);
     g_autoptr(GError) cause = NULL;
     *header = logbook_read_header(path, &cause);
-    if (cause && cause->code != TINE_ERROR_NOT_FOUND && cause->code != TINE_ERROR_DAMAGED) {
+    if (cause && cause->code != TINE_ERROR_FILE_MISSING && cause->code != TINE_ERROR_DAMAGED) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;
     }
@@ -117,7 +117,7 @@ static bool history_prepend(History *history, Audit *audit, const char *vm_id, u
         .vm_name = g_strdup(*header ? (*header)->header->vm_name : ""),
         .path = g_steal_pointer(&path),
         .end = end,
-        .is_gone = cause && cause->code == TINE_ERROR_NOT_FOUND,
+        .is_gone = cause && cause->code == TINE_ERROR_FILE_MISSING,
     };
     g_queue_push_head(&history->chapters, chapter);
     if (*header)

@@ -52,7 +52,8 @@ static bool store_record(Engine *engine, Entry *entry, EvidenceKind kind, Ingest
                                                                            &cause);
     if (reader)
         return evidence_store(ingest, kind, reader, out, error);
-    if (cause->code == TINE_ERROR_NOT_FOUND)
+    /* One that has just been removed is not found either, and may have had a record. */
+    if (cause->code == TINE_ERROR_NOT_FOUND && engine_has_entry(engine, entry->id))
         return true;
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;

@@ -51,6 +51,8 @@ int tcp_socket_listen(const char *address, GError **error)
         listen(fd, SOMAXCONN) < 0) {
         if (errno == EADDRNOTAVAIL)
             fail(error, TINE_ERROR_INVALID, "%s is not an address of this host", address);
+        else if (errno == EADDRINUSE)
+            fail(error, TINE_ERROR_EXISTS, "cannot listen on %s: %s", address, g_strerror(errno));
         else
             fail_errno(error, "cannot listen on %s", address);
         return -1;

@@ -27,15 +27,19 @@ static GThreadPool *workers_new(GFunc work, void *data)
 static bool suspend_if_running(const Curfew *curfew, const char *id, GError **error)
 {
     /* One that is being made has no entry until its turn ends. */
-    g_autoptr(Entry) entry = catalog_get(curfew->engine->catalog, id);
-    if (!entry) {
+    if (!engine_has_entry(curfew->engine, id)) {
         g_autoptr(Turn) turn = turn_take(curfew->engine->turns, id, curfew->task, error);
         if (!turn)
             return false;
     }
-    g_autoptr(Job) job = job_begin(curfew->engine, id, curfew->task, error);
-    if (!job)
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Job) job = job_begin(curfew->engine, id, curfew->task, &cause);
+    if (!job && !engine_has_entry(curfew->engine, id))
+        return true; /* it was removed, or never came to be */
+    if (!job) {
+        g_propagate_error(error, g_steal_pointer(&cause));
         return false;
+    }
     /* All share the task, so the forced removal of one VM must not interrupt it. */
     turn_set_task(job->turn, NULL);
     if (job->entry->vm->leased)
@@ -49,8 +53,7 @@ static void suspend_one(void *vm_id, void *data)
     g_autofree char *id = vm_id;
     Curfew *curfew = data;
     g_autoptr(GError) error = NULL;
-    if (suspend_if_running(curfew, id, &error) ||
-        g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+    if (suspend_if_running(curfew, id, &error))
         return;
     g_warning("%s", error->message);
     LOCK_SCOPE(&curfew->lock);
@@ -83,7 +86,9 @@ static void revive_one(void *vm_id, void *engine)
     g_autofree char *id = vm_id;
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(NULL, NULL);
-    g_autoptr(Job) job = job_begin(engine, id, task, NULL);
+    g_autoptr(Job) job = job_begin(engine, id, task, &error);
+    if (!job && engine_has_entry(engine, id))
+        g_warning("%s", error->message);
     if (job && job->entry->vm->hibernated && !job_wake(job, &error))
         g_warning("cannot bring '%s' back: %s", job->entry->name, error->message);
 }

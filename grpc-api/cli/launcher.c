@@ -28,7 +28,7 @@ int launcher_connect(const char *home, GError **error)
     g_autofree char *path = home_socket_path(home);
     g_autoptr(GError) refusal = NULL;
     int fd = unix_socket_connect(path, &refusal);
-    if (g_error_matches(refusal, TINE_ERROR, TINE_ERROR_NOT_FOUND) ||
+    if (g_error_matches(refusal, TINE_ERROR, TINE_ERROR_FILE_MISSING) ||
         g_error_matches(refusal, TINE_ERROR, TINE_ERROR_UNAVAILABLE))
         fail(error, TINE_ERROR_UNAVAILABLE, "no engine is running in %s", home);
     else if (refusal)

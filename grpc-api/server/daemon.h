@@ -33,7 +33,8 @@ Daemon *daemon_new(const char *home);
 void daemon_free(Daemon *daemon);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Daemon, daemon_free)
 
-/* Opens the engine and listens. Fails with TINE_ERROR_EXISTS if another engine has the home. */
+/* Opens the engine and listens. Fails with TINE_ERROR_HOME_IN_USE if another engine has the home.
+ */
 bool daemon_start(Daemon *daemon, GError **error);
 
 /* Serves until `stopping` is set, and then until all is closed. */

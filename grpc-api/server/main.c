@@ -93,7 +93,7 @@ static int serve(const char *home, int ready_fd)
 
     g_autoptr(GError) error = NULL;
     if (!daemon_start(daemon, &error)) {
-        bool busy = g_error_matches(error, TINE_ERROR, TINE_ERROR_EXISTS);
+        bool busy = g_error_matches(error, TINE_ERROR, TINE_ERROR_HOME_IN_USE);
         fprintf(stderr, "tined: %s\n", g_strdelimit(error->message, "\n", ' '));
         start_announce(ready_fd, busy ? "busy" : error->message);
         return busy ? EXIT_BUSY : EXIT_FAILURE;

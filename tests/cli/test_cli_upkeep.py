@@ -114,6 +114,13 @@ def test_a_terminal_shows_progress_and_ctrl_c_cancels(tine, engine, terminal):
 
 def test_a_selected_snapshot_that_has_gone_by_itself_is_no_failure(tine, engine):
     engine["Vms.List"] = {"snapshots": [{"id": "a", "name": "a"}]}
-    engine["Vms.Remove"] = refuse("NOT_FOUND", "there is no such snapshot")
+    engine["Vms.Remove"] = engine["Vms.Inspect"] = refuse("NOT_FOUND", "there is no such snapshot")
     assert tine("rm", "--label", "a=b", "--snapshots") == ("", "")
     assert "no such" in tine.error("rm", "a")
+
+
+def test_a_selected_vm_that_lacks_something_else_is_a_failure(tine, engine):
+    vm = {"id": "a", "name": "a", "state": "VM_STATE_SUSPENDED"}
+    engine["Vms.List"], engine["Vms.Inspect"] = {"vms": [vm]}, {"vm": vm}
+    engine["Vms.Resume"] = refuse("NOT_FOUND", "there is no secret named TOKEN")
+    assert "no secret" in tine.error("resume", "--label", "a=b")

@@ -17,7 +17,7 @@
 #include "grpc-api/cli/copy/walker.h"
 
 /* The code of an error that is a conflict. */
-#define CONFLICT TINE_ERROR_EXISTS
+#define CONFLICT TINE_ERROR_FILE_EXISTS
 
 enum {
     CHUNK_SIZE = 64 * 1024

@@ -62,6 +62,18 @@ static GStrv targets_find(Invocation *invocation, unsigned states, GError **erro
     return targets;
 }
 
+/* The failure alone does not tell, since it may be something else that was not found. */
+static bool target_has_gone(char *target, const GError *failure)
+{
+    if (!g_error_matches(failure, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+        return false;
+    Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
+    request.reference = target;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(ProtobufCMessage) found = rpc_call(VMS, "Inspect", &request.base, &error);
+    return !found && g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND);
+}
+
 /* Goes on after a target fails, and reports each in the order given. What --label selected may have
  * gone since, as automatic snapshots do, and that is no failure. */
 static bool batch_run(Invocation *invocation, const Batch *batch, GError **error)
@@ -85,7 +97,7 @@ static bool batch_run(Invocation *invocation, const Batch *batch, GError **error
         if (rpc_finish(rpc, &failure)) {
             g_ptr_array_add(results, g_steal_pointer(&rpc->response));
         } else if (!invocation_has(invocation, "label") ||
-                   !g_error_matches(failure, TINE_ERROR, TINE_ERROR_NOT_FOUND)) {
+                   !target_has_gone(targets[finished], failure)) {
             text_report("%s", failure->message);
             invocation->status = EXIT_FAILURE;
         }

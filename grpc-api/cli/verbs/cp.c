@@ -45,7 +45,7 @@ static bool destination_look(const Location *destination, Sighting *sighting, GE
 {
     g_autoptr(GError) failure = NULL;
     if (!location_look(destination, true, sighting, &failure) &&
-        failure->code != TINE_ERROR_NOT_FOUND) {
+        failure->code != (destination->vm ? TINE_ERROR_NOT_FOUND : TINE_ERROR_FILE_MISSING)) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }

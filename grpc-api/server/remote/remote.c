@@ -48,7 +48,6 @@ static bool open_port(Remote *remote, Daemon *daemon, GError **error)
     g_autoptr(GError) cause = NULL;
     remote->port = tls_port_open(settings->listen, certificate, key, daemon->context, on_accepted,
                                  daemon, &cause);
-    /* Its own code could pass for the home's being in use. */
     return remote->port || fail(error, TINE_ERROR_WRONG_STATE, "%s/" SETTINGS_FILE ": listen: %s",
                                 daemon->home, cause->message);
 }

@@ -254,8 +254,8 @@ static void test_wrong_arguments_are_refused(Rig *rig, const void *data)
     g_autofree char *other = fixture_path(rig->server->fixture, "other"), *name = NULL;
     Tree odd = tree_empty(1000), empty = tree_empty(MIB);
     assert_fails(disk_create(other, &odd, &error), TINE_ERROR_INVALID);
-    assert_fails(disk_open(other, &error), TINE_ERROR_NOT_FOUND);
-    assert_fails(disk_create(disk_directory(rig->disk), &empty, &error), TINE_ERROR_EXISTS);
+    assert_fails(disk_open(other, &error), TINE_ERROR_FILE_MISSING);
+    assert_fails(disk_create(disk_directory(rig->disk), &empty, &error), TINE_ERROR_FILE_EXISTS);
     assert_ok(name = export_create(exports, 2 * MIB, &error));
     assert_fails(export_bind(exports, name, rig->disk, &error), TINE_ERROR_INVALID);
     assert_fails(export_remove(exports, "../disk", &error), TINE_ERROR_INVALID);

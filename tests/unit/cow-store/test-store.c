@@ -40,7 +40,7 @@ static void test_an_unknown_format_is_refused_untouched(void)
     g_assert_cmpstr(content, ==, "of the future");
 
     assert_ok(path_remove(format, &error));
-    assert_fails(store_open(fixture->directory, &error), TINE_ERROR_NOT_FOUND);
+    assert_fails(store_open(fixture->directory, &error), TINE_ERROR_FILE_MISSING);
     g_assert_false(g_file_test(format, G_FILE_TEST_EXISTS));
 }
 

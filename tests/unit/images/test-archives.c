@@ -20,7 +20,7 @@ static void test_missing_agent_is_named(void)
 {
     g_autoptr(GError) error = NULL;
     g_assert_null(initramfs_wrap_agent("/nonexistent/tine-agent", &error));
-    assert_error_says(error, TINE_ERROR_NOT_FOUND, "/nonexistent/tine-agent");
+    assert_error_says(error, TINE_ERROR_FILE_MISSING, "/nonexistent/tine-agent");
 }
 
 static void test_recipe_is_laid_over_its_parent(void)

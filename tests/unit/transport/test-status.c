@@ -1,3 +1,4 @@
+#include "cow-store/base/file.h"
 #include "grpc-api/transport/status.h"
 
 static void test_every_error_survives_the_trip(void)
@@ -9,6 +10,20 @@ static void test_every_error_survives_the_trip(void)
         g_assert_false(status_check(status_from_error(sent), sent->message, &received));
         g_assert_error(received, TINE_ERROR, (int)code);
     }
+}
+
+static void test_a_file_of_ours_never_passes_for_what_the_caller_named(void)
+{
+    const int numbers[] = {ENOENT, EEXIST, EADDRINUSE};
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) {
+        g_autoptr(GError) error = NULL;
+        errno = numbers[i];
+        fail_errno(&error, "cannot open a file");
+        g_assert_cmpint(status_from_error(error), ==, STATUS_INTERNAL);
+    }
+    g_autoptr(GError) error = NULL;
+    g_assert_null(file_load("/nonexistent", NULL, &error));
+    g_assert_cmpint(status_from_error(error), ==, STATUS_INTERNAL);
 }
 
 static void test_text_comes_out_valid(void)
@@ -48,6 +63,8 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/status/every-error-survives-the-trip", test_every_error_survives_the_trip);
+    g_test_add_func("/status/a-file-of-ours-never-passes-for-what-the-caller-named",
+                    test_a_file_of_ours_never_passes_for_what_the_caller_named);
     g_test_add_func("/status/text-comes-out-valid", test_text_comes_out_valid);
     g_test_add_func("/status/timeouts-round-up", test_timeouts_round_up);
     g_test_add_func("/status/bad-timeouts-are-refused", test_bad_timeouts_are_refused);
