@@ -141,6 +141,8 @@ static bool download_open(Pipeline *pipeline, GError **error)
 static bool source_run(Pipeline *pipeline, GError **error)
 {
     const Transfer *transfer = pipeline->transfer;
+    if (transfer->walk)
+        return transfer->walk(transfer->walk_data, on_walked, pipeline, error);
     if (!transfer->source->vm)
         return tree_walk(transfer->source->path, transfer->follow, on_walked, pipeline, error);
     if (!download_open(pipeline, error))

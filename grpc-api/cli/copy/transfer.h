@@ -15,6 +15,9 @@ typedef struct {
     bool disk_only;
     TreeSink observer; /* sees each part first; may be NULL */
     void *observer_data;
+    /* Reads a source on the host, in place of tree_walk(); may be NULL. */
+    bool (*walk)(void *walk_data, TreeSink sink, void *data, GError **error);
+    void *walk_data;
 
     /* What has passed so far. */
     uint64_t entries;
