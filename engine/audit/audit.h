@@ -62,5 +62,10 @@ void trail_note_connection(Trail *trail, const ConnectionNote *note);
 /* The secret `name` went into a request to `host`. */
 void trail_note_secret(Trail *trail, const char *name, const char *host, uint16_t port);
 
+/* A request was refused, since it would have carried that secret without TLS. `binding` is the one
+ * that would permit it, or NULL. */
+void trail_note_secret_refusal(Trail *trail, const char *name, const char *host, uint16_t port,
+                               const char *binding);
+
 /* Adds an Ethernet frame to the VM's packet capture. */
 void trail_capture_frame(Trail *trail, const void *frame, size_t size);

@@ -38,7 +38,7 @@ void denials_free(Denials *denials)
     g_free(denials);
 }
 
-/* Empty unless the event is a denial that a rule would lift. */
+/* Empty unless the event is a denial that a rule or a binding would lift. */
 static const char *event_remedy(const Audit__Event *event)
 {
     if (event->kind_case == AUDIT__EVENT__KIND_LOOKUP &&
@@ -47,6 +47,8 @@ static const char *event_remedy(const Audit__Event *event)
     if (event->kind_case == AUDIT__EVENT__KIND_CONNECTION &&
         event->connection->verdict == AUDIT__RULING__RULING_DENIED)
         return event->connection->rule;
+    if (event->kind_case == AUDIT__EVENT__KIND_SECRET_REFUSED)
+        return event->secret_refused->binding;
     return "";
 }
 

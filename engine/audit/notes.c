@@ -141,6 +141,20 @@ void trail_note_secret(Trail *trail, const char *name, const char *host, uint16_
     trail_note_from_guest(trail, TOPIC_SECRETS, &use.base);
 }
 
+void trail_note_secret_refusal(Trail *trail, const char *name, const char *host, uint16_t port,
+                               const char *binding)
+{
+    g_autofree char *clean_name = text_clip(name, NAME_BYTES_MAX);
+    g_autofree char *clean_host = text_clip(host, NAME_BYTES_MAX);
+    g_autofree char *clean_binding = text_clip(binding, DETAIL_BYTES_MAX);
+    Audit__SecretRefusal refusal = AUDIT__SECRET_REFUSAL__INIT;
+    refusal.name = clean_name;
+    refusal.host = clean_host;
+    refusal.port = port;
+    refusal.binding = clean_binding;
+    trail_note_from_guest(trail, TOPIC_DENIED_CONNECTIONS, &refusal.base);
+}
+
 void trail_capture_frame(Trail *trail, const void *frame, size_t size)
 {
     Audit__Packet packet = AUDIT__PACKET__INIT;

@@ -45,25 +45,28 @@ static void add_variables(GPtrArray *variables, GStrv assignments, const Policy 
     }
 }
 
-/* The rule that would have lifted the process's last denial, or NULL. */
+/* The option that would have lifted the process's last denial, or NULL. */
 static char *find_remedy(Vm *vm, uint64_t process_id)
 {
     g_autoptr(GBytes) packed = audit_denials(vm->platform->audit, vm->id, process_id);
     Audit__Events *denials =
         audit__events__unpack(NULL, g_bytes_get_size(packed), g_bytes_get_data(packed, NULL));
-    const char *rule = NULL;
-    for (size_t i = 0; denials && i < denials->n_events; i++) {
+    char *option = NULL;
+    for (size_t i = denials ? denials->n_events : 0; i-- > 0 && !option;) {
         const Audit__Event *denial = denials->events[i];
-        const char *remedy = denial->kind_case == AUDIT__EVENT__KIND_LOOKUP
-                                 ? denial->lookup->rule
-                                 : denial->connection->rule;
+        if (denial->kind_case == AUDIT__EVENT__KIND_SECRET_REFUSED) {
+            option = g_strconcat("--secret ", denial->secret_refused->binding, NULL);
+            continue;
+        }
+        const char *rule = denial->kind_case == AUDIT__EVENT__KIND_LOOKUP
+                               ? denial->lookup->rule
+                               : denial->connection->rule;
         /* apt asks for a service record of each mirror, and does without. */
-        if (*remedy != '_')
-            rule = remedy;
+        if (*rule != '_')
+            option = g_strconcat("--allow ", rule, NULL);
     }
-    char *copy = g_strdup(rule);
     audit__events__free_unpacked(denials, NULL);
-    return copy;
+    return option;
 }
 
 static bool fail_exit(Vm *vm, uint64_t process_id, int status, int signal, GError **error)
@@ -73,7 +76,7 @@ static bool fail_exit(Vm *vm, uint64_t process_id, int status, int signal, GErro
                     signal == SIGKILL ? "; if it ran out of memory, raise --memory" : "");
     g_autofree char *remedy = find_remedy(vm, process_id);
     return fail(error, TINE_ERROR_FAILED, "the command exited with status %d%s%s", status,
-                remedy ? "; it was denied the network, and may need --allow " : "", remedy ?: "");
+                remedy ? "; it was denied the network, and may need " : "", remedy ?: "");
 }
 
 static bool follow(Workshop *workshop, Conversation *conversation, const BuildOrder *order,

@@ -94,6 +94,13 @@ static void describe_connection(GString *line, const Tine__V1__Connection *conne
     line_add_verdict(line, connection->verdict, connection->rule);
 }
 
+static void line_add_refusal(GString *line, const Tine__V1__SecretRefusal *refusal)
+{
+    line_add_word(line, "secret ", refusal->name);
+    g_string_append(line, " without TLS to");
+    line_add_endpoint(line, refusal->host, refusal->port);
+}
+
 static const char *gap_explain(Tine__V1__GapCause cause)
 {
     switch (cause) {
@@ -142,6 +149,11 @@ static void describe_kind(GString *line, const Tine__V1__Event *event)
         g_string_append(line, " sent to");
         line_add_endpoint(line, event->secret->host, event->secret->port);
         break;
+    case TINE__V1__EVENT__KIND_SECRET_REFUSED:
+        line_add_refusal(line, event->secret_refused);
+        g_string_append(line, " denied");
+        line_add_optional(line, "; needs --secret ", event->secret_refused->binding);
+        break;
     case TINE__V1__EVENT__KIND_GAP:
         g_string_append_printf(line, "gap: %" PRIu64 " %s %s", event->gap->count,
                                event->gap->subject, gap_explain(event->gap->cause));
@@ -167,6 +179,7 @@ char *event_describe(const Tine__V1__Event *event)
 char *denial_describe(const Tine__V1__Event *event, bool vm_lasts)
 {
     GString *line = g_string_new("denied");
+    const char *option = "--allow";
     const char *rule = "";
     if (event->kind_case == TINE__V1__EVENT__KIND_CONNECTION) {
         line_add_endpoint(line, connection_host(event->connection), event->connection->port);
@@ -174,12 +187,16 @@ char *denial_describe(const Tine__V1__Event *event, bool vm_lasts)
     } else if (event->kind_case == TINE__V1__EVENT__KIND_LOOKUP) {
         line_add_endpoint(line, event->lookup->name, 0);
         rule = event->lookup->rule;
+    } else if (event->kind_case == TINE__V1__EVENT__KIND_SECRET_REFUSED) {
+        line_add_refusal(g_string_append_c(line, ' '), event->secret_refused);
+        option = "--secret";
+        rule = event->secret_refused->binding;
     }
     g_autofree char *quoted = text_quote_word(rule);
     if (vm_lasts)
-        g_string_append_printf(line, "; allow it with 'tine policy %s --allow %s'", event->vm_name,
-                               quoted);
+        g_string_append_printf(line, "; allow it with 'tine policy %s %s %s'", event->vm_name,
+                               option, quoted);
     else
-        g_string_append_printf(line, "; allow it with --allow %s", quoted);
+        g_string_append_printf(line, "; allow it with %s %s", option, quoted);
     return g_string_free(line, false);
 }

@@ -32,7 +32,7 @@ class ExecResult:
     dropped_bytes: int
     """How much earlier output is not kept here."""
     denials: list[types.Event]
-    """If it failed: the latest look-ups and connections that the VM was denied meanwhile."""
+    """If it failed: the latest look-ups, connections and secrets that it was denied meanwhile."""
 
     @functools.cached_property
     def stdout(self) -> str:
@@ -118,4 +118,6 @@ def explain_failure(command: list[str], timed_out: bool, result: ExecResult) -> 
         text += f": {last_words[-200:]!r}"
     if result.denials and (denied := result.denials[-1].lookup or result.denials[-1].connection):
         text += f"; the VM was denied what allow={denied.rule!r} would permit"
+    elif result.denials and (refused := result.denials[-1].secret_refused):
+        text += f"; the VM was denied what secrets={refused.binding!r} would permit"
     return text
