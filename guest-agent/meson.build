@@ -1,8 +1,9 @@
+subdir('inode')
 subdir('wire')
 subdir('survey')
 
 # What can be tested on the host: it touches only the files and sockets that it is given.
-agent_portable_sources = files(
+agent_portable_sources = inode_sources + files(
   'core/failure.c',
   'core/loop.c',
   'core/server.c',
@@ -12,6 +13,7 @@ agent_portable_sources = files(
   'files/changes.c',
   'files/folder.c',
   'files/info.c',
+  'files/ownership.c',
   'files/place.c',
   'files/queries.c',
   'files/requests.c',

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "guest-agent/core/server.h"
+#include "guest-agent/files/ownership.h"
 #include "guest-agent/files/requests.h"
 #include "guest-agent/life/device.h"
 #include "guest-agent/life/keeper.h"
@@ -44,6 +45,7 @@ void serve(void)
     loop_init();
     keeper_watch();
     config_load();
+    owner_set_default(config_get()->user);
     table_load();
     server_start(device_open(), tables);
     loop_run();

@@ -16,7 +16,9 @@ static void on_part(Observation *observation, const Frame *frame)
         return;
     if (part->part_case == AGENT__TREE_PART__PART_DATA)
         access->note.size_bytes += part->data.len;
-    else
+    else if (part->part_case == AGENT__TREE_PART__PART_HOLE_BYTES)
+        access->note.size_bytes += part->hole_bytes;
+    else if (part->part_case == AGENT__TREE_PART__PART_ENTRY)
         access->note.entries++;
     agent__tree_part__free_unpacked(part, NULL);
 }

@@ -57,7 +57,7 @@ subdir('sandbox')
 
 # All of the command line but main().
 cli = declare_dependency(
-  link_with: static_library('cli', cli_sources, dependencies: [api, dockerfile_text, home, transport]),
-  dependencies: [api, dockerfile_text, home, transport],
+  link_with: static_library('cli', cli_sources, dependencies: [api, dockerfile_text, home, inode, transport]),
+  dependencies: [api, dockerfile_text, home, inode, transport],
 )
 cli_main = files('main.c')

@@ -23,9 +23,10 @@ bool leftovers_copy_run(int folder, Failure *failure)
     scoped_place copy = PLACE_INIT;
     if (!place_open(&copy, path, "write", failure))
         return false;
-    scoped(tree_writer_free) TreeWriter *writer = tree_writer_new(&copy, path, TREE_EXACT);
+    scoped(tree_writer_free) TreeWriter *writer = tree_writer_new(&copy, path, (WriteOptions){0});
+    const ReadOptions options = {.holes = true};
     Agent__UploadResponse totals;
-    return tree_read(&(Place){folder, "."}, path, false, take_all_but_sockets, writer, failure) &&
+    return tree_read(&(Place){folder, "."}, path, options, take_all_but_sockets, writer, failure) &&
            tree_writer_finish(writer, &totals, failure);
 }
 

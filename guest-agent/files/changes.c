@@ -10,13 +10,13 @@
 #include "guest-agent/files/walk.h"
 
 /* A failure here shows when the folder itself is made. */
-static void parents_make(Path path)
+static void parents_make(Path path, const Owner *owner)
 {
     while (path.len > 0 && path.data[path.len - 1] == '/')
         path.len--;
     while (path.len > 0 && path.data[path.len - 1] != '/')
         path.len--;
-    folder_make_all(path, NULL);
+    folder_make_all(path, owner);
 }
 
 bool make_directory_work(Worker *worker, const Agent__Request *request, Failure *failure)
@@ -24,12 +24,15 @@ bool make_directory_work(Worker *worker, const Agent__Request *request, Failure 
     const Agent__MakeDirectoryRequest *make = request->make_directory;
     if (make->mode > ALLPERMS)
         return failure_set(failure, AGENT__CODE__CODE_INVALID, "%#o is not a mode", make->mode);
+    Owner owner;
+    if (!owner_choose(make->owner, &owner, failure))
+        return false;
     if (make->parents && make->path.len <= PATH_BYTES_MAX)
-        parents_make(make->path);
+        parents_make(make->path, &owner);
     scoped_place place = PLACE_INIT;
     if (!place_open(&place, make->path, "make", failure))
         return false;
-    if (!folder_make(&place, make->mode ? make->mode : FOLDER_MODE, make->parents))
+    if (!folder_make(&place, make->mode ? make->mode : FOLDER_MODE, &owner, make->parents))
         return path_fail(failure, "make", make->path);
     return worker_send(worker, &empty_message.base, failure);
 }
@@ -83,9 +86,10 @@ static bool tree_copy(const Place *source, const Place *copy, const Agent__MoveR
                       Failure *failure)
 {
     scoped(tree_writer_free) TreeWriter *writer =
-        tree_writer_new(copy, move->destination, TREE_EXACT);
+        tree_writer_new(copy, move->destination, (WriteOptions){0});
+    const ReadOptions options = {.holes = true, .attributes = true};
     Agent__UploadResponse totals;
-    return tree_read(source, move->source, false, tree_writer_take, writer, failure) &&
+    return tree_read(source, move->source, options, tree_writer_take, writer, failure) &&
            tree_writer_finish(writer, &totals, failure);
 }
 

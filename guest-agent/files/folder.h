@@ -1,7 +1,7 @@
 /* Making folders. Failures leave errno set. */
 #pragma once
 
-#include "guest-agent/core/user.h"
+#include "guest-agent/files/ownership.h"
 #include "guest-agent/files/place.h"
 
 enum {
@@ -9,8 +9,8 @@ enum {
 };
 
 /* Gives the mode whatever the umask, and an inherited set-group-id bit. A symlink to a folder
- * counts as one that exists. */
-bool folder_make(const Place *place, mode_t mode, bool may_exist);
+ * counts as one that exists. `owner` may be NULL, for the agent's own user. */
+bool folder_make(const Place *place, mode_t mode, const Owner *owner, bool may_exist);
 
-/* Makes what is missing of `path`, for `owner` unless that is NULL. */
-bool folder_make_all(Path path, const User *owner);
+/* Makes what is missing of `path` in that way. */
+bool folder_make_all(Path path, const Owner *owner);

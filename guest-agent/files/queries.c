@@ -82,7 +82,8 @@ static bool part_send(const Agent__TreePart *part, void *worker, Failure *failur
 bool download_work(Worker *worker, const Agent__Request *request, Failure *failure)
 {
     const Agent__DownloadRequest *download = request->download;
+    const ReadOptions options = {download->follow, download->holes, download->attributes};
     scoped_place place = PLACE_INIT;
     return place_open(&place, download->path, "read", failure) &&
-           tree_read(&place, download->path, download->follow, part_send, worker, failure);
+           tree_read(&place, download->path, options, part_send, worker, failure);
 }

@@ -9,6 +9,8 @@
 #include "guest-agent/core/stream.h"
 #include "guest-agent/files/info.h"
 #include "guest-agent/files/walk.h"
+#include "guest-agent/inode/attributes.h"
+#include "guest-agent/inode/holes.h"
 
 enum {
     /* Past this, a file's further names are sent as copies. */
@@ -24,11 +26,13 @@ typedef struct {
 } Original;
 
 typedef struct {
+    ReadOptions options;
     TreeSink sink;
     void *data;
     void *originals;
     size_t originals_bytes;
     Info info;
+    AttributeReader attributes;
     uint8_t chunk[STREAM_CHUNK_BYTES];
 } Reader;
 
@@ -65,29 +69,77 @@ static bool reader_send_entry(Reader *reader, Failure *failure)
     return reader->sink(&part, reader->data, failure);
 }
 
+static bool reader_send_content(Reader *reader, int fd, const WalkEntry *entry, Failure *failure)
+{
+    /* A file that grows is cut where it stood. Those of /proc claim to be empty. */
+    bool has_size = entry->status.st_size > 0;
+    SparseReader file = {.fd = fd, .finds_holes = reader->options.holes && has_size};
+    for (size_t left = has_size ? (size_t)entry->status.st_size : SIZE_MAX; left > 0;) {
+        bool is_hole;
+        ssize_t size = sparse_reader_next(&file, reader->chunk, sizeof reader->chunk, &is_hole);
+        if (size <= 0)
+            return size == 0 || path_fail(failure, "read", entry->path);
+        size_t taken = MIN(left, (size_t)size);
+        Agent__TreePart part = AGENT__TREE_PART__INIT;
+        part.part_case = is_hole ? AGENT__TREE_PART__PART_HOLE_BYTES : AGENT__TREE_PART__PART_DATA;
+        if (is_hole)
+            part.hole_bytes = taken;
+        else
+            part.data = (ProtobufCBinaryData){taken, reader->chunk};
+        if (!reader->sink(&part, reader->data, failure))
+            return false;
+        left -= taken;
+    }
+    return true;
+}
+
+static bool reader_send_attributes(Reader *reader, int fd, const WalkEntry *entry, Failure *failure)
+{
+    AttributeReader *found = &reader->attributes;
+    Agent__ExtendedAttribute attribute = AGENT__EXTENDED_ATTRIBUTE__INIT;
+    Agent__TreePart part = AGENT__TREE_PART__INIT;
+    part.part_case = AGENT__TREE_PART__PART_ATTRIBUTE;
+    part.attribute = &attribute;
+    bool listed = attribute_reader_begin(found, fd);
+    while (listed && attribute_reader_next(found)) {
+        attribute.name = path_from_text(found->name);
+        attribute.value = (ProtobufCBinaryData){found->value_size, (uint8_t *)found->value};
+        if (!reader->sink(&part, reader->data, failure))
+            return false;
+    }
+    return errno == 0 || path_fail(failure, "read the extended attributes of", entry->path);
+}
+
+/* True if the entry could not be opened only because it has been removed meanwhile. */
+static bool entry_excuse(const WalkEntry *entry, Failure *failure)
+{
+    return (errno == ENOENT && entry->relative.len > 0) || path_fail(failure, "read", entry->path);
+}
+
 static bool reader_send_file(Reader *reader, const WalkEntry *entry, Failure *failure)
 {
     scoped_fd fd = openat(entry->parent, entry->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
-        return (errno == ENOENT && entry->relative.len > 0) ||
-               path_fail(failure, "read", entry->path);
+        return entry_excuse(entry, failure);
     if (!reader_send_entry(reader, failure))
         return false;
     reader_note_original(reader, entry);
+    return reader_send_content(reader, fd, entry, failure) &&
+           (!reader->options.attributes || reader_send_attributes(reader, fd, entry, failure));
+}
 
-    /* A file that grows is cut where it stood. Those of /proc claim to be empty. */
-    uint64_t left = entry->status.st_size > 0 ? (uint64_t)entry->status.st_size : UINT64_MAX;
-    Agent__TreePart part = AGENT__TREE_PART__INIT;
-    part.part_case = AGENT__TREE_PART__PART_DATA;
-    for (; left > 0; left -= part.data.len) {
-        ssize_t size = read(fd, reader->chunk, MIN(left, sizeof reader->chunk));
-        if (size <= 0)
-            return size == 0 || path_fail(failure, "read", entry->path);
-        part.data = (ProtobufCBinaryData){size, reader->chunk};
-        if (!reader->sink(&part, reader->data, failure))
-            return false;
-    }
-    return true;
+/* Opening a FIFO for reading would wake its writer. */
+static bool reader_send_other(Reader *reader, const WalkEntry *entry, Failure *failure)
+{
+    mode_t mode = entry->status.st_mode;
+    if (!reader->options.attributes ||
+        reader->info.message.type == AGENT__FILE_TYPE__FILE_TYPE_OTHER)
+        return reader_send_entry(reader, failure);
+    int flags = S_ISDIR(mode) ? O_RDONLY | O_DIRECTORY : O_PATH | (S_ISLNK(mode) ? O_NOFOLLOW : 0);
+    scoped_fd fd = openat(entry->parent, entry->name, flags | O_CLOEXEC);
+    if (fd < 0)
+        return entry_excuse(entry, failure);
+    return reader_send_entry(reader, failure) && reader_send_attributes(reader, fd, entry, failure);
 }
 
 static bool reader_visit(const WalkEntry *entry, void *data, Failure *failure)
@@ -99,7 +151,7 @@ static bool reader_visit(const WalkEntry *entry, void *data, Failure *failure)
     }
     info_fill(&reader->info, entry->parent, entry->name, &entry->status, entry->relative);
     if (!S_ISREG(entry->status.st_mode))
-        return reader_send_entry(reader, failure);
+        return reader_send_other(reader, entry, failure);
 
     const Original *original = reader_find_original(reader, &entry->status);
     if (!original)
@@ -109,13 +161,14 @@ static bool reader_visit(const WalkEntry *entry, void *data, Failure *failure)
     return reader_send_entry(reader, failure);
 }
 
-bool tree_read(const Place *top, Path path, bool follow, TreeSink sink, void *data,
+bool tree_read(const Place *top, Path path, ReadOptions options, TreeSink sink, void *data,
                Failure *failure)
 {
     scoped_memory Reader *reader = allocated(calloc(1, sizeof *reader));
+    reader->options = options;
     reader->sink = sink;
     reader->data = data;
-    const Visitor visitor = {.verb = "read", .follow = follow, .before = reader_visit};
+    const Visitor visitor = {.verb = "read", .follow = options.follow, .before = reader_visit};
     bool succeeded = walk(top, path, &visitor, reader, failure);
     tdestroy(reader->originals, free);
     return succeeded;

@@ -5,6 +5,12 @@
 
 typedef bool (*TreeSink)(const Agent__TreePart *part, void *data, Failure *failure);
 
+typedef struct {
+    bool follow; /* if the top is a symlink */
+    bool holes;  /* otherwise they are sent as zeros */
+    bool attributes;
+} ReadOptions;
+
 /* `path` is what messages call `top`. */
-bool tree_read(const Place *top, Path path, bool follow, TreeSink sink, void *data,
+bool tree_read(const Place *top, Path path, ReadOptions options, TreeSink sink, void *data,
                Failure *failure);

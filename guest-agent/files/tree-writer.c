@@ -1,5 +1,9 @@
 /* Memory does not grow with the tree. A folder gets its mode and time as it is made, which does not
- * hinder root, and gets its time back whenever the writer has added to it and moves on. */
+ * hinder root, and gets its time back whenever the writer has added to it and moves on.
+ *
+ * Changing a file's owner or content clears its set-id bits and capabilities. So it gets its owner
+ * as it is made, then its content, its extended attributes and its mode. Those go through a
+ * descriptor, since a user who may write to the folder could swap the name for a symlink. */
 #include "guest-agent/files/tree-writer.h"
 
 #include <fcntl.h>
@@ -10,6 +14,8 @@
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
+#include "guest-agent/inode/attributes.h"
+#include "guest-agent/inode/holes.h"
 
 enum {
     NS_PER_S = 1000 * 1000 * 1000,
@@ -18,11 +24,15 @@ enum {
 struct TreeWriter {
     const Place *top;
     Path top_path;
-    TreePurpose purpose;
+    WriteOptions options;
     int top_folder;
     bool top_existed;
     uint64_t entries;
     uint64_t size_bytes;
+    uint64_t skipped_attributes;
+    Failure first_skip;
+    /* A folder's default ACL would give its entries an ACL that their originals do not have. */
+    bool drops_inherited_acls;
 
     /* The latest entry. Its `path` and `link_target` are not kept. */
     Agent__FileInfo info;
@@ -31,7 +41,8 @@ struct TreeWriter {
     struct timespec parent_time; /* UTIME_OMIT if it is not to be given back */
     PathBuffer parent;           /* relative to the top */
     char passing_name[NAME_MAX + 1];
-    int file;
+    int fd; /* -1 for a hard link, and for what is left out or left as it is */
+    bool takes_content;
 };
 
 void passing_name_generate(char name[NAME_MAX + 1])
@@ -42,17 +53,18 @@ void passing_name_generate(char name[NAME_MAX + 1])
     snprintf(name, NAME_MAX + 1, ".tine-%016" PRIx64, number);
 }
 
-TreeWriter *tree_writer_new(const Place *top, Path path, TreePurpose purpose)
+TreeWriter *tree_writer_new(const Place *top, Path path, WriteOptions options)
 {
     TreeWriter *writer = allocated(malloc(sizeof *writer));
     *writer = (TreeWriter){
         .top = top,
         .top_path = path,
-        .purpose = purpose,
+        .options = options,
+        .drops_inherited_acls = !options.owner,
         .top_folder = -1,
         .place = PLACE_INIT,
         .parent_time.tv_nsec = UTIME_OMIT,
-        .file = -1,
+        .fd = -1,
     };
     return writer;
 }
@@ -74,7 +86,7 @@ static void writer_leave_parent(TreeWriter *writer)
 void tree_writer_free(TreeWriter **pointer)
 {
     TreeWriter *writer = *pointer;
-    descriptor_close(&writer->file);
+    descriptor_close(&writer->fd);
     if (*writer->passing_name)
         unlinkat(writer->place.parent, writer->passing_name, 0);
     writer_leave_parent(writer);
@@ -89,36 +101,104 @@ static bool writer_fail(const TreeWriter *writer, Failure *failure)
     return path_fail(failure, "write", writer->path.path);
 }
 
-/* Changing the owner clears the set-id bits, so it comes first. */
-static bool writer_set_attributes(const TreeWriter *writer, const char *name)
+/* These act on the latest entry, once it is made. Those that take no Failure set errno. */
+
+static bool writer_set_owner(const TreeWriter *writer)
+{
+    const Place *place = &writer->place;
+    const Agent__FileInfo *info = &writer->info;
+    const Owner *owner = writer->options.owner ?: &(Owner){info->uid, info->gid, .is_named = true};
+    struct stat old;
+    bool replaces = *writer->passing_name &&
+                    fstatat(place->parent, place->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    return owner_give(owner, writer->fd, place->parent, replaces ? &old : NULL);
+}
+
+static bool writer_drop_inherited_acls(const TreeWriter *writer)
+{
+    Agent__FileType type = writer->info.type;
+    return !writer->drops_inherited_acls || type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK ||
+           (attribute_remove(writer->fd, ATTRIBUTE_ACL) &&
+            (type != AGENT__FILE_TYPE__FILE_TYPE_DIRECTORY ||
+             attribute_remove(writer->fd, ATTRIBUTE_DEFAULT_ACL)));
+}
+
+/* A program that ran as one user must not come to run as another, unless root made it so. */
+static bool writer_set_mode(const TreeWriter *writer)
 {
     const Agent__FileInfo *info = &writer->info;
-    int parent = writer->place.parent;
-    int flags = info->type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK ? AT_SYMLINK_NOFOLLOW : 0;
-    if (writer->purpose == TREE_EXACT && fchownat(parent, name, info->uid, info->gid, flags) < 0)
-        return false;
-    if (!flags && fchmodat(parent, name, info->mode & ALLPERMS, 0) < 0)
-        return false;
-    return time_set(parent, name, (struct timespec){info->modified_unix_s, info->modified_ns},
-                    flags);
+    mode_t mode = info->mode & ALLPERMS;
+    if (info->type == AGENT__FILE_TYPE__FILE_TYPE_FILE && (mode & (S_ISUID | S_ISGID))) {
+        struct stat status;
+        if (fstat(writer->fd, &status) < 0)
+            return false;
+        if (info->uid != 0 && info->uid != status.st_uid)
+            mode &= ~S_ISUID;
+        if (info->gid != 0 && info->gid != status.st_gid)
+            mode &= ~S_ISGID;
+    }
+    return info->type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK || fchmod(writer->fd, mode) == 0;
+}
+
+static struct timespec writer_entry_time(const TreeWriter *writer)
+{
+    return (struct timespec){writer->info.modified_unix_s, writer->info.modified_ns};
 }
 
 /* Gives the latest entry its name, if it has yet to get it. */
 static bool writer_complete_entry(TreeWriter *writer, Failure *failure)
 {
-    if (!*writer->passing_name)
+    writer->takes_content = false;
+    if (!*writer->passing_name) {
+        descriptor_close(&writer->fd);
         return true;
+    }
     int parent = writer->place.parent;
     bool is_link = writer->info.type == AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK;
-    if ((writer->file >= 0 && close(descriptor_take(&writer->file)) < 0) ||
-        (!is_link && !writer_set_attributes(writer, writer->passing_name)) ||
-        renameat(parent, writer->passing_name, parent, writer->place.name) < 0)
+    bool is_whole =
+        is_link ||
+        (writer_set_mode(writer) && close(descriptor_take(&writer->fd)) == 0 &&
+         time_set(parent, writer->passing_name, writer_entry_time(writer), AT_SYMLINK_NOFOLLOW));
+    if (!is_whole || renameat(parent, writer->passing_name, parent, writer->place.name) < 0)
         return writer_fail(writer, failure);
     /* Renaming one of a file's names to another does nothing. */
     if (is_link)
         unlinkat(parent, writer->passing_name, 0);
     *writer->passing_name = '\0';
     return true;
+}
+
+static bool writer_set_attribute(TreeWriter *writer, const char *name, const void *value,
+                                 size_t size, Failure *failure)
+{
+    if (attribute_set(writer->fd, name, value, size)) {
+        writer->drops_inherited_acls |= strcmp(name, ATTRIBUTE_DEFAULT_ACL) == 0;
+        return true;
+    }
+    bool may_skip = writer->options.owner != NULL;
+    if (writer->skipped_attributes++ == 0)
+        failure_from_errno(may_skip ? &writer->first_skip : failure, "cannot set %s on '%.*s'",
+                           name, PATH_TEXT(writer->path.path));
+    return may_skip;
+}
+
+/* Those of the file that the latest entry replaces, if that is wanted. What is in `security.` was
+ * granted to its old content. */
+static bool writer_take_over_attributes(TreeWriter *writer, Failure *failure)
+{
+    if (!writer->options.keeps_attributes || !writer->takes_content)
+        return true;
+    scoped_fd old =
+        openat(writer->place.parent, writer->place.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (old < 0)
+        return errno == ENOENT || writer_fail(writer, failure);
+    scoped_memory AttributeReader *found = allocated(malloc(sizeof *found));
+    bool listed = attribute_reader_begin(found, old);
+    while (listed && attribute_reader_next(found))
+        if (strncmp(found->name, "security.", strlen("security.")) != 0 &&
+            !writer_set_attribute(writer, found->name, found->value, found->value_size, failure))
+            return false;
+    return errno == 0 || writer_fail(writer, failure);
 }
 
 static bool path_is_below_top(Path path)
@@ -160,6 +240,16 @@ static bool writer_move_to(TreeWriter *writer, Path path)
     return true;
 }
 
+static bool writer_describe_folder(const TreeWriter *writer, bool existed)
+{
+    const Owner *owner = writer->options.owner;
+    bool keeps_owner = existed && owner && !owner->is_named;
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, writer_entry_time(writer)};
+    return (keeps_owner || writer_set_owner(writer)) &&
+           (existed || writer_drop_inherited_acls(writer)) && writer_set_mode(writer) &&
+           futimens(writer->fd, times) == 0;
+}
+
 /* A symlink to a folder counts as that folder, as /lib must. A top that exists is left as it is, so
  * that a copy into /tmp does not change the mode of /tmp. */
 static bool writer_make_folder(TreeWriter *writer, bool is_top)
@@ -168,15 +258,19 @@ static bool writer_make_folder(TreeWriter *writer, bool is_top)
     bool existed = mkdirat(place->parent, place->name, 0700) < 0;
     if (existed && errno != EEXIST)
         return false;
-    scoped_fd folder = openat(place->parent, place->name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || (!(is_top && existed) && !writer_set_attributes(writer, place->name)))
+    writer->fd = openat(place->parent, place->name,
+                        O_RDONLY | O_DIRECTORY | O_CLOEXEC | (existed ? 0 : O_NOFOLLOW));
+    if (writer->fd < 0)
         return false;
-    if (is_top) {
-        writer->top_folder = descriptor_take(&folder);
-        writer->top_existed = existed;
-        writer_leave_parent(writer);
-    }
-    return true;
+    if (!(is_top && existed) && !writer_describe_folder(writer, existed))
+        return false;
+    if (!is_top)
+        return true;
+    writer->top_existed = existed;
+    writer_leave_parent(writer);
+    writer->top_folder =
+        existed ? descriptor_take(&writer->fd) : fcntl(writer->fd, F_DUPFD_CLOEXEC, 0);
+    return writer->top_folder >= 0;
 }
 
 static bool writer_make_symlink(TreeWriter *writer, Path target)
@@ -198,22 +292,28 @@ static bool writer_make_hard_link(TreeWriter *writer, Path target)
                0;
 }
 
-/* For all but a folder. Fails with errno set. */
+/* Opens what has just been made under the passing name. */
+static bool writer_open_leaf(TreeWriter *writer, int flags)
+{
+    writer->fd =
+        openat(writer->place.parent, writer->passing_name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return writer->fd >= 0 && writer_set_owner(writer) && writer_drop_inherited_acls(writer);
+}
+
+/* For all but a folder. */
 static bool writer_make_leaf(TreeWriter *writer, const Agent__FileInfo *entry)
 {
-    int parent = writer->place.parent;
     passing_name_generate(writer->passing_name);
     switch (entry->type) {
     case AGENT__FILE_TYPE__FILE_TYPE_FILE:
-        writer->file =
-            openat(parent, writer->passing_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        return writer->file >= 0;
+        return writer_open_leaf(writer, O_WRONLY | O_CREAT | O_EXCL);
     case AGENT__FILE_TYPE__FILE_TYPE_SYMLINK:
-        return writer_make_symlink(writer, entry->link_target);
+        return writer_make_symlink(writer, entry->link_target) && writer_open_leaf(writer, O_PATH);
     case AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK:
         return writer_make_hard_link(writer, entry->link_target);
     case AGENT__FILE_TYPE__FILE_TYPE_FIFO:
-        return mkfifoat(parent, writer->passing_name, 0600) == 0;
+        return mkfifoat(writer->place.parent, writer->passing_name, 0600) == 0 &&
+               writer_open_leaf(writer, O_RDONLY | O_NONBLOCK);
     default:
         errno = EINVAL;
         return false;
@@ -235,7 +335,7 @@ static bool writer_check_entry(const TreeWriter *writer, const Agent__FileInfo *
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_UNSPECIFIED)
         fault = "it has no type";
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_OTHER &&
-             (writer->purpose == TREE_EXACT || writer->entries == 0))
+             (!writer->options.owner || writer->entries == 0))
         fault = "sockets and devices cannot be copied";
     return !fault || failure_set(failure, AGENT__CODE__CODE_INVALID, "cannot write '%.*s': %s",
                                  PATH_TEXT(path_shorten(writer->path.path)), fault);
@@ -262,7 +362,21 @@ static bool writer_begin_entry(TreeWriter *writer, const Agent__FileInfo *entry,
     bool made = entry->type == AGENT__FILE_TYPE__FILE_TYPE_DIRECTORY
                     ? writer_make_folder(writer, is_top)
                     : writer_make_leaf(writer, entry);
-    return made || writer_fail(writer, failure);
+    writer->takes_content = entry->type == AGENT__FILE_TYPE__FILE_TYPE_FILE;
+    return made ? writer_take_over_attributes(writer, failure) : writer_fail(writer, failure);
+}
+
+static bool writer_take_attribute(TreeWriter *writer, const Agent__ExtendedAttribute *attribute,
+                                  Failure *failure)
+{
+    char name[XATTR_NAME_MAX + 1];
+    if (!attribute_name_read(name, attribute->name.data, attribute->name.len))
+        return failure_set(failure, AGENT__CODE__CODE_INVALID,
+                           "cannot write '%.*s': an extended attribute has no valid name",
+                           PATH_TEXT(path_shorten(writer->path.path)));
+    writer->takes_content = false;
+    return writer->fd < 0 ||
+           writer_set_attribute(writer, name, attribute->value.data, attribute->value.len, failure);
 }
 
 bool tree_writer_take(const Agent__TreePart *part, void *data, Failure *failure)
@@ -271,11 +385,16 @@ bool tree_writer_take(const Agent__TreePart *part, void *data, Failure *failure)
     if (part->part_case == AGENT__TREE_PART__PART_ENTRY)
         return writer_complete_entry(writer, failure) &&
                writer_begin_entry(writer, part->entry, failure);
-    if (part->part_case != AGENT__TREE_PART__PART_DATA || writer->file < 0)
+    if (part->part_case == AGENT__TREE_PART__PART_ATTRIBUTE && writer->entries > 0)
+        return writer_take_attribute(writer, part->attribute, failure);
+    bool is_hole = part->part_case == AGENT__TREE_PART__PART_HOLE_BYTES;
+    if (!writer->takes_content || (!is_hole && part->part_case != AGENT__TREE_PART__PART_DATA))
         return failure_set(failure, AGENT__CODE__CODE_INVALID,
-                           "each part of a tree must be an entry, or data after that of a file");
-    writer->size_bytes += part->data.len;
-    return descriptor_write(writer->file, part->data.data, part->data.len) ||
+                           "each part of a tree must be an entry, or data after that of a file, "
+                           "or then an extended attribute");
+    writer->size_bytes += is_hole ? part->hole_bytes : part->data.len;
+    return (is_hole ? hole_append(writer->fd, part->hole_bytes)
+                    : descriptor_write(writer->fd, part->data.data, part->data.len)) ||
            writer_fail(writer, failure);
 }
 
@@ -288,5 +407,7 @@ bool tree_writer_finish(TreeWriter *writer, Agent__UploadResponse *totals, Failu
     writer_leave_parent(writer);
     totals->entries = writer->entries;
     totals->size_bytes = writer->size_bytes;
+    totals->skipped_attributes = writer->skipped_attributes;
+    totals->skip_reason = writer->first_skip.message;
     return true;
 }

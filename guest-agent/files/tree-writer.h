@@ -2,17 +2,20 @@
  * and renamed once it is whole. */
 #pragma once
 
+#include "guest-agent/files/ownership.h"
 #include "guest-agent/files/place.h"
 
 typedef struct TreeWriter TreeWriter;
 
-typedef enum {
-    TREE_UPLOAD, /* all belongs to the agent's user, and sockets and devices are left out */
-    TREE_EXACT,  /* owners are kept, and what cannot be made is a failure */
-} TreePurpose;
+typedef struct {
+    /* With an owner, sockets, devices and extended attributes that cannot be set are left out.
+     * Without one the copy is exact: it has the entries' owners, and each of those is a failure. */
+    const Owner *owner;
+    bool keeps_attributes; /* as UploadDestination says */
+} WriteOptions;
 
-/* `top` and `path`, which messages call it, must outlive the writer. */
-TreeWriter *tree_writer_new(const Place *top, Path path, TreePurpose purpose);
+/* `top`, `path`, which messages call it, and the owner must outlive the writer. */
+TreeWriter *tree_writer_new(const Place *top, Path path, WriteOptions options);
 
 /* For scoped(). Removes a file that is not whole. */
 void tree_writer_free(TreeWriter **pointer);
@@ -20,6 +23,7 @@ void tree_writer_free(TreeWriter **pointer);
 /* A TreeSink, whose `data` is the writer. */
 bool tree_writer_take(const Agent__TreePart *part, void *data, Failure *failure);
 
+/* `totals` borrows from the writer. */
 bool tree_writer_finish(TreeWriter *writer, Agent__UploadResponse *totals, Failure *failure);
 
 /* Fills `name` with one that is not in use, short of great bad luck. */

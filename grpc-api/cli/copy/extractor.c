@@ -18,6 +18,8 @@
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/cli/copy/tree-path.h"
+#include "guest-agent/inode/attributes.h"
+#include "guest-agent/inode/holes.h"
 
 #define KEPT_MODE_BITS (S_ISVTX | ACCESSPERMS)
 
@@ -39,11 +41,14 @@ struct Extractor {
     int above_top;
     GArray *folders; /* from the top down */
     bool has_top;
+    uint64_t skipped_attributes;
+    char *skip_reason;
 
     char *temporary_name;
     volatile sig_atomic_t temporary_folder; /* where that name is in use, or -1 */
 
     /* The latest entry. */
+    Tine__V1__FileType type;
     char *shown_path;
     char *name;
     Attributes attributes;
@@ -285,6 +290,7 @@ static void entry_note(Extractor *extractor, const Tine__V1__FileInfo *entry, GS
     g_free(extractor->name);
     extractor->shown_path = g_build_filename(extractor->destination, relative, NULL);
     extractor->name = g_strdup(names[g_strv_length(names) - 1]);
+    extractor->type = entry->type;
     extractor->attributes = (Attributes){
         .mode = entry->mode & KEPT_MODE_BITS,
         .times = {{.tv_nsec = UTIME_OMIT},
@@ -308,14 +314,55 @@ static bool entry_add(Extractor *extractor, const Tine__V1__FileInfo *entry, GEr
     return folders_walk(extractor, names, error) && entry_make(extractor, entry, error);
 }
 
+/* Returns why it was not set, or NULL. Linux gives a meaning to every namespace but `user.`:
+ * capabilities, labels, and ACLs, whose numbers would here stand for the host's users. */
+static const char *attribute_try(const Extractor *extractor, const char *name,
+                                 ProtobufCBinaryData value)
+{
+    bool is_folder = extractor->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY;
+    if (is_folder && folder_at(extractor, extractor->folders->len - 1)->leaves_as_is)
+        return NULL;
+    if (!g_str_has_prefix(name, "user."))
+        return "a guest may set only user.* on the host";
+    if (!is_folder && extractor->file < 0)
+        return "it is neither a file nor a folder";
+    int fd = is_folder ? innermost_fd(extractor) : extractor->file;
+    return attribute_set(fd, name, value.data, value.len) ? NULL : g_strerror(errno);
+}
+
+static bool attribute_add(Extractor *extractor, const Tine__V1__ExtendedAttribute *attribute,
+                          GError **error)
+{
+    char name[XATTR_NAME_MAX + 1];
+    if (!extractor->has_top ||
+        !attribute_name_read(name, attribute->name.data, attribute->name.len))
+        return fail(error, TINE_ERROR_INVALID,
+                    "the guest sent an extended attribute that has no file or no valid name");
+    const char *why = attribute_try(extractor, name, attribute->value);
+    if (why && extractor->skipped_attributes++ == 0)
+        extractor->skip_reason =
+            g_strdup_printf("cannot set %s on '%s': %s", name, extractor->shown_path, why);
+    return true;
+}
+
 bool extractor_add(Extractor *extractor, const Tine__V1__TreePart *part, GError **error)
 {
     if (part->part_case == TINE__V1__TREE_PART__PART_ENTRY)
         return entry_add(extractor, part->entry, error);
-    if (part->part_case != TINE__V1__TREE_PART__PART_DATA || extractor->file < 0)
+    if (part->part_case == TINE__V1__TREE_PART__PART_ATTRIBUTE)
+        return attribute_add(extractor, part->attribute, error);
+    bool is_hole = part->part_case == TINE__V1__TREE_PART__PART_HOLE_BYTES;
+    if (extractor->file < 0 || (!is_hole && part->part_case != TINE__V1__TREE_PART__PART_DATA))
         return fail(error, TINE_ERROR_INVALID, "the guest sent data that belongs to no file");
-    return file_write(extractor->file, part->data.data, part->data.len) ||
+    return (is_hole ? hole_append(extractor->file, part->hole_bytes)
+                    : file_write(extractor->file, part->data.data, part->data.len)) ||
            fail_writing(extractor, error);
+}
+
+uint64_t extractor_skipped_attributes(const Extractor *extractor, const char **reason)
+{
+    *reason = extractor->skip_reason;
+    return extractor->skipped_attributes;
 }
 
 bool extractor_finish(Extractor *extractor, GError **error)
@@ -335,6 +382,7 @@ void extractor_free(Extractor *extractor)
     g_free(extractor->destination);
     g_free(extractor->top_name);
     g_free(extractor->temporary_name);
+    g_free(extractor->skip_reason);
     g_free(extractor->shown_path);
     g_free(extractor->name);
     g_free(extractor);

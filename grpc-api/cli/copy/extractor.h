@@ -1,5 +1,6 @@
 /* Writes a tree from a guest to the host's disk. Whatever the parts say, nothing is written, linked
- * or changed outside the destination, and no setuid, setgid or device file is made. Calls block. */
+ * or changed outside the destination, and no file gets a privilege: there are no setuid, setgid or
+ * device files, and no extended attributes outside `user.`. Calls block. */
 #pragma once
 
 #include "cow-store/base/error.h"
@@ -24,6 +25,10 @@ bool extractor_add(Extractor *extractor, const Tine__V1__TreePart *part, GError 
 
 /* Says that the tree is complete, and so its last file too. */
 bool extractor_finish(Extractor *extractor, GError **error);
+
+/* How many extended attributes were refused or could not be set. `reason` tells of the first, and
+ * lasts as long as the extractor. */
+uint64_t extractor_skipped_attributes(const Extractor *extractor, const char **reason);
 
 /* Removes a partial file, and is safe in a signal handler. */
 void extractor_abandon(Extractor *extractor);

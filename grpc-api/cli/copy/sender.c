@@ -1,13 +1,10 @@
 #include "grpc-api/cli/copy/sender.h"
 
-bool sender_open(Rpc *upload, char *vm, ProtobufCBinaryData path, GError **error)
+bool sender_open(Rpc *upload, Tine__V1__UploadDestination *destination, GError **error)
 {
-    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
-    destination.vm = vm;
-    destination.path = path;
     Tine__V1__UploadRequest request = TINE__V1__UPLOAD_REQUEST__INIT;
     request.request_case = TINE__V1__UPLOAD_REQUEST__REQUEST_DESTINATION;
-    request.destination = &destination;
+    request.destination = destination;
     return rpc_open(upload, FILES, "Upload", &request.base, error);
 }
 

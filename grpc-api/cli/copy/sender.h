@@ -3,7 +3,6 @@
 
 #include "grpc-api/cli/rpc.h"
 
-/* `path` is what the top of the tree becomes. */
-bool sender_open(Rpc *upload, char *vm, ProtobufCBinaryData path, GError **error);
+bool sender_open(Rpc *upload, Tine__V1__UploadDestination *destination, GError **error);
 
 void sender_send(Rpc *upload, const Tine__V1__TreePart *part);

@@ -24,6 +24,8 @@ typedef struct {
     char *target;         /* once the sink is open */
     Extractor *extractor; /* NULL if the sink is `upload` */
     Rpc upload;
+    uint64_t skipped_attributes;
+    char *skip_reason;
 } Pipeline;
 
 static void pipeline_count(Pipeline *pipeline, const Tine__V1__TreePart *part)
@@ -31,7 +33,11 @@ static void pipeline_count(Pipeline *pipeline, const Tine__V1__TreePart *part)
     Transfer *transfer = pipeline->transfer;
     if (part->part_case == TINE__V1__TREE_PART__PART_DATA)
         transfer->size_bytes += part->data.len;
-    else if (part->entry && part->entry->type == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
+    else if (part->part_case == TINE__V1__TREE_PART__PART_HOLE_BYTES)
+        transfer->size_bytes += part->hole_bytes;
+    else if (part->part_case != TINE__V1__TREE_PART__PART_ENTRY)
+        return;
+    else if (part->entry->type == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
         transfer->skipped++;
     else
         transfer->entries++;
@@ -41,6 +47,15 @@ static void pipeline_count(Pipeline *pipeline, const Tine__V1__TreePart *part)
 static void abandon(void *extractor)
 {
     extractor_abandon(extractor);
+}
+
+static bool upload_open(Pipeline *pipeline, GError **error)
+{
+    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
+    destination.vm = pipeline->transfer->destination->vm;
+    destination.path = bytes_of_text(pipeline->target);
+    destination.owner = (char *)pipeline->transfer->owner;
+    return sender_open(&pipeline->upload, &destination, error);
 }
 
 static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error)
@@ -55,8 +70,7 @@ static bool sink_open(Pipeline *pipeline, Tine__V1__FileType top, GError **error
     if (!pipeline->target)
         return false;
     if (transfer->destination->vm)
-        return sender_open(&pipeline->upload, transfer->destination->vm,
-                           bytes_of_text(pipeline->target), error);
+        return upload_open(pipeline, error);
     pipeline->extractor = extractor_new(pipeline->target, error);
     if (pipeline->extractor)
         last_act_set(abandon, pipeline->extractor);
@@ -113,6 +127,16 @@ static bool on_downloaded(const void *part, void *data, GError **error)
     return true;
 }
 
+static bool on_uploaded(const void *message, void *data, GError **error)
+{
+    Pipeline *pipeline = data;
+    const Tine__V1__UploadResponse *totals = message;
+    pipeline->skipped_attributes = totals->skipped_attributes;
+    g_free(pipeline->skip_reason);
+    pipeline->skip_reason = g_strdup(totals->skip_reason);
+    return true;
+}
+
 static void on_upload_drained(void *data)
 {
     Pipeline *pipeline = data;
@@ -135,6 +159,7 @@ static bool download_open(Pipeline *pipeline, GError **error)
     request.vm = transfer->source->vm;
     request.path = bytes_of_text(transfer->source->path);
     request.follow = transfer->follow;
+    request.holes = request.attributes = transfer->extras;
     return rpc_ask(&pipeline->download, FILES, "Download", &request.base, error);
 }
 
@@ -143,8 +168,9 @@ static bool source_run(Pipeline *pipeline, GError **error)
     const Transfer *transfer = pipeline->transfer;
     if (transfer->walk)
         return transfer->walk(transfer->walk_data, on_walked, pipeline, error);
+    const WalkOptions options = {.follow = transfer->follow, .extras = transfer->extras};
     if (!transfer->source->vm)
-        return tree_walk(transfer->source->path, transfer->follow, on_walked, pipeline, error);
+        return tree_walk(transfer->source->path, options, on_walked, pipeline, error);
     if (!download_open(pipeline, error))
         return false;
     /* An upload that has failed never drains, and the download would stay paused. */
@@ -153,22 +179,35 @@ static bool source_run(Pipeline *pipeline, GError **error)
     return rpc_finish(pipeline->upload.error ? &pipeline->upload : &pipeline->download, error);
 }
 
+static void pipeline_report_attributes(const Pipeline *pipeline)
+{
+    const char *reason = pipeline->skip_reason;
+    uint64_t count = pipeline->extractor
+                         ? extractor_skipped_attributes(pipeline->extractor, &reason)
+                         : pipeline->skipped_attributes;
+    if (count > 0)
+        text_report("extended attributes not kept: %" PRIu64 "; %s", count, reason);
+}
+
 bool transfer_run(Transfer *transfer, GError **error)
 {
     descriptor_limit_raise(); /* each level of a tree takes one, on the way in or out */
-    g_autoptr(Progress) progress = progress_new(PROGRESS_BYTES);
     Pipeline pipeline = {
         .transfer = transfer,
-        .progress = progress,
+        .progress = progress_new(PROGRESS_BYTES),
         .download = {.receive = on_downloaded, .data = &pipeline},
-        .upload = {.drained = on_upload_drained, .data = &pipeline},
+        .upload = {.receive = on_uploaded, .drained = on_upload_drained, .data = &pipeline},
     };
     bool copied =
         source_run(&pipeline, error) && (!transfer->destination || sink_finish(&pipeline, error));
     rpc_clear(&pipeline.download);
     rpc_clear(&pipeline.upload);
+    progress_free(pipeline.progress);
+    if (copied)
+        pipeline_report_attributes(&pipeline);
     last_act_set(NULL, NULL);
     g_clear_pointer(&pipeline.extractor, extractor_free);
+    g_free(pipeline.skip_reason);
     g_free(pipeline.target);
     return copied;
 }

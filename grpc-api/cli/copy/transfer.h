@@ -7,9 +7,11 @@
 typedef struct {
     const Location *source;
     bool follow;
+    bool extras;                 /* keeps holes and extended attributes */
     uint64_t expected_bytes;     /* 0 if unknown */
     const Location *destination; /* NULL if only the observer wants the tree */
     Found at_destination;
+    const char *owner; /* in a VM, as UploadDestination has it; may be NULL */
     /* The source is looked at in a copy, or with `disk_only` on its disk. */
     bool extracts;
     bool disk_only;
@@ -25,7 +27,7 @@ typedef struct {
     uint64_t skipped; /* sockets and devices */
 } Transfer;
 
-/* Shows progress meanwhile. */
+/* Shows progress meanwhile, and says on stderr if extended attributes were not kept. */
 bool transfer_run(Transfer *transfer, GError **error);
 
 /* Says on stderr if anything was skipped. */

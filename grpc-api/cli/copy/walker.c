@@ -7,6 +7,8 @@
 
 #include "cow-store/base/scope.h"
 #include "cow-store/base/text-bytes.h"
+#include "guest-agent/inode/attributes.h"
+#include "guest-agent/inode/holes.h"
 
 enum {
     CHUNK_SIZE = 64 * 1024
@@ -14,11 +16,12 @@ enum {
 
 typedef struct {
     const char *top;
-    const TreeFilter *filter;
+    WalkOptions options;
     TreeSink sink;
     void *data;
     GString *path;           /* of the entry at hand, relative to the top */
     GHashTable *first_paths; /* of files that have several names, by device and inode */
+    AttributeReader attributes;
     char buffer[CHUNK_SIZE];
 } Walker;
 
@@ -67,16 +70,43 @@ static bool emit_entry(Walker *walker, const struct stat *status, Tine__V1__File
 
 static bool emit_content(Walker *walker, int fd, GError **error)
 {
+    SparseReader file = {.fd = fd, .finds_holes = walker->options.extras};
     for (;;) {
-        ssize_t size = TEMP_FAILURE_RETRY(read(fd, walker->buffer, sizeof walker->buffer));
+        bool is_hole;
+        ssize_t size = sparse_reader_next(&file, walker->buffer, sizeof walker->buffer, &is_hole);
         if (size <= 0)
             return size == 0 || fail_reading(walker, error);
         Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
-        part.part_case = TINE__V1__TREE_PART__PART_DATA;
-        part.data = (ProtobufCBinaryData){(size_t)size, (uint8_t *)walker->buffer};
+        part.part_case =
+            is_hole ? TINE__V1__TREE_PART__PART_HOLE_BYTES : TINE__V1__TREE_PART__PART_DATA;
+        if (is_hole)
+            part.hole_bytes = (uint64_t)size;
+        else
+            part.data = (ProtobufCBinaryData){(size_t)size, (uint8_t *)walker->buffer};
         if (!walker->sink(&part, walker->data, error))
             return false;
     }
+}
+
+/* An SELinux label is left out: it is this host's policy that gives one, and to every file. */
+static bool emit_attributes(Walker *walker, int fd, GError **error)
+{
+    if (!walker->options.extras)
+        return true;
+    AttributeReader *found = &walker->attributes;
+    Tine__V1__ExtendedAttribute attribute = TINE__V1__EXTENDED_ATTRIBUTE__INIT;
+    Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
+    part.part_case = TINE__V1__TREE_PART__PART_ATTRIBUTE;
+    part.attribute = &attribute;
+    bool listed = attribute_reader_begin(found, fd);
+    while (listed && attribute_reader_next(found)) {
+        attribute.name = bytes_of_text(found->name);
+        attribute.value = (ProtobufCBinaryData){found->value_size, (uint8_t *)found->value};
+        if (!g_str_equal(found->name, "security.selinux") &&
+            !walker->sink(&part, walker->data, error))
+            return false;
+    }
+    return errno == 0 || fail_reading(walker, error);
 }
 
 /* Takes over `fd`. */
@@ -126,28 +156,26 @@ static bool walk_entry(Walker *walker, int folder, const char *name, bool follow
     if (first)
         return emit_entry(walker, &status, TINE__V1__FILE_TYPE__FILE_TYPE_HARD_LINK, first, error);
 
-    if (S_ISLNK(status.st_mode)) {
-        ssize_t length = readlinkat(folder, name, walker->buffer, sizeof walker->buffer - 1);
-        if (length < 0)
-            return fail_reading(walker, error);
-        walker->buffer[length] = '\0';
-        return emit_entry(walker, &status, type, walker->buffer, error);
-    }
-    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+    if (type == TINE__V1__FILE_TYPE__FILE_TYPE_OTHER)
         return emit_entry(walker, &status, type, "", error);
 
-    auto_fd int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
-    if (fd < 0)
+    int flags = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) ? O_RDONLY : O_PATH;
+    auto_fd int fd = openat(folder, name, flags | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
+    ssize_t length = fd >= 0 && S_ISLNK(status.st_mode)
+                         ? readlinkat(fd, "", walker->buffer, sizeof walker->buffer - 1)
+                         : 0;
+    if (fd < 0 || length < 0)
         return fail_reading(walker, error);
-    if (!emit_entry(walker, &status, type, "", error))
-        return false;
-    return S_ISDIR(status.st_mode) ? emit_children(walker, g_steal_fd(&fd), error)
-                                   : emit_content(walker, fd, error);
+    walker->buffer[length] = '\0';
+    return emit_entry(walker, &status, type, walker->buffer, error) &&
+           (!S_ISREG(status.st_mode) || emit_content(walker, fd, error)) &&
+           emit_attributes(walker, fd, error) &&
+           (!S_ISDIR(status.st_mode) || emit_children(walker, g_steal_fd(&fd), error));
 }
 
 static bool walk_child(Walker *walker, int folder, const char *name, GError **error)
 {
-    const TreeFilter *filter = walker->filter;
+    const TreeFilter *filter = walker->options.filter;
     TreeChoice choice = filter ? filter->choose(walker->path->str, filter->data) : TREE_TAKE;
     if (choice != TREE_SEARCH)
         return choice == TREE_SKIP || walk_entry(walker, folder, name, false, error);
@@ -156,22 +184,16 @@ static bool walk_child(Walker *walker, int folder, const char *name, GError **er
     return fd < 0 || emit_children(walker, fd, error);
 }
 
-static bool walk_top(Walker *walker, bool follow, GError **error)
+bool tree_walk(const char *path, WalkOptions options, TreeSink sink, void *data, GError **error)
 {
-    g_autoptr(GString) relative = walker->path = g_string_new(NULL);
-    g_autoptr(GHashTable) paths = walker->first_paths =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    return walk_entry(walker, AT_FDCWD, walker->top, follow, error);
-}
-
-bool tree_walk(const char *path, bool follow, TreeSink sink, void *data, GError **error)
-{
-    return walk_top(&(Walker){.top = path, .sink = sink, .data = data}, follow, error);
+    g_autoptr(GString) relative = g_string_new(NULL);
+    g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    Walker walker = {path, options, sink, data, .path = relative, .first_paths = paths};
+    return walk_entry(&walker, AT_FDCWD, path, options.follow, error);
 }
 
 bool tree_walk_filtered(const char *path, const TreeFilter *filter, TreeSink sink, void *data,
                         GError **error)
 {
-    return walk_top(&(Walker){.top = path, .filter = filter, .sink = sink, .data = data}, true,
-                    error);
+    return tree_walk(path, (WalkOptions){.follow = true, .filter = filter}, sink, data, error);
 }

@@ -7,9 +7,6 @@
 /* `part` is valid only during the call. Failing ends the walk. */
 typedef bool (*TreeSink)(const Tine__V1__TreePart *part, void *data, GError **error);
 
-/* Follows no symlink, other than `path` itself if `follow` is set. */
-bool tree_walk(const char *path, bool follow, TreeSink sink, void *data, GError **error);
-
 typedef enum {
     TREE_TAKE,
     TREE_SKIP,   /* and do not look at it */
@@ -21,7 +18,15 @@ typedef struct {
     const void *data;
 } TreeFilter;
 
-/* Follows `path`, and asks `filter`, unless that is NULL, about all that is below it. */
+typedef struct {
+    bool follow;              /* if the top is a symlink; no other is followed */
+    bool extras;              /* gives holes as such, and extended attributes */
+    const TreeFilter *filter; /* is asked about all that is below the top; may be NULL */
+} WalkOptions;
+
+bool tree_walk(const char *path, WalkOptions options, TreeSink sink, void *data, GError **error);
+
+/* Follows `path`, and gives only entries and data. */
 bool tree_walk_filtered(const char *path, const TreeFilter *filter, TreeSink sink, void *data,
                         GError **error);
 

@@ -1,11 +1,12 @@
 /* cp: looks at both ends, and leaves the rest to copy/. */
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/transfer.h"
 #include "grpc-api/cli/copy/walker.h"
-#include "grpc-api/cli/output/json.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/disk-only.h"
 #include "grpc-api/cli/verbs/verbs.h"
@@ -87,11 +88,9 @@ static void transfer_report(const Invocation *invocation, const Transfer *transf
 {
     transfer_report_skipped(transfer);
     disk_only_report(invocation);
-    Tine__V1__UploadResponse totals = TINE__V1__UPLOAD_RESPONSE__INIT;
-    totals.entries = transfer->entries;
-    totals.size_bytes = transfer->size_bytes;
     if (invocation_has(invocation, "json"))
-        json_print(&totals.base);
+        printf("{\n  \"entries\": %" PRIu64 ",\n  \"size_bytes\": %" PRIu64 "\n}\n",
+               transfer->entries, transfer->size_bytes);
 }
 
 static bool cp_run(Invocation *invocation, GError **error)
@@ -106,11 +105,16 @@ static bool cp_run(Invocation *invocation, GError **error)
     Transfer transfer = {
         .source = &source,
         .follow = invocation_has(invocation, "follow-link"),
+        .extras = true,
         .destination = &destination,
+        .owner = invocation_text(invocation, "chown"),
         .disk_only = invocation_has(invocation, "disk-only"),
     };
     if (transfer.disk_only && !source.vm)
         return invocation_misuse(invocation, error, "with --disk-only, SRC must be REF:PATH");
+    if (invocation_has(invocation, "chown") && (!destination.vm || !*transfer.owner))
+        return invocation_misuse(invocation, error,
+                                 "--chown needs a user, and a DST that is VM:PATH");
     Sighting to = {0};
     if (!source_look(&transfer, error) || !destination_look(&destination, &to, error))
         return false;
@@ -126,9 +130,10 @@ const Command command_cp = {
     .arguments = "SRC DST",
     .summary = "Copy a file or a folder; either side, or both, is VM:PATH; SRC may be a snapshot's",
     .example = "tine cp ./project dev:/src",
-    .options =
-        OPTIONS(OPTION("follow-link", 'L', NULL, "If SRC is a symlink, copy what it leads to"),
-                &option_disk_only, &option_json),
+    .options = OPTIONS(
+        OPTION("follow-link", 'L', NULL, "If SRC is a symlink, copy what it leads to"),
+        OPTION("chown", 0, "USER[:GROUP]", "Give all that is copied to this user of the VM"),
+        &option_disk_only, &option_json),
     .least_arguments = 2,
     .most_arguments = 2,
     .run = cp_run,

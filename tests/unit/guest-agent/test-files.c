@@ -31,6 +31,7 @@ static Exchange *download(Files *files, const char *name)
 {
     Agent__DownloadRequest request = AGENT__DOWNLOAD_REQUEST__INIT;
     request.path = inside(files, name);
+    request.holes = request.attributes = true;
     return exchange_open(files->link, REQUEST(DOWNLOAD, download, &request),
                          &agent__tree_part__descriptor);
 }
@@ -110,6 +111,52 @@ static void test_a_copy_keeps_content_modes_times_links_and_names(Files *files, 
         "for t in a b; do (cd $t; find . -printf '%p %y %m %n %T@ %l\\n' | sort) >$t.list;"
         "done; diff a.list b.list; diff -r --no-dereference -x pipe a b",
         "");
+}
+
+static void test_holes_cross_as_their_size(Files *files, const void *data)
+{
+    scratch_expect(files->scratch,
+                   "mkdir a; cd a; truncate -s 1T empty; truncate -s 1G f; echo middle >>f;"
+                   "truncate -s 2G f; echo start | dd of=f conv=notrunc status=none",
+                   "");
+    copy(files, "a", "b");
+    scratch_expect(files->scratch,
+                   "cd b; stat -c %s empty f; head -n1 f; tail -c 1G f | head -n1;"
+                   "[ $(du -sk | cut -f1) -lt 100 ]",
+                   "1099511627776\n2147483648\nstart\nmiddle\n");
+}
+
+static void test_a_client_that_does_not_ask_gets_only_entries_and_data(Files *files,
+                                                                       const void *data)
+{
+    scratch_expect(files->scratch, "truncate -s 1M f; setfattr -n user.a f", "");
+    Agent__DownloadRequest request = AGENT__DOWNLOAD_REQUEST__INIT;
+    request.path = inside(files, "f");
+    g_autoptr(Exchange) exchange = exchange_open(files->link, REQUEST(DOWNLOAD, download, &request),
+                                                 &agent__tree_part__descriptor);
+    exchange_expect_success(exchange);
+    size_t size = 0;
+    for (unsigned i = 1; i < exchange->messages->len; i++) {
+        const Agent__TreePart *part = exchange->messages->pdata[i];
+        g_assert_cmpint(part->part_case, ==, AGENT__TREE_PART__PART_DATA);
+        size += part->data.len;
+    }
+    g_assert_cmpuint(size, ==, 1 << 20);
+}
+
+static void test_a_copy_has_the_attributes_of_its_original_and_no_more(Files *files,
+                                                                       const void *data)
+{
+    scratch_expect(files->scratch,
+                   "mkdir -p a/sub; cd a; : >plain; : >sub/plain; echo x >f; mkfifo pipe;"
+                   "setfattr -n user.binary -v 0x00ff f sub; setfattr -n user.empty f .;"
+                   "setfacl -m u:$(id -u):r f pipe; setfacl -dm u:$(id -u):rwx .",
+                   "");
+    copy(files, "a", "b");
+    scratch_expect(files->scratch,
+                   "for t in a b; do (cd $t; find . | sort | xargs getfattr -dm-) >$t.list; done;"
+                   "diff a.list b.list; grep -c = b.list",
+                   "7\n");
 }
 
 static void test_folders_merge_and_files_are_replaced(Files *files, const void *data)
@@ -238,7 +285,9 @@ static void test_a_move_crosses_file_systems(Files *files, const void *data)
 {
     g_autoptr(Scratch) other = g_mkdtemp(g_strdup("/dev/shm/tine-agent-XXXXXX"));
     g_autofree char *destination = g_build_filename(other, "b", NULL);
-    scratch_expect(files->scratch, "mkdir -p a/sub; echo x >a/sub/f; ln a/sub/f a/g; touch -d @5 a",
+    scratch_expect(files->scratch,
+                   "mkdir -p a/sub; echo x >a/sub/f; ln a/sub/f a/g;"
+                   "truncate -s 1T a/holes; setfacl -m u:$(id -u):r a/g; touch -d @5 a",
                    "");
     Agent__MoveRequest request = AGENT__MOVE_REQUEST__INIT;
     request.source = inside(files, "a");
@@ -251,6 +300,8 @@ static void test_a_move_crosses_file_systems(Files *files, const void *data)
 
     succeeds(exchange_open(files->link, REQUEST(MOVE, move, &request), &agent__empty__descriptor));
     scratch_expect(other, "cat b/sub/f; stat -c %h b/g; stat -c %Y b", "x\n2\n5\n");
+    scratch_expect(other, "stat -c '%s %b' b/holes; getfacl -c b/g | grep -c ^user",
+                   "1099511627776 0\n2\n");
     scratch_expect(files->scratch, "ls -A", "");
 }
 
@@ -263,6 +314,9 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     add("/files/copy", test_a_copy_keeps_content_modes_times_links_and_names);
+    add("/files/holes", test_holes_cross_as_their_size);
+    add("/files/only-data", test_a_client_that_does_not_ask_gets_only_entries_and_data);
+    add("/files/attributes", test_a_copy_has_the_attributes_of_its_original_and_no_more);
     add("/files/merge", test_folders_merge_and_files_are_replaced);
     add("/files/cut-short", test_a_file_cut_short_replaces_nothing);
     add("/files/below-the-top", test_entries_stay_below_the_top);

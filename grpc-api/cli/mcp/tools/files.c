@@ -154,7 +154,7 @@ static GBytes *content_decode(const char *text, bool is_base64, GError **error)
 static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **error)
 {
     auto_message Tine__V1__FileInfo *old = guest_stat(vm, path, NULL);
-    *mode = old ? old->mode & 0777 : 0644; /* no set-id bits, since the new file is root's */
+    *mode = old ? old->mode & 0777 : 0644; /* set-id bits were for the old content */
     if (g_str_has_suffix(path, "/") || (old && old->type != TINE__V1__FILE_TYPE__FILE_TYPE_FILE))
         return fail(error, TINE_ERROR_INVALID, "%s is not a regular file", path);
     if (old)
@@ -170,8 +170,12 @@ static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **e
 
 static bool upload(char *vm, const char *path, uint32_t mode, GBytes *content, GError **error)
 {
+    Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
+    destination.vm = vm;
+    destination.path = bytes_of_text(path);
+    destination.keep_attributes = true;
     g_auto(Rpc) rpc = {0};
-    if (!sender_open(&rpc, vm, bytes_of_text(path), error))
+    if (!sender_open(&rpc, &destination, error))
         return false;
     size_t size;
     uint8_t *bytes = (uint8_t *)g_bytes_get_data(content, &size);
@@ -213,7 +217,8 @@ static bool write_file_run(Use *use, GError **error)
 const Tool tool_write_file = {
     .name = "write_file",
     .description = "Write a whole file in a VM, and make its folders if they are missing. It "
-                   "replaces a file or symlink there, keeps that file's mode, and belongs to root.",
+                   "replaces a file or symlink there, and keeps its mode and owner. A new file "
+                   "belongs to the user that commands run as.",
     .effect = EFFECT_CHANGES,
     .parameters = PARAMETERS(FILE_PARAMETERS, REQUIRED("content", TEXT, "All of its content."),
                              OPTIONAL("base64", FLAG, "The content is in base64.")),

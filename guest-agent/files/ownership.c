@@ -1,0 +1,53 @@
+#include "guest-agent/files/ownership.h"
+
+#include <fcntl.h>
+
+#include "guest-agent/core/loop.h"
+#include "guest-agent/core/scope.h"
+#include "guest-agent/core/user.h"
+
+static const char *default_user = "";
+
+void owner_set_default(const char *user)
+{
+    default_user = user;
+}
+
+/* The loop looks users up too, and only one thread at a time may. */
+bool owner_find(const char *name, Owner *owner, Failure *failure)
+{
+    scoped(user_clear) User user = {0};
+    pthread_mutex_lock(&loop_mutex);
+    bool found = user_find(name, USER_PASSWD_FILE, USER_GROUP_FILE, &user, failure);
+    pthread_mutex_unlock(&loop_mutex);
+    *owner = (Owner){user.uid, user.gid, .is_named = true};
+    return found;
+}
+
+bool owner_choose(const char *name, Owner *owner, Failure *failure)
+{
+    /* To chown(1) this means the group alone, and here it would mean root. */
+    if (*name == ':')
+        return failure_set(failure, AGENT__CODE__CODE_INVALID, "the owner '%s' has no user", name);
+    if (*name)
+        return owner_find(name, owner, failure);
+    *owner = (Owner){.uid = -1, .gid = -1};
+    bool found = !*default_user || owner_find(default_user, owner, failure);
+    owner->is_named = false;
+    return found;
+}
+
+bool owner_give(const Owner *owner, int fd, int parent, const struct stat *replaced)
+{
+    if (owner->is_named)
+        return fchownat(fd, "", owner->uid, owner->gid, AT_EMPTY_PATH) == 0;
+    if (replaced)
+        return fchownat(fd, "", replaced->st_uid, replaced->st_gid, AT_EMPTY_PATH) == 0;
+    if (owner->uid == (uid_t)-1)
+        return true;
+    /* A setgid folder has given its group, as it would to a file that the user made. */
+    struct stat folder;
+    return fstat(parent, &folder) == 0 &&
+           fchownat(fd, "", owner->uid, folder.st_mode & S_ISGID ? (gid_t)-1 : owner->gid,
+                    AT_EMPTY_PATH) == 0;
+}
