@@ -41,6 +41,8 @@ typedef struct {
     const char *path;
     bool follow;
     bool disk_only;
+    bool holes; /* otherwise they are given as zeros */
+    bool attributes;
 } ExtractOptions;
 
 /* Gives `take` a file or a folder, as the agent's Download would. */

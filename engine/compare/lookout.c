@@ -105,6 +105,7 @@ static bool send_survey(const Lookout *lookout, GError **error)
         return false;
     Agent__UploadDestination destination = AGENT__UPLOAD_DESTINATION__INIT;
     destination.path = bytes_of_text(SURVEY_PATH);
+    destination.owner = "0:0"; /* the image's user need not exist */
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_UPLOAD;
     request.upload = &destination;

@@ -135,6 +135,13 @@ bool extract_serve(Engine *engine, const void *message, Errand *errand, Task *ta
 {
     const Tine__V1__ExtractRequest *request = message;
     g_autofree char *path = path_from_api(request->path, error);
-    const ExtractOptions options = {request->source, path, request->follow, request->disk_only};
+    const ExtractOptions options = {
+        .source = request->source,
+        .path = path,
+        .follow = request->follow,
+        .disk_only = request->disk_only,
+        .holes = request->holes,
+        .attributes = request->attributes,
+    };
     return path && engine_extract(engine, &options, send_tree_part, errand, task, error);
 }
