@@ -10,6 +10,7 @@ cow_store = declare_dependency(
     'store/frame-cache.c',
     'store/frame-table.c',
     'store/free-space.c',
+    'store/head.c',
     'store/index.c',
     'store/ingest.c',
     'store/ledger.c',

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "cow-store/store/database.h"
+#include "cow-store/store/head.h"
 #include "cow-store/store/reserve.h"
+
+#define DATA_FILE "data.mdb"
 
 /* Resizing would unmap the file under live readers, so the map has its final size from the start.
  * It takes only address space, of which ThreadSanitizer leaves little. */
@@ -22,6 +25,7 @@ struct Database {
     int fd;            /* of the data file; the environment's */
     size_t page_bytes; /* of LMDB's pages */
     MDB_dbi tables[TABLE_COUNT];
+    Head *head;       /* NULL in a reader */
     Reserve *reserve; /* NULL in a reader */
     bool garbled;     /* in what every commit writes to, so that none is tried */
 };
@@ -29,6 +33,7 @@ struct Database {
 struct Transaction {
     Database *database;
     MDB_txn *handle;
+    bool writes;
     MDB_cursor *cursors[TABLE_COUNT];
 };
 

@@ -77,14 +77,18 @@ static void lock_file_allocate(const char *directory)
         fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOCK_FILE_BYTES);
 }
 
+static bool data_file_is_empty(const char *directory)
+{
+    g_autofree char *data = g_build_filename(directory, DATA_FILE, NULL);
+    struct stat status;
+    return stat(data, &status) < 0 ? errno == ENOENT : status.st_size == 0;
+}
+
 /* LMDB would take it for a new store. The reserve shows that there was one. */
 static bool data_file_is_lost(const char *directory)
 {
-    g_autofree char *data = g_build_filename(directory, "data.mdb", NULL);
     g_autofree char *reserve = g_build_filename(directory, RESERVE_FILE, NULL);
-    struct stat status;
-    return (stat(data, &status) < 0 ? errno == ENOENT : status.st_size == 0) &&
-           access(reserve, F_OK) == 0;
+    return data_file_is_empty(directory) && access(reserve, F_OK) == 0;
 }
 
 static int environment_open(Database *database, bool writable)
@@ -111,13 +115,41 @@ static int environment_open(Database *database, bool writable)
     return status ?: mdb_reader_check(environment, NULL);
 }
 
+/* LMDB must not see meta pages that are damaged, but it is LMDB that makes the first. */
+static bool files_open(Database *database, bool writable, GError **error)
+{
+    const char *directory = database->directory;
+    bool is_new = data_file_is_empty(directory);
+    if (writable && !is_new && !(database->head = head_open(directory, error)))
+        return false;
+    if (!database_check(database, environment_open(database, writable), error))
+        return false;
+    if (!writable || !is_new)
+        return true;
+    g_autofree char *copy = g_build_filename(directory, COPY_FILE, NULL);
+    unlink(copy); /* of a store that was here before */
+    database->head = head_open(directory, error);
+    return database->head != NULL;
+}
+
+/* While any process has the store open, LMDB takes the number of the latest commit from lock.mdb.
+ */
+static bool writer_check(const Transaction *writer, GError **error)
+{
+    const Database *database = writer->database;
+    return mdb_txn_id(writer->handle) == head_latest(database->head).commit + 1 ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "another process has the store in %s open at another commit; end tine-disks first",
+                database->directory);
+}
+
 /* A writer begins with a write transaction, which also completes a commit that its predecessor died
  * in. Only a new store gets new tables: in any other, one that is missing is damage. */
 static bool tables_open(Database *database, bool writable, GError **error)
 {
     g_autoptr(Transaction) transaction = writable ? transaction_begin_write(database, error)
                                                   : transaction_begin_read(database, error);
-    if (!transaction)
+    if (!transaction || (writable && !writer_check(transaction, error)))
         return false;
     bool create = writable && mdb_txn_id(transaction->handle) == 1;
     for (Table table = 0; table < TABLE_FREE; table++) {
@@ -134,12 +166,12 @@ Database *database_open(const char *directory, bool writable, GError **error)
 {
     g_autoptr(Database) database = g_new0(Database, 1);
     database->directory = g_strdup(directory);
-    if (!database_check(database, environment_open(database, writable), error) ||
-        !tables_open(database, writable, error))
+    if (!files_open(database, writable, error) || !tables_open(database, writable, error))
         return NULL;
     if (writable) {
         database->reserve = reserve_open(directory);
-        database->garbled = !database_check_structure(database, false, NULL);
+        database->garbled =
+            !database_check_structure(database, head_needs_whole_check(database->head), NULL);
     }
     return g_steal_pointer(&database);
 }
@@ -148,6 +180,7 @@ void database_free(Database *database)
 {
     if (database->environment)
         mdb_env_close(database->environment);
+    g_clear_pointer(&database->head, head_free);
     g_clear_pointer(&database->reserve, reserve_free);
     g_free(database->directory);
     g_free(database);
@@ -158,17 +191,20 @@ bool database_refill_reserve(Database *database)
     return reserve_refill(database->reserve);
 }
 
+void database_share_reserve(Database *database)
+{
+    reserve_share(database->reserve);
+}
+
 /* A commit that failed leaves what it wrote beyond the last page, and that is all the room that the
  * disk had. */
 static void file_trim(Database *database)
 {
     g_autoptr(Transaction) writer = transaction_begin_write(database, NULL);
-    MDB_envinfo info;
     struct stat status;
-    if (!writer || mdb_env_info(database->environment, &info) != MDB_SUCCESS ||
-        fstat(database->fd, &status) < 0)
+    if (!writer || fstat(database->fd, &status) < 0)
         return;
-    off_t end = (off_t)((info.me_last_pgno + 1) * database->page_bytes);
+    off_t end = (off_t)((head_latest(database->head).last_page + 1) * database->page_bytes);
     if (status.st_size > end && ftruncate(database->fd, end) < 0)
         g_debug("cannot trim the store in %s: %s", database->directory, g_strerror(errno));
 }

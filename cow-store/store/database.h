@@ -26,6 +26,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Database, database_free)
 /* Takes back what it can of the reserve, and says whether that is now whole. */
 bool database_refill_reserve(Database *database);
 
+/* See store_share_reserve(). */
+void database_share_reserve(Database *database);
+
 /* Keep transactions short: a reader stops freed space from being reused, and a writer makes all
  * other writers wait. Each stays on the thread that began it. */
 typedef struct Transaction Transaction;

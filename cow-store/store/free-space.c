@@ -136,7 +136,8 @@ bool database_bytes_on_disk(Database *database, uint64_t *bytes, GError **error)
 bool database_check_structure(Database *database, bool whole, GError **error)
 {
     g_auto(FreeList) list = {0};
-    return free_list_read(database, UINT64_MAX, true, &list, error) &&
+    return database_check(database, head_restore(database->head), error) &&
+           free_list_read(database, UINT64_MAX, true, &list, error) &&
            (structure_is_sound(list.transaction, &list.meta, list.bits, whole) ||
             database_check(database, STATUS_TRAPPED, error));
 }

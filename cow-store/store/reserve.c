@@ -59,6 +59,13 @@ bool reserve_release(Reserve *reserve)
     return reserve_yield(reserve->path);
 }
 
+void reserve_share(Reserve *reserve)
+{
+    LOCK_SCOPE(&reserve->mutex);
+    if (file_measure(reserve->path) >= RESERVE_BYTES / 2 + RELEASE_BYTES)
+        reserve_yield(reserve->path);
+}
+
 bool reserve_refill(Reserve *reserve)
 {
     LOCK_SCOPE(&reserve->mutex);

@@ -19,5 +19,8 @@ bool reserve_release(Reserve *reserve);
 /* The same for a signal handler, in any process. `path` is the reserve's file. */
 bool reserve_yield(const char *path);
 
+/* Releases a part for others than the store, which keeps half for itself. */
+void reserve_share(Reserve *reserve);
+
 /* Takes back what it can, and says whether that was all. */
 bool reserve_refill(Reserve *reserve);

@@ -114,6 +114,11 @@ void store_set_quota(Store *store, uint64_t quota_bytes)
     store->quota_bytes = quota_bytes;
 }
 
+void store_share_reserve(Store *store)
+{
+    database_share_reserve(store->database);
+}
+
 bool store_bytes_in_use(Store *store, uint64_t *bytes, GError **error)
 {
     return database_bytes_in_use(store->database, bytes, error);

@@ -29,6 +29,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
  * this. Other commits never do. UINT64_MAX, as at first, is no quota. */
 void store_set_quota(Store *store, uint64_t quota_bytes);
 
+/* Gives the file system a part of the room that the store keeps for a full disk, unless half of
+ * that is gone. Later commits take it back, as far as there is room. */
+void store_share_reserve(Store *store);
+
 /* Reads `count` pages into `out`, one after the other, on all cores. Fails with TINE_ERROR_DAMAGED
  * rather than return bytes that do not match their id, as every read of the store does. */
 bool store_read_pages(Store *store, const PageId *ids, size_t count, void *out, GError **error);

@@ -7,9 +7,12 @@
 #include "cow-store/store/database-private.h"
 #include "cow-store/store/index.h"
 
+#define META_MAGIC 0xBEEFC0DE
+
 enum {
     PAGE_BRANCH = 0x01,
     PAGE_LEAF = 0x02,
+    PAGE_META = 0x08,
     PAGE_FIXED = 0x20, /* a leaf of index entries, which has no items */
     PAGE_KIND_MASK = 0x2f,
 
@@ -18,6 +21,7 @@ enum {
     ITEM_DUPLICATES = 0x04,
 
     MAX_DEPTH = 32,
+    DATA_VERSION = 1,
 };
 
 typedef struct {
@@ -32,12 +36,38 @@ typedef struct {
     uint16_t flags, key_bytes;
 } Item;
 
+/* A key of the free list is a commit, and its value the pages that the commit freed. */
 typedef struct {
-    const Database *database;
+    uint64_t last_commit;
+    uint64_t sought_page;
+    bool is_free;
+} FreeSearch;
+
+typedef struct {
+    int fd;
     uint64_t last_page;
     uint8_t *taken;
     bool whole;
+    FreeSearch *search; /* for a walk of the free list alone */
 } Walk;
+
+void structure_set_constants(LmdbMeta *meta, uint64_t page)
+{
+    *meta = (LmdbMeta){
+        .page = page,
+        .flags = PAGE_META,
+        .magic = META_MAGIC,
+        .version = DATA_VERSION,
+        .map_bytes = meta->map_bytes,
+        .free_list = meta->free_list,
+        .tables = meta->tables,
+        .last_page = meta->last_page,
+        .commit = meta->commit,
+    };
+    meta->free_list.key_bytes = PAGE_BYTES; /* where LMDB keeps the size of its pages */
+    meta->free_list.flags = MDB_INTEGERKEY;
+    meta->tables.flags = 0;
+}
 
 bool structure_read_meta(const Transaction *transaction, LmdbMeta *meta)
 {
@@ -87,6 +117,27 @@ static bool is_large_table(const uint8_t *name, size_t size)
            (size == strlen("index") && memcmp(name, "index", size) == 0);
 }
 
+/* A value is a count, and then that many pages. */
+static bool search_note(const Walk *walk, const Item *item, const uint8_t *key, const void *value)
+{
+    FreeSearch *search = walk->search;
+    uint64_t commit, count = item->size / sizeof(uint64_t);
+    if (!search)
+        return true;
+    if (item->key_bytes != sizeof commit || count == 0)
+        return false;
+    g_autofree uint64_t *words = g_malloc(item->size);
+    memcpy(words, value, item->flags == ITEM_OVERFLOW ? sizeof *words : item->size);
+    if (item->flags == ITEM_OVERFLOW &&
+        !file_read_at(walk->fd, words, item->size, words[0] * PAGE_BYTES + sizeof(PageHeader)))
+        return false;
+    memcpy(&commit, key, sizeof commit);
+    search->last_commit = MAX(search->last_commit, commit);
+    for (size_t i = 1; i < count && i <= words[0]; i++)
+        search->is_free |= words[i] == search->sought_page;
+    return true;
+}
+
 /* `room` is what the page has from `key` on. */
 static bool value_walk(const Walk *walk, const Item *item, const uint8_t *key, size_t room)
 {
@@ -99,11 +150,11 @@ static bool value_walk(const Walk *walk, const Item *item, const uint8_t *key, s
     PageHeader header;
     switch (item->flags) {
     case 0:
-        return true;
+        return search_note(walk, item, key, value);
     case ITEM_OVERFLOW:
         memcpy(&first, value, sizeof first);
-        return pages_take(walk, first,
-                          (sizeof header + item->size - 1) / walk->database->page_bytes + 1);
+        return pages_take(walk, first, (sizeof header + item->size - 1) / PAGE_BYTES + 1) &&
+               search_note(walk, item, key, value);
     case ITEM_DUPLICATES:
         return header_read(value, size, PAGE_LEAF | PAGE_FIXED, &header) > 0 &&
                header.key_bytes == INDEX_ENTRY_BYTES;
@@ -124,10 +175,9 @@ static bool value_walk(const Walk *walk, const Item *item, const uint8_t *key, s
 
 static bool page_walk(const Walk *walk, uint64_t number, unsigned depth, unsigned leaf_kind)
 {
-    size_t size = walk->database->page_bytes;
+    size_t size = PAGE_BYTES;
     g_autofree uint8_t *page = g_malloc(size);
-    if (!pages_take(walk, number, 1) ||
-        !file_read_at(walk->database->fd, page, size, number * size))
+    if (!pages_take(walk, number, 1) || !file_read_at(walk->fd, page, size, number * size))
         return false;
     PageHeader header;
     unsigned kind = depth > 1 ? PAGE_BRANCH : leaf_kind;
@@ -154,7 +204,20 @@ static bool page_walk(const Walk *walk, uint64_t number, unsigned depth, unsigne
 bool structure_is_sound(const Transaction *transaction, const LmdbMeta *meta, uint8_t *taken,
                         bool whole)
 {
-    Walk walk = {transaction->database, meta->last_page, taken, whole};
+    Walk walk = {transaction->database->fd, meta->last_page, taken, whole, NULL};
     return tree_walk_pages(&walk, &meta->free_list, PAGE_LEAF) &&
            tree_walk_pages(&walk, &meta->tables, PAGE_LEAF);
+}
+
+/* Each commit but the first frees at least the former root of the tables. */
+uint64_t structure_find_commit(int fd, const LmdbMeta *meta)
+{
+    if (meta->last_page >= MAP_BYTES / PAGE_BYTES)
+        return COMMIT_UNKNOWN;
+    g_autofree uint8_t *taken = g_malloc0(meta->last_page / 8 + 1);
+    FreeSearch search = {.last_commit = meta->tables.depth > 0, .sought_page = meta->tables.root};
+    Walk walk = {fd, meta->last_page, taken, false, &search};
+    if (!tree_walk_pages(&walk, &meta->free_list, PAGE_LEAF))
+        return COMMIT_UNKNOWN;
+    return search.is_free ? 0 : search.last_commit;
 }

@@ -14,11 +14,24 @@ typedef struct {
 
 /* What a commit ends with. */
 typedef struct {
-    uint8_t headers[40];
+    uint64_t page;
+    uint16_t padding, flags;
+    uint32_t bounds;
+    uint32_t magic, version;
+    uint64_t address, map_bytes;
     LmdbTree free_list, tables;
     uint64_t last_page;
     uint64_t commit;
 } LmdbMeta;
+
+/* Sets the fields that are the same in this meta page of every store. */
+void structure_set_constants(LmdbMeta *meta, uint64_t page);
+
+#define COMMIT_UNKNOWN UINT64_MAX
+
+/* The commit that made the trees of `meta`, in the data file `fd`, whatever `meta` says of that. It
+ * is 0 if they are not of one commit, and COMMIT_UNKNOWN if the free list cannot be read. */
+uint64_t structure_find_commit(int fd, const LmdbMeta *meta);
 
 /* It is that of the transaction's commit unless there has been another since. */
 bool structure_read_meta(const Transaction *transaction, LmdbMeta *meta);

@@ -63,11 +63,6 @@ static int call_count_table(void *data)
     return status;
 }
 
-static int call_commit(void *handle)
-{
-    return mdb_txn_commit(handle);
-}
-
 static Transaction *transaction_begin(Database *database, unsigned flags, GError **error)
 {
     MDB_txn *handle;
@@ -77,6 +72,7 @@ static Transaction *transaction_begin(Database *database, unsigned flags, GError
     Transaction *transaction = g_new0(Transaction, 1);
     transaction->database = database;
     transaction->handle = handle;
+    transaction->writes = !(flags & MDB_RDONLY);
     return transaction;
 }
 
@@ -88,9 +84,8 @@ Transaction *transaction_begin_read(Database *database, GError **error)
 Transaction *transaction_begin_write(Database *database, GError **error)
 {
     /* A disk server that was killed in a read would keep freed pages from reuse for ever. */
-    if (!database_check(database, mdb_reader_check(database->environment, NULL), error))
-        return NULL;
-    return transaction_begin(database, 0, error);
+    int status = mdb_reader_check(database->environment, NULL) ?: head_restore(database->head);
+    return database_check(database, status, error) ? transaction_begin(database, 0, error) : NULL;
 }
 
 static void cursors_close(Transaction *transaction)
@@ -102,7 +97,8 @@ static void cursors_close(Transaction *transaction)
 bool transaction_commit(Transaction *transaction, GError **error)
 {
     cursors_close(transaction);
-    int status = trap_run(call_commit, transaction->handle);
+    int status = transaction->writes ? head_commit(transaction->database->head, transaction->handle)
+                                     : mdb_txn_commit(transaction->handle);
     if (status != STATUS_TRAPPED)
         transaction->handle = NULL;
     return transaction_check(transaction, status, error);

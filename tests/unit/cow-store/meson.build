@@ -9,7 +9,7 @@ store_fixture = declare_dependency(
   dependencies: [cow_store, lmdb, dependency('libnbd')],
 )
 
-foreach name : ['store', 'frame-cache', 'tree', 'disk', 'nbd', 'collect', 'check', 'space']
+foreach name : ['store', 'head', 'frame-cache', 'tree', 'disk', 'nbd', 'collect', 'check', 'space']
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),

@@ -207,7 +207,9 @@ static bool damage_shows(Pair *pair, const char *content, size_t size)
     Fixture *fixture = pair->fixture;
     g_clear_pointer(&fixture->store, store_free);
     g_autofree char *path = fixture_path(fixture, "store/data.mdb");
-    assert_ok(file_save(path, content, size, &error));
+    /* The last check may have made a commit, which `content` lacks. */
+    g_autofree char *copy = fixture_path(fixture, "store/last-commit");
+    assert_ok(file_save(path, content, size, &error) && path_remove(copy, &error));
     g_autoptr(GError) error = NULL;
     if (!(fixture->store = store_open(fixture->directory, &error))) {
         g_assert_error(error, TINE_ERROR, TINE_ERROR_DAMAGED);

@@ -29,7 +29,9 @@ static void test_an_unknown_format_is_refused_untouched(void)
     assert_ok(g_file_set_contents(format, "tine store 2\n", -1, &error));
     g_autofree char *reserve = fixture_path(fixture, "store/reserve");
     g_autofree char *data = fixture_path(fixture, "store/data.mdb");
-    assert_ok(path_remove(lock, &error) && path_remove(reserve, &error));
+    g_autofree char *copy = fixture_path(fixture, "store/last-commit");
+    assert_ok(path_remove(lock, &error) && path_remove(reserve, &error) &&
+              path_remove(copy, &error));
     assert_ok(g_file_set_contents(data, "of the future", -1, &error));
 
     assert_fails(store_open(fixture->directory, &error), TINE_ERROR_UNSUPPORTED);
