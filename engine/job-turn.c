@@ -6,6 +6,10 @@
 #include "cow-store/base/scope.h"
 #include "engine/qemu/signals.h"
 
+enum {
+    DISK_RETRY_DELAY_US = G_USEC_PER_SEC
+};
+
 /* After a long wait. Killing the process ends every wait for it, and cannot be taken back. */
 static bool unblock(Engine *engine, const char *id, TurnKind kind, Task *task, GError **error)
 {
@@ -85,6 +89,29 @@ Job *job_borrow(Engine *engine, const char *reference, Task *task, GError **erro
     g_autofree char *id = g_strdup(job->entry->id);
     g_clear_pointer(&job, job_end);
     return job_begin(engine, id, task, error);
+}
+
+static bool is_stalled(Engine *engine, const char *id)
+{
+    LOCK_SCOPE(&engine->lock);
+    const Vm *vm = g_hash_table_lookup(engine->vms, id);
+    return vm && vm->disk_stalled;
+}
+
+Job *job_begin_chore(Engine *engine, const char *id, GError **error)
+{
+    if (!is_stalled(engine, id))
+        return job_begin(engine, id, NULL, error);
+    g_usleep(DISK_RETRY_DELAY_US);
+    g_autoptr(Job) job = job_take_as(engine, id, TURN_ASSISTING, NULL, error);
+    if (!job || !turn_is_borrowed(job->turn))
+        return job && job_settle(job, error) ? g_steal_pointer(&job) : NULL;
+    /* A start gives up over a stall, and must find it still there. */
+    if (job->vm->disk_stalled && !job->vm->starting &&
+        machine_await_end(job->vm->run->machine, 0) == MACHINE_RUNNING)
+        return g_steal_pointer(&job);
+    g_clear_pointer(&job, job_end);
+    return job_begin(engine, id, NULL, error);
 }
 
 void job_reclaim(Job *job)

@@ -5,8 +5,10 @@
 #include "engine/upkeep/quarantine.h"
 #include "engine/vm/start.h"
 
+#define LOST_WRITES "the host failed to write its disk back, which now has only what was flushed"
+
 enum {
-    FAILURE_CONSOLE_LINES = 60
+    FAILURE_CONSOLE_LINES = 60,
 };
 
 bool job_commit(Job *job, const VmDraft *draft, GError **error)
@@ -88,7 +90,7 @@ bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
     return launch && job_launch_vm(job, launch, event, error);
 }
 
-bool job_halt_vm(Job *job, const char *failure, GError **error)
+static bool commit_halt(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
     /* The process goes after the commit, or a crash in between would make a stop a failure. */
@@ -107,7 +109,36 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
         trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
     g_clear_pointer(&run, run_discard);
     vm->unrecorded_end = committed ? MACHINE_RUNNING : failure ? MACHINE_DIED : MACHINE_POWERED_OFF;
-    return committed && (!vm->disk || disk_flush(vm->disk, error));
+    return committed;
+}
+
+/* For a VM without a process. It is committed as failed first, so that nobody gets the older disk
+ * without being told. */
+static bool settle_lost_writes(Job *job, GError **error)
+{
+    Disk *disk = job->vm->disk;
+    if (!disk || disk_check(disk, NULL))
+        return true;
+    if (g_strcmp0(job->entry->vm->failure, LOST_WRITES) != 0 &&
+        !commit_halt(job, LOST_WRITES, error))
+        return false;
+    /* The disk then goes on refusing, and the VM can still be removed or rolled back. */
+    g_autoptr(GError) cause = NULL;
+    if (!disk_drop_unflushed(disk, &cause))
+        g_warning("%s", cause->message);
+    return true;
+}
+
+bool job_halt_vm(Job *job, const char *failure, GError **error)
+{
+    if (!commit_halt(job, failure, error))
+        return false;
+    /* What the guest flushed is durable already, and a halt promises no more. */
+    Disk *disk = job->vm->disk;
+    g_autoptr(GError) cause = NULL;
+    if (disk && !disk_flush(disk, &cause))
+        g_warning("'%s' has writes that are not durable: %s", job->entry->name, cause->message);
+    return settle_lost_writes(job, error);
 }
 
 static bool reboot(Job *job, GError **error)
@@ -128,7 +159,7 @@ static bool settle(Job *job, GError **error)
 {
     Vm *vm = job->vm;
     if (job->entry->vm->state != RECORD__STATE__STATE_RUNNING)
-        return true;
+        return settle_lost_writes(job, error);
     MachineEnd end = vm->run ? machine_await_end(vm->run->machine, 0) : vm->unrecorded_end;
     if (vm->run && end == MACHINE_RUNNING)
         return true;

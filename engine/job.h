@@ -31,6 +31,10 @@ Job *job_seize(Engine *engine, const char *reference, Task *task, GError **error
  * that the entry does not name yet. */
 Job *job_borrow(Engine *engine, const char *reference, Task *task, GError **error);
 
+/* job_begin() for the engine's own chores. If the VM's disk has stalled, it waits until the request
+ * is due again, and may then borrow the turn of a job that is waiting for the paused guest. */
+Job *job_begin_chore(Engine *engine, const char *id, GError **error);
+
 /* Ends a loan of the job's turn, which only a VM that has a process may make. Drafts that borrow
  * from the old entry are void afterwards. */
 void job_reclaim(Job *job);

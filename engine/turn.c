@@ -77,6 +77,8 @@ static TurnKind line_next_kind(Line *line)
 {
     if (line->waiters[TURN_SEIZING].length > 0)
         return TURN_SEIZING;
+    if (line->waiters[TURN_ASSISTING].length > 0)
+        return TURN_ASSISTING;
     const Turn *plain = g_queue_peek_head(&line->waiters[TURN_IN_ORDER]);
     const Turn *borrowing = g_queue_peek_head(&line->waiters[TURN_BORROWING]);
     return !borrowing || (plain && plain->arrived_us <= borrowing->arrived_us) ? TURN_IN_ORDER
@@ -114,8 +116,10 @@ static void line_advance(Line *line)
     } else if (seizer) {
         if (line->holder->kind != TURN_SEIZING && now_us - seizer->arrived_us >= SEIZE_GRACE_US)
             line_interrupt(line, SEIZED);
-    } else if (!line->borrower && now_us >= line->lent_from_us) {
-        line->borrower = line_call(line, TURN_BORROWING);
+    } else if (!line->borrower && line->lent_from_us != INT64_MAX) {
+        line->borrower = line_call(line, TURN_ASSISTING);
+        if (!line->borrower && now_us >= line->lent_from_us)
+            line->borrower = line_call(line, TURN_BORROWING);
     }
 }
 

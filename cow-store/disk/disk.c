@@ -17,6 +17,7 @@ struct Disk {
     DiskBase base;
     DiskBase ingested; /* what disk_rebase() makes the base */
     Pin *pin;          /* on `base`, which a rebase that fails may leave unnamed in the folder */
+    uint64_t sealed_writes; /* at least the count of writes at the latest seal */
 
     bool settling;
     pthread_t settler;
@@ -84,20 +85,46 @@ Disk *disk_create(const char *directory, const Tree *tree, GError **error)
     return g_steal_pointer(&disk);
 }
 
-static bool disk_recover(Disk *disk, GError **error)
+/* Sets `*end` to the number after the last overlay's. */
+static bool overlays_recover(Disk *disk, uint64_t *end, GError **error)
 {
-    uint64_t active = disk->base.first_overlay;
-    g_autoptr(GArray) numbers = disk_folder_list_overlays(disk->folder, active, UINT64_MAX, error);
+    *end = disk->base.first_overlay;
+    g_autoptr(GArray) numbers = disk_folder_list_overlays(disk->folder, *end, UINT64_MAX, error);
     if (!numbers)
         return false;
     for (size_t i = 0; i < numbers->len; i++) {
         uint64_t number = g_array_index(numbers, uint64_t, i);
         if (!overlay_recover(disk->folder, number, disk->base.tree.size_bytes, error))
             return false;
-        active = number + 1;
+        *end = number + 1;
     }
     fault_point("disk.recovered");
-    return disk_folder_go_live(disk->folder, active, error);
+    return true;
+}
+
+static bool disk_recover(Disk *disk, GError **error)
+{
+    uint64_t end;
+    return overlays_recover(disk, &end, error) && disk_folder_go_live(disk->folder, end, error);
+}
+
+bool disk_check(const Disk *disk, GError **error)
+{
+    return overlays_check(disk->folder, error);
+}
+
+bool disk_drop_unflushed(Disk *disk, GError **error)
+{
+    uint64_t end;
+    if (!overlays_recover(disk, &end, error))
+        return false;
+    DiskLive *live = disk->folder->live;
+    live->active_overlay = MAX(end, live->active_overlay);
+    live->durable_writes = live->writes;
+    live->generation++;
+    live->doubted = 0;
+    live->failed_overlay = 0;
+    return true;
 }
 
 /* The generation rises first, so a server that misses an overlay also finds that it must reload. */
@@ -128,6 +155,12 @@ Disk *disk_open(const char *directory, GError **error)
         !disk_publish_base(disk, false, error))
         return NULL;
     disk->ingested = disk->base;
+    DiskLive *live = disk->folder->live;
+    disk->sealed_writes = live->writes;
+    /* The first release left this set when the overlay went. */
+    uint64_t failed = live->failed_overlay;
+    if (failed != 0 && failed < disk->base.first_overlay)
+        live->failed_overlay = 0;
     return g_steal_pointer(&disk);
 }
 
@@ -181,6 +214,7 @@ bool disk_flush(Disk *disk, GError **error)
 void disk_seal(Disk *disk)
 {
     disk->folder->live->active_overlay++;
+    disk->sealed_writes = disk->folder->live->writes;
     fault_point("disk.sealed");
 }
 
@@ -194,6 +228,15 @@ static bool overlay_ingest(const Overlay *overlay, Ingest *ingest, Tree *tree, G
     return tree_editor_finish(editor, tree, error);
 }
 
+/* Only a sync tells whether the kernel still has what was written. A pause has usually made one. */
+static bool sealed_secure(const Disk *disk, GError **error)
+{
+    const DiskFolder *folder = disk->folder;
+    if (folder->live->durable_writes >= disk->sealed_writes)
+        return overlays_check(folder, error);
+    return overlays_secure(folder, folder->live->active_overlay, disk->base.tree.size_bytes, error);
+}
+
 bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
 {
     DiskBase next = {disk->base.tree, disk->folder->live->active_overlay};
@@ -201,7 +244,7 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
     ingest_build_on(ingest, &disk->base.tree);
     g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
                                                          next.first_overlay, error);
-    if (!sealed || !fault_check("disk.ingest", error))
+    if (!sealed || !fault_check("disk.ingest", error) || !sealed_secure(disk, error))
         return false;
     for (size_t i = 0; i < sealed->len; i++) {
         g_autoptr(Overlay) overlay = overlay_open(disk->folder, g_array_index(sealed, uint64_t, i),

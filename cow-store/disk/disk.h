@@ -46,8 +46,17 @@ Tree disk_base(const Disk *disk);
 /* Makes every acknowledged write durable, so that the guest's next flush has nothing to do. */
 bool disk_flush(Disk *disk, GError **error);
 
+/* Fails with TINE_ERROR_DAMAGED once a sync, in any process, has shown that the host lost writes.
+ * So do disk_flush() and disk_ingest() from then on, and the server refuses every request. It does
+ * not block. */
+bool disk_check(const Disk *disk, GError **error);
+
+/* Makes such a disk usable again, as a power cut would have left it: with every write that was
+ * flushed. No guest may have it. */
+bool disk_drop_unflushed(Disk *disk, GError **error);
+
 /* Draws a line under the writes so far. No write may be in flight: the guest is paused and drained,
- * or gone. This is one store to shared memory, so it needs no preparation and cannot fail. */
+ * or gone. This only touches shared memory, so it needs no preparation and cannot fail. */
 void disk_seal(Disk *disk);
 
 /* The content of the disk at its latest seal. The guest may be running. */

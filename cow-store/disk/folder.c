@@ -37,8 +37,12 @@ static bool live_map(DiskFolder *folder, GError **error)
     ssize_t size = fd < 0 ? -1 : read(fd, &stored, sizeof stored);
     if (size < 0 && errno != ENOENT)
         return fail_errno(error, "cannot read %s/live", folder->path);
-    if (size != sizeof stored || memcmp(stored.boot_id, now.boot_id, sizeof now.boot_id) != 0)
+    if (size < (ssize_t)offsetof(DiskLive, doubted) ||
+        memcmp(stored.boot_id, now.boot_id, sizeof now.boot_id) != 0)
         return true;
+    /* The first release's file lacks the last field, which lies in the mapped page either way. */
+    if (size < (ssize_t)sizeof stored && ftruncate(fd, sizeof stored) < 0)
+        g_debug("cannot extend %s/live: %s", folder->path, g_strerror(errno));
 
     void *live = mmap(NULL, sizeof stored, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (live == MAP_FAILED)

@@ -5,7 +5,11 @@
  * kernel's hands before it is acknowledged, so it survives the server. But the kernel writes back
  * in any order, and after a power cut the log may name pages whose content never arrived. Hence the
  * mark: a flush syncs the file, and only then sets the mark to the length that the log had before.
- * When the host has restarted, the log is cut back to the mark. */
+ * When the host has restarted, the log is cut back to the mark.
+ *
+ * If the kernel fails to write a page back, it tells the next sync, once, and calls the page clean.
+ * Reads may then give what the disk had before. So whichever process is told notes it in "live",
+ * and the disk is of no use to either until it has been cut back to its marks in the same way. */
 #include "cow-store/disk/overlay.h"
 
 #include <fcntl.h>
@@ -84,13 +88,20 @@ void overlay_free(Overlay *overlay)
     g_free(overlay);
 }
 
+/* The mark gets its room with the first write, so that a flush needs none. */
+static bool mark_allocate(const Overlay *overlay)
+{
+    return overlay->log_length > 0 ||
+           file_write_at(overlay->fd, &(uint64_t){0}, sizeof(uint64_t), overlay->size_bytes);
+}
+
 static bool log_note(Overlay *overlay, PageRun run)
 {
     PageRun range = run, known;
     if (page_set_next_run(overlay->pages, &range, &known) && known.first == run.first &&
         known.end == run.end)
         return true;
-    if (!fault_check("overlay.log", NULL) ||
+    if (!fault_check("overlay.log", NULL) || !mark_allocate(overlay) ||
         !file_write_at(overlay->fd, &run, sizeof run, log_offset(overlay, overlay->log_length)))
         return false;
     overlay->log_length++;
@@ -117,62 +128,114 @@ static bool mark_read(const Overlay *overlay, uint64_t *mark)
     return pread(overlay->fd, mark, sizeof *mark, (off_t)overlay->size_bytes) >= 0;
 }
 
-/* The kernel reports a lost write once, and then calls the file clean. No later flush may believe
- * that, in either process. */
-static bool file_sync(const DiskFolder *folder, const Overlay *overlay)
+bool overlays_check(const DiskFolder *folder, GError **error)
 {
-    if (folder->live->failed_overlay == overlay->number)
-        errno = EIO;
-    else if (fdatasync(overlay->fd) == 0)
-        return true;
-    folder->live->failed_overlay = overlay->number;
-    return false;
+    return folder->live->failed_overlay == 0 ||
+           fail(error, TINE_ERROR_DAMAGED,
+                "the host failed to write %s to its own disk, and has lost unflushed writes",
+                folder->path);
 }
 
-/* The lock, which goes with the descriptor, keeps two flushes from moving the mark backwards. */
-static bool overlay_sync(const DiskFolder *folder, Overlay *overlay)
+static uint64_t doubt_bit(const Overlay *overlay)
+{
+    return UINT64_C(1) << overlay->number % 64;
+}
+
+void overlay_doubt(const DiskFolder *folder, const Overlay *overlay)
+{
+    folder->live->doubted |= doubt_bit(overlay);
+}
+
+/* The file system has its own record of failed write-backs, which a file's sync does not clear. It
+ * too tells only once, and the answer holds for all disks. */
+static bool file_system_is_sound(const DiskFolder *folder)
+{
+    static atomic_bool has_failed;
+    if (syncfs(folder->fd) < 0)
+        has_failed = true;
+    errno = EIO;
+    return !has_failed;
+}
+
+/* A process that is killed in a sync takes the answer with it, and leaves the overlay doubted. */
+static bool file_sync(const DiskFolder *folder, const Overlay *overlay, bool with_name,
+                      GError **error)
+{
+    if (!overlays_check(folder, error))
+        return false;
+    bool doubted = atomic_fetch_or(&folder->live->doubted, doubt_bit(overlay)) & doubt_bit(overlay);
+    if (fdatasync(overlay->fd) < 0 || (with_name && fsync(folder->fd) < 0) ||
+        (doubted && !file_system_is_sound(folder))) {
+        folder->live->failed_overlay = overlay->number;
+        g_message("cannot sync %s: %s", overlay->path, g_strerror(errno));
+    }
+    folder->live->doubted &= ~doubt_bit(overlay);
+    return overlays_check(folder, error);
+}
+
+/* The lock, which goes with the descriptor, keeps two flushes from moving the mark backwards, and
+ * one from succeeding while the other has yet to note a failure. */
+static bool overlay_sync(const DiskFolder *folder, Overlay *overlay, bool moves_mark,
+                         GError **error)
 {
     uint64_t mark;
     fault_point("overlay.sync");
     if (TEMP_FAILURE_RETRY(flock(overlay->fd, LOCK_EX)) < 0 || !log_measure(overlay) ||
-        !mark_read(overlay, &mark) || !file_sync(folder, overlay))
+        !mark_read(overlay, &mark))
+        return fail_errno(error, "cannot sync %s", overlay->path);
+    moves_mark = moves_mark && mark != overlay->log_length;
+    if (!file_sync(folder, overlay, moves_mark && mark == 0, error))
         return false;
-    if (mark == overlay->log_length)
+    if (!moves_mark)
         return true;
-    if ((mark == 0 && fsync(folder->fd) < 0) || !fault_check("overlay.mark", NULL) ||
+    if (!fault_check("overlay.mark", NULL) ||
         !file_write_at(overlay->fd, &overlay->log_length, sizeof mark, overlay->size_bytes))
-        return false;
+        return fail_errno(error, "cannot sync %s", overlay->path);
     fault_point("overlay.marked");
-    return file_sync(folder, overlay);
+    return file_sync(folder, overlay, false, error);
 }
 
-static bool overlay_flush(const DiskFolder *folder, uint64_t number, uint64_t size_bytes,
-                          GError **error)
+static bool overlays_sync(const DiskFolder *folder, uint64_t end, uint64_t size_bytes,
+                          bool moves_marks, GError **error)
 {
-    g_autoptr(GError) cause = NULL;
-    g_autoptr(Overlay) overlay = overlay_open_file(folder, number, size_bytes, false, &cause);
-    if (overlay)
-        return overlay_sync(folder, overlay) || fail_errno(error, "cannot sync %s", overlay->path);
-    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_FILE_MISSING))
-        return true; /* it has just gone into a durable base */
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    g_autoptr(GArray) numbers = disk_folder_list_overlays(folder, 0, end, error);
+    for (size_t i = 0; numbers && i < numbers->len; i++) {
+        g_autoptr(GError) cause = NULL;
+        g_autoptr(Overlay) overlay = overlay_open_file(folder, g_array_index(numbers, uint64_t, i),
+                                                       size_bytes, false, &cause);
+        /* One that is missing has just gone into a durable base. */
+        if (overlay ? !overlay_sync(folder, overlay, moves_marks, &cause)
+                    : !g_error_matches(cause, TINE_ERROR, TINE_ERROR_FILE_MISSING)) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return false;
+        }
+    }
+    return numbers && overlays_check(folder, error);
+}
+
+bool overlays_secure(const DiskFolder *folder, uint64_t end, uint64_t size_bytes, GError **error)
+{
+    return overlays_sync(folder, end, size_bytes, false, error);
 }
 
 bool overlays_flush(const DiskFolder *folder, uint64_t size_bytes, GError **error)
 {
     uint64_t writes = folder->live->writes;
     if (folder->live->durable_writes == writes)
-        return true;
-    g_autoptr(GArray) numbers = disk_folder_list_overlays(folder, 0, UINT64_MAX, error);
-    if (!numbers)
+        return overlays_check(folder, error);
+    if (!overlays_sync(folder, UINT64_MAX, size_bytes, true, error))
         return false;
-    for (size_t i = 0; i < numbers->len; i++)
-        if (!overlay_flush(folder, g_array_index(numbers, uint64_t, i), size_bytes, error))
-            return false;
     /* A slower flush may lower this again, which costs no more than a needless sync. */
     folder->live->durable_writes = writes;
     return true;
+}
+
+/* The kernel may hold pages that it calls clean and never wrote. If they stayed, the disk would
+ * change when they went. An error that is still to be told concerns only unflushed writes. */
+static void cache_drop(const Overlay *overlay)
+{
+    fdatasync(overlay->fd);
+    posix_fadvise(overlay->fd, 0, 0, POSIX_FADV_DONTNEED);
 }
 
 bool overlay_recover(const DiskFolder *folder, uint64_t number, uint64_t size_bytes, GError **error)
@@ -181,6 +244,8 @@ bool overlay_recover(const DiskFolder *folder, uint64_t number, uint64_t size_by
     uint64_t mark;
     if (!overlay)
         return false;
+    if (folder->live)
+        cache_drop(overlay);
     if (!mark_read(overlay, &mark))
         return fail_errno(error, "cannot read %s", overlay->path);
     if (mark > overlay->log_length)

@@ -26,6 +26,18 @@ bool overlay_write(Overlay *overlay, PageRun run, const void *pages, GError **er
 /* Makes every acknowledged write to a disk durable. Either process may call, at any time. */
 bool overlays_flush(const DiskFolder *folder, uint64_t size_bytes, GError **error);
 
-/* After a restart of the host: forgets the pages that no flush covered. */
+/* Makes sure that the overlays before `end` will read as they were written. It moves no mark, and
+ * so needs no room. */
+bool overlays_secure(const DiskFolder *folder, uint64_t end, uint64_t size_bytes, GError **error);
+
+/* Fails with TINE_ERROR_DAMAGED once the host has failed to write an overlay back, as do the two
+ * above. It does not block. */
+bool overlays_check(const DiskFolder *folder, GError **error);
+
+/* For an overlay that has unsynced pages, and that perhaps no process has had open all along. The
+ * kernel forgets a file's error with its inode. */
+void overlay_doubt(const DiskFolder *folder, const Overlay *overlay);
+
+/* After a restart of the host, or a failed write-back: forgets the pages that no flush covered. */
 bool overlay_recover(const DiskFolder *folder, uint64_t number, uint64_t size_bytes,
                      GError **error);

@@ -90,6 +90,9 @@ Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
     if (!volume_claim(folder, error) || !volume_load(volume, error))
         return NULL;
     volume->size_bytes = volume->layers.base.tree.size_bytes;
+    if (folder->live->durable_writes != folder->live->writes)
+        for (size_t i = 0; i < volume->layers.overlays->len; i++)
+            overlay_doubt(folder, overlay_at(volume, i));
     return g_steal_pointer(&volume);
 }
 
@@ -110,6 +113,8 @@ static bool volume_is_current(const Volume *volume)
 /* Takes the lock, but only on success. */
 static bool volume_lock(Volume *volume, bool alone, GError **error)
 {
+    if (!overlays_check(volume->folder, error))
+        return false;
     if (!alone) {
         pthread_rwlock_rdlock(&volume->lock);
         if (volume_is_current(volume))

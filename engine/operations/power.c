@@ -126,24 +126,28 @@ static bool shut_down(Job *job, GError **error)
 {
     /* A quick guest is gone before its answer has been read. */
     g_autoptr(GError) cause = NULL;
+    job->vm->stopping = true;
     await_power_off(job, &cause);
+    job->vm->stopping = false;
     if (machine_await_end(job->vm->run->machine, 0) != MACHINE_RUNNING)
         return true;
+    const char *reason = vm_pause_reason(job->vm);
     return task_check(job->task, error) &&
            fail(error, TINE_ERROR_WRONG_STATE,
                 "the guest has not shut down (%s); --force cuts its power",
-                cause ? cause->message : "it is taking too long");
+                reason ?: (cause ? cause->message : "it is taking too long"));
 }
 
 /* A guest that was about to reboot has shut down as cleanly as one that powers off. */
 static bool record_shutdown(Job *job, GError **error)
 {
     MachineEnd end = machine_await_end(job->vm->run->machine, 0);
-    if (end == MACHINE_POWERED_OFF || end == MACHINE_REBOOTED)
-        return job_halt_vm(job, NULL, error);
-    g_autofree char *failure = vm_describe_end(job->vm, end);
+    bool clean = end == MACHINE_POWERED_OFF || end == MACHINE_REBOOTED;
+    g_autofree char *failure = clean ? NULL : vm_describe_end(job->vm, end);
     return job_halt_vm(job, failure, error) &&
-           fail(error, TINE_ERROR_FAILED, "it failed before it had shut down: %s", failure);
+           (job->entry->vm->state == RECORD__STATE__STATE_STOPPED ||
+            fail(error, TINE_ERROR_FAILED, "it failed before it had shut down: %s",
+                 job->entry->vm->failure));
 }
 
 /* Its memory stays in the snapshot that the suspend took. */

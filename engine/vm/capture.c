@@ -16,6 +16,16 @@ static bool let_go(Capture *capture, GError **error)
     return vm_unpause(capture->vm, error);
 }
 
+static bool check_disk(const Vm *vm, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    return disk_check(vm->disk, &cause) ||
+           fail(error, TINE_ERROR_DAMAGED,
+                "%s; 'tine stop --force' keeps what the guest flushed, and 'tine rollback "
+                "--discard' goes back to a snapshot",
+                cause->message);
+}
+
 static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
@@ -24,9 +34,11 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
     g_autoptr(RamPages) room = devices_fd >= 0 ? ram_make_room(run->ram, error) : NULL;
     if (!room)
         return false;
-    /* Only so that the pause, which flushes too, finds nothing to do. A disk that cannot be flushed
-     * needs its snapshot all the more. */
+    /* So that the pause, which flushes too, finds nothing to do. A snapshot needs no flush to
+     * succeed, only that no write was lost. */
     disk_flush(vm->disk, NULL);
+    if (!check_disk(vm, error))
+        return false;
 
     capture->holding = true;
     int64_t paused_at_us = g_get_monotonic_time();

@@ -64,6 +64,8 @@ bool vm_retry_disk(Vm *vm, GError **error)
     vm->retried_us = now_us;
     vm->disk_stalled = false;
     pthread_mutex_unlock(&vm->lock);
+    if (vm->stopping)
+        store_share_reserve(vm->platform->store);
     return machine_resume(vm->run->machine, error);
 }
 

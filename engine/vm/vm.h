@@ -28,6 +28,7 @@ struct Vm {
     Trail *trail;
     atomic_bool ready;        /* it runs, and no operation is about to end that */
     atomic_bool starting;     /* vm_start() waits for it */
+    atomic_bool stopping;     /* a stop waits for it to shut down */
     atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
 
     /* For life.c, which lets other threads at the process. */
@@ -98,7 +99,8 @@ bool vm_check_not_frozen(Vm *vm, GError **error);
 void vm_cut_power(Vm *vm);
 const char *vm_pause_reason(Vm *vm);
 
-/* Lets a guest whose disk has stalled try the request again. */
+/* Lets a guest whose disk has stalled try the request again. One that is being stopped gets room
+ * from the store's reserve for it. */
 bool vm_retry_disk(Vm *vm, GError **error);
 
 /* Sets `ready` by whether it runs. For the end of a turn. */

@@ -1,7 +1,9 @@
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
@@ -9,11 +11,13 @@
 
 /* Stands in front of the C library's, to count the syncs of this process and make one fail. */
 static unsigned sync_count;
-static bool fail_next_sync;
+static bool fail_next_sync, die_in_sync;
 
 int fdatasync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
 {
     sync_count++;
+    if (die_in_sync)
+        _exit(EXIT_SUCCESS);
     if (!fail_next_sync)
         return (int)syscall(SYS_fdatasync, fd);
     fail_next_sync = false;
@@ -29,6 +33,14 @@ int fsync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name)
         return (int)syscall(SYS_fsync, fd);
     errno = EIO;
     return -1;
+}
+
+static bool file_system_has_failed;
+
+int syncfs(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+{
+    errno = EIO;
+    return file_system_has_failed ? -1 : 0;
 }
 
 /* A served disk of 1 MiB, with a client. */
@@ -131,8 +143,104 @@ static void test_a_failed_sync_is_not_forgotten(Rig *rig, const void *data)
 {
     rig_write(rig, "perhaps lost", 0, 0);
     fail_next_sync = true;
-    assert_fails(disk_flush(rig->disk, &error), TINE_ERROR_FAILED);
+    assert_fails(disk_flush(rig->disk, &error), TINE_ERROR_DAMAGED);
     g_assert_cmpint(nbd_flush(rig->client, 0), <, 0);
+    g_assert_cmpint(nbd_pread(rig->client, (char[1]){0}, 1, 0, 0), <, 0);
+}
+
+static void assert_ingest_refused(Rig *rig)
+{
+    disk_seal(rig->disk);
+    g_autoptr(Ingest) ingest = ingest_new(rig->server->fixture->store);
+    assert_fails(disk_ingest(rig->disk, ingest, &(Tree){0}, &error), TINE_ERROR_DAMAGED);
+}
+
+/* Nobody has flushed, so only the ingest can find out. Later syncs succeed. */
+static void test_lost_writes_are_never_ingested(Rig *rig, const void *data)
+{
+    rig_write(rig, "lost", 0, 0);
+    fail_next_sync = true;
+    assert_ingest_refused(rig);
+
+    rig_restart_server(rig);
+    disk_reopen(&rig->disk);
+    assert_ingest_refused(rig);
+}
+
+/* Whether the flush of another process fails. */
+static bool flush_fails_elsewhere(Rig *rig, bool *mishap)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        *mishap = true;
+        _exit(disk_flush(rig->disk, NULL) ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    int status;
+    g_assert_no_errno(waitpid(child, &status, 0));
+    return status != 0;
+}
+
+static void test_a_sync_that_was_cut_short_hides_no_failure(Rig *rig, const void *data)
+{
+    rig_write(rig, "written back", 0, 0);
+    g_assert_false(flush_fails_elsewhere(rig, &die_in_sync));
+    assert_ok(disk_flush(rig->disk, &error));
+
+    rig_write(rig, "another file's failure does not concern it", 0, 0);
+    g_assert_false(flush_fails_elsewhere(rig, &file_system_has_failed));
+
+    rig_write(rig, "lost", 0, 0);
+    g_assert_false(flush_fails_elsewhere(rig, &die_in_sync));
+    g_assert_true(flush_fails_elsewhere(rig, &file_system_has_failed));
+    assert_ingest_refused(rig);
+}
+
+static void test_lost_writes_can_be_dropped(Rig *rig, const void *data)
+{
+    rig_write(rig, "flushed", 0, LIBNBD_CMD_FLAG_FUA);
+    assert_nbd(nbd_pwrite(rig->client, "lost", 4, MIB / 2, 0));
+    rig_overwrite(rig, "overlay-1", (char[PAGE_BYTES]){0}, PAGE_BYTES, MIB / 2);
+    fail_next_sync = true;
+    assert_ingest_refused(rig);
+
+    assert_ok(disk_drop_unflushed(rig->disk, &error));
+
+    rig_write(rig, "later", PAGE_BYTES, LIBNBD_CMD_FLAG_FUA);
+    assert_client_reads(rig->client, rig->content, MIB, 0);
+    disk_seal(rig->disk);
+    Tree tree = server_commit(rig->server, rig->disk);
+    assert_tree_holds(rig->server->fixture->store, &tree, rig->content, MIB);
+}
+
+static void test_a_flush_needs_no_room(Rig *rig, const void *data)
+{
+    g_autofree char *small = fixture_path(rig->server->fixture, "small");
+    g_assert_no_errno(mkdir(small, 0700));
+    g_assert_no_errno(mount("tmpfs", small, "tmpfs", 0, "size=64k"));
+    Tree base = disk_base(rig->disk);
+    g_autoptr(Disk) disk = server_create_disk(rig->server, "small/disk", &base);
+    g_autoptr(Client) client = server_attach(rig->server, disk);
+    uint64_t offset = 0;
+    while (nbd_pwrite(client, rig->content, PAGE_BYTES, offset, 0) == 0)
+        offset += PAGE_BYTES;
+    g_assert_cmpint(nbd_get_errno(), ==, ENOSPC);
+    g_assert_cmpuint(offset, >, 0);
+
+    assert_ok(disk_flush(disk, &error));
+
+    g_assert_no_errno(umount2(small, MNT_DETACH));
+}
+
+static void test_a_running_disk_of_the_first_release_keeps_its_writes(Rig *rig, const void *data)
+{
+    rig_write(rig, "not flushed", 0, 0);
+    g_autofree char *live = fixture_path(rig->server->fixture, "disk/live");
+    g_assert_no_errno(truncate(live, 80));
+
+    disk_reopen(&rig->disk);
+    rig_restart_server(rig);
+
+    assert_client_reads(rig->client, rig->content, MIB, 0);
 }
 
 static void test_a_begun_disk_serves_and_tells_if_it_settled(Rig *rig, const void *data)
@@ -405,12 +513,20 @@ static void add(const char *path, void (*test)(Rig *rig, const void *data))
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
+    mounts_make_private();
     add("/disk/an-acknowledged-write-outlives-the-server",
         test_an_acknowledged_write_outlives_the_server);
     add("/disk/a-power-cut-keeps-what-was-flushed", test_a_power_cut_keeps_what_was_flushed);
     add("/disk/a-flush-with-nothing-to-do-syncs-nothing",
         test_a_flush_with_nothing_to_do_syncs_nothing);
     add("/disk/a-failed-sync-is-not-forgotten", test_a_failed_sync_is_not_forgotten);
+    add("/disk/lost-writes-are-never-ingested", test_lost_writes_are_never_ingested);
+    add("/disk/a-sync-that-was-cut-short-hides-no-failure",
+        test_a_sync_that_was_cut_short_hides_no_failure);
+    add("/disk/lost-writes-can-be-dropped", test_lost_writes_can_be_dropped);
+    add("/disk/a-flush-needs-no-room", test_a_flush_needs_no_room);
+    add("/disk/a-running-disk-of-the-first-release-keeps-its-writes",
+        test_a_running_disk_of_the_first_release_keeps_its_writes);
     add("/disk/a-begun-disk-serves-and-tells-if-it-settled",
         test_a_begun_disk_serves_and_tells_if_it_settled);
     add("/disk/reading-ahead-changes-no-answer", test_reading_ahead_changes_no_answer);

@@ -105,6 +105,25 @@ static void test_a_lent_turn_goes_to_one_borrower_at_a_time(void)
     turns_free(turns);
 }
 
+static void test_an_assistant_borrows_without_the_lenders_delay(void)
+{
+    Turns *turns = turns_new();
+    Turn *held = turn_take(turns, "key", NULL, NULL);
+    Turn *borrower = join(turns, TURN_BORROWING, NULL);
+    Turn *assistant = join(turns, TURN_ASSISTING, NULL);
+    g_assert_false(turn_poll(assistant));
+
+    turn_lend(held, UINT_MAX);
+
+    g_assert_true(turn_poll(assistant) && turn_is_borrowed(assistant));
+    turn_end(assistant);
+    g_assert_false(turn_poll(borrower));
+    turn_end(borrower);
+    turn_reclaim(held);
+    turn_end(held);
+    turns_free(turns);
+}
+
 static void test_a_flood_of_waiters_is_refused_and_shuts_out_no_other_kind(void)
 {
     Turns *turns = turns_new();
@@ -132,6 +151,7 @@ int main(int argc, char **argv)
     g_test_add_func("/turn/cancel",
                     test_an_interrupt_cancels_the_holder_and_a_cancelled_waiter_leaves);
     g_test_add_func("/turn/loan", test_a_lent_turn_goes_to_one_borrower_at_a_time);
+    g_test_add_func("/turn/assist", test_an_assistant_borrows_without_the_lenders_delay);
     g_test_add_func("/turn/flood", test_a_flood_of_waiters_is_refused_and_shuts_out_no_other_kind);
     return g_test_run();
 }

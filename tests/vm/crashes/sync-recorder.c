@@ -225,6 +225,12 @@ int fsync(int fd)
     return 0;
 }
 
+/* Tine calls it only to learn of errors, so it is given no credit for what it syncs. */
+int syncfs(int fd)
+{
+    return 0;
+}
+
 int open(const char *path, int flags, ...)
 {
     va_list arguments;
