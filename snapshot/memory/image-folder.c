@@ -2,7 +2,8 @@
  *
  *   name    BOOT-SIZE-ROOT.ram. Images are never synced, so one is trusted only during the boot of
  *           the host that wrote it.
- *   mtime   Zero. Anything else means that the file was changed after it was verified.
+ *   mtime   Zero. Anything else means that the file was changed after it was verified, or
+ *           that the host failed to write it back.
  *   atime   When it was last chosen.
  *   flock   Shared by whoever uses it. QEMU's mapping holds the lock, so that outlasts the engine.
  */
@@ -133,7 +134,8 @@ int image_folder_peek(ImageFolder *folder, const Tree *tree)
     struct stat status;
     if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0 || fstat(fd, &status) < 0)
         return -1;
-    if (status.st_mtim.tv_sec != 0 || (uint64_t)status.st_size != tree->size_bytes) {
+    if (status.st_mtim.tv_sec != 0 || (uint64_t)status.st_size != tree->size_bytes ||
+        memory_image_is_lost(fd)) {
         forget(folder, tree);
         errno = ESTALE;
         return -1;

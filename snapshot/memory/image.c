@@ -1,7 +1,9 @@
 #include "snapshot/memory/image.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
@@ -10,7 +12,8 @@
 #define SUFFIX ".ram"
 
 enum {
-    HUGE_PAGE_PAGES = 512
+    HUGE_PAGE_PAGES = 512,
+    LOST_MTIME = 1,
 };
 
 /* Without this, the pages come when they are first written. */
@@ -73,6 +76,22 @@ void memory_image_free(MemoryImage *image)
     g_clear_pointer(&image->pin, pin_free);
     g_clear_pointer(&image->patch, ram_pages_unref);
     g_free(image);
+}
+
+/* Waiting for any range reports the whole file's error. The kernel tells that once, so the file's
+ * time keeps it for the image's other users, and for the next engine. */
+bool memory_image_is_lost(int fd)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    LOCK_SCOPE(&lock);
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return false;
+    if (sync_file_range(fd, status.st_size, 1, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ||
+        (errno != EIO && errno != ENOSPC && errno != EDQUOT))
+        return status.st_mtim.tv_sec == LOST_MTIME;
+    futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = LOST_MTIME}});
+    return true;
 }
 
 char *memory_image_name(const Tree *tree)

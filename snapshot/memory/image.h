@@ -33,6 +33,10 @@ typedef struct {
 void memory_image_free(MemoryImage *image);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryImage, memory_image_free)
 
+/* Whether the host has failed to write this image to its disk, so that pages which have left its
+ * cache may read wrong. Images are never synced, and this does not wait. */
+bool memory_image_is_lost(int fd);
+
 /* The name of a file that is written during this boot of the host. Free with g_free(). */
 char *memory_image_name(const Tree *tree);
 bool memory_image_parse_name(const char *name, Tree *tree);

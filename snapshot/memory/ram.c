@@ -1,5 +1,7 @@
 #include "snapshot/memory/ram.h"
 
+#include <fcntl.h>
+
 #include "cow-store/base/scope.h"
 #include "snapshot/memory/mapper/client.h"
 #include "snapshot/memory/reach.h"
@@ -19,7 +21,8 @@ struct Ram {
     uint64_t page_count;
     Store *store;
     Tree image;
-    Pin *pin; /* of that, whose file may be gone from the cache */
+    Pin *pin;     /* of that, whose file may be gone from the cache */
+    int image_fd; /* -1 for blank RAM, or if the file was gone when the process was adopted */
 };
 
 /* Whether a line of /proc/PID/maps is of guest RAM. If so, it sets what the file holds. */
@@ -38,6 +41,7 @@ static bool find_mapping(Ram *ram, char *maps)
     uint64_t end = 0;
     for (char *line; (line = strsep(&maps, "\n"));) {
         Tree image = ram->image;
+        bool has_file = !g_str_has_suffix(line, " (deleted)");
         if (!is_guest_ram(line, &image))
             continue;
         uint64_t from = g_ascii_strtoull(line, &line, 16);
@@ -46,6 +50,8 @@ static bool find_mapping(Ram *ram, char *maps)
             return false;
         if (!end)
             ram->address = from;
+        if (!end && has_file)
+            ram->image_fd = open(strchr(line, '/'), O_RDONLY | O_NOATIME | O_CLOEXEC);
         end = to;
         ram->image = image;
     }
@@ -61,6 +67,7 @@ Ram *ram_open(Store *store, pid_t pid, int mapper_fd, uint64_t size_bytes, GErro
         .page_count = size_bytes / PAGE_BYTES,
         .store = store,
         .image = tree_empty(size_bytes),
+        .image_fd = -1,
     };
     g_auto(MapperLoan) loan;
     if (mapper_await(mapper_fd, &loan, error))
@@ -80,6 +87,7 @@ Ram *ram_open(Store *store, pid_t pid, int mapper_fd, uint64_t size_bytes, GErro
 void ram_free(Ram *ram)
 {
     fd_clear(&ram->mapper_fd);
+    fd_clear(&ram->image_fd);
     g_clear_pointer(&ram->reach, reach_free);
     g_clear_pointer(&ram->pin, pin_free);
     g_free(ram);
@@ -90,8 +98,15 @@ const Tree *ram_image(const Ram *ram)
     return &ram->image;
 }
 
+/* A guest that may have read wrong pages is neither saved nor moved off them. */
 static GArray *list_changed(Ram *ram, GError **error)
 {
+    if (ram->image_fd >= 0 && memory_image_is_lost(ram->image_fd)) {
+        fail(error, TINE_ERROR_DAMAGED,
+             "the host failed to write its memory image to its own disk, so its memory may be "
+             "wrong; stop and resume it, or use 'tine rollback --discard'");
+        return NULL;
+    }
     return reach_list_written(ram->reach, ram->address, ram->page_count, error);
 }
 
@@ -123,6 +138,8 @@ static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, in
                     kept ? kept->data : NULL, error))
         return false;
     ram->image = image->tree;
+    fd_clear(&ram->image_fd);
+    ram->image_fd = fcntl(image->fd, F_DUPFD_CLOEXEC, 0);
     pin_free(ram->pin);
     ram->pin = pin_new(ram->store, &ram->image, 1);
     return true;

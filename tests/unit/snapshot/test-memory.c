@@ -25,6 +25,19 @@ enum {
     SIZE = PAGES * PAGE_BYTES,
 };
 
+/* Stands in front of the C library's, to tell of a failed write-back once, as the kernel does. */
+static bool write_back_has_failed;
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int sync_file_range(int fd, off64_t offset, off64_t size, unsigned flags)
+{
+    if (!write_back_has_failed)
+        return (int)syscall(SYS_sync_file_range, fd, offset, size, flags);
+    write_back_has_failed = false;
+    errno = EIO;
+    return -1;
+}
+
 static MemoryCache *open_cache(Fixture *fixture, uint64_t budget_bytes)
 {
     g_autofree char *directory = fixture_path(fixture, "cache");
@@ -130,6 +143,26 @@ static void test_a_capture_is_exactly_what_was_written(void)
     memset(guest + SIZE - 1000 * PAGE_BYTES, 0, 1000 * PAGE_BYTES);
 
     capture(fixture, ram, 4000);
+}
+
+static void test_an_image_that_was_not_written_back_is_neither_saved_nor_used(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree base = put_distinct(fixture);
+    g_autoptr(RamPages) room = ram_pages_new(0, NULL);
+    Ram *first = load_guest(fixture, cache, &base);
+    write_back_has_failed = true;
+    assert_fails(ram_copy_changed(first, room, &error), TINE_ERROR_DAMAGED);
+    ram_free(first);
+
+    g_autoptr(Ram) adopted = open_ram(fixture);
+    assert_fails(ram_copy_changed(adopted, room, &error), TINE_ERROR_DAMAGED);
+    g_autoptr(MemoryImage) remade = get(cache, &base, 0);
+    assert_fails(ram_move(adopted, remade, NULL, -1, &error), TINE_ERROR_DAMAGED);
+
+    assert_ok(ram_load(adopted, remade, &error));
+    capture(fixture, adopted, 0);
 }
 
 static void test_a_move_keeps_the_content_and_forgets_old_changes(void)
@@ -339,6 +372,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/ram/capture", test_a_capture_is_exactly_what_was_written);
+    g_test_add_func("/ram/lost", test_an_image_that_was_not_written_back_is_neither_saved_nor_used);
     g_test_add_func("/ram/move", test_a_move_keeps_the_content_and_forgets_old_changes);
     g_test_add_func("/ram/adopt", test_the_next_engine_finds_the_image_after_a_request_cut_short);
     g_test_add_func("/ram/loan", test_an_engine_that_may_not_debug_goes_through_the_loan);
