@@ -60,6 +60,8 @@ struct Trail {
     ByteQueue writing; /* taken from `items`; a failed write leaves the rest here */
     uint64_t size;
     uint64_t durable_size;
+    ByteQueue unsynced; /* the end of the file, kept until it is durable */
+    bool sync_failed;
     bool name_is_durable;
     _Atomic bool discarded;
 };

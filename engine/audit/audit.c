@@ -46,6 +46,7 @@ static void trail_free(Trail *trail)
 {
     pthread_mutex_destroy(&trail->file_mutex);
     byte_queue_clear(&trail->writing);
+    byte_queue_clear(&trail->unsynced);
     byte_queue_clear(&trail->packets);
     byte_queue_clear(&trail->items);
     g_array_unref(trail->running);

@@ -17,13 +17,16 @@ static uint64_t file_size(const char *path)
     return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-/* Drops from `queue` what was written, also on failure, so that a later call can go on from it. */
-static bool queue_write(ByteQueue *queue, int fd)
+/* Drops from `queue` what was written, also on failure, so that a later call can go on from it.
+ * That goes to `kept`, unless it is NULL. */
+static bool queue_write(ByteQueue *queue, int fd, ByteQueue *kept)
 {
     while (queue->size > 0) {
         ssize_t written = write(fd, byte_queue_front(queue), queue->size);
         if (written < 0 && errno != EINTR)
             return false;
+        if (kept && written > 0)
+            byte_queue_append(kept, byte_queue_front(queue), written);
         byte_queue_drop(queue, MAX(written, 0));
     }
     byte_queue_clear(queue);
@@ -73,7 +76,7 @@ static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin 
     trail->sync_due_us = 0;
 
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (fd >= 0 && fault_check("audit.create", NULL) && queue_write(&trail->items, fd) &&
+    if (fd >= 0 && fault_check("audit.create", NULL) && queue_write(&trail->items, fd, NULL) &&
         fdatasync(fd) == 0)
         return true;
     fail_errno(error, "cannot write %s", path);
@@ -132,7 +135,7 @@ static uint64_t capture_append(Trail *trail, ByteQueue *packets)
     }
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (fd >= 0)
-        queue_write(packets, fd);
+        queue_write(packets, fd, NULL);
     return lost_bytes + packets->size;
 }
 
@@ -168,8 +171,8 @@ static bool trail_write(Trail *trail, GError **error)
         return true;
     g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
     auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    bool written =
-        (fd >= 0 && queue_write(&trail->writing, fd)) || fail_errno(error, "cannot write %s", path);
+    bool written = (fd >= 0 && queue_write(&trail->writing, fd, &trail->unsynced)) ||
+                   fail_errno(error, "cannot write %s", path);
     if (written)
         trail->size = (uint64_t)lseek(fd, 0, SEEK_CUR);
     trail_plan_sync(trail);
@@ -186,10 +189,25 @@ bool trail_flush(Trail *trail, GError **error)
     return trail_write(trail, error);
 }
 
-static bool file_sync(const char *path, GError **error)
+static bool unsynced_rewrite(const Trail *trail, int fd)
+{
+    off_t end = lseek(fd, 0, SEEK_END);
+    size_t size = MIN(trail->unsynced.size, (size_t)end);
+    const uint8_t *start = byte_queue_front(&trail->unsynced) + (trail->unsynced.size - size);
+    return end >= 0 && file_write_at(fd, start, size, end - size);
+}
+
+/* After a failed sync the kernel calls the pages clean, and the next would succeed without them. */
+static bool file_sync(Trail *trail, const char *path, GError **error)
 {
     auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return (fd >= 0 && fdatasync(fd) == 0) || fail_errno(error, "cannot sync %s", path);
+    if (fd >= 0 && (!trail->sync_failed || unsynced_rewrite(trail, fd)) && fdatasync(fd) == 0) {
+        trail->sync_failed = false;
+        byte_queue_clear(&trail->unsynced);
+        return true;
+    }
+    trail->sync_failed = trail->unsynced.size > 0;
+    return fail_errno(error, "cannot sync %s", path);
 }
 
 bool trail_sync(Trail *trail, uint64_t *position, GError **error)
@@ -202,7 +220,7 @@ bool trail_sync(Trail *trail, uint64_t *position, GError **error)
     if (position)
         *position = trail->size;
     g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
-    if (trail->durable_size == trail->size || trail->discarded || file_sync(path, error)) {
+    if (trail->durable_size == trail->size || trail->discarded || file_sync(trail, path, error)) {
         trail->durable_size = trail->size;
         if (!trail->name_is_durable)
             trail->name_is_durable = directory_sync(trail->audit->directory, error);

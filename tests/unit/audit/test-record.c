@@ -1,8 +1,24 @@
 /* The format, and inheritance. */
+#include <stdatomic.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "cow-store/base/file.h"
 #include "tests/unit/audit/fixture.h"
+
+/* Stands in front of the C library's. The sync fails, and the file reads as zeros from there on. */
+static _Atomic off_t lose_from;
+
+int fdatasync(int fd) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+{
+    off_t start = atomic_exchange(&lose_from, 0), end = lseek(fd, 0, SEEK_END);
+    if (start == 0)
+        return (int)syscall(SYS_fdatasync, fd);
+    g_assert_no_errno(ftruncate(fd, start));
+    g_assert_no_errno(ftruncate(fd, end));
+    errno = EIO;
+    return -1;
+}
 
 static void note(Trail *trail, const char *action)
 {
@@ -167,6 +183,19 @@ static void test_a_name_means_its_latest_vm(Fixture *fixture, const void *unused
     g_assert_null(audit_find_name(fixture->audit, "other"));
 }
 
+static void test_failed_write_back_is_made_up(Fixture *fixture, const void *unused)
+{
+    note(fixture->trail, "created");
+    lose_from = (off_t)trail_position(fixture->trail);
+    note(fixture->trail, "resumed");
+    trail_mark(fixture->trail, NULL, NULL); /* the writer's own sync may be the one to fail */
+    g_assert_cmpint(lose_from, ==, 0);
+
+    trail_position(fixture->trail);
+
+    record_expect(fixture->trail, "main:created main:resumed");
+}
+
 static void test_text_is_valid_and_short(Fixture *fixture, const void *unused)
 {
     g_autofree char *name = g_strnfill(100000, '\xc0');
@@ -185,6 +214,7 @@ int main(int argc, char **argv)
     fixture_add_test("/format/torn-write-costs-only-itself", test_torn_write_costs_only_itself);
     fixture_add_test("/format/damage-is-reported", test_damage_is_reported);
     fixture_add_test("/format/refused-write-is-made-up", test_refused_write_is_made_up);
+    fixture_add_test("/format/failed-write-back-is-made-up", test_failed_write_back_is_made_up);
     fixture_add_test("/format/text-is-valid-and-short", test_text_is_valid_and_short);
     fixture_add_test("/fork/inherits-up-to-its-snapshot", test_fork_inherits_up_to_its_snapshot);
     fixture_add_test("/fork/depth-costs-nothing", test_depth_costs_a_fork_nothing);
