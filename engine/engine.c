@@ -17,7 +17,6 @@ enum {
     /* For a guest that is rebooting as the engine stops. */
     CLOSE_GRACE_MS = 30 * 1000,
     MAX_OPEN_FILES = 65536,
-    DISK_RETRY_DELAY_US = G_USEC_PER_SEC,
 };
 
 /* Beginning a job is what deals with a process that has ended. Each chore has a thread, since it
@@ -27,12 +26,7 @@ static void do_chore(void *vm_id, void *data)
     g_autofree char *id = vm_id;
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(NULL, NULL);
-    g_autoptr(Job) job = job_begin(data, id, NULL, &error);
-    if (job && job->vm->disk_stalled) {
-        g_clear_pointer(&job, job_end);
-        g_usleep(DISK_RETRY_DELAY_US);
-        job = job_begin(data, id, NULL, &error);
-    }
+    g_autoptr(Job) job = job_begin_chore(data, id, &error);
     if (job && job->vm->disk_stalled) {
         vm_retry_disk(job->vm, &error);
     } else if (job) {

@@ -18,10 +18,14 @@ COMPARE = "dd if=/root/copy iflag=direct bs=1M | cmp - /dev/shm/noise"
 
 
 @pytest.fixture(scope="module")
-def disks(seed, tmp_path_factory):
+def faults(tmp_path_factory):
+    return Faults(tmp_path_factory.mktemp("faults"))
+
+
+@pytest.fixture(scope="module")
+def disks(seed, faults):
     """A full disk must stay full, so nothing that frees room runs in the background. A move does,
     when it gives up the image that it was writing."""
-    faults = Faults(tmp_path_factory.mktemp("faults"))
     with small_disks(seed) as disks, faults.armed("move.begin", "fail always"):
         disks.tine.environment |= faults.environment
         (disks.tine.home / "tine.conf").write_text(SETTINGS)
@@ -174,6 +178,37 @@ def test_the_engine_restarts_beside_a_paused_guest_and_makes_room(disks, tine, v
     tine.run("proc", "wait", vm, writer)
     assert vm.succeeds(COMPARE)
     assert_a_retry_captures(tine, vm, digest)
+
+
+def test_a_forced_stop_succeeds_where_even_a_flush_needs_room(faults, tine, vm):
+    """As it does on a file system that copies on write."""
+    stopped, = tine.fork("saved")
+
+    with faults.armed("overlay.mark", "full always"):
+        writer = stopped.spawn("echo text > /root/note; sync")
+        wait_for(lambda: stopped.inspect()["pause_reason"])
+        tine.run("stop", "--force", stopped)
+
+    writer.communicate()
+    assert stopped.state() == "stopped"
+    tine.run("rm", stopped)
+
+
+def test_a_guest_that_is_paused_for_lack_of_room_shuts_down_cleanly(disks, tine, vm):
+    stopped, = tine.fork("saved")
+    writer = stopped.spawn("echo; read; head -c 256K /dev/urandom > /root/noise; sync", "-i")
+    writer.stdout.readline()
+
+    with disks.full(disks.home, "bytes"):
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+        wait_for(lambda: stopped.inspect()["pause_reason"])
+        tine.run("stop", stopped)
+        assert stopped.state() == "stopped"
+        disks.fill(disks.home, "bytes")
+        tine.run("rm", stopped)
+
+    writer.communicate()
 
 
 def test_a_quota_is_named_and_a_retry_captures_everything(tine, vm):
