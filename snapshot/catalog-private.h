@@ -19,6 +19,8 @@ struct Catalog {
     GHashTable *entries; /* id -> Entry */
     GPtrArray *damaged;  /* as records_list_damaged() names them */
     GPtrArray *claims;
+    /* Since it was opened, for snapshots that were read or drafted before. Locked as `entries`. */
+    Revocations *revocations;
 };
 
 typedef bool (*EntryTest)(Entry *entry, const char *text);

@@ -28,6 +28,7 @@ Catalog *catalog_open(Store *store, GError **error)
             g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)entry_unref),
         .damaged = g_ptr_array_new_with_free_func(g_free),
         .claims = g_ptr_array_new(),
+        .revocations = revocations_new(),
     };
     for (size_t i = 0; i < records->len; i++) {
         const Record *record = records->pdata[i];
@@ -49,6 +50,7 @@ void catalog_free(Catalog *catalog)
     g_hash_table_unref(catalog->entries);
     g_ptr_array_unref(catalog->damaged);
     g_ptr_array_unref(catalog->claims);
+    revocations_free(catalog->revocations);
     g_free(catalog);
 }
 
@@ -80,6 +82,15 @@ Entry *catalog_get(Catalog *catalog, const char *id)
     LOCK_SCOPE(&catalog->lock);
     Entry *entry = g_hash_table_lookup(catalog->entries, id);
     return entry ? entry_ref(entry) : NULL;
+}
+
+Record__Policy *catalog_current_policy(Catalog *catalog, const Record__Entry *snapshot)
+{
+    if (entry_kind(snapshot) != KIND_SNAPSHOT || !snapshot->snapshot->policy)
+        return NULL;
+    LOCK_SCOPE(&catalog->lock);
+    return revocations_apply(catalog->revocations, snapshot)
+               ?: g_memdup2(snapshot->snapshot->policy, sizeof(Record__Policy));
 }
 
 static bool fail_not_found(Catalog *catalog, const char *text, Kind kinds, GError **error)

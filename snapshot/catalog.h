@@ -6,6 +6,7 @@
 
 #include "cow-store/store/ingest.h"
 #include "snapshot/entry.h"
+#include "snapshot/revocation.h"
 
 enum {
     /* So that a mistyped name is unlikely to mean something by accident. */
@@ -31,6 +32,10 @@ bool catalog_remove_damaged(Catalog *catalog, const char *id, GError **error);
 /* NULL if there is none. */
 Entry *catalog_get(Catalog *catalog, const char *id);
 
+/* A snapshot's policy, less what has been revoked since `snapshot` was read or drafted. NULL for an
+ * entry that is no snapshot or has none. It borrows from `snapshot`. Free with g_free(). */
+Record__Policy *catalog_current_policy(Catalog *catalog, const Record__Entry *snapshot);
+
 /* The one entry of `kinds` that a user's reference means. A name comes before an id's prefix. */
 Entry *catalog_resolve(Catalog *catalog, const char *reference, Kind kinds, GError **error);
 
@@ -55,7 +60,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
 
 /* Makes the drafts, new or changed, and the pages of `ingest` durable in one transaction, and
  * returns them as entries. `ingest` may be NULL. A new draft's name must be claimed. A parent that
- * has been removed meanwhile is replaced by its own. */
+ * has been removed meanwhile is replaced by its own.
+ *
+ * What a VM's policy loses at a new revision, all its snapshots lose in the same transaction, and
+ * so do those that were drafted before and are committed later. */
 GPtrArray *catalog_commit(Catalog *catalog, const Record__Entry *const *drafts, size_t count,
                           Ingest *ingest, GError **error);
 
@@ -67,6 +75,10 @@ Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *
  * same transaction. */
 Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
                             GError **error);
+
+/* Gives a revision to each snapshot's policy that has none, and leaves it the clauses that `keeps`
+ * accepts. That may read the catalog. If the commit fails, the change holds in memory. */
+bool catalog_review_policies(Catalog *catalog, ClauseTest keeps, void *data, GError **error);
 
 /* Its children become its parent's, in the same transaction. An image takes the snapshots of its
  * boots with it. */

@@ -58,15 +58,56 @@ static char *living_parent(Catalog *catalog, char *parent)
     return parent;
 }
 
+/* As stage(). Unless `policy` is NULL, the draft is a snapshot and gets that one. */
+static void stage_with_policy(RecordBatch *batch, GPtrArray *entries, const Record__Entry *draft,
+                              char *parent, Record__Policy *policy)
+{
+    Record__Entry changed = *draft;
+    Record__Snapshot snapshot;
+    if (policy) {
+        snapshot = *draft->snapshot;
+        snapshot.policy = policy;
+        changed.snapshot = &snapshot;
+    }
+    stage(batch, entries, &changed, parent);
+}
+
+/* Adds what a VM's draft revokes to `made`, and stages the snapshots that this concerns. */
+static void stage_revocations(Catalog *catalog, RecordBatch *batch, GPtrArray *entries,
+                              const Record__Entry *draft, Revocations *made)
+{
+    Entry *before = g_hash_table_lookup(catalog->entries, draft->id);
+    if (!before || entry_kind(draft) != KIND_VM || !revocations_add(made, before, draft))
+        return;
+    g_autoptr(GPtrArray) snapshots = catalog_select(catalog, KIND_SNAPSHOT, NULL, NULL);
+    for (size_t i = 0; i < snapshots->len; i++) {
+        Entry *snapshot = snapshots->pdata[i];
+        g_autofree Record__Policy *policy = revocations_apply(made, snapshot);
+        if (policy)
+            stage_with_policy(batch, entries, snapshot, snapshot->parent, policy);
+    }
+}
+
 GPtrArray *catalog_commit(Catalog *catalog, const Record__Entry *const *drafts, size_t count,
                           Ingest *ingest, GError **error)
 {
     g_autoptr(RecordBatch) batch = record_batch_new();
     g_autoptr(GPtrArray) entries = entry_array_new();
+    g_autoptr(Revocations) made = revocations_new();
     LOCK_SCOPE(&catalog->write_lock);
+    for (size_t i = 0; i < count; i++) {
+        g_autofree Record__Policy *policy = revocations_apply(catalog->revocations, drafts[i]);
+        stage_with_policy(batch, entries, drafts[i], living_parent(catalog, drafts[i]->parent),
+                          policy);
+    }
     for (size_t i = 0; i < count; i++)
-        stage(batch, entries, drafts[i], living_parent(catalog, drafts[i]->parent));
-    return apply(catalog, batch, ingest, entries, NULL, error) ? g_steal_pointer(&entries) : NULL;
+        stage_revocations(catalog, batch, entries, drafts[i], made);
+    if (!apply(catalog, batch, ingest, entries, NULL, error))
+        return NULL;
+    g_ptr_array_set_size(entries, (int)count);
+    LOCK_SCOPE(&catalog->lock);
+    revocations_merge(catalog->revocations, made);
+    return g_steal_pointer(&entries);
 }
 
 Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
@@ -74,6 +115,28 @@ Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *
 {
     g_autoptr(GPtrArray) entries = catalog_commit(catalog, &draft, 1, ingest, error);
     return entries ? entry_ref(entries->pdata[0]) : NULL;
+}
+
+bool catalog_review_policies(Catalog *catalog, ClauseTest keeps, void *data, GError **error)
+{
+    g_autoptr(RecordBatch) batch = record_batch_new();
+    g_autoptr(GPtrArray) entries = entry_array_new();
+    LOCK_SCOPE(&catalog->write_lock);
+    g_autoptr(GPtrArray) snapshots = catalog_select(catalog, KIND_SNAPSHOT, NULL, NULL);
+    for (size_t i = 0; i < snapshots->len; i++) {
+        Entry *snapshot = snapshots->pdata[i];
+        const Record__Policy *stored = snapshot->snapshot->policy;
+        if (!stored || stored->revision > 0 || stored->n_allow + stored->n_secrets == 0)
+            continue;
+        g_autofree Record__Policy *policy = snapshot_filter_policy(snapshot, keeps, data);
+        policy->revision = FIRST_POLICY_REVISION;
+        stage_with_policy(batch, entries, snapshot, snapshot->parent, policy);
+    }
+    bool stored = entries->len == 0 || records_commit(catalog->store, batch, NULL, error);
+    LOCK_SCOPE(&catalog->lock);
+    for (size_t i = 0; i < entries->len; i++)
+        catalog_remember(catalog, entries->pdata[i]);
+    return stored;
 }
 
 /* Also those that were being taken when some other image went. */

@@ -24,6 +24,7 @@ snapshot = declare_dependency(
     'memory/reach.c',
     'name.c',
     'profile.c',
+    'revocation.c',
     dependencies: [cow_store, protobuf_c, dependency('libcrypto'), dependency('libzstd')],
   ),
   sources: records[1],

@@ -44,7 +44,7 @@ Branch *branch_start(Engine *engine, Entry *origin, const char *name, const Race
     const Record__Snapshot *snapshot = origin->snapshot;
     branch->booking = engine_book_new_vms(engine, 1, error);
     g_autoptr(Policy) policy =
-        branch->booking ? policy_inherit(snapshot->policy, &rules->policy, error) : NULL;
+        branch->booking ? policy_inherit(engine, origin, &rules->policy, error) : NULL;
     if (!policy)
         return NULL;
 
@@ -95,7 +95,12 @@ Entry *branch_capture(Branch *branch, GError **error)
     vm_draft_init(&stand_in, &entry);
     stand_in.vm.profile = &branch->profile;
     stand_in.vm.disk_id = branch->vm->disk_id;
-    stand_in.vm.policy = (Record__Policy *)policy_record(branch->vm->policy);
+    /* Nobody can revoke from a branch, and the VM that it came from may go on from this state. */
+    const Record__Snapshot *origin = branch->origin->snapshot;
+    Record__Policy policy = *policy_record(branch->vm->policy);
+    policy.owner_vm_id = (char *)snapshot_policy_owner(origin);
+    policy.revision = MAX(policy.revision, origin->policy ? origin->policy->revision : 0);
+    stand_in.vm.policy = &policy;
     return moment_capture(branch->engine, branch->vm, &stand_in.entry, error);
 }
 

@@ -22,6 +22,7 @@ network = declare_dependency(
     'gateway/watch.c',
     'gateway/wire.c',
     'network.c',
+    'past-revocations.c',
     'rules/address.c',
     'rules/policy.c',
     'rules/rule.c',

@@ -15,7 +15,8 @@ Policy *policy_ref(Policy *policy);
 void policy_unref(Policy *policy);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Policy, policy_unref)
 
-/* In canonical spellings, with nothing twice. It lasts as long as the policy. */
+/* In canonical spellings, with nothing twice, at the first revision. It lasts as long as the
+ * policy. */
 const Record__Policy *policy_record(const Policy *policy);
 
 /* The names of its secrets, each once, then NULL. They last as long as the policy. */

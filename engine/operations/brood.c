@@ -79,6 +79,29 @@ static void start_member(void *member, void *data)
         brood->error = g_steal_pointer(&error);
 }
 
+/* Takes from the members what was revoked from their source's VM while they started. */
+static bool review_policy(Brood *brood, GError **error)
+{
+    const BroodSpec *spec = brood->spec;
+    g_autoptr(Policy) policy = policy_inherit(brood->engine, spec->source, spec->policy, error);
+    if (!policy)
+        return false;
+    const Record__Policy *given = policy_record(brood->policy), *left = policy_record(policy);
+    bool loses_secrets = left->n_secrets < given->n_secrets;
+    if (!loses_secrets && left->n_allow == given->n_allow)
+        return true;
+    policy_unref(brood->policy);
+    brood->policy = policy_ref(policy);
+    for (size_t i = 0; i < spec->count; i++) {
+        vm_set_policy(brood->members[i].vm, policy);
+        policy_note(brood->members[i].vm, false);
+    }
+    for (size_t i = 0; loses_secrets && i < spec->count; i++)
+        if (!vm_configure_secrets(brood->members[i].vm, policy, brood->task, error))
+            return false;
+    return true;
+}
+
 static GPtrArray *commit_members(Brood *brood, GError **error)
 {
     const BroodSpec *spec = brood->spec;
@@ -124,8 +147,7 @@ static void dismiss(Engine *engine, Vm *vm)
 Brood *brood_begin(Engine *engine, const BroodSpec *spec, const Launch *launch, Task *task,
                    GError **error)
 {
-    const Record__Snapshot *snapshot = source_snapshot(spec);
-    Policy *policy = policy_inherit(snapshot ? snapshot->policy : NULL, spec->policy, error);
+    Policy *policy = policy_inherit(engine, spec->source, spec->policy, error);
     if (!policy)
         return NULL;
     Brood *brood = g_new(Brood, 1);
@@ -157,8 +179,8 @@ GPtrArray *brood_commit(Brood *brood, GError **error)
         g_propagate_error(error, g_steal_pointer(&brood->error));
         return NULL;
     }
-    if (!fault_check("brood.commit", error) || !task_check(brood->task, error) ||
-        !engine_check_starts_allowed(brood->engine, error))
+    if (!fault_check("brood.commit", error) || !review_policy(brood, error) ||
+        !task_check(brood->task, error) || !engine_check_starts_allowed(brood->engine, error))
         return NULL;
     GPtrArray *entries = commit_members(brood, error);
     if (!entries)

@@ -15,9 +15,10 @@ bool policy_check_added(Engine *engine, const Record__Policy *added, GError **er
     return true;
 }
 
-Policy *policy_inherit(const Record__Policy *inherited, const PolicyOptions *options,
+Policy *policy_inherit(Engine *engine, const Record__Entry *source, const PolicyOptions *options,
                        GError **error)
 {
+    g_autofree Record__Policy *inherited = catalog_current_policy(engine->catalog, source);
     Record__Policy closed = RECORD__POLICY__INIT;
     closed.pcap = inherited && inherited->pcap;
     return policy_new(options->no_network ? &closed : inherited, NULL, &options->added, error);
@@ -45,6 +46,18 @@ static bool tell_guest(Job *job, const Policy *policy, GError **error)
     return told;
 }
 
+/* The catalog takes what is revoked from the VM's snapshots too. */
+static bool commit_policy(Job *job, const Policy *policy, GError **error)
+{
+    const Record__Policy *former = job->entry->vm->policy;
+    Record__Policy record = *policy_record(policy);
+    record.revision = MAX(former ? former->revision : 0, FIRST_POLICY_REVISION) + 1;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.policy = &record;
+    return job_commit(job, &draft, error);
+}
+
 static bool change_policy(Job *job, const char *const *revoke, const Record__Policy *added,
                           GError **error)
 {
@@ -65,10 +78,7 @@ static bool change_policy(Job *job, const char *const *revoke, const Record__Pol
     bool tells_guest = vm->run && secrets_change;
     if (tells_guest && !revoke[0] && !tell_guest(job, policy, error))
         return false;
-    VmDraft draft;
-    vm_draft_init(&draft, job->entry);
-    draft.vm.policy = (Record__Policy *)policy_record(policy);
-    if (!job_commit(job, &draft, error))
+    if (!commit_policy(job, policy, error))
         return false;
     task_persist(job->task);
     fault_point("policy.committed");

@@ -6,8 +6,9 @@
 /* Whether it parses, and its secrets have been set. */
 bool policy_check_added(Engine *engine, const Record__Policy *added, GError **error);
 
-/* The policy of a new VM whose source had `inherited`, which may be NULL. */
-Policy *policy_inherit(const Record__Policy *inherited, const PolicyOptions *options,
+/* The policy of a new VM. If `source` is a snapshot, which may be a draft, it inherits that one's
+ * as it stands now. */
+Policy *policy_inherit(Engine *engine, const Record__Entry *source, const PolicyOptions *options,
                        GError **error);
 
 /* Puts the VM's whole policy in its audit record. A closed one is left out if the VM `is_new`. */

@@ -54,7 +54,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Take, take_clear)
 static bool make_fork(Take *take, GError **error)
 {
     const Record__Snapshot *given = take->origin->given->snapshot;
-    g_autoptr(Policy) policy = policy_inherit(given->policy, &take->options->policy, error);
+    g_autoptr(Policy) policy =
+        policy_inherit(take->engine, take->origin->given, &take->options->policy, error);
     g_autofree char *id = id_generate();
     TrailOrigin trail = {given->vm_id, given->audit_position};
     VmSpec spec = {id, take->name, policy, *trail.vm_id ? &trail : NULL};

@@ -1,5 +1,6 @@
 #include "engine/network/rules/policy-private.h"
 #include "engine/secrets/vault.h"
+#include "snapshot/revocation.h"
 
 enum {
     CLAUSE_LIMIT = 4096
@@ -139,6 +140,7 @@ Policy *policy_new(const Record__Policy *base, const char *const *revoke,
     policy->secrets = g_ptr_array_new_with_free_func(clause_free);
     policy->secret_names = g_ptr_array_new();
     record__policy__init(&policy->record);
+    policy->record.revision = FIRST_POLICY_REVISION;
 
     if (!policy_add(policy, base, error))
         return NULL;

@@ -11,3 +11,9 @@ foreach name : ['formats', 'gateway', 'policy']
     timeout: 300,
   )
 endforeach
+
+test(
+  'network-revocations',
+  executable('test-revocations', 'test-revocations.c', dependencies: [network, store_fixture]),
+  suite: 'engine',
+)
