@@ -8,10 +8,6 @@
 #include "engine/secrets/http/response.h"
 #include "engine/secrets/vault-private.h"
 
-enum {
-    HTTPS_PORT = 443
-};
-
 struct Dialogue {
     Vault *vault;
     const Interception *interception;
@@ -43,12 +39,12 @@ void dialogue_free(Dialogue *dialogue)
     g_free(dialogue);
 }
 
-static void dialogue_end(Dialogue *dialogue, bool cut)
+static void dialogue_end(Dialogue *dialogue, CloseKind kind)
 {
     dialogue->over = true;
     g_clear_pointer(&dialogue->response, response_free);
-    peer_close(dialogue->guest, cut);
-    peer_close(dialogue->server, cut);
+    peer_close(dialogue->guest, kind);
+    peer_close(dialogue->server, kind);
 }
 
 static void dialogue_refuse(Dialogue *dialogue, SoupStatus status, const char *explanation)
@@ -58,7 +54,7 @@ static void dialogue_refuse(Dialogue *dialogue, SoupStatus status, const char *e
                         "Connection: close\r\n\r\n%s",
                         status, soup_status_get_phrase(status), strlen(explanation), explanation);
     byte_queue_append(&dialogue->guest->output, text, strlen(text));
-    dialogue_end(dialogue, false);
+    dialogue_end(dialogue, CLOSE_CLEAN);
 }
 
 void dialogue_blame_server(Dialogue *dialogue, const char *reason)
@@ -90,6 +86,50 @@ static GArray *secrets_fetch(const Dialogue *dialogue)
     return secrets;
 }
 
+/* A server may still have a value that has been changed or removed. */
+static Mask *mask_begin(const Dialogue *dialogue)
+{
+    Mask *mask = mask_new(switchboard_saw_cut_value(vault_switchboard(dialogue->vault)));
+    for (const char *const *name = dialogue->interception->secret_names; *name; name++) {
+        g_auto(GStrv) values = vault_former_values(dialogue->vault, *name);
+        g_autofree char *placeholder = *values ? vault_placeholder(dialogue->vault, *name) : NULL;
+        for (char **value = values; *value; value++)
+            mask_add_spellings(mask, *value, placeholder);
+    }
+    return mask;
+}
+
+/* The name of a secret in the request that must not go out as the connection is, or NULL. */
+static const char *secrets_find_exposed(const Dialogue *dialogue, GArray *secrets)
+{
+    for (unsigned i = 0; i < secrets->len && !dialogue->secured; i++) {
+        const Secret *secret = &g_array_index(secrets, Secret, i);
+        if (secret->uses > 0 &&
+            !g_strv_contains(dialogue->interception->names_without_tls, secret->name))
+            return secret->name;
+    }
+    return NULL;
+}
+
+static void dialogue_refuse_exposure(Dialogue *dialogue, const char *name)
+{
+    const Interception *interception = dialogue->interception;
+    const char *host = interception->host;
+    g_autofree char *binding = NULL;
+    g_autofree char *explanation = NULL;
+    if (interception->port == HTTPS_PORT) {
+        explanation = g_strdup("tine: a secret goes to port 443 only by HTTPS\n");
+    } else {
+        binding = g_strdup_printf(strchr(host, ':') ? "%s@[%s]:%u" : "%s@%s:%u", name, host,
+                                  interception->port);
+        explanation = g_strdup_printf(
+            "tine: %s goes to %s only by HTTPS; to send it without TLS, bind it with --secret %s\n",
+            name, host, binding);
+    }
+    trail_note_secret_refusal(interception->trail, name, host, interception->port, binding);
+    dialogue_refuse(dialogue, SOUP_STATUS_BAD_REQUEST, explanation);
+}
+
 static void secrets_note(const Interception *interception, GArray *secrets)
 {
     for (unsigned i = 0; i < secrets->len; i++) {
@@ -112,17 +152,16 @@ static bool body_may_be_ignored(const Head *request, const Body *body)
 static void request_send(Dialogue *dialogue, Head *request)
 {
     g_autoptr(GArray) secrets = secrets_fetch(dialogue);
-    g_autoptr(Mask) mask = mask_new();
+    g_autoptr(Mask) mask = mask_begin(dialogue);
     Rewriting outcome = request_rewrite(request, dialogue->interception->host, secrets, mask);
     if (outcome == REWRITING_EXCESSIVE) {
         dialogue_refuse(dialogue, SOUP_STATUS_BAD_REQUEST,
                         "tine: the request has too many placeholders\n");
         return;
     }
-    if (outcome == REWRITING_WITH_SECRET && !dialogue->secured &&
-        dialogue->interception->port == HTTPS_PORT) {
-        dialogue_refuse(dialogue, SOUP_STATUS_BAD_REQUEST,
-                        "tine: a secret goes to port 443 only by HTTPS\n");
+    const char *exposed = secrets_find_exposed(dialogue, secrets);
+    if (exposed) {
+        dialogue_refuse_exposure(dialogue, exposed);
         return;
     }
     dialogue->is_spent = body_may_be_ignored(request, &dialogue->upload);
@@ -160,7 +199,7 @@ static void upload_relay(Dialogue *dialogue)
     byte_queue_clear(&content);
     dialogue->uploading = reading == READING_UNFINISHED;
     if (reading == READING_MALFORMED)
-        dialogue_end(dialogue, true);
+        dialogue_end(dialogue, CLOSE_RESET);
 }
 
 static bool dialogue_has_switched(const Dialogue *dialogue)
@@ -174,7 +213,7 @@ static void guest_hear(Dialogue *dialogue)
     upload_relay(dialogue);
     bool is_between = !dialogue->over && !dialogue->uploading && !dialogue->response;
     if (is_between && dialogue->is_spent) {
-        dialogue_end(dialogue, false);
+        dialogue_end(dialogue, CLOSE_CLEAN);
     } else if (is_between) {
         request_begin(dialogue);
         upload_relay(dialogue);
@@ -183,13 +222,15 @@ static void guest_hear(Dialogue *dialogue)
         bytes_move(&guest->input, &dialogue->server->output, guest->input.size);
     /* Input that is left over while it listens will never be finished. */
     if (guest->ended && (guest->input.size == 0 || dialogue_is_listening(dialogue)))
-        peer_close(dialogue->server, guest->cut);
+        peer_close(dialogue->server, guest->ended_by);
 }
 
 static void response_hear(Dialogue *dialogue, bool server_paused)
 {
     Peer *server = dialogue->server;
-    Sequel sequel = server->ended ? SEQUEL_NONE : server_paused ? SEQUEL_LATE : SEQUEL_SOON;
+    Sequel sequel = server_paused ? SEQUEL_LATE : SEQUEL_SOON;
+    if (server->ended)
+        sequel = server->ended_by == CLOSE_RESET ? SEQUEL_LOST : SEQUEL_NONE;
     Reading reading =
         response_relay(dialogue->response, &server->input, &dialogue->guest->output, sequel);
     if (reading == READING_DONE)
@@ -197,7 +238,7 @@ static void response_hear(Dialogue *dialogue, bool server_paused)
     else if (reading == READING_MALFORMED && response_fault(dialogue->response))
         dialogue_blame_server(dialogue, response_fault(dialogue->response));
     else if (reading == READING_MALFORMED)
-        dialogue_end(dialogue, true);
+        dialogue_end(dialogue, CLOSE_RESET);
 }
 
 void dialogue_advance(Dialogue *dialogue, bool server_paused)
@@ -205,9 +246,12 @@ void dialogue_advance(Dialogue *dialogue, bool server_paused)
     Peer *server = dialogue->server;
     if (dialogue->response)
         response_hear(dialogue, server_paused);
-    /* With no answer from us, a client knows to try again on a new connection. */
-    if (server->ended || (!dialogue->response && server->input.size > 0))
-        dialogue_end(dialogue, server->cut);
+    /* Another protocol may go on in one direction. In HTTP, with no answer from us, a client knows
+     * to try again on a new connection. */
+    if (server->ended && dialogue_has_switched(dialogue))
+        peer_close(dialogue->guest, server->ended_by);
+    else if (server->ended || (!dialogue->response && server->input.size > 0))
+        dialogue_end(dialogue, server->ended_by);
     if (!dialogue->over)
         guest_hear(dialogue);
     if (dialogue->over) {
@@ -221,7 +265,7 @@ bool dialogue_is_listening(const Dialogue *dialogue)
     return dialogue->uploading || !dialogue->response || dialogue_has_switched(dialogue);
 }
 
-bool dialogue_is_holding(const Dialogue *dialogue)
+int dialogue_patience_ms(const Dialogue *dialogue)
 {
-    return dialogue->response && response_is_holding(dialogue->response);
+    return dialogue->response ? response_patience_ms(dialogue->response) : -1;
 }

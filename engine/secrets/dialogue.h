@@ -12,14 +12,14 @@ Dialogue *dialogue_new(Vault *vault, const Interception *interception, Peer *gue
 void dialogue_free(Dialogue *dialogue);
 
 /* Moves what it can between the peers, and closes them when it is time. `server_paused` says that
- * the server has been silent for a while. */
+ * the server has been silent for dialogue_patience_ms(). */
 void dialogue_advance(Dialogue *dialogue, bool server_paused);
 
 /* Whether the guest's input, if there were more, could be used now. */
 bool dialogue_is_listening(const Dialogue *dialogue);
 
-/* Whether it has bytes for the guest that wait for more, or for a pause. */
-bool dialogue_is_holding(const Dialogue *dialogue);
+/* If it has bytes for the guest that wait for more: how long a silence counts as a pause. Or -1. */
+int dialogue_patience_ms(const Dialogue *dialogue);
 
 /* Answers 502 in the server's place, and ends. `reason` follows the host's name and a colon. */
 void dialogue_blame_server(Dialogue *dialogue, const char *reason);

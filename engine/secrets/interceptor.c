@@ -2,7 +2,8 @@
  * both sides, and the question is asked again inside. The first line of a request starts a
  * Dialogue. Anything else, and a server that speaks first, makes it a plain relay.
  *
- * A side is read only while the other has room, so memory is bounded. */
+ * A side is read only while the other has room, so memory is bounded. The way in which it ends is
+ * passed on after its data, so that what is cut short does not look whole. */
 #include "engine/secrets/interceptor.h"
 
 #include "engine/forward/tcp-socket.h"
@@ -16,9 +17,7 @@ enum {
     /* For the request that a server's failed handshake is explained in answer to. A guest can be
      * slow over its own handshake. */
     REFUSAL_PATIENCE_MS = 15 * 1000,
-    /* After this much silence, a server is taken to have paused. */
-    PAUSE_MS = 200,
-    /* Once the guest has been told the end, its own is no longer noticed; so silence stands for it.
+    /* Once the guest has been told the end, its own may go unnoticed, and is looked for this often.
      */
     LINGER_MS = 60 * 1000,
 };
@@ -31,6 +30,8 @@ typedef struct {
     Peer server;
     void *guest_watch;
     void *server_watch;
+    SharedEnding *ending;
+    int64_t quiet_since_us; /* the server has been listened to, and has said nothing */
 
     bool secured;
     /* At most one of these, and neither at the opening. */
@@ -66,7 +67,7 @@ static bool connection_secure(Connection *connection)
     if (!peer_start_tls(&connection->guest, g_steal_pointer(&answer)))
         return false;
     if (!peer_start_tls(&connection->server, g_steal_pointer(&call))) {
-        peer_close(&connection->guest, true);
+        peer_close(&connection->guest, CLOSE_RESET);
         connection->server.ended = connection->server.deaf = true;
     }
     return true;
@@ -112,7 +113,7 @@ static void relay(Peer *from, Peer *to)
 {
     bytes_move(&from->input, &to->output, from->input.size);
     if (from->ended)
-        peer_close(to, from->cut);
+        peer_close(to, from->ended_by);
 }
 
 static bool connection_is_opening(const Connection *connection)
@@ -158,18 +159,28 @@ static GIOCondition watch_query(Connection *connection, void *watch)
     return watch ? g_source_query_unix_fd(&connection->source, watch) : 0;
 }
 
-/* How long nothing need happen before that means something, or -1. */
-static int connection_patience_ms(const Connection *connection)
+/* How long nothing need happen at the opening before that means something, or -1. */
+static int opening_patience_ms(const Connection *connection)
 {
     const Peer *guest = &connection->guest;
     bool has_begun = guest->input.size > 0 || guest->ended || connection->server.ended;
     bool is_refused = connection->server.ended && !peer_is_ready(&connection->server);
-    if (connection_is_opening(connection) && is_refused && !guest->ended && guest->input.size == 0)
+    if (is_refused && !guest->ended && guest->input.size == 0)
         return REFUSAL_PATIENCE_MS;
-    if (connection_is_opening(connection))
-        return has_begun ? OPENING_PATIENCE_MS : -1;
-    bool is_holding = connection->dialogue && dialogue_is_holding(connection->dialogue);
-    return is_holding && server_is_wanted(connection) ? PAUSE_MS : -1;
+    return has_begun ? OPENING_PATIENCE_MS : -1;
+}
+
+static int64_t time_after(int64_t start_us, int delay_ms)
+{
+    return delay_ms < 0 ? -1 : start_us + delay_ms * G_TIME_SPAN_MILLISECOND;
+}
+
+/* When the server's silence becomes a pause that lets something through, or -1. */
+static int64_t server_pause_us(const Connection *connection)
+{
+    if (!connection->dialogue || !server_is_wanted(connection))
+        return -1;
+    return time_after(connection->quiet_since_us, dialogue_patience_ms(connection->dialogue));
 }
 
 static void connection_await(Connection *connection, bool out_of_patience)
@@ -179,23 +190,59 @@ static void connection_await(Connection *connection, bool out_of_patience)
                      (connection->guest.closed ? 0 : G_IO_HUP));
     watch_update(connection, &connection->server_watch, &connection->server,
                  server_is_wanted(connection) ? G_IO_IN : 0);
-    int patience_ms = out_of_patience ? -1 : connection_patience_ms(connection);
+    int64_t due_us = server_pause_us(connection);
     if (connection->guest.closed)
-        patience_ms = LINGER_MS;
-    g_source_set_ready_time(
-        &connection->source,
-        patience_ms < 0 ? -1 : g_get_monotonic_time() + patience_ms * G_TIME_SPAN_MILLISECOND);
+        due_us = time_after(g_get_monotonic_time(), LINGER_MS);
+    else if (connection_is_opening(connection) && !out_of_patience)
+        due_us = time_after(g_get_monotonic_time(), opening_patience_ms(connection));
+    g_source_set_ready_time(&connection->source, due_us);
 }
 
-static bool connection_is_over(const Connection *connection)
+static void connection_advance(Connection *connection, bool out_of_patience)
+{
+    int64_t pause_us = server_pause_us(connection);
+    if (connection_is_opening(connection))
+        opening_examine(connection, out_of_patience);
+    if (connection->dialogue)
+        dialogue_advance(connection->dialogue, pause_us >= 0 && pause_us <= g_get_monotonic_time());
+    if (connection->relaying) {
+        relay(&connection->guest, &connection->server);
+        relay(&connection->server, &connection->guest);
+    }
+    peer_send(&connection->server);
+    peer_send(&connection->guest);
+}
+
+/* What the guest sent before its reset goes out, as far as the server takes it at once. */
+static void guest_drain(Connection *connection)
+{
+    connection->guest.ended_by = CLOSE_RESET;
+    do
+        connection_advance(connection, false);
+    while (guest_is_wanted(connection) && peer_receive(&connection->guest));
+}
+
+static gboolean connection_reset(Connection *connection)
+{
+    *connection->ending = ENDING_RESET;
+    tcp_socket_reset(g_steal_fd(&connection->server.fd));
+    return G_SOURCE_REMOVE;
+}
+
+/* A guest that writes to a dead server and does not read cannot be left to find the reset. */
+static bool connection_is_broken(const Connection *connection, bool guest_spoke)
+{
+    const Peer *guest = &connection->guest;
+    return guest->deaf || guest->ended_by == CLOSE_RESET ||
+           (guest->closed && guest->closed_by == CLOSE_RESET) ||
+           (connection->server.deaf && guest_spoke && peer_is_full(guest));
+}
+
+static bool connection_is_over(const Connection *connection, bool has_lingered)
 {
     const Peer *guest = &connection->guest;
     const Peer *server = &connection->server;
-    if (guest->deaf || guest->failure)
-        return true;
-    if (connection->dialogue && guest->closed && guest->ended)
-        return !peer_has_backlog(server);
-    return guest->closed && (server->deaf || (guest->ended && server->closed));
+    return guest->closed && (server->deaf || (server->closed && (guest->ended || has_lingered)));
 }
 
 static gboolean connection_dispatch(GSource *source, GSourceFunc callback, void *data)
@@ -203,32 +250,25 @@ static gboolean connection_dispatch(GSource *source, GSourceFunc callback, void 
     Connection *connection = (Connection *)source;
     GIOCondition guest_events = watch_query(connection, connection->guest_watch);
     GIOCondition server_events = watch_query(connection, connection->server_watch);
-    /* It was reset, or the policy has changed. No request that is waiting may go out. */
-    if (guest_events & (G_IO_HUP | G_IO_ERR) && !connection->guest.closed) {
-        tcp_socket_reset(g_steal_fd(&connection->server.fd));
-        return G_SOURCE_REMOVE;
-    }
-    if (guest_events && guest_is_wanted(connection))
-        peer_receive(&connection->guest);
-    if (server_events && server_is_wanted(connection))
-        peer_receive(&connection->server);
+    bool guest_spoke =
+        guest_events && guest_is_wanted(connection) && peer_receive(&connection->guest);
+    /* After that read, since an end that it found may be one of these. */
+    Ending ending = *connection->ending;
+    if (ending == ENDING_RESET)
+        guest_drain(connection);
+    if (ending != ENDING_ORDERLY ||
+        (guest_events & (G_IO_HUP | G_IO_ERR) && !connection->guest.closed))
+        return connection_reset(connection);
+    if (!server_is_wanted(connection) || (server_events && peer_receive(&connection->server)))
+        connection->quiet_since_us = g_get_monotonic_time();
 
     bool out_of_patience = !guest_events && !server_events;
-    if (out_of_patience && connection->guest.closed)
-        return G_SOURCE_REMOVE;
-    if (connection_is_opening(connection))
-        opening_examine(connection, out_of_patience);
-    if (connection->dialogue)
-        dialogue_advance(connection->dialogue, out_of_patience);
-    if (connection->relaying) {
-        relay(&connection->guest, &connection->server);
-        relay(&connection->server, &connection->guest);
-    }
-
-    peer_send(&connection->server);
-    peer_send(&connection->guest);
+    bool has_lingered = out_of_patience && connection->guest.closed;
+    connection_advance(connection, out_of_patience);
+    if (connection_is_broken(connection, guest_spoke))
+        return connection_reset(connection);
     connection_await(connection, out_of_patience);
-    return !connection_is_over(connection);
+    return !connection_is_over(connection, has_lingered);
 }
 
 static void connection_finalize(GSource *source)
@@ -237,12 +277,14 @@ static void connection_finalize(GSource *source)
     g_clear_pointer(&connection->dialogue, dialogue_free);
     trail_unref(connection->interception.trail);
     g_strfreev((GStrv)connection->interception.secret_names);
+    g_strfreev((GStrv)connection->interception.names_without_tls);
+    g_atomic_rc_box_release((void *)connection->ending);
     g_free((char *)connection->interception.host);
     peer_clear(&connection->server);
     peer_clear(&connection->guest);
 }
 
-void interceptor_serve(Vault *vault, const Interception *interception)
+SharedEnding *interceptor_serve(Vault *vault, const Interception *interception)
 {
     static GSourceFuncs functions = {.dispatch = connection_dispatch,
                                      .finalize = connection_finalize};
@@ -252,10 +294,14 @@ void interceptor_serve(Vault *vault, const Interception *interception)
         .host = g_strdup(interception->host),
         .port = interception->port,
         .secret_names = (const char *const *)g_strdupv((GStrv)interception->secret_names),
+        .names_without_tls = (const char *const *)g_strdupv((GStrv)interception->names_without_tls),
         .trail = trail_ref(interception->trail),
     };
     peer_init(&connection->guest, interception->guest_fd);
     peer_init(&connection->server, interception->server_fd);
+    SharedEnding *ending = g_atomic_rc_box_alloc0(sizeof *ending);
+    connection->ending = g_atomic_rc_box_acquire((void *)ending);
     connection_await(connection, false);
     switchboard_attach(vault_switchboard(vault), &connection->source);
+    return ending;
 }

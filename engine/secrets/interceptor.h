@@ -5,17 +5,25 @@
 #include <sys/socket.h>
 
 #include "engine/audit/audit.h"
+#include "engine/secrets/ending.h"
 #include "engine/secrets/vault.h"
+
+enum {
+    /* No secret goes there without TLS, whatever its binding. */
+    HTTPS_PORT = 443
+};
 
 typedef struct {
     int guest_fd;  /* a Unix stream socket that carries the guest's side */
     int server_fd; /* connected, to an address that the policy allows */
     const char *host;
     uint16_t port;
-    const char *const *secret_names; /* those bound to this host; ends with NULL */
+    const char *const *secret_names;      /* those bound to this host; ends with NULL */
+    const char *const *names_without_tls; /* those of them that plain HTTP may carry */
     Trail *trail;
 } Interception;
 
 /* Takes both descriptors, copies the rest, and serves the connection on the vault's own thread. It
- * connects nowhere else, and ends when either socket does. Any thread may call; does not block. */
-void interceptor_serve(Vault *vault, const Interception *interception);
+ * connects nowhere else, and ends when either socket does. Any thread may call; does not block.
+ * The caller releases the result. */
+SharedEnding *interceptor_serve(Vault *vault, const Interception *interception);

@@ -12,6 +12,7 @@ secrets = declare_dependency(
     'http/mask.c',
     'http/request.c',
     'http/response.c',
+    'http/websocket.c',
     'interceptor.c',
     'peer.c',
     'switchboard.c',

@@ -30,7 +30,8 @@ static void tls_fail(Peer *peer)
     long verdict = SSL_get_verify_result(peer->session);
     const char *reason = openssl_reason();
     peer->failure = verdict == X509_V_OK ? reason : X509_verify_cert_error_string(verdict);
-    peer->ended = peer->cut = true;
+    peer->ended = true;
+    peer->ended_by = CLOSE_RESET;
 }
 
 static void tls_open_records(Peer *peer, const void *records, size_t size)
@@ -42,10 +43,12 @@ static void tls_open_records(Peer *peer, const void *records, size_t size)
     while ((result = SSL_read(peer->session, plain, sizeof plain)) > 0)
         byte_queue_append(&peer->input, plain, (size_t)result);
     int cause = SSL_get_error(peer->session, result);
-    if (cause == SSL_ERROR_ZERO_RETURN)
+    if (cause == SSL_ERROR_ZERO_RETURN) {
         peer->ended = true;
-    else if (cause != SSL_ERROR_WANT_READ)
+        peer->ended_by = CLOSE_CLEAN;
+    } else if (cause != SSL_ERROR_WANT_READ) {
         tls_fail(peer);
+    }
 }
 
 static void tls_seal_output(Peer *peer)
@@ -69,7 +72,8 @@ static void tls_seal_output(Peer *peer)
 bool peer_start_tls(Peer *peer, SSL *session)
 {
     SSL_set_bio(session, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-    Peer secured = {.fd = peer->fd, .session = session, .ended = peer->ended};
+    Peer secured = {
+        .fd = peer->fd, .session = session, .ended = peer->ended, .ended_by = peer->ended_by};
     tls_open_records(&secured, byte_queue_front(&peer->input), peer->input.size);
     if (secured.failure) {
         secured.fd = -1;
@@ -86,7 +90,7 @@ bool peer_is_ready(const Peer *peer)
     return !peer->session || SSL_is_init_finished(peer->session);
 }
 
-void peer_receive(Peer *peer)
+bool peer_receive(Peer *peer)
 {
     uint8_t bytes[READ_BYTES];
     ssize_t size = recv(peer->fd, bytes, sizeof bytes, MSG_DONTWAIT);
@@ -96,8 +100,21 @@ void peer_receive(Peer *peer)
         byte_queue_append(&peer->input, bytes, (size_t)size);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
         peer->ended = true;
-        peer->cut = size < 0 || peer->session;
+        if (size < 0)
+            peer->ended_by = CLOSE_RESET;
+        else if (peer->session && peer->ended_by == CLOSE_CLEAN)
+            peer->ended_by = CLOSE_WITHOUT_NOTIFY;
     }
+    return size > 0;
+}
+
+/* A socket reports its error once, so the next read will find an ordinary end. EPIPE says that one
+ * did come first. */
+static void send_fail(Peer *peer, int cause)
+{
+    peer->deaf = true;
+    if (cause != EPIPE && !peer->ended)
+        peer->ended_by = CLOSE_RESET;
 }
 
 void peer_send(Peer *peer)
@@ -111,21 +128,24 @@ void peer_send(Peer *peer)
         if (size >= 0)
             byte_queue_drop(queue, (size_t)size);
         else if (errno != EAGAIN && errno != EINTR)
-            peer->deaf = true;
+            send_fail(peer, errno);
     }
     if (peer->deaf)
         byte_queue_clear(queue);
     if (peer->closing && !peer->closed && queue->size == 0) {
-        shutdown(peer->fd, SHUT_WR);
+        if (peer->closed_by != CLOSE_RESET)
+            shutdown(peer->fd, SHUT_WR);
         peer->closed = true;
     }
 }
 
-void peer_close(Peer *peer, bool cut)
+void peer_close(Peer *peer, CloseKind kind)
 {
-    if (!peer->closing)
-        peer->goodbye_due = !cut;
+    if (peer->closing)
+        return;
     peer->closing = true;
+    peer->closed_by = kind;
+    peer->goodbye_due = kind == CLOSE_CLEAN;
 }
 
 bool peer_has_backlog(const Peer *peer)

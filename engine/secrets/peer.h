@@ -5,14 +5,22 @@
 #include "cow-store/base/byte-queue.h"
 #include "engine/secrets/openssl.h"
 
+/* How one direction of a connection ends. */
+typedef enum {
+    CLOSE_CLEAN,
+    CLOSE_WITHOUT_NOTIFY, /* TCP's end, in TLS that has not said that it is whole */
+    CLOSE_RESET,          /* or any other error */
+} CloseKind;
+
 typedef struct {
     int fd;
     ByteQueue input;
     ByteQueue output;
-    bool ended;          /* no more input will come */
-    bool cut;            /* and it ended with an error, or without TLS's goodbye */
-    bool deaf;           /* it takes no more output, which is dropped */
-    bool closed;         /* peer_close() has taken effect */
+    bool ended; /* no more input will come */
+    CloseKind ended_by;
+    bool deaf;   /* it takes no more output, which is dropped */
+    bool closed; /* peer_close() has taken effect */
+    CloseKind closed_by;
     const char *failure; /* why TLS failed, or NULL */
 
     /* The rest is private. */
@@ -34,14 +42,15 @@ bool peer_start_tls(Peer *peer, SSL *session);
 /* False while a handshake is under way, and if it has failed. */
 bool peer_is_ready(const Peer *peer);
 
-/* Reads once. */
-void peer_receive(Peer *peer);
+/* Reads once, and returns whether there were any bytes. */
+bool peer_receive(Peer *peer);
 
 /* Writes what the socket will take. */
 void peer_send(Peer *peer);
 
-/* Ends the output after what is queued. If it was `cut`, TLS does not say that it is whole. */
-void peer_close(Peer *peer, bool cut);
+/* Ends the output after what is queued. Only the first call counts. A reset is left to the caller,
+ * once the peer is `closed`. */
+void peer_close(Peer *peer, CloseKind kind);
 
 /* Whether bytes wait for room in the socket, and whether so many do that no more should be added.
  */

@@ -15,6 +15,7 @@ struct Switchboard {
 
     /* The thread's own. */
     bool stopping;
+    bool saw_cut_value;
     SSL_CTX *answering;
     SSL_CTX *calling;
 };
@@ -66,6 +67,11 @@ void switchboard_attach(Switchboard *switchboard, GSource *connection)
     if (!switchboard->thread)
         switchboard->thread = g_thread_new("secrets", switchboard_run, switchboard);
     loop_post(switchboard->context, connection_adopt, connection);
+}
+
+bool *switchboard_saw_cut_value(Switchboard *switchboard)
+{
+    return &switchboard->saw_cut_value;
 }
 
 static SSL_CTX *settings_new(const SSL_METHOD *method)

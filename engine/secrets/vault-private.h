@@ -9,6 +9,10 @@
 char *vault_value(Vault *vault, const char *name);
 char *vault_placeholder(Vault *vault, const char *name);
 
+/* The last few values that it had since the vault was opened, which a server may still repeat. Free
+ * with g_strfreev(). */
+GStrv vault_former_values(Vault *vault, const char *name);
+
 /* Blocks on the first call, which may have to make it. It lasts as long as the vault. */
 Authority *vault_authority(Vault *vault, GError **error);
 

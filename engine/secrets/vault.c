@@ -14,6 +14,9 @@ enum {
     NAME_BYTES_MAX = 128,
     VALUE_BYTES_MAX = 16 * 1024,
     PLACEHOLDER_DIGITS = 32,
+    FORMER_VALUES_MAX = 4,
+    /* A shorter one may be a word that was set by mistake, and that responses have by right. */
+    FORMER_VALUE_BYTES_MIN = 8,
 };
 
 struct Vault {
@@ -28,6 +31,7 @@ struct Vault {
 
     pthread_mutex_t lock; /* never held while the disk works */
     GHashTable *values;
+    GHashTable *former_values; /* a name -> GStrv, the latest first */
     Authority *authority;
 };
 
@@ -121,6 +125,8 @@ Vault *vault_open(const char *directory, GError **error)
     vault->seed_path = g_build_filename(directory, "vault", NULL);
     vault->values_path = g_build_filename(directory, "values", NULL);
     vault->values = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    vault->former_values =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
     vault->switchboard = switchboard_new();
     pthread_mutex_init(&vault->disk_lock, NULL);
     pthread_mutex_init(&vault->lock, NULL);
@@ -137,6 +143,7 @@ void vault_close(Vault *vault)
     switchboard_free(vault->switchboard);
     g_clear_pointer(&vault->authority, authority_free);
     g_hash_table_unref(vault->values);
+    g_hash_table_unref(vault->former_values);
     pthread_mutex_destroy(&vault->lock);
     pthread_mutex_destroy(&vault->disk_lock);
     g_free(vault->seed);
@@ -160,6 +167,21 @@ static bool folder_make(Vault *vault, GError **error)
     return vault->on_disk;
 }
 
+/* Needs the lock. Keeps the present value, which is about to go, among the former ones. */
+static void value_retire(Vault *vault, const char *name)
+{
+    const char *value = g_hash_table_lookup(vault->values, name);
+    if (!value || strlen(value) < FORMER_VALUE_BYTES_MIN)
+        return;
+    GStrv earlier = g_hash_table_lookup(vault->former_values, name);
+    GStrv kept = g_new0(char *, FORMER_VALUES_MAX + 1);
+    kept[0] = g_strdup(value);
+    for (size_t count = 1; earlier && *earlier && count < FORMER_VALUES_MAX; earlier++)
+        if (!g_str_equal(*earlier, value))
+            kept[count++] = g_strdup(*earlier);
+    g_hash_table_insert(vault->former_values, g_strdup(name), kept);
+}
+
 bool vault_set(Vault *vault, const char *name, const void *value, size_t size, GError **error)
 {
     if (!secret_check_name(name, error) || !value_check(name, value, size, error))
@@ -169,6 +191,7 @@ bool vault_set(Vault *vault, const char *name, const void *value, size_t size, G
     if (!folder_make(vault, error) || !file_replace(path, value, size, true, error))
         return false;
     LOCK_SCOPE(&vault->lock);
+    value_retire(vault, name);
     g_hash_table_insert(vault->values, g_strdup(name), g_strndup(value, size));
     return true;
 }
@@ -176,6 +199,7 @@ bool vault_set(Vault *vault, const char *name, const void *value, size_t size, G
 static bool value_forget(Vault *vault, const char *name)
 {
     LOCK_SCOPE(&vault->lock);
+    value_retire(vault, name);
     return g_hash_table_remove(vault->values, name);
 }
 
@@ -219,6 +243,12 @@ char *vault_value(Vault *vault, const char *name)
 {
     LOCK_SCOPE(&vault->lock);
     return g_strdup(g_hash_table_lookup(vault->values, name));
+}
+
+GStrv vault_former_values(Vault *vault, const char *name)
+{
+    LOCK_SCOPE(&vault->lock);
+    return g_strdupv(g_hash_table_lookup(vault->former_values, name)) ?: g_new0(char *, 1);
 }
 
 char *vault_placeholder(Vault *vault, const char *name)

@@ -40,7 +40,7 @@ void fuzz_http_request(Input input)
 
     g_autoptr(GArray) secrets = g_array_new(false, false, sizeof(Secret));
     g_array_append_vals(secrets, &(Secret){"KEY", PLACEHOLDER, VALUE, 0}, 1);
-    g_autoptr(Mask) mask = mask_new();
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
     bool is_for_host = head_addresses(&request, HOST);
     Rewriting outcome = request_rewrite(&request, HOST, secrets, mask);
     g_assert_true(is_for_host || outcome == REWRITING_WITHOUT_SECRET);
@@ -66,14 +66,14 @@ void fuzz_http_response(Input input)
     g_auto(Head) request = {0};
     byte_queue_append(&guest, asked, strlen(asked));
     head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &guest);
-    Mask *mask = mask_new();
+    Mask *mask = mask_new(&(bool){false});
     mask_add_spellings(mask, VALUE, PLACEHOLDER);
 
     Response *response = response_new(&request, mask, true);
     Reading reading = READING_UNFINISHED;
     while (reading == READING_UNFINISHED && input_feed(&input, piece_bytes, &server))
         reading = response_relay(response, &server, &guest, input.size ? SEQUEL_SOON : SEQUEL_NONE);
-    /* After an upgrade, a value that is split between frames or reads does get through. */
+    /* After an upgrade, the bytes of a frame's header can be part of what reads as a value. */
     g_assert_true(response_has_switched(response) || !has_value(&guest));
     response_free(response);
 }

@@ -199,7 +199,7 @@ def test_a_denial_names_the_rule_that_then_allows_it(tine, vm, site):
 
 def test_the_use_of_a_secret_is_recorded_without_its_value(tine, site):
     tine.run("secret", "set", "AUDITED", input="hunter2")
-    vm = tine.create("--allow", site, "--secret", f"AUDITED@{HOST}")
+    vm = tine.create("--allow", site, "--secret", f"AUDITED@{site}")
     vm.exec(f'curl -sf -H "Authorization: Bearer $AUDITED" http://{site}/')
     assert select_events(tine, vm, "secret", name="AUDITED", host=HOST)
     assert not any(b"hunter2" in path.read_bytes() for path in tine.home.glob("audit/*"))

@@ -95,7 +95,7 @@ def app(shared_home, servers, tmp_path_factory):
     def build(*options):
         return tine.run("image", "build", folder, "--name", "app", "--build-arg", "IMAGE=base",
                         "--build-arg", f"PORT={mirror.server_port}", "--allow", server,
-                        "--secret", f"TOKEN@{HOST}", *options)
+                        "--secret", f"TOKEN@{server}", *options)
 
     yield types.SimpleNamespace(folder=folder, build=build, first=build())
     tine.run("secret", "rm", "TOKEN")

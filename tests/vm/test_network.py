@@ -275,7 +275,7 @@ def test_revoking_a_rule_resets_its_connections_and_voids_cached_answers(tine, a
 
 def test_a_secret_allows_nothing_and_goes_only_to_its_host(tine, accept):
     tine.run("secret", "set", "NETWORKED", input="hunter2")
-    vm = tine.create("--secret", "NETWORKED@shop.test")
+    vm = tine.create("--secret", f"NETWORKED@shop.test:{RAW_PORT}")
     assert fetch(vm, "shop.test") == [NO_NAME]
     tine.run("policy", vm, "--allow", "shop.test", "--allow", "other.test")
 

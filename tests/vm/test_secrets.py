@@ -6,7 +6,9 @@ import os
 import pathlib
 import pty
 import secrets
+import socket
 import ssl
+import struct
 import subprocess
 import termios
 import threading
@@ -24,6 +26,7 @@ CURL = 'curl -sS -H "Authorization: Bearer $TOKEN"'
 class Echo(http.server.BaseHTTPRequestHandler):
     """Wants credentials. Sends back what it was sent, or a file if the server has a `folder`."""
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # or a reset could overtake what was written
 
     def do_GET(self):
         credentials = self.headers.get("Authorization", "")
@@ -31,12 +34,21 @@ class Echo(http.server.BaseHTTPRequestHandler):
         if not credentials:
             return self.answer(401, b"", **{"WWW-Authenticate": 'Basic realm="test"'})
         self.server.heard.append(credentials)
+        if self.path == "/reset":
+            return self.reset()
         if not self.server.folder:
             return self.answer(200, upload or credentials.encode(), Heard=credentials)
         path = self.server.folder / self.path[1:].partition("?")[0]
         return self.answer(200, path.read_bytes()) if path.is_file() else self.answer(404, b"")
 
     do_POST = do_GET
+
+    def reset(self):
+        """In a body that only the end of the connection delimits."""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nhalf")
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(self.connection.detach())
+        self.close_connection = True
 
     def answer(self, status, body, **headers):
         self.send_response(status)
@@ -80,6 +92,7 @@ def serve(certificates):
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo)
         server.heard, server.folder = [], folder
         server.url = f"{'https' if certificate else 'http'}://{HOST}:{server.server_port}"
+        server.binding = f"TOKEN@{HOST}:{server.server_port}"  # which plain HTTP needs
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificates[certificate])
@@ -140,8 +153,10 @@ def test_a_terminal_does_not_echo_the_value(tine, value):
 
 
 @pytest.mark.parametrize("certificate", [None, "good"], ids=["http", "https"])
-def test_curl_sends_the_value_and_sees_the_placeholder(vm, value, serve, certificate):
+def test_curl_sends_the_value_and_sees_the_placeholder(tine, vm, value, serve, certificate):
     server = serve(certificate)
+    if not certificate:
+        tine.run("policy", vm, "--secret", server.binding)
     placeholder = vm.output("echo $TOKEN")
 
     response = vm.output(f"{CURL} -i {server.url} {server.url}")
@@ -150,6 +165,21 @@ def test_curl_sends_the_value_and_sees_the_placeholder(vm, value, serve, certifi
     assert server.heard == [f"Bearer {value}", f"Bearer {value}", basic(f"user:{value}")]
     assert response.count(f"Bearer {placeholder}") == 4
     assert echo == basic(f"user:{placeholder}")
+
+
+def test_plain_http_needs_its_port_bound_and_a_reset_stays_one(tine, vm, value, serve):
+    plain, secure = serve(), serve("good")
+    refused = vm.exec(f"{CURL} --fail-with-body {plain.url}", status=22)
+    assert plain.heard == []
+    assert f"--secret {plain.binding}\n" in refused.stdout
+    assert f"allow it with 'tine policy main --secret {plain.binding}'" in refused.stderr
+    assert f"denied; needs --secret {plain.binding}\n" in tine.run("audit", vm).stdout
+
+    tine.run("policy", vm, "--secret", plain.binding)
+    for server in plain, secure:
+        cut = vm.exec(f"{CURL} {server.url}/reset", status=56)
+        assert (cut.stdout, server.heard) == ("half", [f"Bearer {value}"])
+        assert "reset by peer" in cut.stderr
 
 
 def test_large_bodies_arrive_whole(vm, serve):
@@ -179,7 +209,7 @@ def test_apt_and_git_use_the_value(vm, value, serve, tmp_path):
 
 def test_other_hosts_get_only_the_placeholder(tine, vm, serve):
     server = serve()
-    tine.run("policy", vm, "--allow", "localhost")
+    tine.run("policy", vm, "--allow", "localhost", "--secret", server.binding)
 
     placeholder = vm.output(f"""set -e; read -r other _ < <(getent -s dns ahostsv4 localhost)
         {CURL} -o /dev/null --connect-to ::$other: http://localhost:{server.server_port}
@@ -206,7 +236,7 @@ def test_a_bad_certificate_gets_no_request(vm, serve):
 def test_changes_apply_to_a_running_vm(tine, value, serve):
     server = serve()
     vm = tine.create("--allow", HOST)
-    tine.run("policy", vm, "--secret", f"TOKEN@{HOST}")
+    tine.run("policy", vm, "--secret", server.binding)
     placeholder = vm.output("echo $TOKEN")
     request = f"curl -sS -H 'Authorization: {placeholder}' {server.url}"
 
@@ -287,6 +317,7 @@ def process_descriptions():
 
 def test_the_value_is_nowhere_to_be_found(tine, vm, value, serve):
     plain, secure = serve(), serve("good")
+    tine.run("policy", vm, "--secret", plain.binding)
     urls = f"{plain.url} {secure.url}"
     vm.exec(f'{{ {CURL} -i {urls}; curl -sSi -u "user:$TOKEN" {urls}; }} | tee /run/kept > kept;'
             " sync")

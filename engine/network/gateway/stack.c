@@ -4,7 +4,11 @@
  * That Slirp is `restricted`: it opens no socket, but for one forward, from the address that the
  * guest called to the door. When the handshake is over it connects there, and announces the new
  * descriptor. At that moment the real socket is put in the descriptor's place. From then on
- * libslirp reads and writes the real socket, so backpressure, half-close and resets need no relay.
+ * libslirp reads and writes the real socket, so backpressure and half-close need no relay.
+ *
+ * libslirp is kept from the socket's errors. It would drop the data that came before some, and pass
+ * others off as an orderly end. So a socket that has failed is read until it is empty, and libslirp
+ * is then shown an end. Its FIN marks the last of the data, and the guest gets a reset instead.
  *
  * Sequence numbers are followed from outside, to tell when a connection is idle or over. */
 #include "engine/network/gateway/stack.h"
@@ -12,6 +16,7 @@
 #include <fcntl.h>
 #include <libslirp.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include "cow-store/base/scope.h"
 #include "engine/forward/tcp-socket.h"
@@ -41,7 +46,10 @@ struct Stack {
     Slirp *slirp;
     FrameSink to_slirp;
     int fd;
-    int slirp_fd; /* the same socket, and -1 until the handshake is over */
+    int slirp_fd;         /* the same socket, and -1 until the handshake is over */
+    SharedEnding *ending; /* NULL unless the socket leads to the interceptor */
+    bool socket_failed;
+    bool drained; /* the socket failed, and libslirp has sent all that came before */
     Progress from_guest;
     Progress to_guest;
     unsigned unsettled; /* segments given to libslirp since it last acknowledged all */
@@ -89,6 +97,30 @@ static bool stack_is_closed(const Stack *stack)
     return progress_is_over(&stack->from_guest) && progress_is_over(&stack->to_guest);
 }
 
+/* A write takes an error away, and then only the hang-up shows it. */
+static void stack_check_socket(Stack *stack, GIOCondition ready)
+{
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+    if (ready & G_IO_ERR || (stack->ending && *stack->ending != ENDING_ORDERLY))
+        stack->socket_failed = true;
+    else if (ready & G_IO_HUP && stack->wanted_events & SLIRP_POLL_OUT)
+        stack->socket_failed = true;
+    else if (ready & G_IO_HUP && !stack->from_guest.closed)
+        stack->socket_failed |= getpeername(stack->fd, (struct sockaddr *)&peer, &size) < 0;
+}
+
+/* Whether libslirp's FIN stands for a failure, which may be one that it has only just met. */
+static bool stack_end_is_false(Stack *stack)
+{
+    if (stack->to_guest.closed)
+        return false;
+    struct pollfd socket = {.fd = stack->fd};
+    if (poll(&socket, 1, 0) >= 0)
+        stack_check_socket(stack, (GIOCondition)socket.revents);
+    return stack->socket_failed;
+}
+
 /* libslirp's calls */
 
 static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
@@ -98,6 +130,11 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
     if (!packet_parse(frame, size, TO_GUEST, &segment) || segment.kind != PACKET_TCP)
         return (ssize_t)size;
 
+    bool hides_end = segment.tcp.flags & TH_FIN && stack_end_is_false(stack);
+    if (hides_end) {
+        segment.tcp.flags &= ~TH_FIN;
+        stack->drained = true;
+    }
     stack->broke |= segment.tcp.flags & TH_RST;
     if (segment.tcp.flags & TH_SYN)
         stack->to_guest.next = stack->to_guest.acknowledged = segment.tcp.sequence;
@@ -105,7 +142,10 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
     progress_note_reply(&stack->from_guest, &segment);
     if (stack->from_guest.acknowledged == stack->from_guest.next)
         stack->unsettled = 0;
-    stack->gateway->to_guest.write(frame, size, stack->gateway->to_guest.data);
+    if (hides_end)
+        packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &segment);
+    else
+        stack->gateway->to_guest.write(frame, size, stack->gateway->to_guest.data);
     return (ssize_t)size;
 }
 
@@ -172,7 +212,7 @@ static void stack_watch(Stack *stack)
     slirp_pollfds_fill(stack->slirp, &slirp_delay_ms, on_slirp_wants, stack);
 
     bool reads = (stack->wanted_events & SLIRP_POLL_IN) && !wire_is_congested(stack->gateway->wire);
-    bool writes = stack->wanted_events & SLIRP_POLL_OUT;
+    bool writes = (stack->wanted_events & SLIRP_POLL_OUT) && !stack->socket_failed;
     watch_set_fd(stack->watch, stack->fd, (reads ? G_IO_IN : 0) | (writes ? G_IO_OUT : 0));
 
     int delay_ms = stack_choose_delay_ms(stack, slirp_delay_ms);
@@ -187,40 +227,66 @@ static bool stack_is_done(const Stack *stack)
     return stack_is_closed(stack) && !(stack->wanted_events & SLIRP_POLL_OUT);
 }
 
+static void stack_send_empty(Stack *stack, uint8_t flags, uint32_t sequence)
+{
+    const Packet segment = {
+        .tuple = stack->tuple,
+        .tcp = {flags, sequence, stack->from_guest.acknowledged, stack->from_guest.window},
+    };
+    packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &segment);
+}
+
+/* A guest that writes and does not read would wait for ever, so it loses what it has no room for.
+ */
+static bool stack_reset_is_due(const Stack *stack)
+{
+    const Progress *sent = &stack->to_guest;
+    bool is_delivered = (stack->drained || sent->closed) && sent->acknowledged == sent->next;
+    bool is_stuck = stack->wanted_events & SLIRP_POLL_OUT && sent->window < PACKET_SEGMENT_LIMIT;
+    return stack->socket_failed && (is_delivered || is_stuck);
+}
+
 static void stack_settle(Stack *stack)
 {
     stack_watch(stack);
+    if (stack_reset_is_due(stack) && !stack_is_done(stack)) {
+        stack_send_empty(stack, TH_RST | TH_ACK, stack->to_guest.next);
+        stack->broke = true;
+    }
     if (stack->broke || stack_is_done(stack))
         stack->ended(!stack_is_closed(stack), stack->data);
 }
 
-/* A socket that still exists takes this for a keep-alive. Otherwise the guest sends a reset. */
-static void stack_probe_guest(Stack *stack)
+/* Puts a socket that has ended in good order in the place of libslirp's. */
+static void stack_show_end(Stack *stack)
 {
-    const Packet probe = {
-        .tuple = stack->tuple,
-        .tcp = {TH_ACK, stack->to_guest.next - 1, stack->from_guest.acknowledged,
-                stack->from_guest.window},
-    };
-    packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &probe);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
+        stack->broke = true;
+        return;
+    }
+    stack->broke |= dup3(ends[0], stack->slirp_fd, O_CLOEXEC) < 0;
+    close(ends[0]);
+    close(ends[1]);
 }
 
 static void on_ready(GIOCondition ready, void *data)
 {
     Stack *stack = data;
+    /* A socket that still exists takes this for a keep-alive. Otherwise the guest sends a reset. */
     if (!ready && stack->timer_ms == ORPHAN_CHECK_MS)
-        stack_probe_guest(stack);
+        stack_send_empty(stack, TH_ACK, stack->to_guest.next - 1);
     if (!watch_has_timer(stack->watch))
         stack->timer_ms = NEVER;
 
     /* It is told only of what it asked for: it would answer a hang-up by reading, room or none. */
-    int possible =
-        (ready & ~G_IO_OUT ? SLIRP_POLL_IN : 0) | (ready & ~G_IO_IN ? SLIRP_POLL_OUT : 0);
+    stack_check_socket(stack, ready);
+    int possible = (ready & ~G_IO_OUT ? SLIRP_POLL_IN : 0) |
+                   (ready & ~G_IO_IN && !stack->socket_failed ? SLIRP_POLL_OUT : 0);
     stack->ready_events = possible & stack->wanted_events;
-    if (stack->ready_events & SLIRP_POLL_IN && ready & G_IO_ERR)
-        stack->ready_events = SLIRP_POLL_IN; /* a failed write would pass for an orderly end */
-    else if (ready & G_IO_ERR)
-        stack->broke = true;
+    if (stack->socket_failed && stack->ready_events & SLIRP_POLL_IN &&
+        recv(stack->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) <= 0)
+        stack_show_end(stack);
     slirp_pollfds_poll(stack->slirp, stack->broke, on_slirp_asks, stack);
     stack_settle(stack);
 }
@@ -276,7 +342,8 @@ void stack_input(Stack *stack, const Packet *segment)
     stack_settle(stack);
 }
 
-Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended, void *data)
+Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *ending,
+                 StackEndFunc ended, void *data)
 {
     static const SlirpCb callbacks = {
         .send_packet = on_slirp_frame,
@@ -302,6 +369,7 @@ Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended
         .tuple = syn->tuple,
         .to_slirp = {on_frame_for_slirp, stack},
         .fd = fd,
+        .ending = ending,
         .slirp_fd = -1,
         .from_guest = {.next = packet_sequence_end(syn), .acknowledged = syn->tcp.sequence},
         .watch = watch_new(gateway->hub->context, on_ready, stack),
@@ -322,6 +390,8 @@ Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended
 void stack_free(Stack *stack)
 {
     watch_free(stack->watch);
+    if (stack->ending && *stack->ending == ENDING_ORDERLY && !stack_is_done(stack))
+        *stack->ending = ENDING_CUT;
     slirp_cleanup(stack->slirp);
     if (stack_is_done(stack))
         close(stack->fd);

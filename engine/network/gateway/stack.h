@@ -2,14 +2,17 @@
 #pragma once
 
 #include "engine/network/gateway/gateway.h"
+#include "engine/secrets/ending.h"
 
 typedef struct Stack Stack;
 
 /* If it `broke`, the guest may still think that the connection is open. It must free the stack. */
 typedef void (*StackEndFunc)(bool broke, void *data);
 
-/* Answers `syn`. Takes over `fd`, a connected stream socket. `ended` is not called from in here. */
-Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, StackEndFunc ended, void *data);
+/* Answers `syn`. Takes over `fd`, a connected stream socket. If that leads to the interceptor,
+ * `ending` is what it shares, and must outlive the stack. `ended` is not called from in here. */
+Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *ending,
+                 StackEndFunc ended, void *data);
 
 /* Resets the socket, unless both sides have closed. Sends nothing to the guest. */
 void stack_free(Stack *stack);

@@ -17,9 +17,12 @@ enum {
 typedef struct {
     Gateway *gateway;
     Packet syn;
-    Dial *dial;    /* NULL for the name server */
-    Stack *stack;  /* NULL while it dials */
-    GStrv secrets; /* that the interceptor was given */
+    Dial *dial;   /* NULL for the name server */
+    Stack *stack; /* NULL while it dials */
+    /* What the interceptor was given, and shares. */
+    GStrv secrets;
+    GStrv secrets_without_tls;
+    SharedEnding *ending;
 } Flow;
 
 static void flow_free(void *data)
@@ -28,6 +31,9 @@ static void flow_free(void *data)
     g_clear_pointer(&flow->stack, stack_free);
     g_clear_pointer(&flow->dial, dial_free);
     g_strfreev(flow->secrets);
+    g_strfreev(flow->secrets_without_tls);
+    if (flow->ending)
+        g_atomic_rc_box_release((void *)flow->ending);
     flow->gateway->hub->flow_count--;
     g_free(flow);
 }
@@ -61,7 +67,7 @@ static void flow_join(Flow *flow, int fd)
         return;
     }
     /* The SYN-ACK only waits in the wire's queue, so the journal is in time. */
-    flow->stack = stack_new(flow->gateway, &flow->syn, fd, flow_end, flow);
+    flow->stack = stack_new(flow->gateway, &flow->syn, fd, flow->ending, flow_end, flow);
     g_autoptr(GByteArray) record = g_byte_array_new();
     state_add_connection(record, &flow->syn.tuple);
     journal_add(flow->gateway->journal, record);
@@ -88,17 +94,21 @@ static int flow_intercept(Flow *flow, int server_fd)
         .host = target->name ? target->name : address,
         .port = target->port,
         .secret_names = (const char *const *)flow->secrets,
+        .names_without_tls = (const char *const *)flow->secrets_without_tls,
         .trail = flow->gateway->trail,
     };
-    interceptor_serve(flow->gateway->hub->vault, &interception);
+    flow->ending = interceptor_serve(flow->gateway->hub->vault, &interception);
     return ends[0];
 }
 
 static void on_dialled(int fd, void *data)
 {
     Flow *flow = data;
-    if (fd >= 0)
-        flow->secrets = policy_find_secrets(flow->gateway->policy, dial_get_target(flow->dial));
+    const Target *target = dial_get_target(flow->dial);
+    if (fd >= 0) {
+        flow->secrets = policy_find_secrets(flow->gateway->policy, target);
+        flow->secrets_without_tls = policy_find_secrets_without_tls(flow->gateway->policy, target);
+    }
     flow_join(flow, fd >= 0 && flow->secrets[0] ? flow_intercept(flow, fd) : fd);
 }
 
@@ -135,6 +145,8 @@ void tcp_flows_input(Gateway *gateway, const Packet *segment)
     if (flags == TH_SYN && flow && flow->syn.tcp.sequence == segment->tcp.sequence)
         return;
 
+    if (flags & TH_RST && flow && flow->ending)
+        *flow->ending = ENDING_RESET;
     if (flags == TH_SYN || flags & TH_RST) {
         g_hash_table_remove(gateway->tcp_flows, &segment->tuple);
         cuts_remove(gateway->cuts, &segment->tuple);
@@ -151,8 +163,12 @@ static bool flow_has_its_secrets(const Flow *flow)
 {
     if (!flow->secrets)
         return true;
-    g_auto(GStrv) bound = policy_find_secrets(flow->gateway->policy, dial_get_target(flow->dial));
-    return g_strv_equal((const char *const *)bound, (const char *const *)flow->secrets);
+    const Target *target = dial_get_target(flow->dial);
+    g_auto(GStrv) bound = policy_find_secrets(flow->gateway->policy, target);
+    g_auto(GStrv) without_tls = policy_find_secrets_without_tls(flow->gateway->policy, target);
+    return g_strv_equal((const char *const *)bound, (const char *const *)flow->secrets) &&
+           g_strv_equal((const char *const *)without_tls,
+                        (const char *const *)flow->secrets_without_tls);
 }
 
 static gboolean flow_review(void *tuple, void *value, void *data)

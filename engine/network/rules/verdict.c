@@ -4,6 +4,7 @@
 #include "engine/network/rules/verdict.h"
 
 #include "engine/network/rules/policy-private.h"
+#include "engine/secrets/interceptor.h"
 
 /* For a look-up, which a rule allows whatever port it has. */
 enum {
@@ -130,15 +131,30 @@ static bool binding_matches(const Rule *rule, const Target *target)
     return rule->kind == RULE_RANGE && range_contains(&rule->range, target->address);
 }
 
-GStrv policy_find_secrets(const Policy *policy, const Target *target)
+static bool binding_matches_without_tls(const Rule *rule, const Target *target)
+{
+    return rule->port != 0 && rule->port != HTTPS_PORT && binding_matches(rule, target);
+}
+
+static GStrv find_secrets(const Policy *policy, const Target *target, RuleMatchFunc matches)
 {
     GPtrArray *names = g_ptr_array_new();
     for (unsigned i = 0; i < policy->secrets->len; i++) {
         const Clause *clause = policy->secrets->pdata[i];
-        if (rule_has_port(&clause->rule, target->port) && binding_matches(&clause->rule, target) &&
+        if (rule_has_port(&clause->rule, target->port) && matches(&clause->rule, target) &&
             !g_ptr_array_find_with_equal_func(names, clause->secret, g_str_equal, NULL))
             g_ptr_array_add(names, g_strdup(clause->secret));
     }
     g_ptr_array_add(names, NULL);
     return (GStrv)g_ptr_array_free(names, false);
+}
+
+GStrv policy_find_secrets(const Policy *policy, const Target *target)
+{
+    return find_secrets(policy, target, binding_matches);
+}
+
+GStrv policy_find_secrets_without_tls(const Policy *policy, const Target *target)
+{
+    return find_secrets(policy, target, binding_matches_without_tls);
 }

@@ -27,3 +27,6 @@ Verdict policy_judge_connection(const Policy *policy, const Target *target);
 /* The secrets bound to the target's name or, if it has none, its address. Free with g_strfreev().
  */
 GStrv policy_find_secrets(const Policy *policy, const Target *target);
+
+/* Those of them that may go there without TLS, since their bindings name the port. */
+GStrv policy_find_secrets_without_tls(const Policy *policy, const Target *target);

@@ -1,7 +1,11 @@
 /* A value may be split between two reads, so the end of each is held back. To hold only what looks
  * like the start of a value would tell a guest, which can often choose what a server sends, whether
- * it has guessed that start. So the tail is chosen without a look at the values, until the server
- * pauses and the guest must have all that it safely can. */
+ * it has guessed that start, and so the whole value, a byte at a time. So the tail is the last
+ * word, whatever it says. When the server pauses the guest gets that too, and it is remembered so
+ * that the rest of a value can still be taken out.
+ *
+ * Only a response that breaks off is compared with the starts of the values. After one match, the
+ * last word of every such response is dropped, so a guest can have one guess confirmed. */
 #include "engine/secrets/http/mask.h"
 
 #include <string.h>
@@ -18,10 +22,31 @@ typedef struct {
     char *replacement;
 } Pattern;
 
+/* The kinds of byte that a word can have, as bits. They are few, since a guest can find out which
+ * of them the values have. */
+typedef enum {
+    BYTE_CONTROL = 0, /* which no value has */
+    BYTE_TOKEN = 1 << 0,
+    BYTE_DOT = 1 << 1,
+    BYTE_SPACE = 1 << 2,
+    BYTE_OTHER = 1 << 3,
+} ByteKind;
+
 struct Mask {
     GArray *patterns; /* the longest first */
     bool begins[UINT8_MAX + 1];
+    unsigned word_kinds;
+    bool *saw_cut_value;
 };
+
+static ByteKind byte_kind(char byte)
+{
+    if (g_ascii_iscntrl(byte))
+        return BYTE_CONTROL;
+    if (g_ascii_isalnum(byte) || strchr("-_~+/=%\\", byte))
+        return BYTE_TOKEN;
+    return byte == '.' ? BYTE_DOT : byte == ' ' ? BYTE_SPACE : BYTE_OTHER;
+}
 
 static void pattern_clear(void *data)
 {
@@ -30,9 +55,10 @@ static void pattern_clear(void *data)
     g_free(pattern->replacement);
 }
 
-Mask *mask_new(void)
+Mask *mask_new(bool *saw_cut_value)
 {
     Mask *mask = g_new0(Mask, 1);
+    mask->saw_cut_value = saw_cut_value;
     mask->patterns = g_array_new(false, false, sizeof(Pattern));
     g_array_set_clear_func(mask->patterns, pattern_clear);
     return mask;
@@ -61,6 +87,8 @@ void mask_add(Mask *mask, const char *text, const char *replacement)
     Pattern pattern = {g_strdup(text), size, g_strdup(replacement)};
     g_array_insert_val(mask->patterns, place, pattern);
     mask->begins[(uint8_t)*text] = true;
+    for (size_t i = 0; i < size; i++)
+        mask->word_kinds |= byte_kind(text[i]);
 }
 
 /* The digits that depend on `value` alone, where it begins `offset` bytes into a group of three. */
@@ -95,26 +123,35 @@ void mask_add_spellings(Mask *mask, const char *value, const char *placeholder)
     }
 }
 
-/* No value has a control character, so one that is unfinished begins after the last of those. */
+/* Of the last word, in which any unfinished value must lie. */
 static size_t tail_size(const Mask *mask, const uint8_t *bytes, size_t size)
 {
     const Pattern *longest = mask_pattern(mask, 0);
     size_t limit = longest ? (longest->size / TAIL_STEP_BYTES + 1) * TAIL_STEP_BYTES : 0;
     size_t tail = 0;
-    while (tail < MIN(limit, size) && !g_ascii_iscntrl(bytes[size - tail - 1]))
+    while (tail < MIN(limit, size) && byte_kind((char)bytes[size - tail - 1]) & mask->word_kinds)
         tail++;
     return tail;
 }
 
-/* The longest pattern that `bytes` begin with or, given a sequel, may turn out to. */
-static const Pattern *mask_match(const Mask *mask, const uint8_t *bytes, size_t size, Sequel sequel)
+/* The longest pattern that `bytes` begin with. */
+static const Pattern *mask_match(const Mask *mask, const uint8_t *bytes, size_t size)
 {
     const Pattern *pattern;
     for (unsigned i = 0; (pattern = mask_pattern(mask, i)); i++)
-        if ((pattern->size <= size || sequel != SEQUEL_NONE) &&
-            memcmp(bytes, pattern->text, MIN(pattern->size, size)) == 0)
+        if (pattern->size <= size && memcmp(bytes, pattern->text, pattern->size) == 0)
             break;
     return pattern;
+}
+
+static bool ends_in_cut_value(const Mask *mask, const uint8_t *bytes, size_t size)
+{
+    const Pattern *pattern;
+    for (unsigned i = 0; (pattern = mask_pattern(mask, i)); i++)
+        for (size_t part = TEXT_BYTES_MIN; part < pattern->size && part <= size; part++)
+            if (memcmp(bytes + size - part, pattern->text, part) == 0)
+                return true;
+    return false;
 }
 
 static void pattern_replace(const Pattern *pattern, ByteQueue *output, bool same_size)
@@ -125,29 +162,53 @@ static void pattern_replace(const Pattern *pattern, ByteQueue *output, bool same
     memcpy(place, pattern->replacement, MIN(natural, size));
 }
 
-void mask_apply(const Mask *mask, ByteQueue *input, ByteQueue *output, Sequel sequel,
-                bool same_size)
+/* Passes on `input` up to `end`, or up to the end of a value that begins before that. Returns where
+ * the last value ended, or 0. */
+static size_t mask_pass(const Mask *mask, Unmasked *input, size_t end, ByteQueue *output,
+                        bool same_size)
 {
-    if (input->size == 0)
-        return;
-    const uint8_t *bytes = byte_queue_front(input);
-    size_t end = input->size - (sequel == SEQUEL_SOON ? tail_size(mask, bytes, input->size) : 0);
-    size_t copied = 0;
-    size_t next = 0;
-    while (next < end) {
-        size_t left = input->size - next;
-        const Pattern *pattern =
-            mask->begins[bytes[next]] ? mask_match(mask, bytes + next, left, sequel) : NULL;
+    const uint8_t *bytes = byte_queue_front(&input->bytes);
+    size_t matched = 0;
+    for (size_t next = 0; next < end;) {
+        const Pattern *pattern = mask->begins[bytes[next]]
+                                     ? mask_match(mask, bytes + next, input->bytes.size - next)
+                                     : NULL;
         if (!pattern) {
             next++;
             continue;
         }
-        if (pattern->size > left)
-            break;
-        byte_queue_append(output, bytes + copied, next - copied);
-        pattern_replace(pattern, output, same_size);
-        copied = next += pattern->size;
+        matched = next + pattern->size;
+        if (next >= input->passed) {
+            byte_queue_append(output, bytes + input->passed, next - input->passed);
+            pattern_replace(pattern, output, same_size);
+        } else if (matched > input->passed) {
+            size_t rest = matched - input->passed;
+            memset(byte_queue_extend(output, rest), PADDING, rest);
+        }
+        input->passed = MAX(input->passed, matched);
+        next = matched;
     }
-    byte_queue_append(output, bytes + copied, next - copied);
-    byte_queue_drop(input, next);
+    if (end > input->passed) {
+        byte_queue_append(output, bytes + input->passed, end - input->passed);
+        input->passed = end;
+    }
+    return matched;
+}
+
+void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel sequel, bool same_size)
+{
+    size_t size = input->bytes.size;
+    if (size == 0)
+        return;
+    const uint8_t *bytes = byte_queue_front(&input->bytes);
+    if (sequel == SEQUEL_LOST) {
+        *mask->saw_cut_value |= ends_in_cut_value(mask, bytes, size);
+        sequel = *mask->saw_cut_value ? SEQUEL_SOON : SEQUEL_NONE;
+    }
+    size_t settled = size - (sequel == SEQUEL_NONE ? 0 : tail_size(mask, bytes, size));
+    size_t matched =
+        mask_pass(mask, input, sequel == SEQUEL_SOON ? settled : size, output, same_size);
+    settled = MAX(settled, matched);
+    byte_queue_drop(&input->bytes, settled);
+    input->passed -= settled;
 }

@@ -8,7 +8,8 @@
 
 typedef struct Mask Mask;
 
-Mask *mask_new(void);
+/* All the masks of a vault share `*saw_cut_value`, which begins as false, and one thread. */
+Mask *mask_new(bool *saw_cut_value);
 void mask_free(Mask *mask);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 
@@ -23,9 +24,16 @@ typedef enum {
     SEQUEL_SOON,
     SEQUEL_LATE, /* the server has paused, and may be waiting for the guest */
     SEQUEL_NONE,
+    SEQUEL_LOST, /* the server broke off */
 } Sequel;
 
-/* Moves `input` to `output`, but for a tail that the sequel may complete. With `same_size`, a
+/* What a server sent, until no value can begin in it any more. A zeroed one is empty. */
+typedef struct {
+    ByteQueue bytes;
+    size_t passed; /* how many of them the guest has had */
+} Unmasked;
+
+/* Passes `input` on to `output`, but for a tail that the sequel may complete. With `same_size`, a
  * replacement is cut or padded to the size of what it replaces. */
-void mask_apply(const Mask *mask, ByteQueue *input, ByteQueue *output, Sequel sequel,
+void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel sequel,
                 bool same_size);

@@ -3,8 +3,15 @@
  * length, so there a replacement takes the size of the value. So it does after an upgrade. */
 #include "engine/secrets/http/response.h"
 
+#include "engine/secrets/http/websocket.h"
+
 enum {
     GATHERED_BYTES_MAX = 256 * 1024,
+    /* It outlasts a few retransmissions. */
+    PAUSE_MS = 3000,
+    /* Nothing tells where a message of another protocol ends, so each may have to wait this long.
+     */
+    TUNNEL_PAUSE_MS = 20,
 };
 
 typedef enum {
@@ -24,7 +31,8 @@ struct Response {
     Stage stage;
     Head head;
     Body body;
-    ByteQueue content; /* not yet masked */
+    Frames frames;
+    Unmasked content;
     const char *fault;
 };
 
@@ -42,16 +50,16 @@ void response_free(Response *response)
 {
     mask_free(response->mask);
     head_clear(&response->head);
-    byte_queue_clear(&response->content);
+    byte_queue_clear(&response->content.bytes);
     g_free(response);
 }
 
 static void head_send(Response *response, ByteQueue *guest)
 {
-    ByteQueue text = {0};
-    head_write(&response->head, &text);
+    Unmasked text = {0};
+    head_write(&response->head, &text.bytes);
     mask_apply(response->mask, &text, guest, SEQUEL_NONE, false);
-    byte_queue_clear(&text);
+    byte_queue_clear(&text.bytes);
 }
 
 static Reading response_refuse(Response *response, const char *fault)
@@ -117,30 +125,16 @@ static Reading heads_relay(Response *response, ByteQueue *server, ByteQueue *gue
     return reading;
 }
 
-static Reading body_gather(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
-{
-    if (body_read(&response->body, server, &response->content) != READING_DONE)
-        return sequel == SEQUEL_NONE ? response_refuse(response, "it broke off its response")
-                                     : READING_UNFINISHED;
-    ByteQueue masked = {0};
-    mask_apply(response->mask, &response->content, &masked, SEQUEL_NONE, false);
-    soup_message_headers_set_content_length(response->head.fields, (goffset)masked.size);
-    head_send(response, guest);
-    bytes_move(&masked, guest, masked.size);
-    byte_queue_clear(&masked);
-    return READING_DONE;
-}
-
 static Reading body_stream(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
 {
     Body *body = &response->body;
-    Reading reading = body_read(body, server, &response->content);
+    Reading reading = body_read(body, server, &response->content.bytes);
     if (body->encoding == SOUP_ENCODING_EOF && sequel == SEQUEL_NONE)
         reading = READING_DONE;
     if (reading == READING_DONE)
         sequel = SEQUEL_NONE;
-    else if (sequel == SEQUEL_NONE)
-        sequel = SEQUEL_LATE; /* it broke off, perhaps within a value */
+    else if (sequel == SEQUEL_NONE || reading == READING_MALFORMED)
+        sequel = SEQUEL_LOST;
 
     ByteQueue masked = {0};
     mask_apply(response->mask, &response->content, &masked, sequel,
@@ -150,31 +144,29 @@ static Reading body_stream(Response *response, ByteQueue *server, ByteQueue *gue
     return reading;
 }
 
-/* Passes on the header of a server's WebSocket frame once it is whole (RFC 6455, 5.2). */
-static bool frame_begin(ByteQueue *server, ByteQueue *guest, uint64_t *payload_size)
+/* The guest gets what there is under the length that was stated, and so sees that it is short. */
+static void gathering_break_off(Response *response, ByteQueue *guest)
 {
-    const uint8_t *header = byte_queue_front(server);
-    if (server->size < 2)
-        return false;
-    uint8_t short_size = header[1] & 0x7f;
-    size_t extra = short_size == 127 ? 8 : short_size == 126 ? 2 : 0;
-    if (server->size < 2 + extra)
-        return false;
-    *payload_size = extra > 0 ? 0 : short_size;
-    for (size_t i = 0; i < extra; i++)
-        *payload_size = *payload_size << 8 | header[2 + i];
-    bytes_move(server, guest, 2 + extra);
-    return true;
+    uint64_t stated = response->content.bytes.size + response->body.left;
+    soup_message_headers_set_content_length(response->head.fields, (goffset)stated);
+    head_send(response, guest);
+    mask_apply(response->mask, &response->content, guest, SEQUEL_LOST, true);
 }
 
-static void frames_relay(Response *response, ByteQueue *server, ByteQueue *guest)
+static Reading body_gather(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
 {
-    uint64_t *left = &response->body.left;
-    while (server->size > 0 && (*left > 0 || frame_begin(server, guest, left))) {
-        *left -= bytes_move(server, &response->content, *left);
-        mask_apply(response->mask, &response->content, guest, *left > 0 ? SEQUEL_SOON : SEQUEL_NONE,
-                   true);
+    if (body_read(&response->body, server, &response->content.bytes) != READING_DONE) {
+        if (sequel == SEQUEL_NONE || sequel == SEQUEL_LOST)
+            gathering_break_off(response, guest);
+        return READING_UNFINISHED;
     }
+    ByteQueue masked = {0};
+    mask_apply(response->mask, &response->content, &masked, SEQUEL_NONE, false);
+    soup_message_headers_set_content_length(response->head.fields, (goffset)masked.size);
+    head_send(response, guest);
+    bytes_move(&masked, guest, masked.size);
+    byte_queue_clear(&masked);
+    return READING_DONE;
 }
 
 Reading response_relay(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
@@ -186,10 +178,12 @@ Reading response_relay(Response *response, ByteQueue *server, ByteQueue *guest, 
         return body_gather(response, server, guest, sequel);
     if (response->stage == STAGE_STREAMING)
         return body_stream(response, server, guest, sequel);
-    if (response->stage == STAGE_WEBSOCKET)
-        frames_relay(response, server, guest);
-    else if (response->stage == STAGE_TUNNEL)
-        mask_apply(response->mask, server, guest, SEQUEL_NONE, true);
+    if (response->stage == STAGE_WEBSOCKET) {
+        frames_relay(&response->frames, response->mask, server, &response->content, guest, sequel);
+    } else if (response->stage == STAGE_TUNNEL) {
+        bytes_move(server, &response->content.bytes, server->size);
+        mask_apply(response->mask, &response->content, guest, sequel, true);
+    }
     return READING_UNFINISHED;
 }
 
@@ -203,7 +197,10 @@ bool response_has_switched(const Response *response)
     return response->stage == STAGE_WEBSOCKET || response->stage == STAGE_TUNNEL;
 }
 
-bool response_is_holding(const Response *response)
+int response_patience_ms(const Response *response)
 {
-    return response->stage == STAGE_STREAMING && response->content.size > 0;
+    const Unmasked *content = &response->content;
+    if (response->stage == STAGE_GATHERING || content->passed == content->bytes.size)
+        return -1;
+    return response->stage == STAGE_TUNNEL ? TUNNEL_PAUSE_MS : PAUSE_MS;
 }

@@ -19,5 +19,5 @@ const char *response_fault(const Response *response);
 /* Whether the connection has left HTTP for another protocol. */
 bool response_has_switched(const Response *response);
 
-/* Whether SEQUEL_LATE might let more through. */
-bool response_is_holding(const Response *response);
+/* How long the server must be silent for SEQUEL_LATE, or -1 if that would let nothing through. */
+int response_patience_ms(const Response *response);

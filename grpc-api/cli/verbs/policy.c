@@ -14,7 +14,7 @@ const Option option_allow = {
 const Option option_secret = {
     .name = "secret",
     .value = "NAME@HOST",
-    .help = "Put a secret into its requests to an allowed host",
+    .help = "Put a secret into its HTTPS requests; with :PORT, HTTP too",
 };
 const Option option_pcap = {.name = "pcap", .help = "Keep a capture of its packets"};
 const Option option_no_network = {

@@ -164,6 +164,16 @@ static void test_a_secret_goes_to_what_the_guest_asked_for(void)
     g_assert_cmpstrv(policy_secret_names(policy), ((const char *[]){"A", "B", "C", NULL}));
 }
 
+static void test_only_a_named_port_other_than_443_goes_without_tls(void)
+{
+    g_autoptr(Policy) policy = policy_from("A@a.test B@a.test:443 C@a.test:80 D@b.test:80", NULL);
+    g_auto(GStrv) on_80 = policy_find_secrets_without_tls(policy, &(Target){"a.test", .port = 80});
+    g_auto(GStrv) on_443 =
+        policy_find_secrets_without_tls(policy, &(Target){"a.test", .port = 443});
+    g_assert_cmpstrv(on_80, ((const char *[]){"C", NULL}));
+    g_assert_null(on_443[0]);
+}
+
 static void test_revoking_takes_any_spelling_of_what_is_there(void)
 {
     g_autoptr(Policy) base = policy_from("a.test b.test A@a.test A@b.test B@a.test B@b.test", NULL);
@@ -193,5 +203,6 @@ int main(int argc, char **argv)
     g_test_add_func("/policy/not-unicast", test_no_rule_opens_what_is_not_one_host);
     g_test_add_func("/policy/secrets", test_a_secret_goes_to_what_the_guest_asked_for);
     g_test_add_func("/policy/revoke", test_revoking_takes_any_spelling_of_what_is_there);
+    g_test_add_func("/policy/without-tls", test_only_a_named_port_other_than_443_goes_without_tls);
     return g_test_run();
 }

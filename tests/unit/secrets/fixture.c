@@ -5,7 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 
-/* These three take the place of the audit record. */
+/* These four take the place of the audit record. */
 static pthread_mutex_t uses_lock = PTHREAD_MUTEX_INITIALIZER;
 static char uses[4096];
 
@@ -22,6 +22,13 @@ void trail_note_secret(Trail *trail, const char *name, const char *host, uint16_
 {
     LOCK_SCOPE(&uses_lock);
     g_snprintf(uses + strlen(uses), sizeof uses - strlen(uses), "%s@%s:%u ", name, host, port);
+}
+
+void trail_note_secret_refusal(Trail *trail, const char *name, const char *host, uint16_t port,
+                               const char *binding)
+{
+    LOCK_SCOPE(&uses_lock);
+    g_snprintf(uses + strlen(uses), sizeof uses - strlen(uses), "needs:%s ", binding ?: "");
 }
 
 const char *fixture_uses(void)
@@ -54,8 +61,11 @@ void fixture_connect(Fixture *fixture, const char *host)
         .host = host,
         .port = fixture->port,
         .secret_names = (const char *const[]){"TOKEN", "UNSET", NULL},
+        .names_without_tls = (const char *const[]){fixture->is_tls_only ? NULL : "TOKEN", NULL},
     };
-    interceptor_serve(fixture->vault, &interception);
+    if (fixture->ending)
+        g_atomic_rc_box_release((void *)fixture->ending);
+    fixture->ending = interceptor_serve(fixture->vault, &interception);
 }
 
 static void fixture_set_up(Fixture *fixture, const void *data)
@@ -78,6 +88,7 @@ static void fixture_set_up(Fixture *fixture, const void *data)
 static void fixture_tear_down(Fixture *fixture, const void *data)
 {
     vault_close(fixture->vault);
+    g_atomic_rc_box_release((void *)fixture->ending);
     end_clear(&fixture->guest);
     end_clear(&fixture->server);
     authority_free(fixture->public_authority);

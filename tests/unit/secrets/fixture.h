@@ -27,6 +27,8 @@ typedef struct {
     char *placeholder;
     Authority *public_authority; /* which the host trusts */
     uint16_t port;               /* of the next connection */
+    bool is_tls_only;            /* likewise */
+    SharedEnding *ending;
     End guest;
     End server;
 } Fixture;
@@ -36,7 +38,8 @@ void fixture_add(const char *path, void (*test)(Fixture *fixture, const void *da
 /* Starts a new connection in place of the last. The fixture begins with one to HOST. */
 void fixture_connect(Fixture *fixture, const char *host);
 
-/* The uses in the audit record so far, each as "NAME@HOST:PORT ". */
+/* The uses in the audit record so far, each as "NAME@HOST:PORT ", or "needs:BINDING " if it was
+ * refused. */
 const char *fixture_uses(void);
 
 /* The guest checks its certificate strictly, with a clock that is a month behind. */

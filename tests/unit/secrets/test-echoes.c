@@ -8,51 +8,74 @@
 
 static char *mask_in_two(const Mask *mask, const char *text, size_t cut, Sequel sequel)
 {
-    ByteQueue input = {0};
+    Unmasked input = {0};
     ByteQueue output = {0};
-    byte_queue_append(&input, text, cut);
+    byte_queue_append(&input.bytes, text, cut);
     mask_apply(mask, &input, &output, sequel, false);
-    byte_queue_append(&input, text + cut, strlen(text) - cut + 1);
+    byte_queue_append(&input.bytes, text + cut, strlen(text) - cut + 1);
     mask_apply(mask, &input, &output, SEQUEL_NONE, false);
     char *masked = g_strdup((const char *)byte_queue_front(&output));
-    byte_queue_clear(&input);
+    byte_queue_clear(&input.bytes);
     byte_queue_clear(&output);
     return masked;
 }
 
+/* How many bytes of `text` the guest gets. */
+static size_t mask_let_through(const Mask *mask, const char *text, Sequel sequel)
+{
+    Unmasked input = {0};
+    ByteQueue output = {0};
+    byte_queue_append(&input.bytes, text, strlen(text));
+    mask_apply(mask, &input, &output, sequel, false);
+    size_t size = output.size;
+    byte_queue_clear(&input.bytes);
+    byte_queue_clear(&output);
+    return size;
+}
+
 static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new();
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
     mask_add(mask, "abab", "1");
     mask_add(mask, "ababc", "2");
     const char *text = "aababc\nabababc aba ababab";
     for (size_t cut = 0; cut <= strlen(text); cut++) {
-        for (Sequel sequel = SEQUEL_SOON; sequel <= SEQUEL_LATE; sequel++) {
-            g_autofree char *masked = mask_in_two(mask, text, cut, sequel);
-            g_assert_cmpstr(masked, ==, "a2\n1abc aba 1ab");
-        }
+        g_autofree char *masked = mask_in_two(mask, text, cut, SEQUEL_SOON);
+        g_assert_cmpstr(masked, ==, "a2\n1abc aba 1ab");
     }
 }
 
 static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new();
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
     mask_add_spellings(mask, VALUE, "$");
-    for (const char *const *guess = (const char *const[]){"\nis s3", "\nis s4", NULL}; *guess;
+    for (const char *const *guess = (const char *const[]){"is s3cr3", "is s3cr4", NULL}; *guess;
          guess++) {
-        ByteQueue input = {0};
-        ByteQueue output = {0};
-        byte_queue_append(&input, *guess, strlen(*guess));
-        mask_apply(mask, &input, &output, SEQUEL_SOON, false);
-        g_assert_cmpuint(output.size, ==, 1);
-        byte_queue_clear(&input);
-        byte_queue_clear(&output);
+        g_assert_cmpuint(mask_let_through(mask, *guess, SEQUEL_SOON), ==, strlen("is "));
+        g_assert_cmpuint(mask_let_through(mask, *guess, SEQUEL_LATE), ==, strlen(*guess));
     }
+}
+
+static void test_the_rest_of_a_value_is_found_after_a_pause(Fixture *fixture, const void *data)
+{
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    mask_add(mask, "abcdef", "$");
+    g_autofree char *masked = mask_in_two(mask, "abcdef-abcdef-abcdef", 9, SEQUEL_LATE);
+    g_assert_cmpstr(masked, ==, "$-ab****-$");
+}
+
+static void test_breaking_off_confirms_only_one_guess(Fixture *fixture, const void *data)
+{
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    mask_add_spellings(mask, VALUE, "$");
+    g_assert_cmpuint(mask_let_through(mask, "is s3cr4", SEQUEL_LOST), ==, strlen("is s3cr4"));
+    g_assert_cmpuint(mask_let_through(mask, "is s3cr3", SEQUEL_LOST), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(mask, "is s3cr4", SEQUEL_LOST), ==, strlen("is "));
 }
 
 static void test_other_spellings_are_found(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new();
+    g_autoptr(Mask) mask = mask_new(&(bool){false});
     mask_add_spellings(mask, VALUE, "$");
     g_autofree char *masked = mask_in_two(mask,
                                           "s3cr3t%2F%22value%22%2B0123456789 "
@@ -95,7 +118,7 @@ static void test_a_value_is_found_across_chunks(Fixture *fixture, const void *da
     g_assert_cmpstr(end_hear_chunks(&fixture->guest), ==, "<$> s3cr");
 }
 
-static void test_a_pause_lets_the_rest_through(Fixture *fixture, const void *data)
+static void test_only_the_last_word_waits(Fixture *fixture, const void *data)
 {
     fixture_ask(fixture, GET_WITH_SECRET);
     end_say(&fixture->server, OK "\r\nwaiting... s3cr");
@@ -152,6 +175,49 @@ static void test_websocket_frames_are_masked(Fixture *fixture, const void *data)
     assert_hears(&fixture->server, GET_WITH_SECRET);
 }
 
+static void test_a_value_is_found_across_fragments(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET UPGRADE "X-Key: $\r\n\r\n");
+    end_say(&fixture->server, "HTTP/1.1 101 Go\r\n" UPGRADE "\r\n\x01\x07is s3cr\x89\x04ping");
+    assert_hears(&fixture->guest, "HTTP/1.1 101 Go\r\n" UPGRADE "\r\n\x01\x03is \x89\x04ping");
+    end_say(&fixture->server, "\x80\x15");
+    end_say(&fixture->server, VALUE + strlen("s3cr"));
+    g_autofree char *last = g_strdup_printf("\x80\x19%.25s", fixture->placeholder);
+    assert_hears(&fixture->guest, last);
+}
+
+/* Each part must reach the guest before the server goes on. */
+static void test_the_rest_of_a_value_is_found_after_an_upgrade(Fixture *fixture, const void *data)
+{
+    static const char *const cases[][3] = {
+        {"websocket", "\x81\x04s3cr", "\x81\x15"},
+        {"other", "s3cr", ""},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        fixture_connect(fixture, HOST);
+        fixture_ask(fixture, GET_WITH_SECRET);
+        g_autofree char *first =
+            g_strdup_printf("HTTP/1.1 101 Go\r\nUpgrade: %s\r\n\r\n%s", cases[i][0], cases[i][1]);
+        end_say(&fixture->server, first);
+        assert_hears(&fixture->guest, first);
+        g_autofree char *second = g_strconcat(cases[i][2], VALUE + strlen("s3cr"), NULL);
+        end_say(&fixture->server, second);
+        fd_clear(&fixture->server.fd);
+        memset(second + strlen(cases[i][2]), '*', strlen(VALUE) - strlen("s3cr"));
+        g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, second);
+    }
+}
+
+static void test_a_former_value_is_found(Fixture *fixture, const void *data)
+{
+    g_assert_true(vault_set(fixture->vault, "TOKEN", "the-second", 10, NULL));
+    g_assert_true(vault_remove(fixture->vault, "TOKEN", NULL));
+    fixture_ask(fixture, GET "\r\n");
+    end_say(&fixture->server, OK "\r\n" VALUE " the-second");
+    fd_clear(&fixture->server.fd);
+    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\n$ $");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -162,12 +228,21 @@ int main(int argc, char **argv)
     fixture_add("/echoes/a-short-body-gets-a-new-length", test_a_short_body_gets_a_new_length);
     fixture_add("/echoes/a-long-body-keeps-its-length", test_a_long_body_keeps_its_length);
     fixture_add("/echoes/a-value-is-found-across-chunks", test_a_value_is_found_across_chunks);
-    fixture_add("/echoes/a-pause-lets-the-rest-through", test_a_pause_lets_the_rest_through);
+    fixture_add("/echoes/only-the-last-word-waits", test_only_the_last_word_waits);
     fixture_add("/echoes/basic-credentials-go-both-ways", test_basic_credentials_go_both_ways);
     fixture_add("/echoes/an-echo-cannot-be-packed-or-sliced",
                 test_an_echo_cannot_be_packed_or_sliced);
     fixture_add("/echoes/a-request-without-a-secret-keeps-its-range",
                 test_a_request_without_a_secret_keeps_its_range);
     fixture_add("/echoes/websocket-frames-are-masked", test_websocket_frames_are_masked);
+    fixture_add("/echoes/the-rest-of-a-value-is-found-after-a-pause",
+                test_the_rest_of_a_value_is_found_after_a_pause);
+    fixture_add("/echoes/breaking-off-confirms-only-one-guess",
+                test_breaking_off_confirms_only_one_guess);
+    fixture_add("/echoes/a-value-is-found-across-fragments",
+                test_a_value_is_found_across_fragments);
+    fixture_add("/echoes/the-rest-of-a-value-is-found-after-an-upgrade",
+                test_the_rest_of_a_value_is_found_after_an_upgrade);
+    fixture_add("/echoes/a-former-value-is-found", test_a_former_value_is_found);
     return g_test_run();
 }

@@ -90,12 +90,14 @@ static void test_a_reset_reaches_the_server_as_one(Fixture *fixture, const void 
     g_assert_no_errno(connect(outward, (struct sockaddr *)&address, size));
     auto_fd int server = accept(listening, NULL, NULL);
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, guest));
-    interceptor_serve(fixture->vault, &(Interception){.guest_fd = guest[1],
-                                                      .server_fd = outward,
-                                                      .host = HOST,
-                                                      .secret_names = (const char *[]){NULL}});
+    SharedEnding *ending =
+        interceptor_serve(fixture->vault, &(Interception){.guest_fd = guest[1],
+                                                          .server_fd = outward,
+                                                          .host = HOST,
+                                                          .secret_names = (const char *[]){NULL}});
 
     close(guest[0]);
+    g_atomic_rc_box_release((void *)ending);
 
     char byte;
     g_assert_cmpint(recv(server, &byte, 1, 0) < 0 ? errno : 0, ==, ECONNRESET);
@@ -213,11 +215,25 @@ static void test_bodies_flow_in_bounded_memory(Fixture *fixture, const void *dat
 static void test_port_443_gets_no_value_in_the_clear(Fixture *fixture, const void *data)
 {
     fixture->port = 443;
+    fixture->is_tls_only = true;
     fixture_connect(fixture, HOST);
     end_say(&fixture->guest, GET_WITH_SECRET);
     assert_has(end_hear(&fixture->guest, NULL), "only by HTTPS");
     assert_ends(&fixture->server);
-    g_assert_cmpstr(fixture_uses(), ==, "");
+    g_assert_cmpstr(fixture_uses(), ==, "needs: ");
+}
+
+static void test_a_refusal_names_the_binding(Fixture *fixture, const void *data)
+{
+    fixture->is_tls_only = true;
+    fixture_connect(fixture, "::1");
+    fixture_ask(fixture, "GET / HTTP/1.1\r\nHost: [::1]\r\n\r\n");
+    answer(fixture);
+    end_say(&fixture->guest, "GET / HTTP/1.1\r\nHost: [::1]\r\nX-Key: $\r\n\r\n");
+    const char *response = end_hear(&fixture->guest, NULL);
+    assert_has(response, "--secret TOKEN@[::1]:8080\n");
+    assert_ends(&fixture->server);
+    g_assert_cmpstr(fixture_uses(), ==, "needs:TOKEN@[::1]:8080 ");
 }
 
 static void test_no_value_follows_a_body_that_may_be_ignored(Fixture *fixture, const void *data)
@@ -254,5 +270,6 @@ int main(int argc, char **argv)
                 test_port_443_gets_no_value_in_the_clear);
     fixture_add("/interceptor/no-value-follows-a-body-that-may-be-ignored",
                 test_no_value_follows_a_body_that_may_be_ignored);
+    fixture_add("/interceptor/a-refusal-names-the-binding", test_a_refusal_names_the_binding);
     return g_test_run();
 }

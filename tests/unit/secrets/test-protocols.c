@@ -79,6 +79,16 @@ static void test_a_cut_response_does_not_look_whole(Fixture *fixture, const void
     g_assert_false(SSL_get_shutdown(fixture->guest.session) & SSL_RECEIVED_SHUTDOWN);
 }
 
+static void test_a_bad_record_becomes_a_reset(Fixture *fixture, const void *data)
+{
+    both_start_tls(fixture, HOST);
+    fixture_ask(fixture, GET "\r\n");
+    end_say(&fixture->server, OK "\r\nhalf");
+    g_assert_true(file_write(fixture->server.fd, "no record", 9));
+    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\nhalf");
+    g_assert_cmpint(*fixture->ending, ==, ENDING_RESET);
+}
+
 static void assert_relayed(End *first, End *second, const char *opening)
 {
     end_say(first, opening);
@@ -173,5 +183,6 @@ int main(int argc, char **argv)
     fixture_add("/protocols/connections-leave-nothing", test_connections_leave_nothing);
     fixture_add("/protocols/a-silent-server-is-left-with-the-guest",
                 test_a_silent_server_is_left_with_the_guest);
+    fixture_add("/protocols/a-bad-record-becomes-a-reset", test_a_bad_record_becomes_a_reset);
     return g_test_run();
 }
