@@ -89,10 +89,26 @@ static char *configure_embedded_driver(const Runtime *runtime, GError **error)
     return g_strdup_printf("qemu:///embed?root=%s", root);
 }
 
+static int ignore_event(virConnectPtr connection, virDomainPtr domain, int event, int detail,
+                        void *data)
+{
+    return 0;
+}
+
+/* libvirt drops the timer that delivers events with its last callback. An event that is being
+ * queued just then stays in the queue, and since only the first in a queue starts the timer, the
+ * next machines would hear nothing. So there is always a callback. */
+static void keep_events_coming(Hypervisor *hypervisor)
+{
+    hypervisor->standing_callback = virConnectDomainEventRegisterAny(
+        hypervisor->connection, NULL, VIR_DOMAIN_EVENT_ID_LIFECYCLE,
+        VIR_DOMAIN_EVENT_CALLBACK(ignore_event), NULL, NULL);
+}
+
 Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
 {
     g_autoptr(Hypervisor) hypervisor = g_new(Hypervisor, 1);
-    *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME)};
+    *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME), -1};
     probes_sweep(runtime);
     g_autofree char *qemu = hypervisor_find_qemu(error);
     if (!qemu || !probes_install_launcher(runtime, qemu, error) ||
@@ -119,6 +135,7 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
              cause);
         return NULL;
     }
+    keep_events_coming(hypervisor);
     return g_steal_pointer(&hypervisor);
 }
 
@@ -133,6 +150,8 @@ void hypervisor_await_idle(Hypervisor *hypervisor)
 
 void hypervisor_free(Hypervisor *hypervisor)
 {
+    if (hypervisor->standing_callback >= 0)
+        virConnectDomainEventDeregisterAny(hypervisor->connection, hypervisor->standing_callback);
     if (hypervisor->connection)
         virConnectClose(hypervisor->connection);
     g_free(hypervisor->emulator);

@@ -11,6 +11,7 @@ typedef struct {
     const Runtime *runtime;
     virConnectPtr connection;
     char *emulator;
+    int standing_callback; /* -1 if there is none */
 } Hypervisor;
 
 /* The path of the host's QEMU. Free with g_free(). */
