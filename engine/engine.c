@@ -9,6 +9,7 @@
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/mover.h"
+#include "engine/network/past-revocations.h"
 #include "engine/operations/power.h"
 #include "engine/patrol.h"
 #include "snapshot/label.h"
@@ -156,6 +157,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_free),
         .chores = g_thread_pool_new(do_chore, engine, -1, false, NULL),
     };
+    past_revocations_apply(catalog, platform->audit);
     engine->mover = mover_new(engine);
     engine->timers = timers_new(engine);
     engine->janitor = janitor_new(engine);
