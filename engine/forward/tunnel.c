@@ -141,8 +141,9 @@ static void tunnel_connect(Tunnel *tunnel)
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_CONNECT;
     request.connect = &connect;
-    tunnel->stream =
-        link_open(tunnel->link, &request, &agent__data__descriptor, &handlers, tunnel, NULL);
+    if (link_has_spare_room(tunnel->link))
+        tunnel->stream =
+            link_open(tunnel->link, &request, &agent__data__descriptor, &handlers, tunnel, NULL);
     if (!tunnel->stream) {
         tunnel_reset(tunnel);
         return;

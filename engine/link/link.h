@@ -88,6 +88,10 @@ LinkStream *link_open(Link *link, const Agent__Request *request,
                       const ProtobufCMessageDescriptor *reply_type,
                       const LinkStreamHandlers *handlers, void *data, GError **error);
 
+/* Whether a stream that anybody can cause, such as a forwarded connection, leaves room for calls.
+ */
+bool link_has_spare_room(Link *link);
+
 /* No handler is called after this. A stream that has not ended is cancelled, which kills the
  * process of an Exec. */
 void link_stream_free(LinkStream *stream);

@@ -2,6 +2,10 @@
 #include "engine/link/link-private.h"
 #include "engine/link/reply.h"
 
+enum {
+    RESERVED_CHANNELS = 128
+};
+
 struct LinkStream {
     Link *link;
     Channel *channel; /* NULL once it has ended or been freed */
@@ -54,6 +58,12 @@ LinkStream *link_open(Link *link, const Agent__Request *request,
     stream_set_need(stream, NEED_GUEST);
     link_use(link);
     return stream;
+}
+
+bool link_has_spare_room(Link *link)
+{
+    LOCK_SCOPE(&link->mutex);
+    return session_count_open(link->session) < SESSION_CHANNELS_MAX - RESERVED_CHANNELS;
 }
 
 void link_stream_allow_idling(LinkStream *stream)

@@ -236,6 +236,11 @@ bool session_accept(Session *session, const Frame *frame)
     return true;
 }
 
+size_t session_count_open(const Session *session)
+{
+    return session->open_count;
+}
+
 Channel *session_open(Session *session, Parcel *request)
 {
     if (session->open_count >= SESSION_CHANNELS_MAX ||

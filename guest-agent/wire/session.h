@@ -34,6 +34,8 @@ bool session_accept(Session *session, const Frame *frame);
 Channel *session_next_changed(Session *session);
 bool session_has_changed(const Session *session);
 
+size_t session_count_open(const Session *session);
+
 /* Host. Takes a FRAME_OPEN parcel. Returns NULL if too much is open or unacknowledged. */
 Channel *session_open(Session *session, Parcel *request);
 

@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <sys/fsuid.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
@@ -301,6 +302,32 @@ static void test_bad_places_are_refused(Fixture *fixture, const void *data)
     assert_invalid(fixture, 65536, FORWARD_ANY_PORT, false);
 }
 
+static void test_full_forwards_leave_room_for_calls(Fixture *fixture, const void *data)
+{
+    struct rlimit limit;
+    g_assert_no_errno(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = limit.rlim_max;
+    g_assert_no_errno(setrlimit(RLIMIT_NOFILE, &limit));
+    g_autoptr(Forward) first = echo_open(fixture, FORWARD_ANY_PORT, true);
+    g_autoptr(Forward) second = echo_open(fixture, FORWARD_ANY_PORT, true);
+    int clients[1024];
+    for (size_t i = 0; i < G_N_ELEMENTS(clients); i++) {
+        clients[i] = forward_connect(i % 2 ? first : second);
+        if (clients[i] >= 0 && send(clients[i], "?", 1, MSG_NOSIGNAL) == 1)
+            recv(clients[i], &(char){0}, 1, 0); /* its echo, or its reset */
+    }
+
+    Agent__Request request = AGENT__REQUEST__INIT;
+    request.kind_case = AGENT__REQUEST__KIND_CONNECT;
+    request.connect = &(Agent__Connect)AGENT__CONNECT__INIT;
+    g_autoptr(GError) error = NULL;
+    link_call(fixture->link, &request, &agent__data__descriptor, 60 * 1000, NULL, &error);
+
+    g_assert_error(error, TINE_ERROR, TINE_ERROR_UNAVAILABLE); /* the guest's own answer */
+    for (size_t i = 0; i < G_N_ELEMENTS(clients); i++)
+        fd_clear(&clients[i]);
+}
+
 static void add(const char *path, void (*test)(Fixture *, const void *))
 {
     g_test_add(path, Fixture, NULL, fixture_set_up, test, fixture_tear_down);
@@ -317,6 +344,7 @@ int main(int argc, char **argv)
     add("/forward/sleeper", test_connections_wait_for_a_sleeper);
     add("/forward/dozing", test_only_a_quiet_connection_may_doze);
     add("/forward/closed-guest-port", test_a_closed_guest_port_resets);
+    add("/forward/room-for-calls", test_full_forwards_leave_room_for_calls);
     add("/forward/bad-places", test_bad_places_are_refused);
     g_test_add_func("/forward/closed-peer", test_a_closed_peer_does_not_pass_for_root);
     return g_test_run();
