@@ -7,12 +7,12 @@ read -ra BUILD_PACKAGES < <(
 )
 readonly BUILD_PACKAGES
 readonly RUN_PACKAGES=(
-    e2fsprogs libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap qemu-system-x86 qemu-utils skopeo
-    uidmap
+    e2fsprogs git libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap qemu-system-x86 qemu-utils
+    skopeo uidmap
 )
 readonly LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 readonly TEST_PACKAGES=(
-    attr busybox-static chromium curl git iproute2 lmdb-utils openssl procps
+    attr busybox-static chromium curl iproute2 lmdb-utils openssl procps
     python3-grpc-tools python3-grpcio python3-h2 python3-libnbd python3-pil python3-protobuf
     python3-hatchling python3-pip python3-pytest python3-pytest-xdist runc tshark umoci
 )

@@ -46,6 +46,7 @@ assemble_sources = confine_source + files(
 )
 
 subdir('dockerfile')
+subdir('git')
 subdir('import')
 subdir('recipes')
 

@@ -3,7 +3,9 @@
 import json
 import os
 import resource
+import shutil
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -72,12 +74,30 @@ class Sandbox:
         report = json.loads(self.tine(*self.arguments("--apply", "--json"), status=status)[0])
         return {each["path"]: each["outcome"] for each in report["changes"]}
 
+    def send(self, *options):
+        """What the guest gets: the content of each file, or else None, by its path."""
+        self.engine.requests["Files.Upload"].clear()
+        self.stderr = self.tine(*self.arguments(*options))[1]
+        sent = {}
+        for part in (each.part for each in self.engine.requests["Files.Upload"][2:]):
+            if part.HasField("entry"):
+                path = os.fsdecode(part.entry.path)
+                sent[path] = None
+            else:
+                sent[path] = (sent[path] or b"") + part.data
+        return sent
+
+    def send_names(self, *options):
+        return {path for path in self.send(*options) if ".git" not in path.split("/")[:-1]}
+
     def was_kept(self):
         return bool(self.engine.requests["Vms.TakeSnapshot"])
 
 
 @pytest.fixture
 def box(tine, engine, tmp_path):
+    tine.environment |= {"XDG_CONFIG_HOME": str(tine.program) + ".config",
+                         "GIT_CONFIG_GLOBAL": os.devnull}
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/file").write_text("host")
     (tmp_path / "work").mkdir()
@@ -221,3 +241,210 @@ def test_mistakes_are_named_before_a_vm_is_made(box):
     assert "Not a directory" in box.tine.error(
         "run", "--workspace", box.top / "../outside/file", "--", "make", status=125)
     assert box.engine.requests["Vms.Lease"] == []
+
+
+# What git ignores
+
+def make(top, files):
+    for name, text in files.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_bytes(os.fsencode(text))
+
+
+def touch(top, names):
+    make(top, dict.fromkeys(names.split(), "host"))
+
+
+def git(top, *arguments):
+    return subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@example.com", "-c",
+                           "protocol.file.allow=always", "-C", top, *arguments],
+                          check=True, capture_output=True, text=True).stdout
+
+
+def commit(top, *paths):
+    git(top, "init")
+    git(top, "add", "--force", *paths)
+    git(top, "commit", "-m", "Start")
+
+
+def test_what_git_ignores_is_not_sent(box, tmp_path_factory):
+    make(box.top, {".gitignore": "\ufeff*.log\r\nbuild/\r\ncache/*\r\n!cache/keep\r\n.*\r\n",
+                   "sub/.gitignore": "!wanted.log\n/local\n"})
+    touch(box.top, "main.c .env a.log tracked.log build/out build/tracked cache/x cache/keep local"
+          " sub/.env sub/wanted.log sub/local sub/build private global :odd.log \udcff.log")
+    (box.top / "empty").mkdir()
+    (box.top / "link.log").symlink_to("main.c")
+    commit(box.top, "tracked.log", "build/tracked")
+    git(box.top, "update-index", "--split-index")
+    make(box.top, {".git/info/exclude": "private\n"})
+    settings = tmp_path_factory.mktemp("settings")
+    make(settings, {"git/ignore": "global\n"})
+    box.tine.environment |= {"XDG_CONFIG_HOME": str(settings), "GIT_INDEX_FILE": "/nowhere"}
+
+    assert box.send_names() == set(".git main.c tracked.log build build/tracked cache cache/keep"
+                                   " local sub sub/wanted.log sub/build empty".split())
+    assert "left out 13 paths that git ignores" in box.stderr and "no changes" in box.stderr
+
+
+def test_a_folder_needs_no_repository_to_have_rules(box):
+    make(box.top, {".gitignore": ".env\n", "sub/.gitignore": "own\n", "sub/.git": "gitdir: gone\n"})
+    touch(box.top, ".env own sub/own sub/.env")
+    assert box.send_names() == {".gitignore", "own", "sub", "sub/.gitignore", "sub/.git"}
+
+
+def test_rules_from_above_the_workspace_apply_but_never_to_all_of_it(box):
+    top = box.top
+    make(top, {".gitignore": ".env\n/app/dist\n*.key\nscratch/\n", "home/.gitignore": "*\n"})
+    for name in "app", "scratch/job", "home/job":
+        touch(top / name, ".env dist/x main.c test.key")
+    commit(top, "app/test.key")
+
+    box.top = top / "app"
+    assert box.send_names() == {"main.c", "test.key"}
+    for box.top in top / "scratch/job", top / "home/job":
+        assert box.send_names() == {"main.c", "dist", "dist/x"}
+
+
+def test_each_worktree_submodule_and_nested_repository_has_its_own_rules(box, tmp_path_factory):
+    origin = tmp_path_factory.mktemp("origin")
+    make(origin, {".gitignore": "*.inner\n", "tracked.inner": ""})
+    commit(origin, ".")
+    make(origin, {".git/info/exclude": "private\n"})
+    make(box.top, {".gitignore": "*.outer\nvendor\n"})
+    git(box.top, "init")
+    git(box.top, "submodule", "add", "--force", origin, "vendor/module")
+    git(box.top, "clone", origin, "nested")
+    git(origin, "worktree", "add", box.top / "linked")
+    folders = "vendor/module", "nested", "linked"
+    for name in folders:
+        touch(box.top / name, "a.inner a.outer")
+    touch(box.top, "linked/private vendor/stray")
+    own = {".git", ".gitignore", "tracked.inner", "a.outer"}
+
+    assert box.send_names() == {".git", ".gitignore", ".gitmodules", "vendor", *folders,
+                                *(f"{name}/{each}" for name in folders for each in own)}
+    box.top /= "linked"
+    assert box.send_names() == own
+
+
+def test_a_strangers_repository_is_read_and_runs_nothing(box):
+    make(box.top, {".gitignore": "*.env\n", ".gitattributes": "* filter=own\n"})
+    touch(box.top, "a.env tracked.env far/file")
+    commit(box.top, "tracked.env", "far", ".gitattributes")
+    git(box.top, "sparse-checkout", "set", "--sparse-index", "near")
+    tree = git(box.top, "rev-parse", "HEAD:far").strip()
+    (box.top / ".git/objects" / tree[:2] / tree[2:]).unlink()
+    program = f"touch {box.top}/../outside/ran; false"
+    for setting in {"core.fsmonitor": program, "core.pager": program, "filter.own.clean": program,
+                    "core.sshCommand": program, "remote.origin.url": "ssh://host.invalid/x",
+                    "remote.origin.promisor": "true", "core.worktree": "/"}.items():
+        git(box.top, "config", *setting)
+    if os.geteuid() == 0:  # nobody else can give files away
+        subprocess.run(["chown", "-R", "12345", box.top], check=True)
+
+    assert box.send_names() == {".git", ".gitignore", ".gitattributes", "tracked.env"}
+
+
+def test_nothing_is_sent_if_git_cannot_tell(box):
+    touch(box.top, "file")
+    commit(box.top, "file")
+    make(box.top, {".git/index": "damaged" * 20})
+    assert "git says: bad signature" in box.tine.error(*box.arguments(), status=125)
+    box.tine.environment["PATH"] = "/nowhere"
+    assert "git" in box.tine.error(*box.arguments(), status=125).partition("work: ")[2]
+    assert box.engine.requests["Vms.Lease"] == []
+
+
+def test_patterns_include_what_is_ignored_and_exclude_anything(box):
+    make(box.top, {".gitignore": ".env\ndeps/\nout/\n"})
+    touch(box.top, ".env sub/.env deps/a/x deps/a/x.map deps/b/y out/z objects/1 #1 sub/objects")
+    commit(box.top, "objects")
+    options = ["--include=./.env", "--include=deps/a", "--exclude=*.map", "--exclude=objects/",
+               "--exclude=#1", "--exclude=.git/hooks"]
+
+    assert box.send_names(*options) == set(
+        ".git .gitignore .env sub sub/objects deps deps/a deps/a/x".split())
+    assert box.send(*options).keys() & {".git/objects", ".git/hooks"} == {".git/objects"}
+    assert box.send_names("--include=*", "--exclude=.git") == {
+        str(path.relative_to(box.top)) for path in box.top.rglob("*") if ".git" not in path.parts}
+    for pattern in "!a", "a\nb", ".":
+        assert "pattern" in box.tine.error(*box.arguments("--exclude", pattern), status=2)
+
+
+def test_apply_leaves_what_was_not_sent_alone(box):
+    make(box.top, {".gitignore": ".env\ndeps/\n*.o\n"})
+    touch(box.top, ".env deps/old gone/.env gone/code")
+    box.drops = [".gitignore", "gone"]
+    box.additions = (file(".gitignore", b"") + file(".env") + folder("deps") + file("deps/old")
+                     + file("deps/new") + file("new.o"))
+
+    assert box.apply() == {
+        ".gitignore": "applied", "gone/code": "applied", "new.o": "applied", "gone": "protected",
+        ".env": "protected", "deps": "protected", "deps/old": "protected", "deps/new": "protected"}
+    assert describe(box.top) == {".gitignore": "", ".env": "host", "deps": False, "new.o": "guest",
+                                 "deps/old": "host", "gone": False, "gone/.env": "host"}
+    assert box.was_kept()
+
+
+@pytest.mark.parametrize("parts", [file("app"), link("app", "../outside")])
+def test_a_folder_that_holds_what_was_not_sent_is_not_replaced(box, parts):
+    make(box.top, {".gitignore": ".env\n", "app/deep/.env": "host"})
+    box.drops, box.additions = ["app"], parts
+
+    assert box.apply(status=125) == {"app": "conflict", "app/deep": "protected"}
+    assert (box.top / "app/deep/.env").read_text() == "host" and box.was_kept()
+
+
+def test_what_is_excluded_does_not_come_back_and_keeps_no_snapshot(box):
+    touch(box.top, "old/cache/x .git/HEAD hook")
+    (box.top / ".git/hook").symlink_to("../hook")
+    box.drops = ["old"]
+    box.additions = folder("cache") + file("cache/y") + file("new")
+
+    stderr = box.tine(*box.arguments("--apply", "--exclude", "cache/"))[1]
+
+    assert "added    cache/y  (not applied: it is excluded)" in stderr and not box.was_kept()
+    assert not (box.top / "cache").exists() and (box.top / "old/cache/x").exists()
+
+    box.engine.requests["Files.Upload"].clear()
+    box.drops, box.additions = ["hook"], file("hook")
+    box.tine(*box.arguments("--apply", "--exclude", ".git"))
+    assert (box.top / "hook").read_text() == "host"
+
+
+def test_logins_in_gits_own_files_are_not_sent(box, tmp_path_factory):
+    touch(box.top, "file")
+    commit(box.top, "file")
+    git(box.top, "branch", "config")
+    kept = {"remote.ssh.url": "ssh://git@example.com/a", "user.email": "a@example.com",
+            "alias.odd": ' "a\\b"\n# c', "branch.key.merge": "refs/heads/key"}
+    for setting in (kept | {
+            "remote.origin.url": "https://me:SECRET@example.com/a.git",
+            "remote.origin.pushurl": "https://SECRET@example.com/a.git?token=SECRET",
+            "remote.other.url": "ssh://me:SECRET@example.com/a",
+            "http.https://example.com/.extraheader": "AUTHORIZATION: basic SECRET",
+            "url.https://x:SECRET@example.com/.insteadOf": "short:", "github.token": "SECRET",
+            "credential.helper": "!echo password=SECRET", "sendemail.smtpPass": "SECRET"}).items():
+        git(box.top, "config", *setting)
+    with open(box.top / ".git/config", "a") as config:
+        config.write("# token = SECRET\n[core]\n\tflag\n")
+    line = "pull https://me:SECRET@example.com/a.git: Fast-forward\n"
+    make(box.top, {".git/logs/HEAD": line * 2000, ".git/FETCH_HEAD": line, "sub/config": line,
+                   "sub/.git": "gitdir: ../store\n"})
+    for name in ".git/config.worktree", ".git/modules/a/config", "store/config":
+        (box.top / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(box.top / ".git/config", box.top / name)
+    before = describe(box.top / "store")
+
+    sent = box.send("--apply")
+
+    assert [path for path in sent if b"SECRET" in (sent[path] or b"")] == ["sub/config"]
+    assert "no changes" in box.stderr and describe(box.top / "store") == before
+    assert sent[".git/logs/HEAD"] == b"pull https://example.com/a.git: Fast-forward\n" * 2000
+    copy = tmp_path_factory.mktemp("copy")
+    make(copy, {path: data for path, data in sent.items() if data})
+    assert git(copy, "rev-parse", "config") == git(box.top, "rev-parse", "HEAD")
+    for key, value in (kept | {"remote.origin.url": "https://example.com/a.git",
+                               "remote.other.url": "ssh://me@example.com/a"}).items():
+        assert git(copy, "config", key) == value + "\n"
+    assert git(copy, "config", "--bool", "core.flag") == "true\n"

@@ -29,6 +29,9 @@ static void change_add(GPtrArray *changes, const char *path, const Item *before,
     *change = (Change){.path = path, .before = before, .after = after};
     if (!item_is_folder(change_item(change)))
         change->script = script_of(path);
+    /* `git status` rewrites it. */
+    change->is_expendable =
+        g_str_equal(path, ".git/index") || g_str_has_suffix(path, "/.git/index");
     bool stays_a_folder = item_is_folder(after) && (!before || item_is_folder(before));
     if (git_guard_covers(guard, path))
         change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, "it is part of .git");
@@ -69,6 +72,39 @@ GPtrArray *changes_find(const Manifest *before, const Manifest *after, const Git
     return changes;
 }
 
+static void change_protect_unsent(Change *change, const Selection *selection, bool is_excluded)
+{
+    const char *reason = NULL;
+    if (is_excluded)
+        reason = "it is excluded";
+    else if (selection_withholds(selection, change->path))
+        reason = "yours was not sent";
+    else if (!change->after && selection_withholds_below(selection, change->path))
+        reason = "it holds what was not sent";
+    if (!reason || change->reason)
+        return;
+    change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, reason);
+    change->is_expendable = is_excluded || !change->after;
+}
+
+bool changes_protect_unsent(GPtrArray *changes, const Selection *selection,
+                            const Patterns *excludes, GError **error)
+{
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < changes->len; i++) {
+        const Change *change = changes->pdata[i];
+        g_ptr_array_add(paths,
+                        g_strconcat(change->path, item_is_folder(change->after) ? "/" : "", NULL));
+    }
+    g_autoptr(GHashTable) excluded = patterns_match(excludes, paths, error);
+    for (size_t i = 0; excluded && i < changes->len; i++) {
+        Change *change = changes->pdata[i];
+        change_protect_unsent(change, selection,
+                              !change->before && g_hash_table_contains(excluded, paths->pdata[i]));
+    }
+    return excluded != NULL;
+}
+
 size_t changes_count(const GPtrArray *changes, Sandbox__Outcome outcome)
 {
     size_t count = 0;
@@ -81,8 +117,7 @@ bool changes_leave_work(const GPtrArray *changes)
 {
     for (size_t i = 0; i < changes->len; i++) {
         const Change *change = changes->pdata[i];
-        g_autofree char *rooted = g_strconcat("/", change->path, NULL);
-        if (change->reason && !g_str_has_suffix(rooted, "/.git/index"))
+        if (change->reason && !change->is_expendable)
             return true;
     }
     return false;

@@ -1,7 +1,8 @@
-/* How two manifests of a workspace differ. No I/O. */
+/* How two manifests of a workspace differ. */
 #pragma once
 
 #include "grpc-api/cli/sandbox/git.h"
+#include "grpc-api/cli/sandbox/manifest.h"
 #include "grpc-api/cli/sandbox/report.pb-c.h"
 
 /* It borrows from both manifests. */
@@ -11,13 +12,19 @@ typedef struct {
     Item *after;        /* NULL if it was removed */
     Sandbox__Script script;
     Sandbox__Outcome outcome;
-    char *reason;      /* why it was not applied, or NULL */
-    bool host_made_it; /* a new folder, on the host too */
+    char *reason;       /* why it was not applied, or NULL */
+    bool is_expendable; /* nothing is lost if it is not applied */
+    bool host_made_it;  /* a new folder, on the host too */
 } Change;
 
 /* An array that frees its Changes. Each folder is followed by all that is in it, and the top is
  * left out. Those that `guard` forbids have their outcome already. */
 GPtrArray *changes_find(const Manifest *before, const Manifest *after, const GitGuard *guard);
+
+/* Refuses those that would touch what `selection` left out, and new paths that `excludes` match.
+ * Blocks, to match them. */
+bool changes_protect_unsent(GPtrArray *changes, const Selection *selection,
+                            const Patterns *excludes, GError **error);
 
 /* What it is now, or else what it was. */
 const Item *change_item(const Change *change);
@@ -27,6 +34,5 @@ void change_refuse(Change *change, Sandbox__Outcome outcome, const char *reason)
 
 size_t changes_count(const GPtrArray *changes, Sandbox__Outcome outcome);
 
-/* Whether one that was not applied is worth keeping. Git's index is not: `git status` rewrites it.
- */
+/* Whether one that was not applied is worth keeping. */
 bool changes_leave_work(const GPtrArray *changes);

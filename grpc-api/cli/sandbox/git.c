@@ -100,7 +100,13 @@ static void git_add(GitGuard *guard, const char *path)
     g_free(place_add(guard, folder, g_strchomp(text) + strlen(GIT_FILE_PREFIX)));
 }
 
-GitGuard *git_guard_new(const char *top, const Manifest *manifest)
+static bool is_symlink(const char *top, const char *path)
+{
+    g_autofree char *whole = g_build_filename(top, path, NULL);
+    return g_file_test(whole, G_FILE_TEST_IS_SYMLINK);
+}
+
+GitGuard *git_guard_new(const char *top, const Selection *selection)
 {
     GitGuard *guard = g_new(GitGuard, 1);
     *guard = (GitGuard){
@@ -108,7 +114,7 @@ GitGuard *git_guard_new(const char *top, const Manifest *manifest)
         .places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .ways = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-    g_autofree const char **paths = manifest_paths(manifest);
+    g_autofree const char **paths = selection_paths(selection);
     for (const char **path = paths; *path; path++) {
         g_autofree char *folded = guard_fold(guard, *path);
         if (ends_in_git(folded))
@@ -118,8 +124,7 @@ GitGuard *git_guard_new(const char *top, const Manifest *manifest)
     for (guint known = 0; known < g_hash_table_size(guard->places);) {
         known = g_hash_table_size(guard->places);
         for (const char **path = paths; *path; path++)
-            if (manifest_find(manifest, *path)->type == TINE__V1__FILE_TYPE__FILE_TYPE_SYMLINK &&
-                git_guard_covers(guard, *path))
+            if (is_symlink(top, *path) && git_guard_covers(guard, *path))
                 g_free(place_add(guard, top, *path));
     }
     return guard;

@@ -2,12 +2,12 @@
  * at its next `git status`, and no diff would show it. */
 #pragma once
 
-#include "grpc-api/cli/sandbox/manifest.h"
+#include "grpc-api/cli/sandbox/selection.h"
 
 typedef struct GitGuard GitGuard;
 
-/* `top` is the workspace's real path. Reads the symlinks and `.git` files that `manifest` lists. */
-GitGuard *git_guard_new(const char *top, const Manifest *manifest);
+/* `top` is the workspace's real path. Reads the symlinks and `.git` files that `selection` saw. */
+GitGuard *git_guard_new(const char *top, const Selection *selection);
 void git_guard_free(GitGuard *guard);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GitGuard, git_guard_free)
 

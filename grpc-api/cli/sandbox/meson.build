@@ -4,13 +4,18 @@ cli_sources += custom_target(
   depend_files: api_protos,
   command: compile_proto['command'] + '--proto_path=@SOURCE_ROOT@/grpc-api/proto',
 )
-cli_sources += files(
+cli_sources += git_source + files(
   'apply.c',
   'changes.c',
+  'credentials.c',
   'git.c',
+  'ignore-rules.c',
   'listing.c',
   'manifest.c',
+  'outgoing.c',
+  'patterns.c',
   'scripts.c',
+  'selection.c',
   'verb.c',
   'workspace.c',
 )

@@ -74,7 +74,7 @@ static char *run_find_user(const Run *run)
     return g_strdup(told ? g_strstrip(output->str) : "");
 }
 
-/* An upload belongs to root. */
+/* The workspace arrives as root's. */
 static bool run_hand_over(const Run *run, GError **error)
 {
     g_autofree char *user = run_find_user(run);
@@ -209,8 +209,11 @@ static bool run_run(Invocation *invocation, GError **error)
     if (!invocation_has(invocation, "workspace"))
         return invocation_misuse(invocation, error, "run needs --workspace DIR");
     Run run = {.invocation = invocation, .applies = invocation_has(invocation, "apply")};
+    WorkspaceOptions options = {.applies = run.applies};
+    options.includes.texts = invocation_texts(invocation, "include", &options.includes.count);
+    options.excludes.texts = invocation_texts(invocation, "exclude", &options.excludes.count);
     g_autoptr(Workspace) workspace = run.workspace =
-        workspace_open(invocation_text(invocation, "workspace"), run.applies, error);
+        workspace_open(invocation_text(invocation, "workspace"), &options, error);
     g_auto(Creation) lease = {0};
     char *source = invocation->before_dashes ? invocation->arguments[0] : "";
     if (!workspace || !creation_start(&lease, invocation, "Lease", source, error))
@@ -230,6 +233,8 @@ const Command command_run = {
     .example = "tine run build --workspace . --apply -- make format",
     .options = OPTIONS(
         OPTION("workspace", 0, "DIR", "The folder to copy to " GUEST_WORKSPACE),
+        OPTION("include", 0, "PATTERN", "Send these too, though git ignores them", pattern_check),
+        OPTION("exclude", 0, "PATTERN", "Neither send these nor bring them back", pattern_check),
         OPTION("apply", 0, NULL, "Bring the changes back, but not into .git or over your own"),
         OPTION("snapshot", 0, "NAME", "Keep the VM's end as a snapshot"), &option_interactive,
         &option_tty, &option_env,

@@ -6,12 +6,16 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/transfer.h"
+#include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/sandbox/apply.h"
+#include "grpc-api/cli/sandbox/outgoing.h"
 
 struct Workspace {
     char *path; /* the real one */
     int fd;
+    const WorkspaceOptions *options;
+    Selection *selection;
     Spool spool; /* open only if changes are to be applied */
     Manifest *sent;
     Manifest *received;
@@ -26,16 +30,31 @@ static bool spool_open(Workspace *workspace)
     return workspace->spool.fd >= 0 && unlink(path) == 0;
 }
 
-Workspace *workspace_open(const char *path, bool applies, GError **error)
+static bool select_files(Workspace *workspace, GError **error)
+{
+    const WorkspaceOptions *options = workspace->options;
+    workspace->selection = selection_new(workspace->path, workspace->fd, &options->includes,
+                                         &options->excludes, error);
+    size_t count = workspace->selection ? selection_count_ignored(workspace->selection) : 0;
+    if (count > 0)
+        text_report("left out %zu path%s that git ignores; --include PATTERN sends more", count,
+                    count == 1 ? "" : "s");
+    return workspace->selection != NULL;
+}
+
+Workspace *workspace_open(const char *path, const WorkspaceOptions *options, GError **error)
 {
     g_autoptr(Workspace) workspace = g_new(Workspace, 1);
-    *workspace = (Workspace){.path = realpath(path, NULL), .fd = -1, .spool.fd = -1};
+    *workspace =
+        (Workspace){.path = realpath(path, NULL), .fd = -1, .options = options, .spool.fd = -1};
     if (workspace->path)
         workspace->fd = open(workspace->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace->fd < 0)
         fail_errno(error, "cannot use %s as the workspace", path);
-    else if (applies && !spool_open(workspace))
+    else if (options->applies && !spool_open(workspace))
         fail_errno(error, "cannot apply changes to %s", path);
+    else if (!select_files(workspace, error))
+        fail_context(error, "cannot tell what to send of %s", path);
     else
         return g_steal_pointer(&workspace);
     return NULL;
@@ -46,6 +65,7 @@ void workspace_free(Workspace *workspace)
     g_clear_pointer(&workspace->changes, g_ptr_array_unref);
     g_clear_pointer(&workspace->received, manifest_free);
     g_clear_pointer(&workspace->sent, manifest_free);
+    g_clear_pointer(&workspace->selection, selection_free);
     fd_clear(&workspace->spool.fd);
     fd_clear(&workspace->fd);
     free(workspace->path);
@@ -78,11 +98,20 @@ static bool transfer_into(Manifest *manifest, Transfer *transfer, GError **error
     return true;
 }
 
+static bool walk_selection(void *walk_data, TreeSink sink, void *data, GError **error)
+{
+    const Workspace *workspace = walk_data;
+    return outgoing_walk(workspace->path, workspace->selection, sink, data, error);
+}
+
 bool workspace_send(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)
 {
     Transfer transfer = {
         .source = &(Location){workspace->path, NULL, workspace->path},
         .destination = &(Location){GUEST_WORKSPACE, vm->id, GUEST_WORKSPACE},
+        .owner = "0:0",
+        .walk = walk_selection,
+        .walk_data = workspace,
     };
     workspace->sent = manifest_new(UINT64_MAX, NULL, NULL);
     return (guest_clear(vm, error) && transfer_into(workspace->sent, &transfer, error)) ||
@@ -128,9 +157,11 @@ static bool compare(Workspace *workspace, const Tine__V1__Vm *vm, GError **error
         return false;
     if (!item_is_folder(manifest_find(workspace->received, "")))
         return fail(error, TINE_ERROR_FAILED, GUEST_WORKSPACE " is no longer a folder");
-    g_autoptr(GitGuard) guard = git_guard_new(workspace->path, workspace->sent);
+    g_autoptr(GitGuard) guard = git_guard_new(workspace->path, workspace->selection);
     workspace->changes = changes_find(workspace->sent, workspace->received, guard);
-    return receive_missing(workspace, vm, error);
+    return changes_protect_unsent(workspace->changes, workspace->selection,
+                                  &workspace->options->excludes, error) &&
+           receive_missing(workspace, vm, error);
 }
 
 GPtrArray *workspace_compare(Workspace *workspace, const Tine__V1__Vm *vm, GError **error)

@@ -10,12 +10,17 @@
 
 typedef struct Workspace Workspace;
 
-/* With `applies`, the folder must be writable. */
-Workspace *workspace_open(const char *path, bool applies, GError **error);
+typedef struct {
+    bool applies; /* the folder must then be writable */
+    Patterns includes, excludes;
+} WorkspaceOptions;
+
+/* Settles what will be sent. `options` must outlive it. */
+Workspace *workspace_open(const char *path, const WorkspaceOptions *options, GError **error);
 void workspace_free(Workspace *workspace);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Workspace, workspace_free)
 
-/* Replaces the VM's GUEST_WORKSPACE. */
+/* Replaces the VM's GUEST_WORKSPACE. Git's files go without the logins that are in them. */
 bool workspace_send(Workspace *workspace, const Tine__V1__Vm *vm, GError **error);
 
 /* Returns the Changes since then, which stay the workspace's. The host's folder is not changed. */

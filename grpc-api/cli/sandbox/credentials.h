@@ -1,0 +1,11 @@
+/* Takes logins out of the files in which git keeps them: its config, and its logs of what was
+ * fetched. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+/* Whether a file of git's own may hold some, going by its path in the workspace. */
+bool credentials_may_be_in(const char *path);
+
+/* The content of such a file without them. Blocks. Free with g_free(). */
+char *credentials_load_without(const char *path, GError **error);

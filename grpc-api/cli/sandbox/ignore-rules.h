@@ -1,0 +1,23 @@
+/* What git ignores in the part of a workspace that one repository governs. Paths are relative to
+ * the workspace. Calls block. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+typedef struct IgnoreRules IgnoreRules;
+
+/* For the top of a workspace, given by its real path. It need not be in a repository. */
+IgnoreRules *ignore_rules_for_top(const char *top, GError **error);
+
+/* Sets `*inner` to the rules of the submodule or other repository at `folder`, or to NULL. */
+bool ignore_rules_find_inner(const IgnoreRules *outer, const char *folder, IgnoreRules **inner,
+                             GError **error);
+
+void ignore_rules_free(IgnoreRules *rules);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(IgnoreRules, ignore_rules_free)
+
+/* Whether it is tracked, or is a folder with something tracked below it. */
+bool ignore_rules_track(const IgnoreRules *rules, const char *path);
+
+/* The set of those `paths` that a rule matches, tracked or not. It borrows them. */
+GHashTable *ignore_rules_match(const IgnoreRules *rules, const GPtrArray *paths, GError **error);
