@@ -10,6 +10,11 @@
  *
  * reads BASE_DISK and KERNEL, and writes DISK and BOOT. SOURCE must be a regular file.
  *
+ *     tine-assemble --identify [--partial] [--uid=N --gid=N] [--tag=TAG] < SOURCE
+ *
+ * fails as --import would for a SOURCE that begins wrongly, and uses no other file. With --partial,
+ * SOURCE is only the start, and it fails with NEEDS_MORE if that is too little to tell.
+ *
  *     tine-assemble --survey=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
  *
  * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-survey,
@@ -30,6 +35,10 @@
 #define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
 #define ASSEMBLE_SURVEYED_DISK "surveyed-%zu.raw"
 #define ASSEMBLE_FINDINGS "findings-%zu"
+
+/* How much of a source, once it is decompressed, tells its kind. Btrfs's signature is the last. */
+#define ASSEMBLE_HEAD_BYTES ((size_t)68 * 1024)
+#define ASSEMBLE_NEEDS_MORE TINE_ERROR_UNAVAILABLE
 
 /* These start lines of its output. The first goes on "DONE TOTAL STEP", and the second with a
  * TineError's number, a space and the message. */

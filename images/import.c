@@ -35,6 +35,14 @@ bool import_check_source(const ImportSource *source, GError **error)
     return profile_check_sizes(MIN_DISK_BYTES, 1, source->disk_bytes, error);
 }
 
+bool import_identify(const ImportSource *source, bool is_whole, const ImageBuildOptions *options,
+                     Task *task, GError **error)
+{
+    g_autofree char *tag = g_strconcat("--tag=", source->tag, NULL);
+    const char *arguments[] = {"--identify", tag, is_whole ? NULL : "--partial", NULL};
+    return assemble_run(options, arguments, source->fd, task, error);
+}
+
 static Record__Boot *load_boot(const char *directory, GError **error)
 {
     g_autofree char *path = g_build_filename(directory, ASSEMBLE_BOOT, NULL);

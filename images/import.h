@@ -22,6 +22,11 @@ typedef struct {
 /* What can be said of the options without the source. Does not block. */
 bool import_check_source(const ImportSource *source, GError **error);
 
+/* Fails unless the source's file begins as one that can be imported. Unless it `is_whole`, the
+ * error may be ASSEMBLE_NEEDS_MORE. It needs no folder. Blocks. */
+bool import_identify(const ImportSource *source, bool is_whole, const ImageBuildOptions *options,
+                     Task *task, GError **error);
+
 /* Blocks. Returns the image's command line and config; free them with
  * record__boot__free_unpacked(). The caller removes the folder, whatever the result. */
 Record__Boot *import_run(const ImportSource *source, const ImageBuildOptions *options, Task *task,

@@ -18,3 +18,7 @@ typedef struct {
 /* `fd` is a file, at its start. `*made` stays NULL with `verify_only`. */
 Bundle *engine_import_bundle(Engine *engine, int fd, const BundleImport *options, Entry **made,
                              Task *task, GError **error);
+
+/* Refuses a file that does not begin as a bundle. `*size_bytes` of it have arrived. That becomes 0,
+ * or else the size at which to ask again. */
+bool engine_check_bundle_start(int fd, bool verify_only, uint64_t *size_bytes, GError **error);

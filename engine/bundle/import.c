@@ -3,6 +3,7 @@
 #include "engine/bundle/bundles.h"
 #include "engine/engine-private.h"
 #include "images/recipe.h"
+#include "snapshot/bundle/envelope.h"
 #include "snapshot/bundle/manifest.h"
 #include "snapshot/label.h"
 
@@ -65,6 +66,17 @@ static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const Bundle
     return commit(engine, bundle, claim_name(claim, 0), options->labels, ingest, error);
 }
 
+static bool fail_import(bool verify_only, GError **error)
+{
+    return fail_context(error, "cannot %s the bundle", verify_only ? "verify" : "import");
+}
+
+bool engine_check_bundle_start(int fd, bool verify_only, uint64_t *size_bytes, GError **error)
+{
+    *size_bytes = *size_bytes < ENVELOPE_HEADER_BYTES ? ENVELOPE_HEADER_BYTES : 0;
+    return *size_bytes > 0 || envelope_check_header(fd, error) || fail_import(verify_only, error);
+}
+
 Bundle *engine_import_bundle(Engine *engine, int fd, const BundleImport *options, Entry **made,
                              Task *task, GError **error)
 {
@@ -77,6 +89,6 @@ Bundle *engine_import_bundle(Engine *engine, int fd, const BundleImport *options
         if (*made || options->verify_only)
             return g_steal_pointer(&bundle);
     }
-    fail_context(error, "cannot %s the bundle", options->verify_only ? "verify" : "import");
+    fail_import(options->verify_only, error);
     return NULL;
 }

@@ -6,6 +6,8 @@
 #include "engine/operations/image.h"
 #include "snapshot/content.h"
 
+#define CONTEXT "cannot import the image"
+
 static Entry *commit(Engine *engine, const ImageNaming *naming, Entry *base,
                      const Record__Boot *imported, const char *directory, Task *task,
                      GError **error)
@@ -48,12 +50,33 @@ static Entry *import_in(Engine *engine, const ImageNaming *naming, const ImportS
     return image;
 }
 
-static bool check_input(const ImportSource *source, GError **error)
+static bool check_input(const ImportSource *source, bool is_whole, Task *task, GError **error)
 {
     bool has_input = lseek(source->fd, 0, SEEK_END) > 0;
     if (*source->registry_reference)
         return !has_input || fail(error, TINE_ERROR_INVALID, "a pull takes no input");
-    return has_input || fail(error, TINE_ERROR_INVALID, "it is empty");
+    if (!has_input)
+        return fail(error, TINE_ERROR_INVALID, "it is empty");
+    QemuUser user;
+    return qemu_user_find(&user, error) &&
+           import_identify(source, is_whole, &(ImageBuildOptions){.uid = user.uid, .gid = user.gid},
+                           task, error);
+}
+
+bool engine_check_image_start(const ImportSource *source, uint64_t *size_bytes, Task *task,
+                              GError **error)
+{
+    if (*size_bytes < ASSEMBLE_HEAD_BYTES) {
+        *size_bytes = ASSEMBLE_HEAD_BYTES;
+        return true;
+    }
+    g_autoptr(GError) failure = NULL;
+    bool is_known = check_input(source, false, task, &failure);
+    *size_bytes = is_known ? 0 : 2 * *size_bytes;
+    if (is_known || failure->code == ASSEMBLE_NEEDS_MORE)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return fail_context(error, CONTEXT);
 }
 
 Entry *engine_import_image(Engine *engine, const ImageNaming *naming, const ImportSource *source,
@@ -61,11 +84,11 @@ Entry *engine_import_image(Engine *engine, const ImageNaming *naming, const Impo
 {
     g_autofree char *id = id_generate();
     g_autofree char *directory = platform_path(engine->platform, HOME_SCRATCH, id);
-    Entry *image = check_input(source, error) && platform_start(engine->platform, error)
+    Entry *image = check_input(source, true, task, error) && platform_start(engine->platform, error)
                        ? import_in(engine, naming, source, directory, task, error)
                        : NULL;
     path_remove(directory, NULL);
     if (!image)
-        fail_context(error, "cannot import the image");
+        fail_context(error, CONTEXT);
     return image;
 }

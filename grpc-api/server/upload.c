@@ -19,6 +19,7 @@ typedef struct {
     GByteArray *batch;
     uint64_t zero_bytes; /* after the batch */
     uint64_t stored_bytes;
+    uint64_t next_check_bytes; /* when the recipient wants to see the input, or 0 */
     ProtobufCMessage *result;
 } Intake;
 
@@ -52,9 +53,8 @@ static void intake_free(void *data)
     g_free(intake);
 }
 
-static bool batch_write(void *data, Engine *engine, Task *task, GError **error)
+static bool batch_write(Intake *intake, Engine *engine, GError **error)
 {
-    Intake *intake = data;
     int *fd = &intake->delivery.input_fd;
     if (*fd < 0 && (*fd = spool_open(engine, error)) < 0)
         return false;
@@ -68,12 +68,30 @@ static bool batch_write(void *data, Engine *engine, Task *task, GError **error)
     return true;
 }
 
+static bool is_check_due(const Intake *intake)
+{
+    return intake->next_check_bytes > 0 &&
+           intake->stored_bytes + intake->batch->len >= intake->next_check_bytes;
+}
+
+static bool batch_write_and_check(void *data, Engine *engine, Task *task, GError **error)
+{
+    Intake *intake = data;
+    if (!batch_write(intake, engine, error))
+        return false;
+    if (!is_check_due(intake))
+        return true;
+    intake->next_check_bytes = intake->stored_bytes;
+    return intake->recipient->check_input(&intake->delivery, &intake->next_check_bytes, task,
+                                          error);
+}
+
 /* The work */
 
 static bool intake_work(void *data, Engine *engine, Task *task, GError **error)
 {
     Intake *intake = data;
-    if (batch_write(intake, engine, task, error))
+    if (batch_write(intake, engine, error))
         intake->result = intake->recipient->work(engine, &intake->delivery, task, error);
     fd_clear(&intake->delivery.input_fd);
     return intake->result != NULL;
@@ -92,7 +110,7 @@ static void listen_for_input(void *data, Call *call);
 
 static void on_received(Call *call, const ProtobufCMessage *request, void *data)
 {
-    static const ErrandType type = {batch_write, listen_for_input, intake_free};
+    static const ErrandType type = {batch_write_and_check, listen_for_input, intake_free};
     Intake *intake = data;
     const ProtobufCBinaryData *bytes = field_find(request, "data");
     const uint64_t *zero_bytes = field_find(request, "zero_bytes");
@@ -109,7 +127,7 @@ static void on_received(Call *call, const ProtobufCMessage *request, void *data)
             g_byte_array_append(intake->batch, bytes->data, (guint)bytes->len);
         else
             intake->zero_bytes = *zero_bytes;
-        if (intake->zero_bytes > 0 || intake->batch->len >= BATCH_BYTES)
+        if (intake->zero_bytes > 0 || intake->batch->len >= BATCH_BYTES || is_check_due(intake))
             errand_start(intake->daemon, call, &type, NULL, intake);
     }
 }
@@ -155,6 +173,7 @@ void delivery_begin(Daemon *daemon, Call *call, const Recipient *recipient, cons
         .recipient = recipient,
         .delivery = {.start = start, .input_fd = -1},
         .batch = g_byte_array_new(),
+        .next_check_bytes = recipient->check_input ? 1 : 0,
     };
     listen_for_input(intake, call);
 

@@ -17,6 +17,10 @@ typedef struct {
     /* On an errand's thread. Returns the last event, from message_new(). */
     void *(*work)(Engine *engine, const Delivery *delivery, Task *task, GError **error);
     ErrandProgressFunc progress;
+    /* On an errand's thread, to refuse a wrong input early; may be NULL. It is called when the
+     * first input has been stored, and again once there is as much as it leaves in `*size_bytes`,
+     * which begins as the size so far. 0 ends that. */
+    bool (*check_input)(const Delivery *delivery, uint64_t *size_bytes, Task *task, GError **error);
 } Recipient;
 
 /* Call it from a BeginFunc, with the first request. `recipient` must outlive the call. */

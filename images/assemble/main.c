@@ -23,6 +23,8 @@
 
 typedef struct {
     bool importing;
+    bool identifying;
+    bool partial;
     bool direct;
     Source source;     /* of a build, only `fd`, `disk_bytes` and `kvm` */
     SurveyPlan survey; /* if it has a count */
@@ -38,6 +40,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
     gint64 surveyed = 0, size = 0, uid = 0, gid = 0;
     gboolean kvm = false, importing = false, direct = false, insecure = false;
+    gboolean identifying = false, partial = false;
     char *tag = NULL, *pull = NULL;
     const GOptionEntry entries[] = {
         {"size", 0, 0, G_OPTION_ARG_INT64, &size, "The size of the disk", "BYTES"},
@@ -46,6 +49,8 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         {"kvm", 0, 0, G_OPTION_ARG_NONE, &kvm, "Use KVM, which is known to work", NULL},
         {"direct", 0, 0, G_OPTION_ARG_NONE, &direct, "Build without libguestfs", NULL},
         {"import", 0, 0, G_OPTION_ARG_NONE, &importing, "Import a source", NULL},
+        {"identify", 0, 0, G_OPTION_ARG_NONE, &identifying, "Check how a source begins", NULL},
+        {"partial", 0, 0, G_OPTION_ARG_NONE, &partial, "More of it is to come", NULL},
         {"survey", 0, 0, G_OPTION_ARG_INT64, &surveyed, "List the files of disks", "COUNT"},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
@@ -59,8 +64,10 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         return false;
     *job = (Job){
         .importing = importing,
+        .identifying = identifying,
+        .partial = partial,
         .direct = direct,
-        .source = {.tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
+        .source = {.fd = STDIN_FILENO, .tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
         .survey = {.count = (size_t)surveyed, .arguments = argv + 1, .kvm = kvm},
         .uid = (uid_t)uid,
         .gid = (gid_t)gid,
@@ -101,6 +108,8 @@ static bool open_survey_files(SurveyPlan *plan, GError **error)
 
 static bool open_files(Job *job, GError **error)
 {
+    if (job->identifying)
+        return true;
     if (job->survey.count > 0)
         return open_survey_files(&job->survey, error);
     int create = O_WRONLY | O_CREAT | O_EXCL;
@@ -110,7 +119,6 @@ static bool open_files(Job *job, GError **error)
         return open_file(&job->source.fd, ASSEMBLE_ROOTFS, O_RDONLY, error) &&
                open_file(&job->kernel_fd, ASSEMBLE_KERNEL, create, error) &&
                open_file(&job->modules_fd, ASSEMBLE_MODULES, create, error);
-    job->source.fd = STDIN_FILENO;
     return open_file(&job->source.base_disk_fd, ASSEMBLE_BASE_DISK, O_RDONLY, error) &&
            open_file(&job->source.base_kernel_fd, ASSEMBLE_KERNEL, O_RDONLY, error) &&
            open_file(&job->boot_fd, ASSEMBLE_BOOT, create, error);
@@ -211,6 +219,8 @@ static bool deliver_disk(const Job *job, GError **error)
 
 static bool do_job(const Job *job, const char *directory, Task *task, GError **error)
 {
+    if (job->identifying)
+        return source_identify(&job->source, !job->partial, error);
     if (job->survey.count > 0)
         return survey_disks(&job->survey, task, error);
     return (job->importing ? import : build)(job, directory, task, error) &&

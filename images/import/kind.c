@@ -1,11 +1,12 @@
 #include "images/import/kind.h"
 
 #include "cow-store/base/file.h"
+#include "images/assembler-contract.h"
+#include "snapshot/bundle/envelope.h"
 
 #define MARK(offset, bytes) (offset), (bytes), sizeof(bytes) - 1
 
 enum {
-    HEAD_BYTES = 68 * 1024,
     TAR_HEADER_BYTES = 512,
     TAR_CHECKSUM_OFFSET = 148,
     TAR_CHECKSUM_BYTES = 8,
@@ -83,12 +84,10 @@ static bool is_tar(const uint8_t *head)
     return g_ascii_strtoull(stated, NULL, 8) == sum;
 }
 
-bool source_kind_detect(Slice slice, SourceKind *kind, GError **error)
+/* `head` has ASSEMBLE_HEAD_BYTES, which are zeros after the source's `size_bytes`. */
+static bool head_detect(const uint8_t *head, uint64_t size_bytes, SourceKind *kind, GError **error)
 {
-    g_autofree uint8_t *head = g_malloc0(HEAD_BYTES);
-    if (!file_read_at(slice.fd, head, MIN(slice.size_bytes, HEAD_BYTES), slice.offset))
-        return fail_errno(error, "cannot read it");
-    if (slice.size_bytes == 0)
+    if (size_bytes == 0)
         return fail(error, TINE_ERROR_INVALID, "it is empty");
 
     *kind = is_tar(head)                      ? SOURCE_TAR
@@ -100,6 +99,39 @@ bool source_kind_detect(Slice slice, SourceKind *kind, GError **error)
     if (foreign)
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "it is a %s disk; make a qcow2 of it with qemu-img convert", foreign);
+    if (memcmp(head, ENVELOPE_MAGIC, strlen(ENVELOPE_MAGIC)) == 0)
+        return fail(error, TINE_ERROR_INVALID, "it is a bundle, which 'tine import' takes");
     return find_signature(head, raw_disks, G_N_ELEMENTS(raw_disks)) ||
            fail(error, TINE_ERROR_INVALID, "it is neither a tar archive nor a qcow2 or raw disk");
+}
+
+bool source_kind_detect(Slice slice, SourceKind *kind, GError **error)
+{
+    g_autofree uint8_t *head = g_malloc0(ASSEMBLE_HEAD_BYTES);
+    if (!file_read_at(slice.fd, head, MIN(slice.size_bytes, ASSEMBLE_HEAD_BYTES), slice.offset))
+        return fail_errno(error, "cannot read it");
+    return head_detect(head, slice.size_bytes, kind, error);
+}
+
+static bool head_decode(Decoder *decoder, uint8_t *head, size_t *filled, GError **error)
+{
+    const void *data;
+    for (size_t size = 1; size > 0 && *filled < ASSEMBLE_HEAD_BYTES; *filled += size) {
+        if (!decoder_read(decoder, &data, &size, error))
+            return false;
+        memcpy(head + *filled, data, MIN(size, ASSEMBLE_HEAD_BYTES - *filled));
+    }
+    return true;
+}
+
+bool source_kind_preview(Slice slice, bool is_whole, SourceKind *kind, GError **error)
+{
+    g_autoptr(Decoder) decoder = decoder_new(slice, NULL, NULL, "");
+    g_autofree uint8_t *head = g_malloc0(ASSEMBLE_HEAD_BYTES);
+    size_t size = 0;
+    bool decoded = head_decode(decoder, head, &size, error);
+    if (is_whole || size >= ASSEMBLE_HEAD_BYTES || !decoder_reached_end(decoder))
+        return decoded && head_detect(head, size, kind, error);
+    g_clear_error(error);
+    return fail(error, ASSEMBLE_NEEDS_MORE, "too little of it has arrived");
 }

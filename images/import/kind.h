@@ -1,4 +1,4 @@
-/* What an uncompressed source is, from its first bytes. */
+/* What a source is, from its first bytes. */
 #pragma once
 
 #include "images/rootfs/decoder.h"
@@ -9,5 +9,10 @@ typedef enum {
     SOURCE_RAW_DISK,
 } SourceKind;
 
-/* Blocks. Fails for anything else, and names the format if it is a known one. */
+/* Of an uncompressed source. Blocks. Fails for anything else, and names the format if it is a known
+ * one. */
 bool source_kind_detect(Slice slice, SourceKind *kind, GError **error);
+
+/* The same for a source that may be compressed. Unless it `is_whole`, the slice is only its start,
+ * and the error may be ASSEMBLE_NEEDS_MORE. */
+bool source_kind_preview(Slice slice, bool is_whole, SourceKind *kind, GError **error);

@@ -100,6 +100,19 @@ static bool read_disk(Reading *reading, int fd, SourceKind kind, GError **error)
            disk_read(&disk, reading->rootfs, &reading->allowance, reading->task, error);
 }
 
+static bool check_untagged(const Source *source, GError **error)
+{
+    return !*source->tag ||
+           fail(error, TINE_ERROR_INVALID, "it is no container image, so it has no tags");
+}
+
+bool source_identify(const Source *source, bool is_whole, GError **error)
+{
+    SourceKind kind = SOURCE_TAR;
+    return source_kind_preview(slice_of_file(source->fd), is_whole, &kind, error) &&
+           (kind == SOURCE_TAR || check_untagged(source, error));
+}
+
 static bool read_plain(Reading *reading, int fd, GError **error)
 {
     SourceKind kind;
@@ -109,8 +122,8 @@ static bool read_plain(Reading *reading, int fd, GError **error)
         return false;
     if (members)
         return read_container(reading, members, reading->source->tag, error);
-    if (*reading->source->tag)
-        return fail(error, TINE_ERROR_INVALID, "it is no container image, so it has no tags");
+    if (!check_untagged(reading->source, error))
+        return false;
     if (kind != SOURCE_TAR)
         return read_disk(reading, fd, kind, error);
     g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), NULL, reading->task, "Unpacking");

@@ -15,6 +15,10 @@ typedef struct {
     bool kvm;
 } Source;
 
+/* Fails as source_read() would for a file that begins wrongly. Of `source`, it needs only `fd` and
+ * `tag`. The rest is as for source_kind_preview(). */
+bool source_identify(const Source *source, bool is_whole, GError **error);
+
 /* Returns the image's command line and config; free them with record__boot__free_unpacked().
  * Blocks, keeps files in the current folder and changes the environment: call it in a process of
  * its own. */

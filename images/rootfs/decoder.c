@@ -22,6 +22,7 @@ typedef enum {
 struct Decoder {
     Slice slice;
     uint64_t position;
+    bool reached_end;
     Allowance *allowance;
     Task *task;
     const char *step;
@@ -105,6 +106,7 @@ static ssize_t read_input(Decoder *decoder)
     if (!file_read_at(slice->fd, decoder->input, size, slice->offset + decoder->position))
         return -1;
     decoder->position += size;
+    decoder->reached_end = size == 0;
     return (ssize_t)size;
 }
 
@@ -193,4 +195,9 @@ bool decoder_read(Decoder *decoder, const void **data, size_t *size, GError **er
     Allowance *allowance = decoder->allowance;
     return !allowance || (allowance->used_bytes += *size) <= allowance->limit_bytes ||
            allowance_refuse(allowance, error);
+}
+
+bool decoder_reached_end(const Decoder *decoder)
+{
+    return decoder->reached_end;
 }

@@ -36,3 +36,6 @@ void decoder_observe(Decoder *decoder, void (*observe)(const void *, size_t, voi
 /* The next bytes, which last until the next call. `*size` is 0 at the end, and only if the
  * compression's own checks have passed. */
 bool decoder_read(Decoder *decoder, const void **data, size_t *size, GError **error);
+
+/* Whether it has asked for input past the slice's end, so that a failure may be for lack of it. */
+bool decoder_reached_end(const Decoder *decoder);

@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
-#define MAGIC "tine bundle\n"
+#include "cow-store/base/file.h"
 
 enum {
     VERSION = 1,
@@ -17,9 +17,10 @@ enum {
 };
 
 typedef struct {
-    char magic[sizeof MAGIC - 1];
+    char magic[sizeof ENVELOPE_MAGIC - 1];
     uint32_t version; /* little-endian */
 } Header;
+G_STATIC_ASSERT(sizeof(Header) == ENVELOPE_HEADER_BYTES);
 
 /* The bytes that a seal covers. */
 typedef struct {
@@ -67,7 +68,7 @@ EnvelopeWriter *envelope_writer_new(PackWrite write, void *data)
     writer->tally = tally_new();
 
     Header header = {.version = GUINT32_TO_LE(VERSION)};
-    memcpy(header.magic, MAGIC, sizeof header.magic);
+    memcpy(header.magic, ENVELOPE_MAGIC, sizeof header.magic);
     memcpy(writer->buffer, &header, sizeof header);
     writer->output = (ZSTD_outBuffer){writer->buffer, sizeof writer->buffer, sizeof header};
     return writer;
@@ -148,22 +149,34 @@ static bool fail_broken(GError **error)
     return fail(error, TINE_ERROR_DAMAGED, "it was cut short or altered");
 }
 
+static bool header_check(const Header *header, bool is_whole, GError **error)
+{
+    if (memcmp(header->magic, ENVELOPE_MAGIC, sizeof header->magic) != 0)
+        return fail(error, TINE_ERROR_INVALID, "it is not a bundle");
+    if (!is_whole)
+        return fail_broken(error);
+    return GUINT32_FROM_LE(header->version) == VERSION ||
+           fail(error, TINE_ERROR_UNSUPPORTED,
+                "its format has version %" PRIu32 ", which needs a newer Tine",
+                GUINT32_FROM_LE(header->version));
+}
+
+bool envelope_check_header(int fd, GError **error)
+{
+    Header header;
+    if (!file_read_at(fd, &header, sizeof header, 0))
+        return fail_errno(error, "cannot read it");
+    return header_check(&header, true, error);
+}
+
 static bool read_header(EnvelopeReader *reader, GError **error)
 {
     Header header;
     if (!fetch(reader, sizeof header, error))
         return false;
     memcpy(&header, reader->buffer, sizeof header);
-    if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0)
-        return fail(error, TINE_ERROR_INVALID, "it is not a bundle");
-    if (reader->input.size < sizeof header)
-        return fail_broken(error);
-    if (GUINT32_FROM_LE(header.version) != VERSION)
-        return fail(error, TINE_ERROR_UNSUPPORTED,
-                    "its format has version %" PRIu32 ", which needs a newer Tine",
-                    GUINT32_FROM_LE(header.version));
     reader->input.pos = sizeof header;
-    return true;
+    return header_check(&header, reader->input.size >= sizeof header, error);
 }
 
 EnvelopeReader *envelope_reader_new(int fd, Task *task, GError **error)

@@ -3,6 +3,15 @@
 
 #include "cow-store/pack/pack.h"
 
+#define ENVELOPE_MAGIC "tine bundle\n"
+
+enum {
+    ENVELOPE_HEADER_BYTES = 16
+};
+
+/* Fails as envelope_reader_new() would, for a file of which only the header need be there yet. */
+bool envelope_check_header(int fd, GError **error);
+
 typedef struct EnvelopeWriter EnvelopeWriter;
 
 EnvelopeWriter *envelope_writer_new(PackWrite write, void *data);

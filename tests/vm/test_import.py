@@ -1,8 +1,11 @@
 """`image import`, from the command line to a running VM. tests/unit/import has the many ways in
 which a source can be odd, damaged or hostile."""
+import contextlib
+import lzma
 import os
 import pathlib
 import pwd
+import random
 import shutil
 import signal
 import struct
@@ -223,6 +226,26 @@ def test_a_refused_import_says_why_and_changes_nothing(tine, layout, tmp_path):
     assert tine.inventory() == before
 
 
+NOISE = random.Random(1).randbytes(MIB)
+
+
+@pytest.mark.parametrize("verb, start, reason", [
+    ("import", b"<html>Not found</html>", "it is not a bundle"),
+    ("import", b"tine bundle\n\x09\0\0\0", "needs a newer Tine"),
+    ("image import", NOISE, "it is neither a tar archive nor"),
+    ("image import", pack(NOISE), "it is neither a tar archive nor"),
+    ("image import", lzma.compress(b"KDMV" + NOISE, preset=0), "it is a VMDK disk"),
+    ("image import", b"tine bundle\n" + NOISE, "it is a bundle"),
+], ids=range(6))
+def test_a_wrong_file_is_refused_before_its_end_has_come(tine, verb, start, reason):
+    with tine.spawn(*verb.split(), "-", bufsize=0) as client:
+        with contextlib.suppress(BrokenPipeError):
+            client.stdin.write(start)
+        wait_for(lambda: client.poll() is not None)
+        assert client.returncode == 1 and reason in client.stderr.read().decode()
+    wait_for(lambda: not open_inputs(tine))
+
+
 def open_inputs(tine):
     folder = pathlib.Path(f"/proc/{tine.engine_pid()}/fd")
     return [path for path in folder.iterdir() if ".input-" in os.path.realpath(path)]
@@ -233,7 +256,7 @@ def test_an_interrupted_import_leaves_nothing(tine, tmp_path):
     before = tine.inventory()
 
     with tine.spawn("image", "import", "-") as sending:
-        sending.stdin.write(b"x" * 20 * MIB)
+        sending.stdin.write(tar(file("large", b"x" * 20 * MIB)))
         wait_for(lambda: open_inputs(tine))
         sending.kill()
     wait_for(lambda: not open_inputs(tine))

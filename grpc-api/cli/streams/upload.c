@@ -1,5 +1,6 @@
 #include "grpc-api/cli/streams/upload.h"
 
+#include <glib-unix.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -74,15 +75,20 @@ void upload_free(Upload *upload)
     g_free(upload);
 }
 
+static bool check_open(Upload *upload, GError **error)
+{
+    return upload->rpc.call || (rpc_finish(&upload->rpc, error) &&
+                                fail(error, TINE_ERROR_FAILED, "the engine ended the call early"));
+}
+
 /* Sends a request whose oneof holds `value` as the field `name`, and stands for that much input. */
 static bool send_field(Upload *upload, const char *name, const void *value, size_t value_size,
                        uint64_t input_bytes, GError **error)
 {
     while (rpc_is_congested(&upload->rpc))
         g_main_context_iteration(NULL, true);
-    if (!upload->rpc.call)
-        return rpc_finish(&upload->rpc, error) &&
-               fail(error, TINE_ERROR_FAILED, "the engine ended the call early");
+    if (!check_open(upload, error))
+        return false;
 
     const ProtobufCFieldDescriptor *field =
         protobuf_c_message_descriptor_get_field_by_name(upload->request_type, name);
@@ -119,6 +125,23 @@ static uint64_t skip_hole(int fd)
     return MAX(data - here, 0);
 }
 
+static gboolean on_readable(int fd, GIOCondition condition, void *is_readable)
+{
+    *(bool *)is_readable = true;
+    return G_SOURCE_CONTINUE;
+}
+
+/* The engine may refuse what it has so far, while a pipe keeps us waiting for more. */
+static bool await_input(Upload *upload, int fd, GError **error)
+{
+    bool is_readable = false;
+    guint watch = g_unix_fd_add(fd, G_IO_IN, on_readable, &is_readable);
+    while (!is_readable && upload->rpc.call)
+        g_main_context_iteration(NULL, true);
+    g_source_remove(watch);
+    return check_open(upload, error);
+}
+
 bool upload_write_file(Upload *upload, int fd, const char *name, GError **error)
 {
     struct stat status = {0};
@@ -130,6 +153,8 @@ bool upload_write_file(Upload *upload, int fd, const char *name, GError **error)
     for (;;) {
         uint64_t hole = skips ? skip_hole(fd) : 0;
         if (hole > 0 && !send_field(upload, "zero_bytes", &hole, sizeof hole, hole, error))
+            return false;
+        if (!await_input(upload, fd, error))
             return false;
         ssize_t size = TEMP_FAILURE_RETRY(read(fd, buffer, BUFFER_BYTES));
         if (size <= 0)

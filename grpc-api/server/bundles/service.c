@@ -70,6 +70,13 @@ static bool import_check(const void *message, GError **error)
     return !*start->name || name_check(start->name, error);
 }
 
+static bool import_check_input(const Delivery *given, uint64_t *size_bytes, Task *task,
+                               GError **error)
+{
+    const Tine__V1__ImportBundle *start = given->start;
+    return engine_check_bundle_start(given->input_fd, start->verify_only, size_bytes, error);
+}
+
 static void *import_work(Engine *engine, const Delivery *given, Task *task, GError **error)
 {
     const Tine__V1__ImportBundle *start = given->start;
@@ -95,7 +102,8 @@ static void import_report(Call *call, const char *step, uint64_t done, uint64_t 
 
 static void import_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const Recipient recipient = {import_check, import_work, import_report};
+    static const Recipient recipient = {import_check, import_work, import_report,
+                                        import_check_input};
     delivery_begin(daemon, call, &recipient, request);
 }
 

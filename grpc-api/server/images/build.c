@@ -73,6 +73,6 @@ static void *make(Engine *engine, const Delivery *given, Task *task, GError **er
 
 void build_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const Recipient recipient = {check, make, image_report};
+    static const Recipient recipient = {check, make, image_report, NULL};
     delivery_begin(daemon, call, &recipient, request);
 }

@@ -22,6 +22,12 @@ static bool check(const void *message, GError **error)
     return image_check_start(start, start->name, error) && import_check_source(&source, error);
 }
 
+static bool check_input(const Delivery *given, uint64_t *size_bytes, Task *task, GError **error)
+{
+    ImportSource source = source_from_api(given->start, given->input_fd);
+    return engine_check_image_start(&source, size_bytes, task, error);
+}
+
 static void *make(Engine *engine, const Delivery *given, Task *task, GError **error)
 {
     const Tine__V1__ImportImage *start = given->start;
@@ -34,6 +40,6 @@ static void *make(Engine *engine, const Delivery *given, Task *task, GError **er
 
 void import_begin(Daemon *daemon, Call *call, const Method *method, const void *request)
 {
-    static const Recipient recipient = {check, make, image_report};
+    static const Recipient recipient = {check, make, image_report, check_input};
     delivery_begin(daemon, call, &recipient, request);
 }

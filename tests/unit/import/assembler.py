@@ -61,6 +61,10 @@ class Assembler:
                 env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0"} | environment, timeout=300)
         return work, result
 
+    def identify(self, start):
+        """The error, if any, for a source of which only `start` has arrived."""
+        return self.run(start, ["--identify", "--partial"], {})[1].stderr
+
     def imports(self, source, *options, **environment):
         work, result = self.run(source, options, environment)
         assert (result.returncode, result.stderr) == (0, "")

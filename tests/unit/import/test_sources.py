@@ -321,6 +321,16 @@ def endless_indexes():
     return layout.list(descriptor).archive()
 
 
+@pytest.mark.parametrize("compress", [bytes, pack, bz2.compress, lzma.compress, zstd])
+def test_the_start_of_a_source_is_judged_only_once_it_tells(assembler, compress):
+    btrfs = NOISE[:65600] + b"_BHRfS_M" + random.Random(2).randbytes(1 << 20)
+    good, wrong = compress(btrfs), compress(btrfs.replace(b"_BHRfS_M", bytes(8)))
+
+    assert "too little of it has arrived" in assembler.identify(good[:60_000])
+    assert assembler.identify(good[:1_000_000]) == ""
+    assert "neither a tar archive nor" in assembler.identify(wrong[:1_000_000])
+
+
 DAMAGED = [
     ("it is empty", b""),
     ("it is empty", pack(b"")),
