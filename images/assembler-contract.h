@@ -21,6 +21,12 @@
  * on SURVEYED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
  * replayed.
  *
+ *     tine-assemble --ignored [--uid=N --gid=N] <> QUERY
+ *
+ * reads a GVariant of the type IGNORE_QUERY: the names and contents of a working tree's .gitignore
+ * files and of some in its .git, and then paths of files. All are plain, and relative to its top.
+ * It writes a byte for each path over the start of QUERY: 1 if git ignores that file, or else 0.
+ *
  * The ids count only for root, who must give them. On SIGTERM it stops, and cleans up all but those
  * files. */
 #pragma once
@@ -35,6 +41,8 @@
 #define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
 #define ASSEMBLE_SURVEYED_DISK "surveyed-%zu.raw"
 #define ASSEMBLE_FINDINGS "findings-%zu"
+
+#define ASSEMBLE_IGNORE_QUERY "(a(ayay)aay)"
 
 /* How much of a source, once it is decompressed, tells its kind. Btrfs's signature is the last. */
 #define ASSEMBLE_HEAD_BYTES ((size_t)68 * 1024)

@@ -34,6 +34,7 @@ confine_source = files('assemble/confine.c')
 assemble_sources = confine_source + files(
   'appliance/appliance.c',
   'assemble/disk.c',
+  'assemble/ignored.c',
   'assemble/main.c',
   'assemble/survey.c',
   'rootfs/attributes.c',

@@ -1,8 +1,10 @@
 #include "engine/compare/compare.h"
 
+#include "engine/compare/ignored.h"
 #include "engine/compare/moment.h"
 #include "engine/compare/offline.h"
 #include "engine/compare/patch.h"
+#include "guest-agent/survey/contract.h"
 #include "snapshot/name.h"
 
 enum {
@@ -13,7 +15,7 @@ typedef struct {
     Engine *engine;
     Entry *source;
     Entry *moment;
-    const char *const *paths;
+    const char *const *paths; /* for the survey */
     Task *task;
     GError *error;
 } Side;
@@ -74,12 +76,7 @@ static bool survey(Side *before, Side *after, bool disk_only, Scene **scenes, GE
 
 static const ListedFile *scene_find(const Scene *scene, const char *path)
 {
-    const GPtrArray *files = scene->listing->files;
-    const ListedFile *key = &(ListedFile){.path = (char *)path};
-    if (files->len == 0)
-        return NULL;
-    void **found = bsearch(&key, files->pdata, files->len, sizeof(void *), listed_file_compare);
-    return found ? *found : NULL;
+    return listed_file_find(scene->listing->files, path);
 }
 
 /* A mistyped path must not read as "no difference". */
@@ -98,7 +95,6 @@ static bool compare_sides(Comparison *comparison, Side *before, Side *after, boo
 {
     Engine *engine = before->engine;
     Task *task = before->task;
-    before->paths = after->paths = (const char *const *)comparison->paths;
     before->moment = moment_take(engine, before->source, task, error);
     if (before->moment && before->source == after->source)
         after->moment = entry_ref(before->moment);
@@ -127,6 +123,29 @@ static bool compare_sides(Comparison *comparison, Side *before, Side *after, boo
     return comparison->files != NULL;
 }
 
+static bool drop_ignored(Comparison *comparison, Task *task, GError **error)
+{
+    size_t count = comparison->files->len;
+    if (!changes_drop_ignored(comparison->files, comparison->scenes[0], comparison->scenes[1],
+                              (const char *const *)comparison->paths, task, error))
+        return fail_context(error, "cannot tell what git ignores");
+    comparison->ignored_count = count - comparison->files->len;
+    return true;
+}
+
+static bool compare_paths(Comparison *comparison, Side *before, Side *after,
+                          const CompareOptions *options, GError **error)
+{
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    if (options->drops_ignored)
+        g_strv_builder_add(builder, SURVEY_GIT);
+    g_strv_builder_addv(builder, (const char **)comparison->paths);
+    g_auto(GStrv) paths = g_strv_builder_end(builder);
+    before->paths = after->paths = (const char *const *)paths;
+    return compare_sides(comparison, before, after, options->disk_only, error) &&
+           (!options->drops_ignored || drop_ignored(comparison, before->task, error));
+}
+
 static bool side_resolve(Side *side, const char *reference, GError **error)
 {
     side->source =
@@ -144,7 +163,7 @@ Comparison *engine_compare(Engine *engine, const CompareOptions *options, Task *
         return NULL;
     g_autoptr(Comparison) comparison = g_new0(Comparison, 1);
     comparison->paths = make_paths_plain(options->paths, error);
-    if (comparison->paths && compare_sides(comparison, &before, &after, options->disk_only, error))
+    if (comparison->paths && compare_paths(comparison, &before, &after, options, error))
         return g_steal_pointer(&comparison);
     fail_context(error, "cannot compare '%s' with '%s'", before.source->name, after.source->name);
     return NULL;

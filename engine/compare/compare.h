@@ -10,6 +10,7 @@ typedef struct {
     const char *after;
     const char *const *paths; /* ends with NULL; none means "/" */
     bool disk_only;
+    bool drops_ignored; /* leaves out the files that git ignores, unless they are among `paths` */
 } CompareOptions;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     GArray *ports;
     uint64_t memory_bytes;
     uint64_t disk_bytes;
+    uint64_t ignored_count; /* of the Changes that were left out */
 
     Scene *scenes[2];
     GStrv paths;

@@ -92,13 +92,6 @@ static bool are_regular_files(const ListedFile *one, const ListedFile *other)
            other->type == one->type;
 }
 
-static bool attributes_differ(const ListedFile *one, const ListedFile *other)
-{
-    return !one || !other || one->type != other->type || one->mode != other->mode ||
-           one->uid != other->uid || one->gid != other->gid ||
-           g_strcmp0(one->link_target, other->link_target) != 0;
-}
-
 /* Every member of either array, beside its like in the other if it has one. */
 static GArray *pair_up(const GPtrArray *before, const GPtrArray *after, GCompareFunc compare)
 {
@@ -112,6 +105,35 @@ static GArray *pair_up(const GPtrArray *before, const GPtrArray *after, GCompare
         g_array_append_val(pairs, pair);
     }
     return pairs;
+}
+
+GArray *attributes_compare(const ListedFile *before, const ListedFile *after)
+{
+    static const GPtrArray none;
+    g_autoptr(GArray) pairs =
+        pair_up(before && before->attributes ? before->attributes : &none,
+                after && after->attributes ? after->attributes : &none, listed_attribute_compare);
+    GArray *changes = g_array_new(false, false, sizeof(Change));
+    for (size_t i = 0; i < pairs->len; i++) {
+        const Change *pair = &g_array_index(pairs, Change, i);
+        const ListedAttribute *one = pair->before, *other = pair->after;
+        if (!one || !other || !g_bytes_equal(one->value, other->value))
+            g_array_append_val(changes, *pair);
+    }
+    return changes;
+}
+
+static bool metadata_differs(const ListedFile *one, const ListedFile *other)
+{
+    if (!one || !other || one->type != other->type || one->mode != other->mode ||
+        one->uid != other->uid || one->gid != other->gid ||
+        g_strcmp0(one->link_target, other->link_target) != 0 ||
+        g_strcmp0(one->device, other->device) != 0)
+        return true;
+    if (!one->attributes && !other->attributes)
+        return false;
+    g_autoptr(GArray) changes = attributes_compare(one, other);
+    return changes->len > 0;
 }
 
 GArray *files_compare(const Scene *before, const Scene *after, Task *task, GError **error)
@@ -132,7 +154,7 @@ GArray *files_compare(const Scene *before, const Scene *after, Task *task, GErro
         Change *pair = &g_array_index(pairs, Change, i);
         if (are_regular_files(pair->before, pair->after) && !weigh_content(&scales, pair, error))
             return NULL;
-        if (pair->content_differs || attributes_differ(pair->before, pair->after))
+        if (pair->content_differs || metadata_differs(pair->before, pair->after))
             g_array_append_val(changes, *pair);
     }
     return g_steal_pointer(&changes);

@@ -1,6 +1,7 @@
 #include "engine/compare/listing.h"
 
 #include <arpa/inet.h>
+#include <linux/limits.h>
 #include <string.h>
 
 #include "cow-store/base/text-bytes.h"
@@ -13,11 +14,21 @@ enum {
 
 #define ORDER(first, second) (((first) > (second)) - ((first) < (second)))
 
+static void attribute_free(void *data)
+{
+    ListedAttribute *attribute = data;
+    g_bytes_unref(attribute->value);
+    g_free(attribute->name);
+    g_free(attribute);
+}
+
 static void file_free(void *data)
 {
     ListedFile *file = data;
     g_clear_pointer(&file->extents, g_array_unref);
     g_clear_pointer(&file->data, g_byte_array_unref);
+    g_clear_pointer(&file->attributes, g_ptr_array_unref);
+    g_free(file->device);
     g_free(file->link_target);
     g_free(file->path);
     g_free(file);
@@ -38,6 +49,7 @@ static void port_free(void *port)
 void listing_free(Listing *listing)
 {
     g_ptr_array_unref(listing->files);
+    g_ptr_array_unref(listing->git_files);
     g_ptr_array_unref(listing->processes);
     g_ptr_array_unref(listing->ports);
     g_free(listing);
@@ -59,6 +71,12 @@ int listed_file_compare(const void *first, const void *second)
     return path_byte_rank(*one) - path_byte_rank(*other);
 }
 
+int listed_attribute_compare(const void *first, const void *second)
+{
+    return strcmp((*(ListedAttribute *const *)first)->name,
+                  (*(ListedAttribute *const *)second)->name);
+}
+
 int listed_process_compare(const void *first, const void *second)
 {
     const ListedProcess *one = *(ListedProcess *const *)first;
@@ -72,6 +90,15 @@ int listed_port_compare(const void *first, const void *second)
     const ListedPort *other = *(ListedPort *const *)second;
     int order = ORDER(one->udp, other->udp) ?: ORDER(one->port, other->port);
     return order ?: strcmp(one->address, other->address);
+}
+
+const ListedFile *listed_file_find(const GPtrArray *files, const char *path)
+{
+    const ListedFile *key = &(ListedFile){.path = (char *)path};
+    if (files->len == 0)
+        return NULL;
+    void **found = bsearch(&key, files->pdata, files->len, sizeof(void *), listed_file_compare);
+    return found ? *found : NULL;
 }
 
 const char *path_below(const char *path, const char *folder)
@@ -100,6 +127,14 @@ Agent__FileInfo listed_file_describe(const ListedFile *file, const char *path)
 
 /* Parsing. These return false for what no honest survey says. */
 
+typedef struct {
+    Listing *listing;
+    uint64_t disk_bytes;
+    size_t count;       /* of all that is listed */
+    ListedFile *latest; /* or NULL */
+    size_t names_bytes; /* of its attributes */
+} Parser;
+
 static char *text_from_bytes(ProtobufCBinaryData bytes)
 {
     return bytes.len > 0 ? g_strndup((const char *)bytes.data, bytes.len) : g_strdup("");
@@ -111,7 +146,7 @@ static bool path_is_plain(const char *path)
     return g_str_equal(path, plain) && path[1] != '/';
 }
 
-static bool add_file(Listing *listing, const Agent__FileInfo *info)
+static bool add_file(Parser *parser, GPtrArray *files, const Agent__FileInfo *info)
 {
     bool is_symlink = info->type == AGENT__FILE_TYPE__FILE_TYPE_SYMLINK;
     ListedFile *file = g_new(ListedFile, 1);
@@ -126,16 +161,40 @@ static bool add_file(Listing *listing, const Agent__FileInfo *info)
         .modified_ns = info->modified_ns,
         .link_target = is_symlink ? text_from_bytes(info->link_target) : NULL,
     };
-    g_ptr_array_add(listing->files, file);
+    g_ptr_array_add(files, file);
+    parser->latest = file;
+    parser->names_bytes = 0;
     return strlen(file->path) == info->path.len && path_is_plain(file->path) &&
            info->type >= AGENT__FILE_TYPE__FILE_TYPE_FILE &&
            info->type <= AGENT__FILE_TYPE__FILE_TYPE_OTHER &&
            info->type != AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK && info->size_bytes <= INT64_MAX;
 }
 
-static ListedFile *latest_regular_file(const Listing *listing)
+static bool add_attribute(Parser *parser, const Survey__Attribute *given)
 {
-    ListedFile *file = listing->files->len ? listing->files->pdata[listing->files->len - 1] : NULL;
+    ListedFile *file = parser->latest;
+    parser->names_bytes += given->name.len + 1;
+    if (!file || given->name.len == 0 || parser->names_bytes > XATTR_LIST_MAX)
+        return false;
+    if (!file->attributes)
+        file->attributes = g_ptr_array_new_with_free_func(attribute_free);
+    ListedAttribute attribute = {text_from_bytes(given->name),
+                                 g_bytes_new(given->value.data, given->value.len)};
+    g_ptr_array_add(file->attributes, g_memdup2(&attribute, sizeof attribute));
+    return true;
+}
+
+static bool add_device(ListedFile *file, const Survey__Device *given)
+{
+    if (!file || file->type != AGENT__FILE_TYPE__FILE_TYPE_OTHER || file->device)
+        return false;
+    file->device = g_strdup_printf("%s %u:%u", given->block ? "block" : "character", given->major,
+                                   given->minor);
+    return true;
+}
+
+static ListedFile *if_regular(ListedFile *file)
+{
     return file && file->type == AGENT__FILE_TYPE__FILE_TYPE_FILE ? file : NULL;
 }
 
@@ -188,15 +247,24 @@ static bool add_port(Listing *listing, const Survey__Port *given)
     return true;
 }
 
-static bool add_finding(Listing *listing, const Survey__Finding *finding, uint64_t disk_bytes)
+static bool add_finding(Parser *parser, const Survey__Finding *finding)
 {
-    switch (finding->kind_case) {
+    Listing *listing = parser->listing;
+    Survey__Finding__KindCase kind = finding->kind_case;
+    parser->count += kind != SURVEY__FINDING__KIND_EXTENT && kind != SURVEY__FINDING__KIND_DATA;
+    switch (kind) {
     case SURVEY__FINDING__KIND_FILE:
-        return add_file(listing, finding->file);
+        return add_file(parser, listing->files, finding->file);
+    case SURVEY__FINDING__KIND_GIT_FILE:
+        return add_file(parser, listing->git_files, finding->git_file);
+    case SURVEY__FINDING__KIND_ATTRIBUTE:
+        return add_attribute(parser, finding->attribute);
+    case SURVEY__FINDING__KIND_DEVICE:
+        return add_device(parser->latest, finding->device);
     case SURVEY__FINDING__KIND_EXTENT:
-        return add_extent(latest_regular_file(listing), finding->extent, disk_bytes);
+        return add_extent(if_regular(parser->latest), finding->extent, parser->disk_bytes);
     case SURVEY__FINDING__KIND_DATA:
-        return add_data(latest_regular_file(listing), finding->data);
+        return add_data(if_regular(parser->latest), finding->data);
     case SURVEY__FINDING__KIND_PROCESS:
         return add_process(listing, finding->process);
     case SURVEY__FINDING__KIND_PORT:
@@ -206,7 +274,7 @@ static bool add_finding(Listing *listing, const Survey__Finding *finding, uint64
     }
 }
 
-static bool take_finding(Listing *listing, const uint8_t **bytes, size_t *left, uint64_t disk_bytes)
+static bool take_finding(Parser *parser, const uint8_t **bytes, size_t *left)
 {
     uint32_t header;
     if (*left < sizeof header)
@@ -216,7 +284,7 @@ static bool take_finding(Listing *listing, const uint8_t **bytes, size_t *left, 
     if (size > *left - sizeof header)
         return false;
     Survey__Finding *finding = survey__finding__unpack(NULL, size, *bytes + sizeof header);
-    bool added = finding && add_finding(listing, finding, disk_bytes);
+    bool added = finding && add_finding(parser, finding);
     survey__finding__free_unpacked(finding, NULL);
     *bytes += sizeof header + size;
     *left -= sizeof header + size;
@@ -231,6 +299,9 @@ static void sort_files(GPtrArray *files)
     for (unsigned i = 0; i < files->len; i++) {
         if (i + 1 < files->len && listed_file_compare(&files->pdata[i], &files->pdata[i + 1]) == 0)
             continue;
+        const ListedFile *file = files->pdata[i];
+        if (file->attributes)
+            g_ptr_array_sort(file->attributes, listed_attribute_compare);
         void *superseded = files->pdata[kept];
         files->pdata[kept++] = files->pdata[i];
         files->pdata[i] = superseded;
@@ -241,20 +312,22 @@ static void sort_files(GPtrArray *files)
 Listing *listing_parse(const uint8_t *bytes, size_t size, uint64_t disk_bytes, GError **error)
 {
     g_autoptr(Listing) listing = g_new(Listing, 1);
-    *listing = (Listing){g_ptr_array_new_with_free_func(file_free),
-                         g_ptr_array_new_with_free_func(process_free),
-                         g_ptr_array_new_with_free_func(port_free)};
+    *listing = (Listing){
+        g_ptr_array_new_with_free_func(file_free), g_ptr_array_new_with_free_func(file_free),
+        g_ptr_array_new_with_free_func(process_free), g_ptr_array_new_with_free_func(port_free)};
+    Parser parser = {.listing = listing, .disk_bytes = disk_bytes};
     while (size > 0) {
-        if (listing->files->len + listing->processes->len + listing->ports->len == MAX_LISTED) {
+        if (parser.count == MAX_LISTED) {
             fail(error, TINE_ERROR_EXHAUSTED, "there are too many files; name fewer paths");
             return NULL;
         }
-        if (!take_finding(listing, &bytes, &size, disk_bytes)) {
+        if (!take_finding(&parser, &bytes, &size)) {
             fail(error, TINE_ERROR_FAILED, "the list of its files is malformed");
             return NULL;
         }
     }
     sort_files(listing->files);
+    sort_files(listing->git_files);
     g_ptr_array_sort(listing->processes, listed_process_compare);
     g_ptr_array_sort(listing->ports, listed_port_compare);
     return g_steal_pointer(&listing);

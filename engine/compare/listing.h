@@ -12,6 +12,12 @@ typedef struct {
     uint64_t size_bytes;
 } FileExtent;
 
+/* An extended attribute. */
+typedef struct {
+    char *name;
+    GBytes *value;
+} ListedAttribute;
+
 typedef struct {
     char *path; /* absolute, with no empty name, "." or ".." */
     Agent__FileType type;
@@ -19,7 +25,9 @@ typedef struct {
     uint64_t size_bytes;
     int64_t modified_unix_s;
     uint32_t modified_ns;
-    char *link_target; /* NULL but for a symlink */
+    char *link_target;     /* NULL but for a symlink */
+    char *device;          /* such as "character 1:3"; NULL but for a device */
+    GPtrArray *attributes; /* in the order of their function below; NULL if there are none */
     /* A regular file has at most one of these. What they leave out is zeros. */
     GArray *extents; /* ascending, and within both the file and the disk */
     GByteArray *data;
@@ -40,6 +48,7 @@ typedef struct {
 /* Each array is in the order of its function below. No two files have one path. */
 typedef struct {
     GPtrArray *files;
+    GPtrArray *git_files; /* as survey.proto describes them */
     GPtrArray *processes;
     GPtrArray *ports;
 } Listing;
@@ -52,8 +61,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listing, listing_free)
 /* These take pointers to elements, as g_ptr_array_sort() gives. All that is in a folder comes right
  * after it. Processes are alike if they have the same user and command. */
 int listed_file_compare(const void *first, const void *second);
+int listed_attribute_compare(const void *first, const void *second);
 int listed_process_compare(const void *first, const void *second);
 int listed_port_compare(const void *first, const void *second);
+
+/* In one of a listing's arrays of files, or NULL. */
+const ListedFile *listed_file_find(const GPtrArray *files, const char *path);
 
 /* The part of `path` below `folder`, which is empty for the folder itself, or else NULL. */
 const char *path_below(const char *path, const char *folder);

@@ -5,7 +5,8 @@
 #include "engine/compare/scene.h"
 #include "engine/engine-private.h"
 
-/* `paths` are absolute and plain, and end with NULL. Unsynced writes are included. */
+/* `paths` are absolute and plain, and end with NULL. SURVEY_GIT may come before them. Unsynced
+ * writes are included. */
 Scene *lookout_survey(Engine *engine, Entry *moment, const char *const *paths, Task *task,
                       GError **error);
 

@@ -3,6 +3,7 @@ engine_sources += files(
   'compare.c',
   'difference.c',
   'extract.c',
+  'ignored.c',
   'listing.c',
   'lookout.c',
   'moment.c',

@@ -6,6 +6,6 @@
 #include "engine/engine-private.h"
 
 /* Fills `scenes` for one or two moments, with one start of the appliance. The caller frees those
- * that are set, even after a failure. `paths` are absolute and plain, and end with NULL. */
+ * that are set, even after a failure. `paths` are as for lookout_survey(). */
 bool offline_survey(Engine *engine, Entry *const *moments, size_t count, const char *const *paths,
                     bool follow, Scene **scenes, Task *task, GError **error);

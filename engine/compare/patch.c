@@ -162,6 +162,11 @@ static bool is_gits_own(const char *path)
     return false;
 }
 
+bool patch_takes(const ListedFile *file)
+{
+    return mode_of(file) && !is_gits_own(file->path);
+}
+
 bool patch_append(GString *patch, const Scene *before, const Scene *after, const Change *change,
                   const char *folder, GError **error)
 {

@@ -3,6 +3,9 @@
 
 #include "engine/compare/difference.h"
 
+/* Whether a patch can carry the file, which may be NULL. */
+bool patch_takes(const ListedFile *file);
+
 /* Appends to `patch`, naming the file by its path below `folder`. It appends nothing for what git
  * cannot say: a folder, an owner, a mode but for "executable", a special file, or a path in .git.
  */

@@ -9,7 +9,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/files/info.h"
@@ -74,28 +76,6 @@ static bool report_data(int fd, const WalkEntry *entry, Failure *failure)
     return true;
 }
 
-static bool report_entry(const WalkEntry *entry, void *disk_device, Failure *failure)
-{
-    static Info info;
-    info_fill(&info, entry->parent, entry->name, &entry->status, entry->path);
-    Survey__Finding finding = SURVEY__FINDING__INIT;
-    finding.kind_case = SURVEY__FINDING__KIND_FILE;
-    finding.file = &info.message;
-    finding_write(&finding);
-    if (!S_ISREG(entry->status.st_mode) || entry->status.st_size == 0)
-        return true;
-
-    scoped_fd fd = openat(entry->parent, entry->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        return path_fail(failure, "read", entry->path);
-    bool on_disk = entry->status.st_dev == *(const dev_t *)disk_device;
-    scoped_memory struct fiemap *map = on_disk ? load_extents(fd) : NULL;
-    if (!map)
-        return report_data(fd, entry, failure);
-    report_extents(map);
-    return true;
-}
-
 /* The device whose extents the host can follow, or 0. */
 static dev_t find_disk_device(void)
 {
@@ -105,11 +85,102 @@ static dev_t find_disk_device(void)
     return is_ext4 && stat("/", &root) == 0 ? root.st_dev : 0;
 }
 
-bool survey_files(const char *path, bool follow, Failure *failure)
+static bool report_content(const WalkEntry *entry, dev_t disk_device, Failure *failure)
+{
+    if (!S_ISREG(entry->status.st_mode) || entry->status.st_size == 0)
+        return true;
+    scoped_fd fd = openat(entry->parent, entry->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return path_fail(failure, "read", entry->path);
+    scoped_memory struct fiemap *map =
+        entry->status.st_dev == disk_device ? load_extents(fd) : NULL;
+    if (!map)
+        return report_data(fd, entry, failure);
+    report_extents(map);
+    return true;
+}
+
+/* These calls have no form that takes a folder's descriptor, and the appliance has no /proc. */
+static bool report_attributes(const WalkEntry *entry, Failure *failure)
+{
+    static char names[XATTR_LIST_MAX];
+    static uint8_t value[XATTR_SIZE_MAX];
+    /* Asking for the size first spares the kernel a large buffer for nearly every file. */
+    ssize_t size = fchdir(entry->parent) < 0 ? -1 : llistxattr(entry->name, NULL, 0);
+    if (size > 0)
+        size = llistxattr(entry->name, names, sizeof names);
+    if (size < 0)
+        return errno == ENOTSUP || errno == ENOENT ||
+               path_fail(failure, "list the attributes of", entry->path);
+    Survey__Attribute attribute = SURVEY__ATTRIBUTE__INIT;
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = SURVEY__FINDING__KIND_ATTRIBUTE;
+    finding.attribute = &attribute;
+    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        /* One that the kernel finds malformed is listed, but has no value to give. */
+        ssize_t length = lgetxattr(entry->name, name, value, sizeof value);
+        attribute.name = path_from_text(name);
+        attribute.value = (ProtobufCBinaryData){length < 0 ? 0 : (size_t)length, value};
+        finding_write(&finding);
+    }
+    return true;
+}
+
+static void report_device(const struct stat *status)
+{
+    Survey__Device device = SURVEY__DEVICE__INIT;
+    device.block = S_ISBLK(status->st_mode);
+    device.major = major(status->st_rdev);
+    device.minor = minor(status->st_rdev);
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = SURVEY__FINDING__KIND_DEVICE;
+    finding.device = &device;
+    finding_write(&finding);
+}
+
+static void report_info(const WalkEntry *entry, Survey__Finding__KindCase kind)
+{
+    static Info info;
+    info_fill(&info, entry->parent, entry->name, &entry->status, entry->path);
+    Survey__Finding finding = SURVEY__FINDING__INIT;
+    finding.kind_case = kind;
+    finding.file = &info.message;
+    finding_write(&finding);
+}
+
+typedef struct {
+    const SurveyOptions *options;
+    dev_t disk_device;
+} Walk;
+
+static bool report_entry(const WalkEntry *entry, void *data, Failure *failure)
+{
+    const Walk *own = data;
+    report_info(entry, SURVEY__FINDING__KIND_FILE);
+    if (S_ISBLK(entry->status.st_mode) || S_ISCHR(entry->status.st_mode))
+        report_device(&entry->status);
+    if (!report_attributes(entry, failure) || !report_content(entry, own->disk_device, failure))
+        return false;
+    if (!own->options->on_git_name || strncmp(entry->name, ".git", strlen(".git")) != 0)
+        return true;
+    scoped_memory char *path = allocated(strndup((const char *)entry->path.data, entry->path.len));
+    return own->options->on_git_name(path, failure);
+}
+
+bool survey_git_file(const char *path, const char *name, Failure *failure)
+{
+    WalkEntry entry = {.parent = AT_FDCWD, .name = path, .path = path_from_text(name)};
+    if (stat(path, &entry.status) < 0 || !S_ISREG(entry.status.st_mode))
+        return true;
+    report_info(&entry, SURVEY__FINDING__KIND_GIT_FILE);
+    return report_content(&entry, find_disk_device(), failure);
+}
+
+bool survey_files(const char *path, const SurveyOptions *options, Failure *failure)
 {
     Path top = path_from_text(path);
     struct stat status;
-    if ((follow ? stat : lstat)(path, &status) < 0)
+    if ((options->follow ? stat : lstat)(path, &status) < 0)
         return errno == ENOENT || errno == ENOTDIR || path_fail(failure, "read", top);
 
     scoped_place place = PLACE_INIT;
@@ -121,9 +192,8 @@ bool survey_files(const char *path, bool follow, Failure *failure)
     } else if (!place_open(&place, top, "read", failure)) {
         return false;
     }
-    dev_t disk_device = find_disk_device();
-    const Visitor visitor = {.verb = "read", .follow = follow, .before = report_entry};
-    return walk(&place, top, &visitor, &disk_device, failure);
+    const Visitor visitor = {.verb = "read", .follow = options->follow, .before = report_entry};
+    return walk(&place, top, &visitor, &(Walk){options, find_disk_device()}, failure);
 }
 
 static bool is_within(const char *inner, const char *outer)
@@ -132,7 +202,7 @@ static bool is_within(const char *inner, const char *outer)
     return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || !inner[length]);
 }
 
-bool survey_memory_mounts(const char *path, Failure *failure)
+bool survey_memory_mounts(const char *path, const SurveyOptions *options, Failure *failure)
 {
     scoped_file *table = fopen("/proc/self/mounts", "re");
     if (!table)
@@ -142,7 +212,7 @@ bool survey_memory_mounts(const char *path, Failure *failure)
         bool is_systems =
             is_within(folder, "/dev") || is_within(folder, "/run") || is_within(folder, "/sys");
         if (strcmp(each->mnt_type, "tmpfs") == 0 && !is_systems && is_within(folder, path) &&
-            strcmp(folder, path) != 0 && !survey_files(folder, false, failure))
+            strcmp(folder, path) != 0 && !survey_files(folder, options, failure))
             return false;
     }
     return true;

@@ -10,6 +10,7 @@
 #include "guest-agent/survey/activity.h"
 #include "guest-agent/survey/contract.h"
 #include "guest-agent/survey/files.h"
+#include "guest-agent/survey/git.h"
 
 /* Freezing also puts in place whatever data had only reached the journal. */
 static void write_out_files(void)
@@ -34,7 +35,9 @@ int main(int argc, char **argv)
     if (argc < 3)
         errx(EXIT_FAILURE, "this is for the engine's own use");
     bool in_guest = argv[1][0] != '/';
-    bool follow = strcmp(argv[2], SURVEY_FOLLOW) == 0;
+    bool wants_git = argc > 3 && strcmp(argv[3], SURVEY_GIT) == 0;
+    const SurveyOptions options = {.follow = strcmp(argv[2], SURVEY_FOLLOW) == 0,
+                                   .on_git_name = wants_git ? survey_git_name : NULL};
     if (in_guest)
         activity_stop();
     else if (!freopen(SURVEY_OUTPUT, "w", stdout) || chroot(argv[1]) < 0 || chdir("/") < 0)
@@ -50,9 +53,10 @@ int main(int argc, char **argv)
     if (in_guest && argc > 3)
         write_out_files();
     Failure failure;
-    for (char **path = argv + 3; *path; path++)
-        if (!survey_files(*path, follow, &failure) ||
-            (in_guest && !survey_memory_mounts(*path, &failure)))
+    for (char **path = argv + 3 + wants_git; *path; path++)
+        if (!survey_files(*path, &options, &failure) ||
+            (in_guest && !survey_memory_mounts(*path, &options, &failure)) ||
+            (wants_git && !survey_git_above(*path, &failure)))
             errx(EXIT_FAILURE, "%s", failure.message);
     if (fflush(stdout) != 0)
         err(EXIT_FAILURE, "cannot write");

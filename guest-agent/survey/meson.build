@@ -9,6 +9,7 @@ survey_sources = [agent_proto, survey_proto] + files(
   'activity.c',
   'files.c',
   'findings.c',
+  'git.c',
   'main.c',
 )
 

@@ -12,6 +12,7 @@
 #include "cow-store/base/scope.h"
 #include "images/assemble/confine.h"
 #include "images/assemble/disk.h"
+#include "images/assemble/ignored.h"
 #include "images/assemble/modules.h"
 #include "images/assemble/survey.h"
 #include "images/assemble/workspace.h"
@@ -25,6 +26,7 @@ typedef struct {
     bool importing;
     bool identifying;
     bool partial;
+    bool finds_ignored;
     bool direct;
     Source source;     /* of a build, only `fd`, `disk_bytes` and `kvm` */
     SurveyPlan survey; /* if it has a count */
@@ -40,7 +42,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
     gint64 surveyed = 0, size = 0, uid = 0, gid = 0;
     gboolean kvm = false, importing = false, direct = false, insecure = false;
-    gboolean identifying = false, partial = false;
+    gboolean identifying = false, partial = false, ignored = false;
     char *tag = NULL, *pull = NULL;
     const GOptionEntry entries[] = {
         {"size", 0, 0, G_OPTION_ARG_INT64, &size, "The size of the disk", "BYTES"},
@@ -51,6 +53,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         {"import", 0, 0, G_OPTION_ARG_NONE, &importing, "Import a source", NULL},
         {"identify", 0, 0, G_OPTION_ARG_NONE, &identifying, "Check how a source begins", NULL},
         {"partial", 0, 0, G_OPTION_ARG_NONE, &partial, "More of it is to come", NULL},
+        {"ignored", 0, 0, G_OPTION_ARG_NONE, &ignored, "Tell which files git ignores", NULL},
         {"survey", 0, 0, G_OPTION_ARG_INT64, &surveyed, "List the files of disks", "COUNT"},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
@@ -66,6 +69,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         .importing = importing,
         .identifying = identifying,
         .partial = partial,
+        .finds_ignored = ignored,
         .direct = direct,
         .source = {.fd = STDIN_FILENO, .tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
         .survey = {.count = (size_t)surveyed, .arguments = argv + 1, .kvm = kvm},
@@ -108,7 +112,7 @@ static bool open_survey_files(SurveyPlan *plan, GError **error)
 
 static bool open_files(Job *job, GError **error)
 {
-    if (job->identifying)
+    if (job->identifying || job->finds_ignored)
         return true;
     if (job->survey.count > 0)
         return open_survey_files(&job->survey, error);
@@ -219,6 +223,8 @@ static bool deliver_disk(const Job *job, GError **error)
 
 static bool do_job(const Job *job, const char *directory, Task *task, GError **error)
 {
+    if (job->finds_ignored)
+        return ignored_answer(STDIN_FILENO, directory, error);
     if (job->identifying)
         return source_identify(&job->source, !job->partial, error);
     if (job->survey.count > 0)

@@ -2,6 +2,7 @@
 import contextlib
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -12,7 +13,14 @@ import pytest
 from faults import Faults
 from harness import kill, wait_for
 
-BEFORE = r"""
+ATTRIBUTES = r"""
+attribute() {  # FILE NAME HEX, through setxattr()
+    perl -e 'syscall(188, @ARGV[0, 1], $v = pack("H*", $ARGV[2]), length $v, 0) && die $!' "$@"
+}
+"""
+BEFORE = ATTRIBUTES + r"""
+mkdir -p /opt/shared; cd /opt; touch program noted same; mknod device c 1 3
+attribute noted user.old 01; attribute noted user.note 01; attribute same user.note 01
 mkdir -p /src/{gone,kept,.git,to-file} && cd /src
 seq 100 > text; printf 'no newline' > tail; seq 9 > gone/file; : > was-empty; : > gone/empty
 echo same > touched; echo same > rewritten; echo aaaa > disguised; echo run > script
@@ -22,7 +30,11 @@ head -c 300000 /dev/urandom > binary; cp binary gone/binary; truncate -s 1T /srv
 echo old > 'with space'; echo old > $'odd\n\e[2J\xff"\\'; echo old > /dev/shm/note
 sync; echo unsynced > kept/late
 """
-CHANGES = r"""
+CHANGES = ATTRIBUTES + r"""
+cd /opt; attribute program security.capability 0100000200200000000000000000000000000000
+attribute shared system.posix_acl_default 0200000001000700ffffffff04000500ffffffff20000500ffffffff
+rm noted device; touch noted; attribute noted user.note 02; attribute noted $'user.\e' 01
+mknod device c 1 5
 cd /src; sed -i s/50/fifty/ text; printf 'still none' > tail; rm -r gone; echo full > was-empty
 touch touched; cp rewritten new-copy; mv new-copy rewritten; chmod +x script; chown 7:8 owned
 touch -r disguised /run/time; echo bbbb 1<> disguised; touch -r /run/time disguised
@@ -39,6 +51,12 @@ EXPECTED = {
     "changed": {".git/index", "binary", "disguised", "from-link", "link", ODD, "owned", "script",
                 "tail", "text", "to-file", "to-folder", "to-link", "was-empty", "with space"},
 }
+ATTRIBUTE_LINES = [
+    "changed  file     /opt/device  (character 1:3 to character 1:5)",
+    r"changed  file     /opt/noted  (user.\x1b added)  (user.note changed)  (user.old removed)",
+    "changed  file     /opt/program  (security.capability added)",
+    "changed  file     /opt/shared/  (system.posix_acl_default added)",
+]
 SERVER = "perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(Listen => 1, LocalAddr => q(%s))" \
          " or die; open F, q(>/run/up); sleep'"
 
@@ -88,6 +106,11 @@ def test_a_diff_finds_every_change_and_disturbs_neither_side(history):
     disguised = files["/src/disguised"]
     assert disguised["before"] == disguised["after"] and disguised["content_differs"]
     assert [files["/src/owned"][side]["uid"] for side in ("before", "after")] == [0, 7]
+    assert changes_below(difference, "/opt/") == {
+        "changed": {"device", "noted", "program", "shared"}}
+    assert files["/opt/program"]["attributes"] == [
+        {"name": "security.capability", "change": "added"}]
+    assert files["/opt/device"]["device_after"] == "character 1:5"
     processes = {(each["change"], each["command"].split()[0]) for each in difference["processes"]}
     assert {("removed", "sleep"), ("added", "perl")} <= processes
     assert not any("tine" in command or "init" in command for _, command in processes)
@@ -148,19 +171,65 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
               " mount -t tmpfs none /src")
     tine.run("suspend", liar)
 
-    result = tine.run("diff", "before", liar, "--disk-only", "--", "/src")
+    result = tine.run("diff", "before", liar, "--disk-only", "--", "/src", "/opt")
     copied = tine.run("cp", "--disk-only", "-L", f"{liar}:/root/way", tmp_path / "kept")
 
     lines = result.stdout.splitlines()
+    assert [line for line in lines if "/opt" in line] == ATTRIBUTE_LINES
     assert "changed  file     /src/disguised" in lines and "removed  file     /src/gone/" in lines
     assert "changed  file     /src/script  (mode 644 to 755)" in lines
     assert "added    file     /src/kept/late" in lines
-    assert len(lines) == sum(map(len, EXPECTED.values())) + 2
+    assert len(lines) == sum(map(len, EXPECTED.values())) + len(ATTRIBUTE_LINES) + 2
     assert read_tree(tmp_path / "kept") == {"late": (b"unsynced\n", 0)}
     assert all("unsynced writes are not seen" in each.stderr for each in (result, copied))
     assert liar.state() == "suspended"
     tine.run("rm", liar)
     assert tine.inventory()["files"] == history.inventory["files"]
+
+
+def make_repositories(top):
+    """Each folder of `top/app` has a `tracked.o` that is tracked, if it can be, and is ignored."""
+    subprocess.run(["sh", "-ec", r"""
+        start() { git init -q --template= "$@"; printf '*.o\r\n' > $1/.gitignore; }
+        track() { touch $1/tracked.o; git -C $1 add -f tracked.o; }
+        start .; mkdir -p app/plain .git/info; track app/plain; git update-index --split-index
+        echo private > .git/info/exclude; echo '!wanted.o' > app/plain/.gitignore
+        start app/sha256 --object-format=sha256; track app/sha256
+        start app/damaged; track app/damaged; echo damaged > app/damaged/.git/index
+        start other; git -C other add .; git -C other -c user.name=A -c user.email=a@b commit -qm A
+        git -C other worktree add -q ../app/linked; track app/linked
+        mkdir other/.git/info; echo own > other/.git/info/exclude
+        git -C other config core.fsmonitor "touch $PWD/ran"
+        echo gitdir: ../../other/.git/worktrees/linked > app/linked/.git
+        for each in app/*; do touch $each/built.o $each/gone.o; done"""], cwd=top, check=True)
+
+
+def test_a_patch_leaves_out_what_the_guests_git_ignores(history, tmp_path):
+    tine = history.tine
+    make_repositories(tmp_path)
+    [vm] = tine.fork("before")
+    tine.run("cp", tmp_path, f"{vm}:/repo")
+    start = tine.snapshot(vm)
+    vm.exec("""cd /repo/app; for each in *; do
+                   echo new | tee $each/{tracked.o,built.o,new.o,wanted.o,private,own}
+               done; rm */gone.o; echo late.c >> linked/.gitignore; touch linked/late.c""")
+
+    def patch(*options):
+        result = tine.run("diff", start, vm, "--patch", *options)
+        return set(re.findall(r"^diff --git a/(\S+)", result.stdout, re.MULTILINE)), result.stderr
+
+    names, stderr = patch("--", "/repo/app", "/repo/app/plain/new.o")
+
+    assert names == {f"{folder}/{name}" for folder, kept in {
+        "plain": "tracked.o wanted.o new.o own", "sha256": "tracked.o private own",
+        "linked": "tracked.o private .gitignore",
+        "damaged": "tracked.o built.o new.o wanted.o gone.o private own",
+    }.items() for name in kept.split()}
+    assert "left out 13 changed files that git ignores" in stderr
+    assert not (tmp_path / "ran").exists()
+    names, stderr = patch("--include-ignored", "--", "/repo/app")
+    assert len(names) == 30 and stderr == ""
+    tine.run("rm", "--force", vm)
 
 
 def test_a_failed_vm_is_compared_with_a_suspended_one(history):

@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -29,10 +30,17 @@ static bool show_difference(const Invocation *invocation, const Tine__V1__DiffRe
 /* A file or a pipe gets the very bytes, and a terminal none that it would obey. */
 static bool print_patch(const void *message, void *data, GError **error)
 {
-    ProtobufCBinaryData bytes = ((const Tine__V1__PatchPart *)message)->data;
+    const Tine__V1__PatchPart *part = message;
+    ProtobufCBinaryData bytes = part->data;
+    if (part->ignored_files > 0)
+        text_report("left out %" PRIu64 " changed file%s that git ignores; --include-ignored "
+                    "leaves out none",
+                    part->ignored_files, part->ignored_files == 1 ? "" : "s");
+    if (bytes.len == 0)
+        return true;
     if (isatty(STDOUT_FILENO))
         text_print_lines("", bytes.data, bytes.len);
-    else if (bytes.len > 0 && fwrite(bytes.data, bytes.len, 1, stdout) != 1)
+    else if (fwrite(bytes.data, bytes.len, 1, stdout) != 1)
         return fail_errno(error, "cannot write the patch");
     return true;
 }
@@ -52,6 +60,7 @@ static bool diff_run(Invocation *invocation, GError **error)
     request.before = invocation->arguments[0];
     request.after = invocation->arguments[1];
     request.disk_only = invocation_has(invocation, "disk-only");
+    request.include_ignored = invocation_has(invocation, "include-ignored");
     request.n_paths = invocation->count - 2;
     g_autofree ProtobufCBinaryData *paths = g_new(ProtobufCBinaryData, request.n_paths);
     for (size_t i = 0; i < request.n_paths; i++)
@@ -69,6 +78,7 @@ const Command command_diff = {
     .summary = "Show how two VMs or snapshots differ in files, processes and ports",
     .example = "tine diff before dev --patch -- /src | git apply",
     .options = OPTIONS(OPTION("patch", 'p', NULL, "Print a patch, with names relative to PATH"),
+                       OPTION("include-ignored", 0, NULL, "Put what git ignores in the patch too"),
                        &option_disk_only, &option_json),
     .least_arguments = 2,
     .most_arguments = SIZE_MAX,

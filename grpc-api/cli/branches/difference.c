@@ -20,18 +20,34 @@ static void describe_change(GString *text, Tine__V1__Change change, const char *
     g_string_append_printf(text, "%s %-8s ", painted, kind);
 }
 
-/* What changed, unless it is only the content. */
 static void describe_attributes(GString *text, const Tine__V1__FileDifference *file)
 {
-    const Tine__V1__FileInfo *before = file->before, *after = file->after;
-    if (before->type != after->type) {
-        g_string_append_printf(text, "  (%s to %s)",
-                               enum_word(&tine__v1__file_type__descriptor, before->type),
-                               enum_word(&tine__v1__file_type__descriptor, after->type));
-        return;
+    for (size_t i = 0; i < file->n_attributes; i++) {
+        const Tine__V1__AttributeDifference *attribute = file->attributes[i];
+        g_autofree char *name = text_escape(attribute->name.data, attribute->name.len);
+        g_string_append_printf(text, "  (%s %s)", name,
+                               enum_word(&tine__v1__change__descriptor, attribute->change));
     }
+}
+
+static char *describe_type(const Tine__V1__FileInfo *info, const char *device)
+{
+    const char *type = *device ? device : enum_word(&tine__v1__file_type__descriptor, info->type);
+    return text_escape(type, strlen(type));
+}
+
+static void describe_status(GString *text, const Tine__V1__FileDifference *file)
+{
+    const Tine__V1__FileInfo *before = file->before, *after = file->after;
+    g_autofree char *old_type = describe_type(before, file->device_before);
+    g_autofree char *new_type = describe_type(after, file->device_after);
+    if (!g_str_equal(old_type, new_type))
+        g_string_append_printf(text, "  (%s to %s)", old_type, new_type);
+    if (before->type != after->type)
+        return;
     bool same_owner = before->uid == after->uid && before->gid == after->gid;
-    if (file->content_differs && (before->mode != after->mode || !same_owner))
+    if (file->content_differs &&
+        (before->mode != after->mode || !same_owner || file->n_attributes > 0))
         g_string_append_printf(text, "  (content)");
     if (before->mode != after->mode)
         g_string_append_printf(text, "  (mode %o to %o)", before->mode, after->mode);
@@ -40,6 +56,7 @@ static void describe_attributes(GString *text, const Tine__V1__FileDifference *f
                                after->uid, after->gid);
 }
 
+/* Says what changed, unless it is only the content. */
 static void describe_file(GString *text, const Tine__V1__FileDifference *file)
 {
     const Tine__V1__FileInfo *info = file->after ?: file->before;
@@ -48,6 +65,8 @@ static void describe_file(GString *text, const Tine__V1__FileDifference *file)
     describe_change(text, file->change, "file");
     g_string_append_printf(text, "%s%s", path, is_folder && file->path.len > 1 ? "/" : "");
     if (file->before && file->after)
+        describe_status(text, file);
+    if (file->after)
         describe_attributes(text, file);
     g_string_append_c(text, '\n');
 }

@@ -17,8 +17,8 @@ static char *path_from_api(ProtobufCBinaryData path, GError **error)
     return g_strndup((const char *)path.data, path.len);
 }
 
-static Comparison *compare(Engine *engine, const Tine__V1__DiffRequest *request, Task *task,
-                           GError **error)
+static Comparison *compare(Engine *engine, const Tine__V1__DiffRequest *request, bool drops_ignored,
+                           Task *task, GError **error)
 {
     g_auto(GStrv) paths = g_new0(char *, request->n_paths + 1);
     for (size_t i = 0; i < request->n_paths; i++) {
@@ -27,7 +27,7 @@ static Comparison *compare(Engine *engine, const Tine__V1__DiffRequest *request,
             return NULL;
     }
     const CompareOptions options = {request->before, request->after, (const char *const *)paths,
-                                    request->disk_only};
+                                    request->disk_only, drops_ignored};
     return engine_compare(engine, &options, task, error);
 }
 
@@ -36,6 +36,29 @@ static Tine__V1__Change change_to_api(const Change *change)
     if (!change->before)
         return TINE__V1__CHANGE__CHANGE_ADDED;
     return change->after ? TINE__V1__CHANGE__CHANGE_CHANGED : TINE__V1__CHANGE__CHANGE_REMOVED;
+}
+
+/* The messages are in the same block as the array, and borrow their names. Free with g_free(). */
+static Tine__V1__AttributeDifference **attributes_to_api(const Change *file, size_t *count)
+{
+    g_autoptr(GArray) changes = attributes_compare(file->before, file->after);
+    *count = changes->len;
+    Tine__V1__AttributeDifference **pointers =
+        g_malloc_n(*count + 1, sizeof(void *) + sizeof **pointers);
+    for (size_t i = 0; i < *count; i++) {
+        const Change *change = &g_array_index(changes, Change, i);
+        const ListedAttribute *attribute = change->after ?: change->before;
+        pointers[i] = (Tine__V1__AttributeDifference *)(pointers + *count) + i;
+        tine__v1__attribute_difference__init(pointers[i]);
+        pointers[i]->name = bytes_of_text(attribute->name);
+        pointers[i]->change = change_to_api(change);
+    }
+    return pointers;
+}
+
+static char *device_to_api(const ListedFile *file)
+{
+    return file && file->device ? file->device : "";
 }
 
 static bool send_file(Errand *errand, const Change *change, GError **error)
@@ -50,6 +73,10 @@ static bool send_file(Errand *errand, const Change *change, GError **error)
     shown.before = change->before ? (Tine__V1__FileInfo *)&before : NULL;
     shown.after = change->after ? (Tine__V1__FileInfo *)&after : NULL;
     shown.content_differs = change->content_differs;
+    g_autofree Tine__V1__AttributeDifference **attributes = shown.attributes =
+        attributes_to_api(change, &shown.n_attributes);
+    shown.device_before = device_to_api(change->before);
+    shown.device_after = device_to_api(change->after);
     Tine__V1__Difference part = TINE__V1__DIFFERENCE__INIT;
     part.files = (Tine__V1__FileDifference *[]){&shown};
     part.n_files = 1;
@@ -95,7 +122,7 @@ static bool send_each(Errand *errand, const GArray *changes,
 
 bool diff_serve(Engine *engine, const void *request, Errand *errand, Task *task, GError **error)
 {
-    g_autoptr(Comparison) comparison = compare(engine, request, task, error);
+    g_autoptr(Comparison) comparison = compare(engine, request, false, task, error);
     if (!comparison)
         return false;
     Tine__V1__Difference totals = TINE__V1__DIFFERENCE__INIT;
@@ -122,8 +149,13 @@ static bool send_patch(const char *text, size_t size, void *errand, GError **err
 
 bool patch_serve(Engine *engine, const void *request, Errand *errand, Task *task, GError **error)
 {
-    g_autoptr(Comparison) comparison = compare(engine, request, task, error);
-    return comparison && comparison_write_patch(comparison, send_patch, errand, error);
+    bool drops_ignored = !((const Tine__V1__DiffRequest *)request)->include_ignored;
+    g_autoptr(Comparison) comparison = compare(engine, request, drops_ignored, task, error);
+    if (!comparison || !comparison_write_patch(comparison, send_patch, errand, error))
+        return false;
+    Tine__V1__PatchPart last = TINE__V1__PATCH_PART__INIT;
+    last.ignored_files = comparison->ignored_count;
+    return last.ignored_files == 0 || errand_send(errand, &last.base, error);
 }
 
 static bool send_tree_part(const Agent__TreePart *part, void *errand, GError **error)

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "cow-store/base/file.h"
+#include "cow-store/base/text-bytes.h"
 #include "engine/compare/difference.h"
 #include "guest-agent/survey/survey.pb-c.h"
 
@@ -36,6 +37,14 @@ static void add_extent(GByteArray *survey, FileExtent given)
     extent.disk_offset = given.disk_offset;
     extent.size_bytes = given.size_bytes;
     add(survey, SURVEY__FINDING__KIND_EXTENT, &extent);
+}
+
+static void add_attribute(GByteArray *survey, const char *name, const char *value)
+{
+    Survey__Attribute attribute = SURVEY__ATTRIBUTE__INIT;
+    attribute.name = bytes_of_text(name);
+    attribute.value = bytes_of_text(value);
+    add(survey, SURVEY__FINDING__KIND_ATTRIBUTE, &attribute);
 }
 
 /* These two empty the survey. */
@@ -117,6 +126,28 @@ static void test_content_is_compared_wherever_it_lies(void)
     g_assert_cmpstr(changed->path, ==, "/hole");
 }
 
+static void test_attributes_count_in_any_order_and_within_limits(void)
+{
+    g_autoptr(GByteArray) survey = g_byte_array_new();
+    add_file(survey, "/a", 0);
+    add_attribute(survey, "user.one", "1");
+    add_attribute(survey, "user.two", "2");
+    g_autoptr(Scene) before = make_scene(survey);
+    add_file(survey, "/a", 0);
+    add_attribute(survey, "user.two", "2");
+    add_attribute(survey, "user.one", "1");
+    g_autoptr(Scene) after = make_scene(survey);
+    g_autoptr(GArray) changes = files_compare(before, after, NULL, NULL);
+    g_assert_cmpuint(changes->len, ==, 0);
+
+    add_attribute(survey, "user.stray", "");
+    assert_refused(survey);
+    add_file(survey, "/a", 0);
+    for (int i = 0; i < 10 * 1000; i++)
+        add_attribute(survey, "user.many", "");
+    assert_refused(survey);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -126,5 +157,7 @@ int main(int argc, char **argv)
                     test_files_follow_their_folder_and_the_later_of_two_counts);
     g_test_add_func("/listing/content-is-compared-wherever-it-lies",
                     test_content_is_compared_wherever_it_lies);
+    g_test_add_func("/listing/attributes-count-in-any-order-and-within-limits",
+                    test_attributes_count_in_any_order_and_within_limits);
     return g_test_run();
 }

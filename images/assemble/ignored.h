@@ -1,0 +1,7 @@
+/* tine-assemble --ignored: see images/assembler-contract.h. */
+#pragma once
+
+#include "cow-store/base/error.h"
+
+/* Lays a guest's ignore files and index out in `directory`, and asks git. Blocks. */
+bool ignored_answer(int query_fd, const char *directory, GError **error);
