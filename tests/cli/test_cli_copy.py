@@ -92,6 +92,18 @@ def test_sockets_are_skipped_aloud(tine, trees):
     assert "a socket or a device" in tine.error("cp", "socket", "web:/new")
 
 
+@pytest.mark.parametrize("parts", [
+    [{"hole_bytes": 1}], [{"attribute": {"name": b"user.a"}}],
+    [{"entry": FILE}, {"hole_bytes": (1 << 64) - 1}], [{"entry": FILE}, {"hole_bytes": 1 << 63}],
+    [{"entry": FILE}, {"attribute": {"name": b"user.\0"}}]])
+def test_a_senseless_hole_or_attribute_is_refused(tine, engine, trees, tmp_path, parts):
+    engine["Files.Download"] = parts
+
+    tine("cp", "one:/root", "down", status=1)
+
+    assert not list(tmp_path.glob("down")) + list(tmp_path.glob(".tine-*"))
+
+
 def test_a_second_copy_does_not_follow_what_the_first_planted(tine, trees, tmp_path):
     (tmp_path / "private").mkdir()
     trees["web", b"/out"] = [{"entry": {"type": "FILE_TYPE_SYMLINK", "link_target": b"private"}}]

@@ -10,6 +10,14 @@ from harness import MIB, process_status, wait_for
 
 NAMES = [b"plain", b"with space", b"new\nline", b"-dash", b"a:b", b"\xff\xfe", b"back\\slash",
          "ünï".encode(), b"x" * 255]
+SPARSE_BYTES = 256 * MIB
+PRIVILEGES = {
+    "security.capability": bytes.fromhex("01000002 80000000 00000000 00000000 00000000"),  # setuid
+    "system.posix_acl_access": bytes.fromhex(  # user:1000:r--
+        "02000000 01000400ffffffff 02000400e8030000 04000400ffffffff 10000400ffffffff"
+        "20000400ffffffff"),
+    "trusted.overlay.opaque": b"y",
+}
 
 
 def make_tree(top):
@@ -46,6 +54,94 @@ def test_a_folder_keeps_modes_times_links_and_names_both_ways(tine, vm, tmp_path
 
     assert vm.output("stat -c '%a %h %Y' /root/tree/twin") == "644 2 1500000000"
     assert describe(tmp_path / "back") == describe(tmp_path / "tree")
+
+
+def guest_attribute(vm, path, name):
+    """`base` has no getfattr, so this is getxattr(2)."""
+    return bytes.fromhex(vm.output(
+        """perl -e '$v = "x" x 99; $n = syscall(191, @ARGV[0, 1], $v, 99);"""
+        f"""print unpack("H*", substr($v, 0, $n)) if $n > 0' {path} {name}"""))
+
+
+def set_guest_attribute(vm, path, name, value):
+    vm.exec("""perl -e '$v = pack("H*", pop); syscall(188, @ARGV[0, 1], $v, length $v, 0) == 0"""
+            f""" or die $!' {path} {name} {value.hex()}""")
+
+
+def make_sparse_tree(top):
+    top.mkdir()
+    with open(top / "sparse", "wb") as file:
+        file.seek(SPARSE_BYTES // 2)
+        file.write(b"middle")
+        file.truncate(SPARSE_BYTES)
+    os.setxattr(top, "user.folder", b"")
+    os.setxattr(top / "sparse", b"user.\xff", b"\0binary")
+    (top / "sparse").chmod(0o444)
+
+
+def check_sparse_tree(top):
+    with open(top / "sparse", "rb") as file:
+        assert os.pread(file.fileno(), 8, SPARSE_BYTES // 2 - 1) == b"\0middle\0"
+    status = (top / "sparse").stat()
+    assert (status.st_size, status.st_blocks < 100) == (SPARSE_BYTES, True)
+    assert os.getxattr(top, "user.folder") == b""
+    assert os.getxattr(top / "sparse", b"user.\xff") == b"\0binary"
+
+
+def test_holes_and_attributes_are_kept_but_give_the_host_no_privilege(tine, vm, tmp_path):
+    make_sparse_tree(tmp_path / "tree")
+    assert tine.run("cp", tmp_path / "tree", "main:/root").stderr == ""
+    for name, value in PRIVILEGES.items():
+        set_guest_attribute(vm, "/root/tree/sparse", name, value)
+    tine.run("cp", f"{tine.snapshot(vm)}:/root/tree", "main:/root/again")
+    result = tine.run("cp", "main:/root/again", tmp_path / "back")
+
+    assert {name: guest_attribute(vm, "/root/again/sparse", name)
+            for name in PRIVILEGES} == PRIVILEGES
+    check_sparse_tree(tmp_path / "back")
+    assert not PRIVILEGES.keys() & set(os.listxattr(tmp_path / "back/sparse"))
+    assert "extended attributes not kept: 3; " in result.stderr
+
+
+def test_an_attribute_that_does_not_fit_is_reported_and_stops_a_move(tine, vm, api, tmp_path):
+    (tmp_path / "file").write_text("content")
+    os.setxattr(tmp_path / "file", "user.origin", b"here")
+    vm.exec("mount -t ramfs none /mnt")
+    tine.run("cp", tmp_path / "file", "main:/root")
+
+    result = tine.run("cp", tmp_path / "file", "main:/mnt")
+    with pytest.raises(grpc.RpcError, match="cannot set user.origin on '/mnt/moved'"):
+        api.files.Move(api.MoveRequest(vm="main", source=b"/root/file", destination=b"/mnt/moved"))
+
+    assert "not kept: 1; cannot set user.origin on '/mnt/file'" in result.stderr
+    assert vm.output("cat /root/file /mnt/file; ls -A /mnt") == "contentcontentfile"
+
+
+def test_a_replaced_file_keeps_its_owner_unless_another_is_named(tine, vm, tmp_path):
+    def owners(path):
+        return vm.output(f"cd {path}; stat -c %n=%u:%g . sub sub/old new link").split()
+
+    (tmp_path / "tree/sub").mkdir(parents=True)
+    (tmp_path / "tree/sub/old").touch()
+    (tmp_path / "tree/new").touch()
+    (tmp_path / "tree/link").symlink_to("/etc/passwd")
+    vm.exec("mkdir -p /srv/tree/sub; cd /srv/tree; touch sub/old; chown 5:6 . sub;"
+            "chown 7:8 sub/old; install -o 9 -g 9 -m 6755 /dev/null /srv/planted")
+
+    tine.run("cp", tmp_path / "tree", "main:/srv")
+    assert owners("/srv/tree") == [".=5:6", "sub=5:6", "sub/old=7:8", "new=0:0", "link=0:0"]
+
+    tine.run("cp", "--chown", "daemon:42", tmp_path / "tree", "main:/srv")
+    assert owners("/srv/tree") == [".=5:6", "sub=1:42", "sub/old=1:42", "new=1:42", "link=1:42"]
+
+    tine.run("cp", "main:/srv/planted", "main:/srv/roots")
+    tine.run("cp", "--chown", "9", "main:/srv/planted", "main:/srv/same")
+    assert vm.output("stat -c %u=%a /srv/{roots,same} /etc/passwd").split() == [
+        "0=755", "9=6755", "0=644"]
+
+    for owner, words in ("ghost", "no user 'ghost'"), ("root:x", "no group 'x'"), (":0", "no user"):
+        assert words in tine.refuses("cp", "--chown", owner, tmp_path / "tree", "main:/srv/other")
+    assert "--chown" in tine.refuses("cp", "--chown", "0", "main:/srv", tmp_path, status=2)
 
 
 @pytest.mark.unsanitized

@@ -152,6 +152,7 @@ static bool download_open(Pipeline *pipeline, GError **error)
         request.path = bytes_of_text(transfer->source->path);
         request.follow = transfer->follow;
         request.disk_only = transfer->disk_only;
+        request.holes = request.attributes = transfer->extras;
         return rpc_ask(&pipeline->download, &tine__v1__branches__descriptor, "Extract",
                        &request.base, error);
     }

@@ -16,7 +16,7 @@ from google.protobuf import descriptor_pb2
 Field = descriptor_pb2.FieldDescriptorProto
 
 # Bytes on the wire, since Linux allows any, and `str` in Python, as os.listdir() gives them.
-NAME_FIELDS = ("command", "destination", "link_target", "path", "paths", "source")
+NAME_FIELDS = ("command", "destination", "link_target", "name", "path", "paths", "source")
 # For these, absent and empty mean the same, so they are never None.
 PLAIN_MESSAGES = ("ImageConfig", "Machine", "Policy", "Schedule")
 # Secret, or too long to print.

@@ -71,3 +71,7 @@ class CommandError(TineError):
 
 class CommandTimeoutError(CommandError):
     """A command was killed because its timeout passed."""
+
+
+class AttributesNotKeptWarning(UserWarning):
+    """A copy is complete but for extended attributes that its destination would not take."""

@@ -4,7 +4,8 @@ Three rules keep it inside its destination. A path is split into plain names, an
 given one at a time. Each folder is opened from its parent without following a link. And nothing
 that exists is opened for writing: an entry is made under a temporary name, and renamed into place.
 
-A fourth protects whoever reads the result: a symlink is made only if it stays inside.
+Two more protect whoever uses the result. A symlink is made only if it stays inside. And the only
+extended attributes are those in `user.`, since capabilities, labels and ACLs grant privileges.
 """
 import contextlib
 import errno
@@ -29,6 +30,8 @@ def _limited(parts: Iterable[types.TreePart], max_bytes: int) -> Iterator[types.
     total = 0
     for part in parts:
         total += _ENTRY_BYTES if part.entry and part.entry.path else len(part.data or b"")
+        total += len(part.attribute.name) + len(part.attribute.value) if part.attribute else 0
+        total += part.hole_bytes or 0
         if 0 < max_bytes < total:
             raise ResourceExhaustedError(f"the guest sent more than max_size, {max_bytes} bytes")
         yield part
@@ -49,8 +52,11 @@ def read_file(parts: Iterator[types.TreePart], path: str, max_bytes: int) -> byt
 
 
 def extract(parts: Iterable[types.TreePart], destination: Path, outside_links: OutsideLinks,
-            max_bytes: int) -> None:
-    """The tree's top becomes `destination`, whose last name is not followed."""
+            max_bytes: int) -> tuple[int, str]:
+    """The tree's top becomes `destination`, whose last name is not followed.
+
+    Returns how many extended attributes were not set, and which was the first, and why.
+    """
     if outside_links not in get_args(OutsideLinks):
         raise InvalidArgumentError(f"outside_links must be one of {get_args(OutsideLinks)}")
     with contextlib.closing(_Extractor(os.fspath(destination), outside_links)) as extractor:
@@ -60,6 +66,7 @@ def extract(parts: Iterable[types.TreePart], destination: Path, outside_links: O
             extractor.finish()
         except OSError as error:
             raise OSError(error.errno, error.strerror, extractor.shown_path) from None
+        return extractor.skipped_attributes, extractor.skip_reason
 
 
 def _plain_names(path: str) -> list[str]:
@@ -86,6 +93,8 @@ class _Extractor:
         self._outside_links = outside_links
         self._seen: dict[str, types.FileInfo] = {}
         self._temporary = temporary_name()
+        self.skipped_attributes = 0
+        self.skip_reason = ""
         # Of the latest entry.
         self._entry = types.FileInfo()
         self._name = ""
@@ -108,6 +117,12 @@ class _Extractor:
             self._make(part.entry)
         elif self._file and part.data is not None:
             self._file.write(part.data)
+        elif self._file and part.hole_bytes is not None:
+            if (end := self._file.tell() + part.hole_bytes) >= 1 << 63:
+                raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+            self._file.seek(self._file.truncate(end))
+        elif self._seen and part.attribute:
+            self._add_attribute(part.attribute)
         else:
             raise ProtocolError("the guest sent data that belongs to no file")
 
@@ -183,6 +198,37 @@ class _Extractor:
             finally:
                 os.close(folder)
             self._commit()
+
+    def _add_attribute(self, attribute: types.ExtendedAttribute) -> None:
+        if not attribute.name or "\0" in attribute.name:
+            raise ProtocolError("the guest sent an extended attribute that has no valid name")
+        try:
+            self._set_attribute(attribute.name, attribute.value)
+        except OSError as error:
+            self.skipped_attributes += 1
+            self.skip_reason = self.skip_reason or (
+                f"cannot set {attribute.name[:255]!r} on {self.shown_path!r}: {error.strerror}")
+
+    def _set_attribute(self, name: str, value: bytes) -> None:
+        if not name.startswith("user."):
+            raise OSError(errno.EPERM, "a guest may set only user.* on the host")
+        if not hasattr(os, "setxattr") or not (self._file or self._entry.type == "directory"):
+            raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
+        if self._file:
+            # It takes the right to write, which the file's own mode may not give.
+            fd = self._file.fileno()
+            mode = os.fstat(fd).st_mode & 0o777
+            os.fchmod(fd, mode | 0o200)
+            try:
+                os.setxattr(fd, name, value)
+            finally:
+                os.fchmod(fd, mode)
+        elif self._name != ".":
+            folder = self._open_folder([*self._folder_names, self._name])
+            try:
+                os.setxattr(folder, name, value)
+            finally:
+                os.close(folder)
 
     def _finish_file(self) -> None:
         if self._file:

@@ -39,20 +39,33 @@ def read(source: File) -> Iterator[bytes]:
 def read_sparse(path: Path) -> Iterator[bytes | int]:
     """A number stands for a hole of that size."""
     with open(path, "rb", buffering=0) as file:
-        while True:
-            if file.seekable() and (hole_bytes := _skip_hole(file.fileno())):
-                yield hole_bytes
-            if not (data := file.read(CHUNK_BYTES)):
+        yield from read_sparse_fd(file.fileno())
+
+
+def read_sparse_fd(fd: int) -> Iterator[bytes | int]:
+    while True:
+        hole_bytes, data_bytes = _skip_hole(fd)
+        if hole_bytes:
+            yield hole_bytes
+        while data_bytes:
+            if not (data := os.read(fd, min(data_bytes, CHUNK_BYTES))):
                 return
+            data_bytes -= len(data)
             yield data
 
 
-def _skip_hole(fd: int) -> int:
-    here = os.lseek(fd, 0, os.SEEK_CUR)
+def _skip_hole(fd: int) -> tuple[int, int]:
+    """Its size, and that of the data after it. A pipe, or a file of /proc, is all data."""
+    here = start = end = 0
     try:
-        return os.lseek(fd, here, os.SEEK_DATA) - here
+        here = start = os.lseek(fd, 0, os.SEEK_CUR)
+        start = os.lseek(fd, here, os.SEEK_DATA)
+        end = os.lseek(fd, start, os.SEEK_HOLE)
+        os.lseek(fd, start, os.SEEK_SET)
     except OSError as error:
-        return max(os.lseek(fd, 0, os.SEEK_END) - here, 0) if error.errno == errno.ENXIO else 0
+        if error.errno == errno.ENXIO:
+            start = os.lseek(fd, 0, os.SEEK_END)
+    return max(start - here, 0), end - start if end > start else sys.maxsize
 
 
 def write(chunks: Iterable[bytes], destination: File) -> None:

@@ -1,20 +1,27 @@
-"""The files of a VM or a snapshot. Calls act as root, and a relative path starts at `/`."""
+"""The files of a VM or a snapshot. Calls have root's rights, and a relative path starts at `/`."""
 import builtins
 import itertools
 import os
 import posixpath
 import time
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from .. import _rpc, types
 from .._arguments import Path, Size, size_bytes
 from .._call import Call, Channel
-from .._errors import NotFoundError
+from .._errors import AttributesNotKeptWarning, NotFoundError
 from .._local import extractor, streams, walker
 from ._streams import Stream, ask, begin, consume, finish
 
 MAX_READ = "1G"
+
+
+def _warn_of_skipped(count: int, reason: str) -> None:
+    if count:
+        warnings.warn(f"extended attributes not kept: {count}; {reason}", AttributesNotKeptWarning,
+                      stacklevel=3)
 
 
 class SnapshotFiles:
@@ -41,38 +48,52 @@ class SnapshotFiles:
         """A file or folder becomes `destination`, on this host. Folders are merged.
 
         Nothing is written outside it. `outside_links` is for symlinks that may lead out of it.
+        Holes are kept, and so are extended attributes in `user.`; any other gives a warning.
         """
         limit = size_bytes(max_size)
-        await consume(self._tree(os.fspath(path), follow, disk_only),
-                      lambda parts: extractor.extract(parts, destination, outside_links, limit))
+        _warn_of_skipped(*await consume(
+            self._tree(os.fspath(path), follow, disk_only, extras=True),
+            lambda parts: extractor.extract(parts, destination, outside_links, limit)))
 
-    def _tree(self, path: str, follow: bool, disk_only: bool) -> Call[Any, types.TreePart]:
+    def _tree(self, path: str, follow: bool, disk_only: bool, extras: bool = False
+              ) -> Call[Any, types.TreePart]:
         return Call(self._channel, _rpc.Branches.Extract, types.ExtractRequest(
-            source=self._id, path=path, follow=follow, disk_only=disk_only))
+            source=self._id, path=path, follow=follow, disk_only=disk_only, holes=extras,
+            attributes=extras))
 
 
 class Files(SnapshotFiles):
-    async def write(self, path: Path, data: str | bytes, *, mode: int | None = None) -> None:
+    async def write(self, path: Path, data: str | bytes, *, mode: int | None = None,
+                    chown: str = "") -> None:
         """Replaces what is at `path`, all at once, and makes missing folders above it.
 
-        The file belongs to root. Without `mode` it keeps its own, and a new one gets 0o644.
+        A file keeps its mode, owner and extended attributes. A new one gets 0o644, and belongs to
+        the user that `exec` would use. `chown` is another `USER[:GROUP]`.
         """
         chunks = streams.split(data)
         try:
-            old_mode = (await self.stat(path)).mode & 0o777  # setuid would now mean root
+            old_mode = (await self.stat(path)).mode & 0o777  # setuid was for the old content
         except NotFoundError:
             old_mode = 0o644
-            await self.mkdir(posixpath.dirname(path) or "/")
+            await self.mkdir(posixpath.dirname(path) or "/", chown=chown)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         entry = types.FileInfo(type="file", mode=old_mode if mode is None else mode,
                                modified_unix_s=seconds, modified_ns=nanoseconds)
-        await self._upload(path, itertools.chain(
-            [types.TreePart(entry=entry)], (types.TreePart(data=chunk) for chunk in chunks)))
+        parts = itertools.chain([types.TreePart(entry=entry)],
+                                (types.TreePart(data=chunk) for chunk in chunks))
+        totals = await self._upload(path, parts, chown, keep_attributes=True)
+        _warn_of_skipped(totals.skipped_attributes, totals.skip_reason)
 
-    async def upload(self, source: Path, path: Path, *, follow: bool = True
+    async def upload(self, source: Path, path: Path, *, follow: bool = True, chown: str = ""
                      ) -> types.UploadResponse:
-        """A file or folder of this host becomes `path`. Folders are merged."""
-        return await self._upload(path, walker.walk(os.fspath(source), follow))
+        """A file or folder of this host becomes `path`. Folders are merged.
+
+        Holes and extended attributes are kept. Owners are as for `write`.
+        """
+        parts = walker.walk(os.fspath(source), follow, extras=True)
+        totals = await self._upload(path, parts, chown)
+        _warn_of_skipped(totals.skipped_attributes, totals.skip_reason)
+        return totals
 
     async def stat(self, path: Path, *, follow: bool = True) -> types.FileInfo:
         request = types.StatRequest(vm=self._id, path=os.fspath(path), follow=follow)
@@ -93,10 +114,11 @@ class Files(SnapshotFiles):
                                 lambda batches: [e for batch in batches for e in batch.entries])
         return sorted(entries, key=lambda entry: entry.path)
 
-    async def mkdir(self, path: Path, *, mode: int = 0o755, parents: bool = True) -> None:
-        """With `parents`, a folder that exists is no error."""
+    async def mkdir(self, path: Path, *, mode: int = 0o755, parents: bool = True,
+                    chown: str = "") -> None:
+        """With `parents`, a folder that exists is no error. Owners are as for `write`."""
         await ask(self._channel, _rpc.Files.MakeDirectory, types.MakeDirectoryRequest(
-            vm=self._id, path=os.fspath(path), mode=mode, parents=parents))
+            vm=self._id, path=os.fspath(path), mode=mode, parents=parents, owner=chown))
 
     async def move(self, source: Path, destination: Path) -> None:
         await ask(self._channel, _rpc.Files.Move, types.MoveRequest(
@@ -113,14 +135,18 @@ class Files(SnapshotFiles):
         await begin(call)
         return Stream(call, call)
 
-    def _tree(self, path: str, follow: bool, disk_only: bool) -> Call[Any, types.TreePart]:
+    def _tree(self, path: str, follow: bool, disk_only: bool, extras: bool = False
+              ) -> Call[Any, types.TreePart]:
         if disk_only:
-            return super()._tree(path, follow, disk_only)
-        request = types.DownloadRequest(vm=self._id, path=path, follow=follow)
+            return super()._tree(path, follow, disk_only, extras)
+        request = types.DownloadRequest(vm=self._id, path=path, follow=follow, holes=extras,
+                                        attributes=extras)
         return Call(self._channel, _rpc.Files.Download, request)
 
-    async def _upload(self, path: Path, parts: Iterable[types.TreePart]) -> types.UploadResponse:
-        destination = types.UploadDestination(vm=self._id, path=os.fspath(path))
+    async def _upload(self, path: Path, parts: Iterable[types.TreePart], owner: str,
+                      keep_attributes: bool = False) -> types.UploadResponse:
+        destination = types.UploadDestination(vm=self._id, path=os.fspath(path), owner=owner,
+                                              keep_attributes=keep_attributes)
         return await finish(Call(self._channel, _rpc.Files.Upload,
                                  types.UploadRequest(destination=destination),
                                  (types.UploadRequest(part=part) for part in parts)))
