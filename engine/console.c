@@ -137,11 +137,15 @@ size_t console_read(Console *console, uint64_t *offset, void *data, size_t size)
     return copy_out(console, offset, data, size);
 }
 
-void console_write(Console *console, const void *data, size_t size)
+size_t console_write(Console *console, const void *data, size_t size)
 {
     LOCK_SCOPE(&console->lock);
-    if (console->fd >= 0)
-        send(console->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (console->fd < 0)
+        return size;
+    ssize_t sent = send(console->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EAGAIN ? 0 : size;
+    return sent;
 }
 
 char *console_last_lines(Console *console, unsigned count)

@@ -27,8 +27,9 @@ bool console_is_attached(Console *console);
  * past them. Start from 0. Returns 0 at the end. */
 size_t console_read(Console *console, uint64_t *offset, void *data, size_t size);
 
-/* Types at the console. What the port cannot take, beyond a generous buffer, is dropped. */
-void console_write(Console *console, const void *data, size_t size);
+/* Types at the console. Returns how much is done with, which is less than `size` while the port's
+ * buffer is full. Without a machine, the keys go nowhere. */
+size_t console_write(Console *console, const void *data, size_t size);
 
 /* The last `count` lines, as printable ASCII. Free with g_free(). */
 char *console_last_lines(Console *console, unsigned count);

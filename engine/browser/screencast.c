@@ -33,6 +33,8 @@ struct Screencast {
     Devtools *page;
     int32_t frame_session;
     unsigned owed_acks;
+    bool has_input;
+    int32_t flush_id; /* of the command whose reply ends a flush, or 0 */
 };
 
 static void screencast_fail(const GError *error, void *data)
@@ -57,9 +59,10 @@ static void look_schedule(Screencast *screencast, int64_t delay_ms)
 /* They are counted rather than queued, since a guest could send frames and read nothing. */
 static void acks_send(Screencast *screencast)
 {
-    for (; screencast->owed_acks > 0 && screencast_is_writable(screencast); screencast->owed_acks--)
-        screencast_send(screencast, "Page.screencastFrameAck",
-                        g_variant_new_parsed("{'sessionId': <%i>}", screencast->frame_session));
+    Devtools *page = screencast->page;
+    for (; page && screencast->owed_acks > 0 && devtools_is_writable(page); screencast->owed_acks--)
+        devtools_send(page, "Page.screencastFrameAck",
+                      g_variant_new_parsed("{'sessionId': <%i>}", screencast->frame_session));
 }
 
 static void frame_take(Screencast *screencast, JsonNode *event)
@@ -84,7 +87,9 @@ static void on_page_message(JsonNode *message, void *data)
 {
     Screencast *screencast = data;
     const char *method = guest_json_string(message, "method");
-    if (g_str_equal(method, "Page.screencastFrame"))
+    if (screencast->flush_id && (int32_t)guest_json_count(message, "id") == screencast->flush_id)
+        screencast->handlers->flushed(screencast->data);
+    else if (g_str_equal(method, "Page.screencastFrame"))
         frame_take(screencast, guest_json_find(message, "params"));
     else if (g_str_equal(method, "Page.javascriptDialogOpening"))
         dialog_take(screencast, guest_json_find(message, "params"));
@@ -108,7 +113,10 @@ static void on_page_failed(const GError *error, void *data)
     }
     g_clear_pointer(&screencast->page, devtools_free);
     look_schedule(screencast, LOOK_DELAY_MS);
-    on_page_writable(screencast);
+    if (screencast->flush_id)
+        screencast->handlers->flushed(screencast->data);
+    else
+        on_page_writable(screencast);
 }
 
 static bool page_show(Screencast *screencast, const Tab *tab, GError **error)
@@ -175,7 +183,8 @@ static void on_list(JsonNode *targets, void *data)
     Screencast *screencast = data;
     g_clear_pointer(&screencast->listing, devtools_free);
     g_autoptr(GError) error = NULL;
-    if (!list_take(screencast, targets, &error))
+    /* A flush waits on the page that is shown, so that one stays. */
+    if (!screencast->flush_id && !list_take(screencast, targets, &error))
         screencast_fail(error, screencast);
 }
 
@@ -237,10 +246,20 @@ void screencast_move(Screencast *screencast, const char *wish)
 
 void screencast_send(Screencast *screencast, const char *method, GVariant *parameters)
 {
+    screencast->has_input = true;
     if (screencast->page)
         devtools_send(screencast->page, method, parameters);
     else if (parameters)
         g_variant_unref(g_variant_ref_sink(parameters));
+}
+
+/* The browser takes commands in order, and answers this one even while a dialog holds the page. */
+void screencast_flush(Screencast *screencast)
+{
+    if (screencast->page && screencast->has_input)
+        screencast->flush_id = devtools_send(screencast->page, "Browser.getVersion", NULL);
+    else
+        screencast->handlers->flushed(screencast->data);
 }
 
 bool screencast_is_writable(Screencast *screencast)

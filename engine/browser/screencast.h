@@ -7,8 +7,8 @@
 
 typedef struct Screencast Screencast;
 
-/* These are called from the loop, and none but `failed` may free the screencast. Their arguments
- * last until the return. */
+/* These are called from the loop, and none but the last two may free the screencast. Their
+ * arguments last until the return. */
 typedef struct {
     /* First of all, and after each change. `shown` is NULL while there are no tabs. */
     void (*tabs)(GPtrArray *tabs, const Tab *shown, void *data);
@@ -17,6 +17,8 @@ typedef struct {
     void (*dialog)(const char *type, const char *message, const char *default_text, void *data);
     /* screencast_is_writable() may have become true. */
     void (*writable)(void *data);
+    /* After screencast_flush(). */
+    void (*flushed)(void *data);
     /* The last call. */
     void (*failed)(const GError *error, void *data);
 } ScreencastHandlers;
@@ -31,6 +33,10 @@ void screencast_move(Screencast *screencast, const char *wish);
 
 /* As devtools_send(), to the page that is shown. With none, it is dropped. */
 void screencast_send(Screencast *screencast, const char *method, GVariant *parameters);
+
+/* Has `flushed` called, perhaps at once, when the browser has all that was sent or the page is
+ * gone. */
+void screencast_flush(Screencast *screencast);
 
 /* A sender that stops while this is false uses bounded memory. */
 bool screencast_is_writable(Screencast *screencast);

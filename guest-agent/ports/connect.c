@@ -1,7 +1,9 @@
 #include "guest-agent/ports/connect.h"
 
 #include <arpa/inet.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "guest-agent/core/address.h"
@@ -16,7 +18,9 @@ typedef struct {
     int refusal; /* errno, from the first address */
     bool connected;
     ProtobufCBinaryData input; /* the rest of the message last received */
+    uint64_t input_bytes;
     bool input_done;
+    bool confirmed;
     bool output_done;
     int broken; /* errno */
 } Relay;
@@ -97,6 +101,7 @@ static bool relay_input(Stream *stream, Relay *relay, Failure *failure)
             stream_receive(stream, &agent__data__descriptor, (const void **)&data, failure);
         if (received == RECEIVED_MESSAGE) {
             relay->input = data->data;
+            relay->input_bytes += data->data.len;
         } else if (received == RECEIVED_CLOSE) {
             shutdown(relay->fd, SHUT_WR);
             relay->input_done = true;
@@ -126,11 +131,29 @@ static void relay_output(Stream *stream, Relay *relay)
     }
 }
 
+/* Closing the socket any sooner could lose input: if the service then sent anything, the kernel
+ * would reset the connection, and drop what it had yet to deliver. The acknowledgement of our FIN
+ * wakes us. */
+static void relay_confirm(Stream *stream, Relay *relay)
+{
+    int unacknowledged;
+    if (!stream->request->connect->confirm || relay->confirmed ||
+        !(relay->input_done || relay->broken) || ioctl(relay->fd, SIOCOUTQ, &unacknowledged) < 0 ||
+        unacknowledged > 0)
+        return;
+    relay->confirmed = true;
+    Agent__Data data = AGENT__DATA__INIT;
+    data.delivered_bytes = relay->input_bytes - relay->input.len;
+    if (data.delivered_bytes > 0)
+        stream_send(stream, &data.base);
+}
+
 static bool relay_move(Stream *stream, Relay *relay, Failure *failure)
 {
     if (!relay_input(stream, relay, failure))
         return false;
     relay_output(stream, relay);
+    relay_confirm(stream, relay);
     errno = relay->broken;
     return !(relay->broken && relay->output_done) ||
            failure_from_errno(failure, "lost the connection to port %u in the VM",

@@ -17,6 +17,7 @@ typedef struct {
     bool introduced;
     uint64_t last_offset; /* where the stream stops, once that is known */
     bool reports_exit;
+    bool ends_with_input;
     ProtobufCBinaryData input; /* the rest of the message last received */
 } Attachment;
 
@@ -84,6 +85,8 @@ static bool attachment_feed(Stream *stream, Attachment *attachment, Failure *fai
             stream_receive(stream, &agent__input__descriptor, (const void **)&input, failure);
         if (received == RECEIVED_CLOSE && attachment->observer.lossless)
             process_close_input(process);
+        if (received == RECEIVED_CLOSE && attachment->ends_with_input && !attachment->reports_exit)
+            attachment->last_offset = MIN(attachment->last_offset, process_output_end(process));
         if (received != RECEIVED_MESSAGE)
             return received != RECEIVED_FAILURE;
 
@@ -172,6 +175,7 @@ void attach_step(Stream *stream)
         if (!attachment)
             return;
         attachment->observer.offset = MIN(request->offset, INT64_MAX);
+        attachment->ends_with_input = request->until_input_ends;
         if (!request->follow && process_state(attachment->process) != PROCESS_ENDED)
             attachment->last_offset = process_output_end(attachment->process);
     }

@@ -6,6 +6,7 @@ import os
 import tarfile
 import threading
 
+import grpc
 import pytest
 
 from scripted_engine import PATIENCE_S, refuse, wait_until
@@ -118,6 +119,54 @@ def test_a_view_takes_input_between_events(engine, vm):
         assert view.read().dialog.message == "cart"
         view.navigate("about:blank")
         assert view.read().dialog.message == "about:blank"
+
+
+def test_a_close_that_cannot_deliver_raises(sdk, engine, vm):
+    def lose(requests, context):
+        yield {}
+        list(requests)
+        yield {"delivered_bytes": 1}
+        context.abort(grpc.StatusCode.UNAVAILABLE, "lost the connection")
+
+    def hang(requests, context):
+        ended = threading.Event()
+        context.add_callback(ended.set)
+        yield {}
+        ended.wait(PATIENCE_S)
+
+    for service, failure, timeout in (lose, sdk.UnavailableError, None), (
+            hang, sdk.DeadlineExceededError, 0.01):
+        engine["Ports.Connect"] = service
+        connection = vm.connect(80)
+        connection.write("two")
+        with pytest.raises(failure):
+            connection.close(timeout=timeout)
+        connection.close()
+
+    with pytest.raises(KeyError), vm.connect(80) as connection:
+        connection.write("half")
+        raise KeyError
+
+
+def test_closing_a_view_delivers_its_input(engine, vm):
+    engine["Browser.View"] = after_input({"dialog": {}})
+
+    with vm.view() as view:
+        view.paste("last")
+
+    assert [sent.text for sent in engine.requests["Browser.View"]] == ["", "last"]
+
+
+@pytest.mark.parametrize("parts", [
+    [{"hole_bytes": 1}], [{"attribute": {"name": b"user.a"}}],
+    [entry(""), {"hole_bytes": (1 << 64) - 1}], [entry(""), {"attribute": {"name": b"user.\0"}}]])
+def test_a_hole_or_an_attribute_that_makes_no_sense_is_refused(sdk, engine, vm, tmp_path, parts):
+    engine["Files.Download"] = parts
+
+    with pytest.raises((sdk.ProtocolError, OSError)):
+        vm.files.download("/", tmp_path / "down")
+
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_build_sends_its_context_without_what_is_ignored(engine, client, tmp_path):

@@ -10,6 +10,8 @@ import pytest
 
 from guides import reading
 from harness import COMMAND_TIMEOUT_S, MIB, Vm, disposable_home, wait_for
+from test_files import (PRIVILEGES, check_sparse_tree, guest_attribute, make_sparse_tree,
+                        set_guest_attribute)
 from test_ports import PORT, ask, serve
 from test_remote import Host
 
@@ -177,6 +179,77 @@ def test_a_folder_comes_back_as_it_went(vm, tmp_path):
     assert describe(tmp_path / "down") == describe(tmp_path / "up")
     with pytest.raises(FileNotFoundError):
         vm.files.upload(tmp_path / "missing", "/srv/missing")
+
+
+def test_copies_keep_owners_holes_and_attributes(sdk, shared_home, vm, tmp_path):
+    guest = Vm(shared_home, vm.name)
+    vm.files.write("/srv/made/note", "one", chown="5:6")
+    for name, value in PRIVILEGES.items():
+        set_guest_attribute(guest, "/srv/made/note", name, value)
+    make_sparse_tree(tmp_path / "up")
+
+    with pytest.warns(sdk.AttributesNotKeptWarning, match="not kept: 3; "):
+        vm.files.download("/srv/made/note", tmp_path / "note")
+    vm.files.write("/srv/made/note", "two")
+    vm.files.upload(tmp_path / "up", "/srv/made/tree", chown="5:6")
+    vm.files.download("/srv/made/tree", tmp_path / "down")
+
+    assert set(vm.exec("find /srv/made -printf '%U:%G '").stdout.split()) == {"5:6"}
+    assert [name for name in PRIVILEGES if not guest_attribute(guest, "/srv/made/note", name)] == [
+        "security.capability"]
+    assert not PRIVILEGES.keys() & set(os.listxattr(tmp_path / "note"))
+    check_sparse_tree(tmp_path / "down")
+    vm.files.remove("/srv/made", recursive=True)
+
+
+def test_closing_a_stream_delivers_what_was_written(sdk, shared_home, fork):
+    data = random.Random(4).randbytes(MIB)
+    guest = Vm(shared_home, fork.name)
+    # It talks all the time and never closes, so neither its end nor silence can be waited for.
+    serve(guest, "trap '' PIPE; while echo; do sleep 0.1; done &\n"
+                 "cat > /root/part; mv /root/part /root/got; exec sleep 1000")
+
+    def received():
+        wait_for(lambda: fork.files.exists("/root/got"))
+        content = fork.files.read_bytes("/root/got")
+        fork.files.remove("/root/got")
+        return content
+
+    async def send_beside_a_reader():
+        async with sdk.aio.Client(home=shared_home.home) as client:
+            connection = await (await client.get_vm(fork.id)).connect(PORT)
+
+            async def read_all():
+                async for _ in connection:
+                    pass
+
+            reader = asyncio.create_task(read_all())
+            await connection.write(data)
+            await connection.close()
+            await asyncio.gather(reader, return_exceptions=True)
+
+    with fork.connect(PORT) as connection:
+        connection.write(data)
+    assert received() == data
+
+    asyncio.run(send_beside_a_reader())
+    assert received() == data
+
+    process = fork.spawn(f"head -c {len(data) + 1} > /root/part; mv /root/part /root/got",
+                         stdin=True)
+    for piece in data, b"!":
+        with process.attach() as attachment:
+            attachment.write(piece)
+    assert received() == data + b"!"
+
+    fork.exec("systemctl stop serial-getty@ttyS0; stty -F /dev/ttyS0 raw -echo")
+    fork.spawn("exec < /dev/ttyS0; stty raw -echo; touch /root/open; head -c 2000 > /root/part;"
+               "mv /root/part /root/got")
+    wait_for(lambda: fork.files.exists("/root/open"))
+    with fork.console(follow=True) as console:
+        for _ in range(2000):
+            console.write("k")
+    assert received() == b"k" * 2000
 
 
 def test_ports_and_the_console_are_reached(shared_home, vm):

@@ -65,6 +65,7 @@ class Outbox(Generic[Request]):
         self._changed = threading.Condition()
         self._held: list[Request] = []
         self._closed = False
+        self.was_used = False
 
     def put(self, request: Request) -> bool:
         """False if it is closed."""
@@ -72,6 +73,7 @@ class Outbox(Generic[Request]):
             self._changed.wait_for(lambda: self._closed or not self._held)
             if not self._closed:
                 self._held.append(request)
+                self.was_used = True
                 self._changed.notify_all()
             return not self._closed
 
@@ -109,13 +111,16 @@ class _Control:
         if self.outbox:
             self.outbox.close()
 
+    def fail(self, failure: Exception) -> None:
+        self.failure = failure
+        self.cancel()
+
     def guard(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         """Input that fails must not look as if it had ended."""
         try:
             yield from requests
         except Exception as failure:
-            self.failure = failure
-            self.cancel()
+            self.fail(failure)
 
 
 class Call(Generic[Request, Response]):
@@ -135,6 +140,9 @@ class Call(Generic[Request, Response]):
         self._timeout_s = timeout_ms / 1000 or None
         self._may_start = may_start
         self._link: Link | None = None
+        self._reading = threading.Lock()  # `close` may read beside another thread
+        self._closing = False
+        self._settled = False  # the requests have arrived, or a reader has been told of the end
 
     def __del__(self) -> None:
         self.cancel()
@@ -168,11 +176,45 @@ class Call(Generic[Request, Response]):
 
     def __next__(self) -> Response:
         self.begin()
-        try:
-            return self._method.decode(next(self._control.rpc))
-        except grpc.RpcError as error:
-            failure = self._control.failure or self._explain(error.code().name, error.details())
+        with self._reading:
+            try:
+                response = self._method.decode(next(self._control.rpc))
+            except StopIteration:
+                self._settled = True
+                raise
+            except grpc.RpcError as error:
+                self._settled |= not self._control.cancelled
+                failure = self._control.failure or self._explain(error.code().name, error.details())
+            else:
+                self._settled |= self.confirms(response)
+                if self._settled and self._closing:
+                    self.cancel()
+                return response
         raise failure
+
+    def confirms(self, response: Response) -> bool:
+        """Whether it says that all requests have arrived, as the call's end with OK does."""
+        return False
+
+    def close(self, timeout_ms: int) -> None:
+        """Ends the call once all that its outbox took has arrived, and drops the responses."""
+        control = self._control
+        self._closing = True
+        if control.outbox and control.outbox.was_used and not control.cancelled:
+            control.outbox.close()
+            timer = threading.Timer(timeout_ms / 1000, control.fail, [_errors.DeadlineExceededError(
+                "the guest has not taken all that was written, and the rest was dropped")])
+            if timeout_ms:
+                timer.start()
+            try:
+                while not self._settled:
+                    self.read()
+            except _errors.TineError:
+                if not (self._settled and control.cancelled):  # by a reader that saw it settle
+                    raise
+            finally:
+                timer.cancel()
+        self.cancel()
 
     def read(self) -> Response | None:
         return next(self, None)

@@ -90,13 +90,20 @@ static void on_request(Call *call, const ProtobufCMessage *message, void *data)
 
 static void on_requests_closed(Call *call, void *data)
 {
-    server_finish(call, NULL);
+    Visit *visit = data;
+    screencast_flush(visit->work);
+}
+
+static void on_flushed(void *data)
+{
+    Visit *visit = data;
+    server_finish(visit->call, NULL);
 }
 
 static bool start(Visit *visit, GError **error)
 {
-    static const ScreencastHandlers handlers = {on_tabs, on_frame, on_dialog, on_writable,
-                                                visit_fail};
+    static const ScreencastHandlers handlers = {on_tabs,     on_frame,   on_dialog,
+                                                on_writable, on_flushed, visit_fail};
     const Tine__V1__ViewRequest *first = visit->request;
     visit->work =
         screencast_begin(visit->link, visit->daemon->context, first->page, &handlers, visit, error);

@@ -9,7 +9,7 @@ from .._call import Call, Channel, Outbox, required
 from .._errors import CommandError, CommandTimeoutError, FailedPreconditionError, TineError
 from .._local import streams
 from .._output import ExecResult, Output, Transcript, explain_failure
-from ._streams import Stream, ask, begin, finish
+from ._streams import CLOSE_TIMEOUT_S, Stream, ask, begin, finish
 from ._waiting import notify
 
 Stdin = str | bytes | IO[bytes]
@@ -43,10 +43,11 @@ class Process:
 
     async def attach(self, *, offset: int = 0, follow: bool = True,
                      max_output: Size = MAX_OUTPUT) -> "Attachment":
-        """Its output from `offset` on, and its stdin. Closing that leaves the process running."""
+        """Its output from `offset` on and, with `follow`, its stdin. Closing leaves it running."""
         transcript = Transcript(size_bytes(max_output), offset)
-        attach = types.Attach(vm=self._vm_id, id=self.id, offset=offset, follow=follow)
-        outbox: Outbox[types.AttachRequest] = Outbox()
+        attach = types.Attach(vm=self._vm_id, id=self.id, offset=offset, follow=follow,
+                              until_input_ends=follow)
+        outbox: Outbox[types.AttachRequest] | None = Outbox() if follow else None
         first = types.AttachRequest(attach=attach)
         call = Call(self._channel, _rpc.Processes.Attach, first, outbox)
         self.info = required((await begin(call)).started)
@@ -76,6 +77,11 @@ class Attachment(Stream[Output]):
 
     async def close_stdin(self) -> None:
         await self._input(types.Input(close_stdin=True))
+
+    async def close(self, *, timeout: Duration | None = CLOSE_TIMEOUT_S) -> None:
+        """From `stream`, this kills the command. From `attach`, it delivers what was written."""
+        is_exec = self._request is types.ExecRequest
+        await (self.abort() if is_exec else super().close(timeout=timeout))
 
     async def resize(self, rows: int, columns: int) -> None:
         await self._input(types.Input(resize=types.TerminalSize(rows=rows, columns=columns)))

@@ -1,5 +1,6 @@
 """Streams into a VM that go both ways: a TCP connection, the console, and a browser's page."""
 import itertools
+from collections.abc import Iterator
 
 from .. import _rpc, types
 from .._call import Call, Channel, Outbox
@@ -7,31 +8,42 @@ from .._local import streams
 from ._streams import Stream
 
 
+class _ConnectCall(Call[types.ConnectRequest, types.ConnectResponse]):
+    written_bytes = 0
+
+    def confirms(self, response: types.ConnectResponse) -> bool:
+        return response.delivered_bytes >= max(self.written_bytes, 1)
+
+
 class Connection(Stream[bytes]):
     """A TCP connection to the guest. Reading ends when the guest will send no more.
 
-    Closing resets it, and drops what is still on its way. To be sure that the guest has all that
-    was written, call `write_eof` and read to the end first.
+    `abort` resets it, so that the guest does not take a part for the whole.
     """
 
     def __init__(self, channel: Channel, first: types.ConnectRequest) -> None:
         self._outbox: Outbox[types.ConnectRequest] = Outbox()
-        call = Call(channel, _rpc.Ports.Connect, first, self._outbox)
+        self._connect = call = _ConnectCall(channel, _rpc.Ports.Connect, first, self._outbox)
         before_end = itertools.takewhile(lambda piece: piece.data or not piece.eof, call)
         super().__init__(call, (piece.data for piece in before_end if piece.data))
 
     async def write(self, data: str | bytes) -> None:
-        await self._send(self._outbox, (types.ConnectRequest(data=d) for d in streams.split(data)))
+        def requests() -> Iterator[types.ConnectRequest]:
+            for chunk in streams.split(data):
+                yield types.ConnectRequest(data=chunk)
+                self._connect.written_bytes += len(chunk)  # it has been taken
+
+        await self._send(self._outbox, requests())
 
     async def write_eof(self) -> None:
         self._outbox.close()
 
 
 class Console(Stream[bytes]):
-    """The serial console."""
+    """The serial console. It takes input only if it is followed."""
 
     def __init__(self, channel: Channel, first: types.ConsoleRequest) -> None:
-        self._outbox: Outbox[types.ConsoleRequest] = Outbox()
+        self._outbox: Outbox[types.ConsoleRequest] | None = Outbox() if first.follow else None
         call = Call(channel, _rpc.Vms.Console, first, self._outbox)
         super().__init__(call, (piece.data for piece in call))
 

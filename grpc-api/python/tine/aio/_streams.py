@@ -3,11 +3,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 from .. import types
-from .._arguments import Callback
+from .._arguments import Callback, Duration, duration_ms
 from .._call import Call, Channel, Outbox, required
 from .._codec import Method, Request, Response
 from .._errors import FailedPreconditionError
 from ._waiting import notify, wait
+
+CLOSE_TIMEOUT_S = 60
 
 T = TypeVar("T")
 AnyStream = TypeVar("AnyStream", bound="Stream[Any]")
@@ -22,7 +24,10 @@ AnyReport = TypeVar("AnyReport", bound=Report)
 
 
 class Stream(Generic[T]):
-    """What a call yields, as it comes. To close it, drop it or interrupt a read ends the call."""
+    """What a call yields, as it comes. To close it, drop it or interrupt a read ends the call.
+
+    Only `close` waits for what was written, as a `with` block does that ends without an exception.
+    """
 
     def __init__(self, call: Call[Any, Any], items: Iterator[T]) -> None:
         self._call = call
@@ -40,14 +45,20 @@ class Stream(Generic[T]):
     async def __aenter__(self: AnyStream) -> AnyStream:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await (self.abort() if kind else self.close())
 
     async def read(self) -> T | None:
         """The next item, or None at the end."""
         return await wait(lambda: next(self._items, None), self._call.cancel)
 
-    async def close(self) -> None:
+    async def close(self, *, timeout: Duration | None = CLOSE_TIMEOUT_S) -> None:
+        """Returns once the guest has all that was written, and raises if it does not get it."""
+        timeout_ms = duration_ms(timeout)
+        await wait(lambda: self._call.close(timeout_ms), self._call.cancel)
+
+    async def abort(self) -> None:
+        """Ends the call at once, and drops what is still on its way."""
         self._call.cancel()
 
     async def _send(self, outbox: Outbox[Request] | None, requests: Iterable[Request]) -> None:

@@ -217,13 +217,15 @@ class Vm(Source[types.Vm]):
 
     async def connect(self, port: int) -> Connection:
         """It goes through the API, so it also reaches the guest of a remote engine."""
-        connection = Connection(self._channel, types.ConnectRequest(vm=self.id, port=port))
+        request = types.ConnectRequest(vm=self.id, port=port, confirm=True)
+        connection = Connection(self._channel, request)
         await begin(connection._call)
         return connection
 
     async def console(self, *, follow: bool = False) -> Console:
         """Recent output and, with `follow`, all that comes."""
-        console = Console(self._channel, types.ConsoleRequest(vm=self.id, follow=follow))
+        request = types.ConsoleRequest(vm=self.id, follow=follow, until_input_ends=follow)
+        console = Console(self._channel, request)
         await wait(console._call.begin, console._call.cancel)
         return console
 
