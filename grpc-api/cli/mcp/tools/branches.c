@@ -19,16 +19,24 @@ static bool gathered_check(const GString *gathered, GError **error)
                 OUTPUT_BYTES_MAX >> 20);
 }
 
-static bool on_difference(const void *part, void *gathered, GError **error)
+typedef struct {
+    GString *bytes;
+    uint64_t ignored_files;
+} Gathering;
+
+static bool on_difference(const void *part, void *data, GError **error)
 {
+    GString *gathered = ((Gathering *)data)->bytes;
     return difference_gather(part, gathered, error) && gathered_check(gathered, error);
 }
 
-static bool on_patch(const void *part, void *gathered, GError **error)
+static bool on_patch(const void *message, void *data, GError **error)
 {
-    ProtobufCBinaryData bytes = ((const Tine__V1__PatchPart *)part)->data;
-    g_string_append_len(gathered, (const char *)bytes.data, (gssize)bytes.len);
-    return gathered_check(gathered, error);
+    const Tine__V1__PatchPart *part = message;
+    Gathering *gathering = data;
+    gathering->ignored_files += part->ignored_files;
+    g_string_append_len(gathering->bytes, (const char *)part->data.data, (gssize)part->data.len);
+    return gathered_check(gathering->bytes, error);
 }
 
 static bool say_difference(Use *use, const GString *gathered, GError **error)
@@ -51,15 +59,20 @@ static bool diff_run(Use *use, GError **error)
     for (size_t i = 0; i < request.n_paths; i++)
         paths[i] = bytes_of_text(texts[i]);
     request.paths = paths;
+    request.include_ignored = argument_flag(use->arguments, "include_ignored");
 
     bool wants_patch = argument_flag(use->arguments, "patch");
     g_autoptr(GString) gathered = g_string_new(NULL);
-    g_auto(Rpc) rpc = {.receive = wants_patch ? on_patch : on_difference, .data = gathered};
+    Gathering gathering = {.bytes = gathered};
+    g_auto(Rpc) rpc = {.receive = wants_patch ? on_patch : on_difference, .data = &gathering};
     if (!rpc_ask(&rpc, BRANCHES, wants_patch ? "Patch" : "Diff", &request.base, error) ||
         !rpc_finish(&rpc, error))
         return false;
     if (!wants_patch)
         return say_difference(use, gathered, error);
+    if (gathering.ignored_files > 0)
+        use_say(use, "[changed files left out because git ignores them: %" G_GUINT64_FORMAT "]",
+                gathering.ignored_files);
     if (gathered->len == 0)
         use_say(use, "[an empty patch]");
     use_say_bytes(use, gathered->str, gathered->len, PAGE_BYTES);
@@ -77,7 +90,8 @@ const Tool tool_diff = {
         OPTIONAL("paths", TEXTS, "The files and folders to compare. Default: all.", .most = 256),
         OPTIONAL("patch", FLAG,
                  "Return the files' changes as a patch for `git apply`, with names relative to "
-                 "the folder that has all the paths.")),
+                 "the folder that has all the paths."),
+        OPTIONAL("include_ignored", FLAG, "Put the files that git ignores in the patch too.")),
     .run = diff_run,
 };
 

@@ -127,9 +127,9 @@ class Client:
         return await consume(Call(self._channel, method, request), method.merge)
 
     async def patch(self, before: Reference, after: Reference, paths: Words = (), *,
-                    disk_only: bool = False) -> bytes:
-        """The difference in files, as `git apply` takes it."""
-        request = _diff_request(before, after, paths, disk_only)
+                    disk_only: bool = False, include_ignored: bool = False) -> bytes:
+        """The difference in files, as `git apply` takes it, less those that git would ignore."""
+        request = _diff_request(before, after, paths, disk_only, include_ignored)
         return await consume(Call(self._channel, _rpc.Branches.Patch, request),
                              lambda parts: b"".join(part.data for part in parts))
 
@@ -246,10 +246,10 @@ class Client:
         return Recording(self._channel, required(found.recording))
 
 
-def _diff_request(before: Reference, after: Reference, paths: Words, disk_only: bool
-                  ) -> types.DiffRequest:
+def _diff_request(before: Reference, after: Reference, paths: Words, disk_only: bool,
+                  include_ignored: bool = False) -> types.DiffRequest:
     return types.DiffRequest(before=reference(before), after=reference(after), paths=words(paths),
-                             disk_only=disk_only)
+                             disk_only=disk_only, include_ignored=include_ignored)
 
 
 def _events(batches: Iterable[types.Events]) -> Iterator[types.Event]:
