@@ -79,27 +79,36 @@ static void start_member(void *member, void *data)
         brood->error = g_steal_pointer(&error);
 }
 
-/* Takes from the members what was revoked from their source's VM while they started. */
-static bool review_policy(Brood *brood, GError **error)
+static bool narrow_members(Brood *brood, Policy *policy, GError **error)
 {
-    const BroodSpec *spec = brood->spec;
-    g_autoptr(Policy) policy = policy_inherit(brood->engine, spec->source, spec->policy, error);
-    if (!policy)
-        return false;
-    const Record__Policy *given = policy_record(brood->policy), *left = policy_record(policy);
-    bool loses_secrets = left->n_secrets < given->n_secrets;
-    if (!loses_secrets && left->n_allow == given->n_allow)
-        return true;
+    bool loses_secrets = policy_record(policy)->n_secrets < policy_record(brood->policy)->n_secrets;
     policy_unref(brood->policy);
     brood->policy = policy_ref(policy);
-    for (size_t i = 0; i < spec->count; i++) {
+    for (size_t i = 0; i < brood->spec->count; i++) {
         vm_set_policy(brood->members[i].vm, policy);
         policy_note(brood->members[i].vm, false);
     }
-    for (size_t i = 0; loses_secrets && i < spec->count; i++)
+    for (size_t i = 0; loses_secrets && i < brood->spec->count; i++)
         if (!vm_configure_secrets(brood->members[i].vm, policy, brood->task, error))
             return false;
     return true;
+}
+
+/* Takes from the members what was revoked from their source's VM while they started, or while
+ * their guests were told of that. */
+static bool review_policy(Brood *brood, GError **error)
+{
+    const BroodSpec *spec = brood->spec;
+    for (;;) {
+        g_autoptr(Policy) policy = policy_inherit(brood->engine, spec->source, spec->policy, error);
+        if (!policy)
+            return false;
+        const Record__Policy *given = policy_record(brood->policy), *left = policy_record(policy);
+        if (left->n_allow == given->n_allow && left->n_secrets == given->n_secrets)
+            return true;
+        if (!narrow_members(brood, policy, error))
+            return false;
+    }
 }
 
 static GPtrArray *commit_members(Brood *brood, GError **error)

@@ -102,11 +102,11 @@ static void stack_check_socket(Stack *stack, GIOCondition ready)
 {
     struct sockaddr_storage peer;
     socklen_t size = sizeof peer;
-    if (ready & G_IO_ERR || (stack->ending && *stack->ending != ENDING_ORDERLY))
+    bool hung_up = ready & G_IO_HUP;
+    if (ready & G_IO_ERR || (stack->ending && *stack->ending != ENDING_ORDERLY) ||
+        (hung_up && stack->wanted_events & SLIRP_POLL_OUT))
         stack->socket_failed = true;
-    else if (ready & G_IO_HUP && stack->wanted_events & SLIRP_POLL_OUT)
-        stack->socket_failed = true;
-    else if (ready & G_IO_HUP && !stack->from_guest.closed)
+    else if (hung_up && !stack->from_guest.closed)
         stack->socket_failed |= getpeername(stack->fd, (struct sockaddr *)&peer, &size) < 0;
 }
 
