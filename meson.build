@@ -142,6 +142,16 @@ executable(
   install_dir: helper_dir,
 )
 
+openssl_provider = shared_module(
+  'tine-openssl',
+  openssl_provider_sources,
+  name_prefix: '',
+  link_args: '-s',
+  override_options: ['b_sanitize=none', 'b_coverage=false'], # it is loaded in guests
+  install: true,
+  install_dir: helper_dir,
+)
+
 mapper = shared_module(
   'tine-mapper',
   mapper_sources,

@@ -60,3 +60,5 @@ agent_sources = agent_portable_sources + wire_sources + files(
   'process/table.c',
   'serve.c',
 )
+
+openssl_provider_sources = files('openssl/provider.c')

@@ -12,6 +12,12 @@ typedef struct {
     const char *content;
 } RecipeFile;
 
+/* One of Tine's own installed files, to put in the image. */
+typedef struct {
+    const char *path;
+    const char *name;
+} RecipeProgram;
+
 /* A recipe adds to its parent. Each list ends with NULL, and may itself be NULL. */
 typedef struct Recipe Recipe;
 struct Recipe {
@@ -22,6 +28,7 @@ struct Recipe {
     const char *const *packages;     /* Debian's */
     const char *const *masked_units; /* systemd's */
     const RecipeFile *files;
+    const RecipeProgram *programs;
     const char *setup; /* shell commands for root to run in the image, last of all; may be NULL */
 };
 

@@ -1,5 +1,7 @@
 #include "images/debian/overlay.h"
 
+#include "cow-store/base/file.h"
+#include "cow-store/base/program.h"
 #include "images/packer.h"
 
 static void add_text(Packer *packer, const char *path, const char *text)
@@ -8,22 +10,35 @@ static void add_text(Packer *packer, const char *path, const char *text)
     packer_add_file(packer, g_path_skip_root(path), mode, text, strlen(text));
 }
 
-static void add_recipe(Packer *packer, const Recipe *recipe)
+static bool add_program(Packer *packer, const RecipeProgram *program, GError **error)
 {
-    if (recipe->parent)
-        add_recipe(packer, recipe->parent);
+    g_autofree char *source = program_find_own(program->name, error);
+    size_t size;
+    g_autofree char *content = source ? file_load(source, &size, error) : NULL;
+    if (content)
+        packer_add_file(packer, g_path_skip_root(program->path), 0755, content, size);
+    return content != NULL;
+}
+
+static bool add_recipe(Packer *packer, const Recipe *recipe, GError **error)
+{
+    if (recipe->parent && !add_recipe(packer, recipe->parent, error))
+        return false;
     for (const RecipeFile *file = recipe->files; file && file->path; file++)
         add_text(packer, file->path, file->content);
     for (const char *const *unit = recipe->masked_units; unit && *unit; unit++) {
         g_autofree char *path = g_build_filename("etc/systemd/system", *unit, NULL);
         packer_add_symlink(packer, path, "/dev/null");
     }
+    for (const RecipeProgram *program = recipe->programs; program && program->path; program++)
+        if (!add_program(packer, program, error))
+            return false;
+    return true;
 }
 
 GBytes *overlay_pack(const Recipe *recipe, const char *sources, GError **error)
 {
     g_autoptr(Packer) packer = packer_new(PACKER_TAR);
     add_text(packer, "/etc/apt/sources.list", sources);
-    add_recipe(packer, recipe);
-    return packer_finish(packer, error);
+    return add_recipe(packer, recipe, error) ? packer_finish(packer, error) : NULL;
 }

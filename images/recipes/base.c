@@ -56,7 +56,34 @@ static const char *const masked_units[] = {
     NULL,
 };
 
+#define OPENSSL_PROVIDER "/usr/local/lib/tine-openssl.so"
+
+/* Its sections have the names of those in openssl.cnf, so they add to what a user enables there. */
+static const char openssl_settings[] =
+    "# OpenSSL takes each random byte from the kernel, so that a VM's forks make different keys.\n"
+    "[default]\n"
+    "nodejs_conf = tine_nodejs\n"
+    "[tine_nodejs]\n"
+    "providers = provider_sect\n"
+    "random = tine_random\n"
+    "[openssl_init]\n"
+    "providers = provider_sect\n"
+    "random = tine_random\n"
+    "[provider_sect]\n"
+    "default = default_sect\n"
+    "tine = tine_provider\n"
+    "[default_sect]\n"
+    "activate = 1\n"
+    "[tine_provider]\n"
+    "module = " OPENSSL_PROVIDER "\n"
+    "activate = 1\n"
+    "[tine_random]\n"
+    "properties = ?provider=tine\n";
+
 static const RecipeFile files[] = {
+    {"/etc/apt/apt.conf.d/50tine",
+     "// An upgrade keeps a changed configuration file, such as openssl.cnf, without asking.\n"
+     "DPkg::Options { \"--force-confdef\"; \"--force-confold\"; };\n"},
     {"/etc/default/locale", "LANG=C.UTF-8\n"},
     {"/etc/hosts", "127.0.0.1 localhost\n"
                    "::1 localhost ip6-localhost ip6-loopback\n"},
@@ -68,6 +95,7 @@ static const RecipeFile files[] = {
      "blacklist kvm_intel\n"
      "blacklist powernow_k8\n"},
     {"/etc/resolv.conf", "nameserver 10.0.2.3\n"},
+    {"/etc/ssl/kernel-random.cnf", openssl_settings},
     {"/etc/systemd/journald.conf.d/tine.conf",
      "# A journal on disk would be part of every snapshot twice.\n"
      "[Journal]\n"
@@ -99,4 +127,6 @@ const Recipe recipe_base = {
     .packages = packages,
     .masked_units = masked_units,
     .files = files,
+    .programs = (const RecipeProgram[]){{OPENSSL_PROVIDER, "tine-openssl.so"}, {NULL, NULL}},
+    .setup = "echo .include /etc/ssl/kernel-random.cnf >>/etc/ssl/openssl.cnf\n",
 };
