@@ -34,7 +34,8 @@ static void do_chore(void *vm_id, void *data)
         /* Without a task it could not be refused its turn; with one, a removal can cut it short. */
         job->task = task;
         turn_set_task(job->turn, task);
-        job_answer_bell(job, &error);
+        if (job_upgrade_agent(job, &error))
+            job_answer_bell(job, &error);
     }
     if (error && engine_has_entry(data, id))
         g_warning("%s", error->message);

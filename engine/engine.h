@@ -46,6 +46,7 @@ typedef struct {
     uint32_t cpus;
     uint64_t disk_bytes;
     Record__Accelerator accelerator;
+    const char *cpu_model; /* may be empty */
     bool cold;
     GHashTable *labels;
     PolicyOptions policy;

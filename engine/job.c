@@ -3,6 +3,7 @@
 #include "cow-store/base/fault.h"
 #include "engine/mover.h"
 #include "engine/upkeep/quarantine.h"
+#include "engine/vm/guest.h"
 #include "engine/vm/start.h"
 
 #define LOST_WRITES "the host failed to write its disk back, which now has only what was flushed"
@@ -32,6 +33,23 @@ bool job_require_running(const Job *job, GError **error)
     return fail(error, TINE_ERROR_WRONG_STATE, "it %s %s; 'tine resume %s%s' starts it",
                 state == RECORD__STATE__STATE_FAILED ? "has" : "is", state_describe(state),
                 state == RECORD__STATE__STATE_FAILED ? "--cold " : "", job->entry->name);
+}
+
+bool job_upgrade_agent(Job *job, GError **error)
+{
+    Vm *vm = job->vm;
+    if (!vm->run || !vm->has_old_agent)
+        return true;
+    g_autoptr(GError) cause = NULL;
+    turn_lend(job->turn, ANSWER_PATIENCE_MS);
+    bool upgraded = guest_upgrade_agent(vm, job->task, &cause);
+    job_reclaim(job);
+    if (!task_check(job->task, error))
+        return false;
+    if (!upgraded)
+        g_message("VM %s: %s", vm->id, cause->message);
+    vm->has_old_agent = g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT);
+    return true;
 }
 
 Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **error)

@@ -53,6 +53,10 @@ bool job_commit(Job *job, const VmDraft *draft, GError **error);
 /* Fails with TINE_ERROR_WRONG_STATE, and says what would make the VM run. */
 bool job_require_running(const Job *job, GError **error);
 
+/* Replaces the agent of a VM that was adopted from an earlier release. A guest that cannot take the
+ * new one goes on with the old, so this fails only if it is cancelled. */
+bool job_upgrade_agent(Job *job, GError **error);
+
 /* Ends an operation: with the VM's entry, or with "cannot VERB 'NAME': " before the error. */
 Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **error);
 

@@ -104,6 +104,8 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm, &end, error))
         return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
                             entry->vm->run->pid);
+    if (end == MACHINE_RUNNING && job->vm->has_old_agent)
+        engine_attend_vm(engine, job->vm);
     if (end == MACHINE_RUNNING)
         return true;
 

@@ -8,6 +8,7 @@
 #include "guest-agent/life/device.h"
 #include "guest-agent/life/keeper.h"
 #include "guest-agent/life/replace.h"
+#include "guest-agent/machine/random.h"
 #include "guest-agent/machine/requests.h"
 #include "guest-agent/ports/connect.h"
 #include "guest-agent/process/config.h"
@@ -19,6 +20,12 @@ enum {
     HEAP_SLACK_BYTES = 2 * 1024 * 1024,
 };
 
+static void command_step(Stream *stream)
+{
+    random_scan_later();
+    exec_step(stream);
+}
+
 static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_PING, .step = ping_step},
     {AGENT__REQUEST__KIND_PREPARE, .step = prepare_step},
@@ -27,7 +34,7 @@ static const Handler handlers[] = {
     {AGENT__REQUEST__KIND_REPLACE, .work = replace_work},
     {AGENT__REQUEST__KIND_CONFIGURE, .work = configure_work},
     {AGENT__REQUEST__KIND_SETTLE, .work = settle_work},
-    {AGENT__REQUEST__KIND_EXEC, .step = exec_step},
+    {AGENT__REQUEST__KIND_EXEC, .step = command_step},
     {AGENT__REQUEST__KIND_ATTACH, .step = attach_step},
     {AGENT__REQUEST__KIND_LIST_PROCESSES, .step = list_processes_step},
     {AGENT__REQUEST__KIND_WAIT, .step = wait_step},

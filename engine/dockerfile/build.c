@@ -199,6 +199,7 @@ static Entry *commit(Build *build, GError **error)
     image.boot = &boot;
     image.disk = &disk;
     image.added_bytes = build->added_bytes;
+    image.prestart = build->order->prestart;
     return image_commit(build->engine, &build->order->naming, &image, NULL, error);
 }
 

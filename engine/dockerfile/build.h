@@ -11,6 +11,7 @@ typedef struct {
     ImageNaming naming;
     Record__Policy policy; /* for RUN, besides the host's apt mirrors */
     bool no_cache;
+    bool prestart; /* as in record.Image */
     /* Of the VM that runs the steps; 0 for the default. The image keeps the disk's size. */
     uint64_t memory_bytes;
     uint32_t cpus;

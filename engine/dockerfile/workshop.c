@@ -30,7 +30,7 @@ Workshop *workshop_open(Engine *engine, const Record__Profile *profile, const Tr
     vm->notify = vm_give_up_on_stall;
     /* With no event and no identity, this runs no hook and writes no file. */
     if (!vm_start(vm, launch, &(Greeting){0}, task, error) ||
-        !link_prepare(vm->link, NULL, NULL, NULL, ANSWER_TIMEOUT_MS, task, error))
+        !link_prepare(vm->link, &(Preparation){.reseeds = true}, ANSWER_TIMEOUT_MS, task, error))
         return NULL;
     Workshop *workshop = g_new(Workshop, 1);
     *workshop = (Workshop){.vm = g_steal_pointer(&vm), .task = task};

@@ -150,10 +150,33 @@ bool link_ping(Link *link, unsigned timeout_ms, Task *task, GError **error)
     return call_plain(&call, AGENT__REQUEST__KIND_PING, NULL, error);
 }
 
-bool link_await_boot(Link *link, unsigned timeout_ms, Task *task, GError **error)
+bool link_await_agent(Link *link, unsigned timeout_ms, Task *task, GError **error)
 {
     const Call call = call_begin(link, timeout_ms, task);
-    return call_plain(&call, AGENT__REQUEST__KIND_AWAIT_BOOT, NULL, error);
+    return call_await_session(&call, 0, NULL, error);
+}
+
+uint32_t link_agent_revision(Link *link)
+{
+    LOCK_SCOPE(&link->mutex);
+    return link->agent_revision;
+}
+
+bool link_await_boot(Link *link, Agent__Sharing sharing, bool *timed_out, unsigned timeout_ms,
+                     Task *task, GError **error)
+{
+    Agent__AwaitBoot await = AGENT__AWAIT_BOOT__INIT;
+    await.sharing = sharing;
+    Agent__Request request = AGENT__REQUEST__INIT;
+    request.kind_case = AGENT__REQUEST__KIND_AWAIT_BOOT;
+    request.await_boot = &await;
+    Agent__Booted *reply =
+        link_call(link, &request, &agent__booted__descriptor, timeout_ms, task, error);
+    if (!reply)
+        return false;
+    *timed_out = reply->timed_out;
+    agent__booted__free_unpacked(reply, NULL);
+    return true;
 }
 
 bool link_power_off(Link *link, unsigned timeout_ms, Task *task, GError **error)
@@ -173,7 +196,8 @@ bool link_replace_agent(Link *link, GBytes *program, unsigned timeout_ms, Task *
 }
 
 /* Sends `prepare` with the present time, and says whether the guest's clock came out right. */
-static bool call_prepare(const Call *call, Agent__Prepare *prepare, bool *on_time, GError **error)
+static bool call_prepare(const Call *call, Agent__Prepare *prepare, Preparation *answer,
+                         bool *on_time, GError **error)
 {
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_PREPARE;
@@ -185,21 +209,24 @@ static bool call_prepare(const Call *call, Agent__Prepare *prepare, bool *on_tim
         return false;
     int64_t behind_us = g_get_real_time() - reply->unix_ns / 1000;
     *on_time = ABS(behind_us) <= CLOCK_TOLERANCE_US;
+    answer->holds_init = reply->holds_init;
+    answer->starts_program |= reply->starts_program;
     agent__prepared__free_unpacked(reply, NULL);
     return true;
 }
 
-bool link_prepare(Link *link, const char *event, const char *hostname, const char *machine_id,
-                  unsigned timeout_ms, Task *task, GError **error)
+bool link_prepare(Link *link, Preparation *preparation, unsigned timeout_ms, Task *task,
+                  GError **error)
 {
     uint8_t entropy[ENTROPY_BYTES];
     if (getrandom(entropy, sizeof entropy, 0) != sizeof entropy)
         return fail_errno(error, "cannot read random bytes");
     Agent__Prepare prepare = AGENT__PREPARE__INIT;
-    prepare.entropy = (ProtobufCBinaryData){sizeof entropy, entropy};
-    prepare.event = (char *)event;
-    prepare.hostname = (char *)hostname;
-    prepare.machine_id = (char *)machine_id;
+    prepare.entropy = (ProtobufCBinaryData){preparation->reseeds ? sizeof entropy : 0, entropy};
+    prepare.tsc_khz = preparation->tsc_khz;
+    prepare.event = (char *)preparation->event;
+    prepare.hostname = (char *)preparation->hostname;
+    prepare.machine_id = (char *)preparation->machine_id;
 
     /* The time is read only once the agent listens. If the request is still held up, the clock
      * alone is set again, until it is right or the call times out. */
@@ -207,7 +234,7 @@ bool link_prepare(Link *link, const char *event, const char *hostname, const cha
     if (!call_await_session(&call, 0, NULL, error))
         return false;
     for (bool on_time = false; !on_time;) {
-        if (!call_prepare(&call, &prepare, &on_time, error))
+        if (!call_prepare(&call, &prepare, preparation, &on_time, error))
             return false;
         agent__prepare__init(&prepare);
     }

@@ -40,6 +40,7 @@ struct Link {
 
     Agent__Hello hello;
     bool synchronised;
+    uint32_t agent_revision;
     int64_t next_hello_us;
     int64_t hello_interval_us;
 

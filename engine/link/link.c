@@ -88,6 +88,7 @@ static void link_accept_welcome(Link *link, const Frame *frame)
             link_restart_session(link, "the VM's agent has restarted");
     } else if (welcome->nonce == link->hello.nonce && welcome->protocol == PROTOCOL_VERSION) {
         link->synchronised = true;
+        link->agent_revision = welcome->revision;
         link->newly_connected = true;
         link->hello.resume = true;
         outbox_start(link->outbox);

@@ -51,13 +51,32 @@ void *link_call(Link *link, const Agent__Request *request,
 /* Returns once the agent answers. */
 bool link_ping(Link *link, unsigned timeout_ms, Task *task, GError **error);
 
-/* Sets the guest's clock, reseeds its kernel, gives it `hostname` and `machine_id` unless they are
- * NULL, and starts its hooks with `event`. */
-bool link_prepare(Link *link, const char *event, const char *hostname, const char *machine_id,
-                  unsigned timeout_ms, Task *task, GError **error);
+/* The same, but it makes no request. */
+bool link_await_agent(Link *link, unsigned timeout_ms, Task *task, GError **error);
 
-/* Returns once systemd has finished starting, or at once in a guest without it. */
-bool link_await_boot(Link *link, unsigned timeout_ms, Task *task, GError **error);
+/* As the agent that answered last has told it. This does not block. */
+uint32_t link_agent_revision(Link *link);
+
+/* As Prepare and Prepared in agent.proto. A string may be NULL. */
+typedef struct {
+    bool reseeds;
+    uint32_t tsc_khz;
+    const char *hostname;
+    const char *machine_id;
+    const char *event;
+
+    /* The answer. */
+    bool holds_init;
+    bool starts_program;
+} Preparation;
+
+/* Also sets the guest's clock. */
+bool link_prepare(Link *link, Preparation *preparation, unsigned timeout_ms, Task *task,
+                  GError **error);
+
+/* As AwaitBoot and Booted in agent.proto. */
+bool link_await_boot(Link *link, Agent__Sharing sharing, bool *timed_out, unsigned timeout_ms,
+                     Task *task, GError **error);
 
 /* Returns once a clean shutdown has begun. */
 bool link_power_off(Link *link, unsigned timeout_ms, Task *task, GError **error);

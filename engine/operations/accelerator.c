@@ -45,6 +45,7 @@ static bool probe(Engine *engine, Record__Profile profile, const Tree *disk, Tas
     profile.accelerator = KVM;
     profile.memory_bytes = PROBE_MEMORY_BYTES;
     profile.cpus = 1;
+    profile.keeps_cpu_model = false;
     g_autoptr(GError) cause = NULL;
     if (!try_guest(engine, &profile, disk, task, &cause, error))
         return false;

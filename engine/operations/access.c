@@ -7,7 +7,7 @@ Link *engine_link_if_ready(Engine *engine, const char *reference)
     g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, NULL);
     LOCK_SCOPE(&engine->lock);
     Vm *vm = entry ? g_hash_table_lookup(engine->vms, entry->id) : NULL;
-    return vm && vm->ready ? link_ref(vm->link) : NULL;
+    return vm && vm->ready && !vm->has_old_agent ? link_ref(vm->link) : NULL;
 }
 
 Link *engine_link(Engine *engine, const char *reference, bool wake, Task *task, GError **error)
@@ -15,7 +15,8 @@ Link *engine_link(Engine *engine, const char *reference, bool wake, Task *task, 
     g_autoptr(Job) job = job_begin(engine, reference, task, error);
     if (!job)
         return NULL;
-    if (wake ? job_wake(job, error) : job_require_running(job, error))
+    if (job_upgrade_agent(job, error) &&
+        (wake ? job_wake(job, error) : job_require_running(job, error)))
         return link_ref(job->vm->link);
     fail_context(error, "cannot reach '%s'", job->entry->name);
     return NULL;

@@ -62,15 +62,32 @@ static bool choose_profile(const Source *source, const CreateOptions *options,
     profile->accelerator = options->accelerator ?: own.accelerator;
     if (!sizing_apply(profile, options->memory_bytes, options->cpus, options->disk_bytes, error))
         return false;
+    if (text_or_null(options->cpu_model)) {
+        profile->cpu_model = (char *)options->cpu_model;
+        profile->keeps_cpu_model = true;
+    }
 
     const Record__Snapshot *snapshot = source_snapshot(source);
     if (snapshot && snapshot->content->memory && !options->cold &&
         (profile->memory_bytes != own.memory_bytes || profile->cpus != own.cpus ||
-         profile->disk_bytes != own.disk_bytes || profile->accelerator != own.accelerator))
-        return fail(error, TINE_ERROR_INVALID,
-                    "a snapshot's memory starts only with the same sizes and accelerator; add "
-                    "--cold to boot its disk with others");
+         profile->disk_bytes != own.disk_bytes || profile->accelerator != own.accelerator ||
+         g_ascii_strcasecmp(profile->cpu_model, own.cpu_model) != 0))
+        return fail(
+            error, TINE_ERROR_INVALID,
+            "a snapshot's memory starts only with the same sizes, accelerator and CPU model; add "
+            "--cold to boot its disk with others");
     return true;
+}
+
+/* Until the accelerator is chosen, this goes by TCG, which has every model. */
+static bool check_cpu_model(Engine *engine, Record__Accelerator accelerator, const char *name,
+                            GError **error)
+{
+    if (!text_or_null(name))
+        return true;
+    g_autofree char *model =
+        hypervisor_find_cpu_model(engine->platform->hypervisor, accelerator, name, error);
+    return model != NULL;
 }
 
 /* Fills in what the VM starts from. For an image, that is the snapshot of its one boot, which then
@@ -81,8 +98,10 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
     const Record__Snapshot *snapshot = source_snapshot(source);
     if (snapshot) {
         *content = content_from_record(snapshot->content);
-        if (content_has_memory(content) && !options->cold)
+        if (content_has_memory(content) && !options->cold) {
+            profile->cpu_model = snapshot->profile->cpu_model; /* in QEMU's spelling */
             return true;
+        }
     } else {
         content->disk = tree_from_record(source->entry->image->disk);
         profile->boot = source->entry->image->boot;
@@ -95,6 +114,8 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
         return false;
     if ((!snapshot || options->accelerator) &&
         !accelerator_choose(engine, profile, &content->disk, task, error))
+        return false;
+    if (!check_cpu_model(engine, profile->accelerator, options->cpu_model, error))
         return false;
     if (snapshot || options->cold)
         return true;
@@ -125,7 +146,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         catalog_claim(engine->catalog, KIND_VM, text_or_null(options->name), "vm", error);
     g_autoptr(Booking) booking = name ? engine_book_new_vms(engine, 1, error) : NULL;
     if (!booking || !platform_start(engine->platform, error) ||
-        !accelerator_check(engine, options->accelerator, error))
+        !accelerator_check(engine, options->accelerator, error) ||
+        !check_cpu_model(engine, options->accelerator, options->cpu_model, error))
         return NULL;
     if (!source.entry)
         source.entry = image_build_once(engine, source.recipe, task, error);

@@ -1,35 +1,31 @@
 /* An image's first boot, which is kept as a snapshot for every VM of its size to start from. */
 #include <inttypes.h>
 
-#include "engine/host/process.h"
 #include "engine/operations/image.h"
 #include "engine/operations/shot.h"
 #include "engine/vm/boot-archive.h"
+#include "engine/vm/guest.h"
 #include "engine/vm/start.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
-
-enum {
-    MAX_SETTLING_MS = 10 * 1000
-};
 
 /* A hash of all that makes one boot differ from another, so that an upgrade of Tine or of QEMU
  * leads to a new one. */
 static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
 {
     Board board;
-    if (!hypervisor_choose_board(engine->platform->hypervisor, profile->accelerator, &board, error))
+    if (!hypervisor_choose_board_for(engine->platform->hypervisor, profile, &board, error))
         return NULL;
     g_autoptr(GBytes) agent = boot_archive_of_agent(error);
     if (!agent)
         return NULL;
     PageId agent_id = page_id_of(g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
     g_autofree char *agent_hash = page_id_to_text(&agent_id);
-    g_autofree char *text =
-        g_strdup_printf("%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %s", image->id,
-                        PROFILE_VERSION, profile->memory_bytes, profile->cpus, profile->disk_bytes,
-                        profile->accelerator, board.machine_type, board.cpu_model, agent_hash);
+    g_autofree char *text = g_strdup_printf(
+        "%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %d %s", image->id, PROFILE_VERSION,
+        profile->memory_bytes, profile->cpus, profile->disk_bytes, profile->accelerator,
+        board.machine_type, board.cpu_model, profile->keeps_cpu_model, agent_hash);
     return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 }
 
@@ -71,12 +67,17 @@ static Entry *boot(Engine *engine, Entry *image, const Record__Profile *profile,
     if (!launch)
         return NULL;
     g_autoptr(ScratchVm) vm = vm_new_scratch(engine->platform, disk, error);
-    if (!vm || !vm_start(vm, launch, &(Greeting){.event = "boot"}, task, error))
+    bool timed_out;
+    if (!vm || !vm_start(vm, launch, &(Greeting){0}, task, error) ||
+        !guest_boot_shared(vm, image->image->prestart, launch_tsc_khz(launch), &timed_out, task,
+                           error))
         return NULL;
-    /* Whatever the guest has yet to do, every VM made from it would do again. */
-    process_await_quiet(machine_pid(vm->run->machine), MAX_SETTLING_MS);
-    task_report(task, "Saving the booted image", 0, 0);
-    return snapshot_boot(engine, vm, launch, image, key, error);
+    /* It may lack a service only because the host was busy. So it serves this VM, and no other. */
+    task_report(task,
+                timed_out ? "Part of the boot timed out; the next VM will boot again"
+                          : "Saving the booted image",
+                0, 0);
+    return snapshot_boot(engine, vm, launch, image, timed_out ? "" : key, error);
 }
 
 Entry *image_boot_once(Engine *engine, Entry *image, const Record__Profile *profile,

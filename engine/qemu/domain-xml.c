@@ -50,16 +50,19 @@ static void add_board(GString *xml, const DomainSpec *spec)
     if (spec->boot) {
         line(xml, "    <kernel>%s/" DOMAIN_KERNEL "</kernel>", spec->directory);
         line(xml, "    <initrd>%s/" DOMAIN_INITRAMFS "</initrd>", spec->directory);
-        /* An emulated CPU does not speculate, and guarding against that is dear on one. */
+        /* An emulated CPU does not speculate, and guarding against that is dear on one. A kernel
+         * that measures its TSC while a busy host stalls it can be wrong several times over. */
+        g_autofree char *emulated =
+            g_strdup_printf(" mitigations=off tsc_early_khz=%" PRIu32, spec->tsc_khz);
         line(xml, "    <cmdline>%s%s</cmdline>", profile->boot->command_line,
-             uses_kvm(spec) ? "" : " mitigations=off");
+             uses_kvm(spec) ? "" : emulated);
     }
     line(xml, "  </os>");
     line(xml, "  <features><acpi/><apic/><vmport state='off'/></features>");
     line(xml, "  <cpu mode='custom' match='exact' check='none'>");
     line(xml, "    <model fallback='forbid'>%s</model>", profile->cpu_model);
     line(xml, "    <topology sockets='1' cores='%" PRIu32 "' threads='1'/>", profile->cpus);
-    /* Some libraries mix this into every draw, which is all that sets their forks apart. */
+    /* Some libraries mix this into every draw, which sets their forks apart. */
     if (!uses_kvm(spec))
         line(xml, "    <feature policy='require' name='rdrand'/>");
     line(xml, "  </cpu>");

@@ -41,7 +41,8 @@ typedef struct {
     const char *directory;
     const char *disk_socket;
     const char *export_name;
-    bool boot; /* from the kernel in the folder; otherwise it waits for device state */
+    bool boot;        /* from the kernel in the folder; otherwise it waits for device state */
+    uint32_t tsc_khz; /* the host's */
     DomainMode mode;
     bool adapts_pace; /* to the host's, in place of DOMAIN_PACE_SHIFT; only to replay */
 } DomainSpec;

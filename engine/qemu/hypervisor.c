@@ -10,6 +10,7 @@
 #include "engine/qemu/launcher.h"
 #include "engine/qemu/probes.h"
 #include "engine/qemu/spare.h"
+#include "snapshot/name.h"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
@@ -25,6 +26,11 @@ static const char *const kvm_cpu_models[] = {
     "Skylake-Client-noTSX-IBRS",
     "Haswell-noTSX",
     "SandyBridge",
+};
+
+/* On these a guest's kernel would hang before it said anything. */
+static const char *const cpu_models_32_bit[] = {
+    "486", "athlon", "coreduo", "kvm32", "n270", "pentium", "pentium2", "pentium3", "qemu32", NULL,
 };
 
 bool fail_libvirt(GError **error, const char *context)
@@ -170,14 +176,22 @@ static const char *best_kvm_cpu_model(const char *capabilities)
     return BASIC_CPU_MODEL;
 }
 
+static char *describe_domains(Hypervisor *hypervisor, bool kvm, GError **error)
+{
+    char *capabilities = virConnectGetDomainCapabilities(
+        hypervisor->connection, hypervisor->emulator, "x86_64", "pc", kvm ? "kvm" : "qemu", 0);
+    if (!capabilities)
+        fail_libvirt(error, "libvirt cannot use QEMU");
+    return capabilities;
+}
+
 bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
                              GError **error)
 {
     bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    g_autofree char *capabilities = virConnectGetDomainCapabilities(
-        hypervisor->connection, hypervisor->emulator, "x86_64", "pc", kvm ? "kvm" : "qemu", 0);
+    g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
     if (!capabilities)
-        return fail_libvirt(error, "libvirt cannot use QEMU");
+        return false;
 
     /* libvirt answers with the version that the alias "pc" stands for. */
     const char *machine = strstr(capabilities, "<machine>");
@@ -185,5 +199,48 @@ bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator acceler
     if (!machine || sscanf(machine, "<machine>%63[^<]", board->machine_type) != 1)
         return fail(error, TINE_ERROR_WRONG_STATE, "QEMU offers no machine type that Tine can use");
     g_strlcpy(board->cpu_model, cpu_model, sizeof board->cpu_model);
+    board->has_own_cpu_model = false;
+    return true;
+}
+
+char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                                const char *name, GError **error)
+{
+    bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
+    if (!capabilities)
+        return NULL;
+    g_autoptr(GRegex) pattern =
+        g_regex_new("<model usable='([a-z]+)'[^>]*>([^<]+)</model>", 0, 0, NULL);
+    g_autoptr(GString) usable = g_string_new(NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    for (g_regex_match(pattern, capabilities, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        g_autofree char *is_whole = g_match_info_fetch(match, 1);
+        g_autofree char *model = g_match_info_fetch(match, 2);
+        if ((kvm && !g_str_equal(is_whole, "yes")) || g_strv_contains(cpu_models_32_bit, model))
+            continue;
+        if (g_ascii_strcasecmp(model, name) == 0)
+            return g_steal_pointer(&model);
+        g_string_append_printf(usable, " %s", model);
+    }
+    g_autofree char *quoted = name_quote(name);
+    fail(error, TINE_ERROR_INVALID, "%s has no 64-bit CPU model %s on this host; it has:%s",
+         kvm ? "KVM" : "TCG", quoted, usable->str);
+    return NULL;
+}
+
+bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
+                                 Board *board, GError **error)
+{
+    if (!hypervisor_choose_board(hypervisor, profile->accelerator, board, error))
+        return false;
+    if (!profile->keeps_cpu_model)
+        return true;
+    g_autofree char *own =
+        hypervisor_find_cpu_model(hypervisor, profile->accelerator, profile->cpu_model, NULL);
+    board->has_own_cpu_model = own != NULL;
+    if (own)
+        g_strlcpy(board->cpu_model, own, sizeof board->cpu_model);
     return true;
 }

@@ -31,11 +31,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hypervisor, hypervisor_free)
 typedef struct {
     char machine_type[64];
     char cpu_model[64];
+    bool has_own_cpu_model; /* that which a profile keeps */
 } Board;
 
 /* Fails if QEMU does not offer the accelerator. */
 bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
                              GError **error);
+
+/* For a boot of `profile`. It has the CPU model that the profile keeps, if this host can give it.
+ */
+bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
+                                 Board *board, GError **error);
+
+/* QEMU's spelling of a CPU model that a guest can boot on. KVM must have all of its features, and
+ * TCG leaves out those that it does not emulate. Free with g_free(). */
+char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                                const char *name, GError **error);
 
 /* Like fail_errno(), for this thread's last libvirt error. */
 bool fail_libvirt(GError **error, const char *context);

@@ -12,6 +12,7 @@
 #include "cow-store/base/unix-socket.h"
 #include "engine/host/disk-service.h"
 #include "engine/host/process.h"
+#include "engine/host/tsc.h"
 #include "engine/qemu/spare.h"
 
 #define LOG_DIRECTORY "libvirt/log/qemu"
@@ -157,6 +158,7 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         .disk_socket = disk_socket,
         .export_name = spec->export_name,
         .boot = spec->kernel != NULL,
+        .tsc_khz = host_tsc_khz(),
         .mode = spec->mode,
         .adapts_pace = spec->adapts_pace,
     });

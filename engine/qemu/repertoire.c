@@ -98,8 +98,10 @@ static bool ask_libvirt(Hypervisor *hypervisor, const Record__Profile *profile, 
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "its memory needs the CPU model %s, which this QEMU does not have",
                     profile->cpu_model);
-    /* Where no model is whole, new VMs get one that is not, and those must start again. */
-    return lists_model(capabilities, profile->cpu_model, "yes") ||
+    /* Where no model is whole, new VMs get one that is not, and those must start again. So must one
+     * that a user chose, of which TCG emulates the same part on any host. */
+    return (profile->keeps_cpu_model && !kvm) ||
+           lists_model(capabilities, profile->cpu_model, "yes") ||
            g_str_equal(profile->cpu_model, newest.cpu_model) ||
            fail(error, TINE_ERROR_UNSUPPORTED,
                 "its memory needs the CPU model %s, some of whose features this host lacks",
@@ -115,8 +117,8 @@ static bool has_passed(Repertoire *repertoire, const char *hardware)
 bool repertoire_check(Repertoire *repertoire, const Record__Profile *profile, GError **error)
 {
     g_autofree char *hardware =
-        g_strdup_printf("%u %d %s %s", repertoire_refresh(repertoire), profile->accelerator,
-                        profile->machine_type, profile->cpu_model);
+        g_strdup_printf("%u %d %s %s %d", repertoire_refresh(repertoire), profile->accelerator,
+                        profile->machine_type, profile->cpu_model, profile->keeps_cpu_model);
     if (has_passed(repertoire, hardware))
         return true;
     if (!ask_libvirt(repertoire->hypervisor, profile, error))

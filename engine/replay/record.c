@@ -15,13 +15,14 @@
 #include "engine/replay/log.h"
 #include "engine/replay/origin.h"
 #include "engine/replay/replay.h"
+#include "engine/vm/guest.h"
 #include "snapshot/label.h"
-
-#define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 enum {
     ANSWER_TIMEOUT_MS = 120 * 1000,
     REST_US = 50 * 1000,
+    /* While QEMU counts instructions, the TSC counts nanoseconds. */
+    COUNTED_TSC_KHZ = 1000 * 1000,
 };
 
 typedef struct {
@@ -110,16 +111,11 @@ static bool run_chore(Take *take, char **command, GError **error)
     return execute(take, &start, NULL, error);
 }
 
-/* The TSC now runs at 1 GHz, whatever the guest measured as it booted. The ACPI timer is right. */
 static bool greet(Take *take, GError **error)
 {
-    Vm *vm = take->vm;
-    if (!run_chore(take, (char *[]){"/bin/sh", "-c", "echo acpi_pm >" CLOCK_SOURCE, NULL}, error))
-        return false;
-    if ((take->start.has_placeholders || vm_has_secrets(vm)) &&
-        !vm_configure_secrets(vm, vm->policy, take->task, error))
-        return false;
-    return link_prepare(vm->link, "fork", take->name, vm->id, ANSWER_TIMEOUT_MS, take->task, error);
+    const GuestSetup setup = {"fork", take->name, COUNTED_TSC_KHZ, take->start.has_placeholders};
+    return guest_upgrade_agent(take->vm, take->task, error) &&
+           guest_set_up(take->vm, &setup, take->task, error);
 }
 
 static bool run_command(Take *take, GError **error)

@@ -1,6 +1,4 @@
 /* What a guest is told of its secrets: their placeholders, and the authority's certificate. */
-#include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
 #include "engine/secrets/vault-private.h"
 
 static bool configure_send(Link *link, Agent__Configure *configure, unsigned timeout_ms, Task *task,
@@ -13,33 +11,6 @@ static bool configure_send(Link *link, Agent__Configure *configure, unsigned tim
     if (reply)
         protobuf_c_message_free_unpacked(reply, NULL);
     return reply != NULL;
-}
-
-static bool agent_renew(Link *link, unsigned timeout_ms, Task *task, GError **error)
-{
-    g_autofree char *path = program_find_own("tine-agent", error);
-    size_t size;
-    char *content = path ? file_load(path, &size, error) : NULL;
-    if (!content)
-        return false;
-    g_autoptr(GBytes) program = g_bytes_new_take(content, size);
-    return link_replace_agent(link, program, timeout_ms, task, error);
-}
-
-/* A snapshot may hold an agent from before there were secrets, which has none to forget. */
-static bool configure_deliver(Link *link, Agent__Configure *configure, unsigned timeout_ms,
-                              Task *task, GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    if (configure_send(link, configure, timeout_ms, task, &cause))
-        return true;
-    if (!g_error_matches(cause, TINE_ERROR, TINE_ERROR_UNSUPPORTED)) {
-        g_propagate_error(error, g_steal_pointer(&cause));
-        return false;
-    }
-    return configure->n_environment == 0 ||
-           (agent_renew(link, timeout_ms, task, error) &&
-            configure_send(link, configure, timeout_ms, task, error));
 }
 
 static void variable_free(void *data)
@@ -72,6 +43,6 @@ bool vault_configure_guest(Vault *vault, Link *link, const char *const *names, u
     }
     configure.n_environment = variables->len;
     configure.environment = (Agent__Variable **)variables->pdata;
-    return configure_deliver(link, &configure, timeout_ms, task, error) ||
+    return configure_send(link, &configure, timeout_ms, task, error) ||
            fail_context(error, "cannot give the guest the placeholders of its secrets");
 }

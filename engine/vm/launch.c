@@ -1,5 +1,6 @@
 #include "engine/vm/launch.h"
 
+#include "engine/host/tsc.h"
 #include "engine/vm/compatibility.h"
 #include "engine/vm/kvm.h"
 #include "snapshot/profile.h"
@@ -22,6 +23,11 @@ Launch *launch_new(Platform *platform, const Record__Profile *profile)
     Launch *launch = g_new(Launch, 1);
     *launch = (Launch){.profile = *profile, .rush = rush_begin(platform->lull)};
     return launch;
+}
+
+uint32_t launch_tsc_khz(const Launch *launch)
+{
+    return launch->profile.accelerator == RECORD__ACCELERATOR__ACCELERATOR_TCG ? host_tsc_khz() : 0;
 }
 
 static GBytes *load(Platform *platform, const Record__Tree *record, GError **error)
@@ -50,9 +56,10 @@ static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GErro
     g_autofree char *obstacle = find_obstacle(platform, profile);
     if (obstacle)
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
-    if (!hypervisor_choose_board(platform->hypervisor, profile->accelerator, &launch->board, error))
+    if (!hypervisor_choose_board_for(platform->hypervisor, profile, &launch->board, error))
         return false;
     profile->version = PROFILE_VERSION;
+    profile->keeps_cpu_model = launch->board.has_own_cpu_model;
     profile->machine_type = launch->board.machine_type;
     profile->cpu_model = launch->board.cpu_model;
 

@@ -35,6 +35,9 @@ Launch *launch_new(Platform *platform, const Record__Profile *profile);
  * launch_prepare() has done this. */
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error);
 
+/* The true rate of its guests' TSC, or 0 under KVM, which tells them itself. */
+uint32_t launch_tsc_khz(const Launch *launch);
+
 /* How far the memory of `count` VMs may be from the image that they map. */
 size_t launch_max_patch_pages(size_t count);
 

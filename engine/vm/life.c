@@ -10,6 +10,7 @@
 #include "engine/qemu/signals.h"
 #include "engine/qemu/spare.h"
 #include "engine/vm/pool.h"
+#include "guest-agent/wire/session.h"
 
 #define NETWORK_STATE_FILE "network.state"
 
@@ -166,6 +167,7 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, MachineEnd *end, GError **error)
     if (!vm->run)
         return *end != MACHINE_RUNNING;
     Machine *machine = vm->run->machine;
+    vm->has_old_agent = record->run->agent_revision < AGENT_REVISION;
     fault_point("vm.adopt");
     /* The engine may have died during a capture. If the machine has ended since, a job sees to it.
      */

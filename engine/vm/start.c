@@ -1,39 +1,36 @@
 #include "engine/vm/start.h"
 
 #include "cow-store/base/fault.h"
+#include "engine/vm/guest.h"
 
-/* Generous: they are for a guest that hangs, not for one that is emulated on a busy host. */
-enum {
-    ANSWER_TIMEOUT_MS = 120 * 1000,
-    BOOT_TIMEOUT_MS = 600 * 1000,
-};
-
-/* The agent answers before systemd has started, but a command run that early would find services
- * missing and have its files in /tmp cleared. A boot that never finishes is still a VM to use. */
-static bool await_boot(Vm *vm, Task *task, GError **error)
+/* Without an event, nothing depends on the new agent. Such a start is how to reach a guest that
+ * has no room for one. */
+static bool upgrade_agent(Vm *vm, const Greeting *greeting, Task *task, GError **error)
 {
-    if (!link_ping(vm->link, BOOT_TIMEOUT_MS, task, error))
-        return false;
     g_autoptr(GError) cause = NULL;
-    if (link_await_boot(vm->link, BOOT_TIMEOUT_MS, task, &cause) ||
-        g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT))
+    if (guest_upgrade_agent(vm, task, &cause))
         return true;
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    if (greeting->event || g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT) ||
+        !task_check(task, NULL)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return false;
+    }
+    g_message("VM %s: %s", vm->id, cause->message);
+    return true;
 }
 
 static bool greet(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task,
                   GError **error)
 {
-    if (launch->kernel && !await_boot(vm, task, error))
-        return false;
-    if ((launch->has_placeholders || vm_has_secrets(vm)) &&
-        !vm_configure_secrets(vm, vm->policy, task, error))
-        return false;
-    if (!greeting->event)
-        return link_ping(vm->link, ANSWER_TIMEOUT_MS, task, error);
-    return link_prepare(vm->link, launch->kernel ? "boot" : greeting->event, greeting->hostname,
-                        greeting->hostname ? vm->id : NULL, ANSWER_TIMEOUT_MS, task, error);
+    const GuestSetup setup = {
+        .event = launch->kernel && greeting->event ? "boot" : greeting->event,
+        .hostname = greeting->hostname,
+        .tsc_khz = launch_tsc_khz(launch),
+        .has_placeholders = launch->has_placeholders,
+    };
+    return (launch->kernel ? guest_await_agent(vm, task, error)
+                           : upgrade_agent(vm, greeting, task, error)) &&
+           guest_set_up(vm, &setup, task, error);
 }
 
 /* Where the machine has ended, that explains more than the link's error does. */
@@ -60,6 +57,7 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
     if (launch->kernel)
         task_report(task, "Booting", 0, 0);
     vm->starting = true;
+    vm->has_old_agent = false;
     vm->starting_profile = &launch->profile;
     bool ready = task_check(task, error) && vm_launch(vm, launch, error);
     if (ready) {

@@ -12,8 +12,8 @@ enum {
 };
 
 typedef struct {
-    /* For the guest's hooks: "create", "resume" and so on. NULL leaves the guest exactly as it was
-     * captured, and only waits for an answer. */
+    /* For the guest's hooks: "create", "resume" and so on. NULL leaves the guest as it was
+     * captured, or one that boots before its init, and only waits for an answer. */
     const char *event;
     /* If set, the guest takes this name, and the VM's id as its machine-id. */
     const char *hostname;

@@ -26,10 +26,11 @@ struct Vm {
     Link *link;
     Console *console;
     Trail *trail;
-    atomic_bool ready;        /* it runs, and no operation is about to end that */
-    atomic_bool starting;     /* vm_start() waits for it */
-    atomic_bool stopping;     /* a stop waits for it to shut down */
-    atomic_bool disk_stalled; /* QEMU has paused it over a failed request */
+    atomic_bool ready;         /* it runs, and no operation is about to end that */
+    atomic_bool starting;      /* vm_start() waits for it */
+    atomic_bool stopping;      /* a stop waits for it to shut down */
+    atomic_bool disk_stalled;  /* QEMU has paused it over a failed request */
+    atomic_bool has_old_agent; /* it was adopted so, and job_upgrade_agent() has yet to try */
 
     /* For life.c, which lets other threads at the process. */
     pthread_mutex_t lock;

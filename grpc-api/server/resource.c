@@ -281,6 +281,7 @@ Tine__V1__Image *image_to_api(Entry *entry)
     image->added_bytes = entry->image->added_bytes;
     image->config = config_to_api(entry->image->boot->config);
     image->bundle_root_hash = root_hash_to_api(entry);
+    image->prestart = entry->image->prestart;
     return image;
 }
 

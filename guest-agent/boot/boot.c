@@ -17,6 +17,7 @@
 #include "guest-agent/core/text-file.h"
 #include "guest-agent/life/keeper.h"
 #include "guest-agent/life/standby.h"
+#include "guest-agent/machine/init.h"
 #include "guest-agent/process/cgroup.h"
 #include "guest-agent/process/config.h"
 
@@ -102,7 +103,7 @@ static _Noreturn void init_start(const char *init)
 {
     Failure failure;
     bool has_config = access(CONFIG_FILE, F_OK) == 0;
-    if (!run_prepare(has_config, &failure))
+    if (!run_prepare(has_config, &failure) || !init_hold(&failure))
         boot_fail(&failure);
     if (has_config && init_is_systemd(init) && !leftovers_keep_tmp(&failure))
         failure_log(&failure);
@@ -112,9 +113,9 @@ static _Noreturn void init_start(const char *init)
     pid_t keeper = fork();
     if (keeper == 0)
         keeper_begin();
-    /* systemd adopts whatever it finds in the root cgroup. */
+    /* The agent answers from a cgroup of its own, so systemd does not find it in the root one. */
     if (keeper > 0)
-        cgroup_adopt_agent(keeper);
+        init_await_release();
     if (keeper > 0 && chdir("/") == 0)
         execl(init, init, NULL);
     failure_from_errno(&failure, "cannot start %s", init);

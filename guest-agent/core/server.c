@@ -43,6 +43,7 @@ static void server_welcome(const Agent__Hello *hello)
     Agent__Welcome welcome = AGENT__WELCOME__INIT;
     welcome.protocol = hello->protocol < PROTOCOL_VERSION ? hello->protocol : PROTOCOL_VERSION;
     welcome.nonce = hello->nonce;
+    welcome.revision = AGENT_REVISION;
     if (!server.has_session || server.session_id != hello->session) {
         session_restart(server.session);
         server.session_id = hello->session;

@@ -26,6 +26,7 @@ static const HookKind trust_hooks = {"/etc/tine/trust.d", "/run/tine-trust.log",
 
 typedef struct {
     const HookKind *kind;
+    const char *first_argument; /* for a pass before that with `argument`; may be NULL */
     char *argument;
     struct dirent **entries;
     int count;
@@ -40,21 +41,28 @@ static void round_free(Round *round)
     free(round);
 }
 
-static void *round_run(void *data)
+static void round_pass(const Round *round, const char *argument, int log)
 {
-    Round *round = data;
-    scoped_fd log =
-        open(round->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
     for (int i = 0; i < round->count; i++) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", round->kind->folder, round->entries[i]->d_name);
         struct stat file;
         if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || !(file.st_mode & 0111))
             continue;
-        char *const arguments[] = {path, round->argument, NULL};
+        char *const arguments[] = {path, (char *)argument, NULL};
         if (!program_run(arguments, log >= 0 ? log : STDERR_FILENO, TIMEOUT_MS))
-            dprintf(log, "tine: %s %s failed or took too long\n", path, round->argument);
+            dprintf(log, "tine: %s %s failed or took too long\n", path, argument);
     }
+}
+
+static void *round_run(void *data)
+{
+    Round *round = data;
+    scoped_fd log =
+        open(round->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+    if (round->first_argument)
+        round_pass(round, round->first_argument, log);
+    round_pass(round, round->argument, log);
     round_free(round);
     return NULL;
 }
@@ -64,10 +72,11 @@ static int entry_is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-static void round_start(const HookKind *kind, const char *argument)
+static void round_start(const HookKind *kind, const char *first_argument, const char *argument)
 {
     Round *round = allocated(calloc(1, sizeof *round));
     round->kind = kind;
+    round->first_argument = first_argument;
     round->argument = allocated(strdup(argument));
     round->count = scandir(kind->folder, &round->entries, entry_is_visible, alphasort);
     pthread_t thread;
@@ -85,12 +94,12 @@ bool hooks_exist(void)
     return access(start_hooks.folder, F_OK) == 0;
 }
 
-void hooks_run(const char *event)
+void hooks_run(const char *event, bool ends_boot)
 {
-    round_start(&start_hooks, event);
+    round_start(&start_hooks, ends_boot && strcmp(event, "boot") != 0 ? "boot" : NULL, event);
 }
 
 void hooks_announce_authority(const char *certificate_path)
 {
-    round_start(&trust_hooks, certificate_path);
+    round_start(&trust_hooks, NULL, certificate_path);
 }

@@ -6,8 +6,9 @@
 bool hooks_exist(void);
 
 /* Runs the executables in /etc/tine/hooks.d in name order, each with `event` as its argument.
- * Blocks for a short while, after which they carry on in the background. */
-void hooks_run(const char *event);
+ * With `ends_boot`, all run for `boot` first. Blocks for a short while, after which they carry on
+ * in the background. */
+void hooks_run(const char *event, bool ends_boot);
 
 /* The same for /etc/tine/trust.d, whose programs fill trust stores that the agent does not know. */
 void hooks_announce_authority(const char *certificate_path);

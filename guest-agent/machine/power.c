@@ -8,8 +8,8 @@
 
 #include "guest-agent/core/clock.h"
 #include "guest-agent/core/scope.h"
+#include "guest-agent/machine/init.h"
 #include "guest-agent/machine/requests.h"
-#include "guest-agent/machine/systemd.h"
 #include "guest-agent/machine/trust.h"
 #include "guest-agent/process/cgroup.h"
 #include "guest-agent/process/spawn.h"
@@ -45,7 +45,8 @@ static bool init_power_off(void)
     if (systemd_is_init())
         return kill(1, SYSTEMD_POWER_OFF_SIGNAL) == 0;
     char *const command[] = {"poweroff", NULL};
-    return getppid() != 1 && program_run(command, STDERR_FILENO, COMMAND_TIMEOUT_MS);
+    return getppid() != 1 && !init_is_held() &&
+           program_run(command, STDERR_FILENO, COMMAND_TIMEOUT_MS);
 }
 
 static void *power_off(void *data)

@@ -9,6 +9,16 @@
 
 #define STARTED_MARK "started"
 
+bool entrypoint_exists(void)
+{
+    return config_get()->n_entrypoint + config_get()->n_command > 0;
+}
+
+bool entrypoint_is_due(void)
+{
+    return access(STARTED_MARK, F_OK) < 0;
+}
+
 static bool entrypoint_start(const Agent__Config *config, Failure *failure)
 {
     Agent__Start start = AGENT__START__INIT;

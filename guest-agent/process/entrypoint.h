@@ -6,3 +6,7 @@
 /* Waking this makes the image's folder and starts its program, if that has not been done since the
  * boot. The program is a process like any that Exec detaches. */
 extern Job entrypoint_job;
+
+/* Any thread may call these. The second holds until the job has run in this boot. */
+bool entrypoint_exists(void);
+bool entrypoint_is_due(void);

@@ -6,6 +6,9 @@
 
 enum {
     PROTOCOL_VERSION = 1,
+    /* The engine replaces an agent whose revision is lower. Raise it once in each release that
+     * changes what the agent does. */
+    AGENT_REVISION = 1,
     /* A channel may send while it has credit, so it can be ahead by this and one message. */
     CHANNEL_WINDOW = 256 * 1024,
     SESSION_CHANNELS_MAX = 1024,

@@ -59,6 +59,7 @@ void traveller_init(Traveller *traveller, Entry *entry)
         copy->image = &traveller->image;
         copy->image->boot = entry->image->boot;
         copy->image->disk = entry->image->disk;
+        copy->image->prestart = entry->image->prestart;
     } else if (entry_kind(entry) == KIND_SNAPSHOT) {
         copy->snapshot = &traveller->snapshot;
         copy->snapshot->profile = entry->snapshot->profile;

@@ -14,7 +14,8 @@ from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary
 
 LONGEST = ["browser", "build_image", "crashes", "import", "network", "compare", "files", "power",
            "upkeep", "dockerfile", "fork", "replay", "snapshot", "explore", "secrets", "timers",
-           "processes", "engine", "audit", "pool", "bundles", "ports", "full_disk", "python", "mcp"]
+           "processes", "engine", "audit", "pool", "bundles", "ports", "full_disk", "python", "mcp",
+           "random"]
 
 
 def pytest_configure(config):

@@ -70,6 +70,7 @@ class Tine:
         self.home = pathlib.Path(home)
         self.program = program
         self.wrapper = wrapper
+        self.kept = set()  # names of snapshots that clear() leaves
         self.environment = {**os.environ, "TINE_HOME": str(home), **environment}
 
     @property
@@ -158,7 +159,8 @@ class Tine:
     def clear(self):
         """Removes all but images and their boots."""
         doomed = [vm["id"] for vm in self.json("ls")]
-        doomed += [shot["id"] for shot in self.json("ls", "snapshots") if shot["vm"]]
+        doomed += [shot["id"] for shot in self.json("ls", "snapshots")
+                   if shot["vm"] and shot["name"] not in self.kept]
         if doomed:
             self.run("rm", "--force", *doomed)
 

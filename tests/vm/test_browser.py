@@ -8,6 +8,7 @@ import json
 import pathlib
 import runpy
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -23,17 +24,21 @@ from mcp_client import running_agent
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
+EPYC = ("--cpu", "EPYC", "--accel", "tcg")
 TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 
 
 @pytest.fixture(scope="module")
 def shared_home(seed):
-    """These tests need no `base`, only what was learnt about KVM while it was built."""
+    """These tests need no `base`, only what was learnt about KVM while it was built. Most start
+    from `started`, to save starting Chromium. Its CPU is AMD's, on which BoringSSL uses no RDRAND."""
     with temporary_home("browser") as tine:
         copy_verdict(seed, tine.home)
-        tine.run("create", "browser")
+        tine.snapshot(tine.create("browser", *EPYC), "--name", "started")
+        tine.kept = {"started"}
         tine.clear()
         yield tine
+        tine.kept = set()
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +94,7 @@ def puppet(example):
 
 @pytest.fixture
 def vm(tine):
-    return tine.create("browser", "--name", "main", "--allow", HOST)
+    return tine.create("started", "--name", "main", "--allow", HOST)
 
 
 def screenshot(vm, *options):
@@ -162,23 +167,61 @@ def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, puppet):
     tine.run("stop", fork)
     renamed = tine.create(tine.snapshot(fork), "--cold", "--allow", HOST)
 
+    assert renamed.inspect()["machine"]["cpu_model"] == "EPYC"
     puppet.attach(renamed)
     visit = ("await page.goto(url);"
              "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
     assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
 
 
-def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):
-    draw = "return await page.evaluate(() => crypto.getRandomValues(new Uint32Array(4)).join())"
+# The browser's process names a context, a renderer draws, and the network's process greets a server.
+DRAW = """
+    const session = await context.browser().newBrowserCDPSession();
+    const {browserContextId} = await session.send('Target.createBrowserContext');
+    await session.detach();
+    return [browserContextId, await page.evaluate(url => {
+        fetch(url).catch(() => {});
+        return crypto.getRandomValues(new Uint32Array(4)).join();
+    }, url)];"""
+
+
+def draw(vm, puppet):
+    """Random numbers from three of Chromium's processes."""
     puppet.attach(vm)
-    puppet(draw)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(WAIT_TIMEOUT_S)
+        numbers = puppet(DRAW, url=f"https://{HOST}:{server.getsockname()[1]}/")
+        with server.accept()[0] as client:
+            hello = client.makefile("rb").read(43)
+    assert (hello[0], hello[5]) == (22, 1)
+    return [*numbers, hello[11:]]
 
-    drawn = set()
-    for fork in tine.fork(vm, count=2):
-        puppet.attach(fork)
-        drawn.add(puppet(draw))
 
-    assert len(drawn) == 2
+def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):
+    assert "AuthenticAMD" in vm.output("grep vendor_id /proc/cpuinfo")
+    drawn = draw(vm, puppet)
+
+    for each in (*tine.fork(vm, count=2), vm):
+        drawn += draw(each, puppet)
+
+    assert len(set(drawn)) == len(drawn) == 12
+
+
+def test_new_browsers_share_no_random_state(tine, vm, puppet):
+    drawn = []
+    for each in vm, tine.create("browser", *EPYC):
+        puppet.attach(each)
+        drawn += [puppet("return await page.evaluate(() => Math.random())"),
+                  each.output("curl -sS 127.0.0.1:9222/json/version | grep webSocket")]
+
+    assert len(set(drawn)) == 4
+
+
+def test_a_cpu_model_that_cannot_be_had_is_refused(tine):
+    for model in "2", "pentium", "EPYC,vendor=x":
+        assert f"no 64-bit CPU model '{model}'" in tine.refuses("create", "--cpu", model)
+    assert "add --cold" in tine.refuses("create", "started", "--cpu", "Westmere")
+    assert tine.create("started", "--cpu", "epyc").inspect()["machine"]["cpu_model"] == "EPYC"
 
 
 def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monkeypatch):
@@ -195,7 +238,7 @@ def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monke
         stack.callback(tine.run, "engine", "stop")
         tine.run("secret", "set", "TOKEN", input="the-real-value")
         stack.callback(tine.run, "secret", "rm", "TOKEN")
-        vm = tine.create("browser", "--allow", HOST, "--secret", f"TOKEN@{HOST}")
+        vm = tine.create("started", "--allow", HOST, "--secret", f"TOKEN@{HOST}")
         placeholder = vm.output("echo $TOKEN")
 
         puppet.attach(vm)

@@ -8,7 +8,7 @@ import types
 
 import pytest
 
-from harness import wait_for
+from harness import Vm, wait_for
 
 HOST = "host.tine.internal"
 BLOB = os.urandom(1_500_000)
@@ -170,6 +170,69 @@ def test_the_program_starts_at_every_boot_with_no_init_shell_or_etc(tine, app):
     tine.run("stop", vm)
     tine.run("resume", vm)
     assert program_output(tine, vm, "bash") == "hello there 77 /run/ann\n"
+
+
+DRAW = """#!/bin/sh
+echo $1 $(hostname) $(cat /proc/sys/kernel/random/uuid) $TOKEN >> /var/tmp/drawn
+"""
+SERVICE = "[Service]\nType=oneshot\nExecStart={}\n[Install]\nWantedBy=multi-user.target\n"
+DRAWER = """FROM base
+COPY --chmod=755 draw /etc/tine/hooks.d/
+COPY *.service /etc/systemd/system/
+RUN systemctl enable draw
+CMD ["/etc/tine/hooks.d/draw", "program"]
+"""
+
+
+@pytest.fixture
+def drawer(tine, app, tmp_path):
+    """Builds an image whose service, hooks and program each note a name and a random number."""
+    (tmp_path / "draw").write_text(DRAW)
+    (tmp_path / "draw.service").write_text(SERVICE.format("/etc/tine/hooks.d/draw service"))
+    (tmp_path / "slow.service").write_text(SERVICE.format("sleep 1000\nTimeoutStartSec=1"))
+    return lambda more, *options: build(tine, DRAWER + more, "--context", tmp_path,
+                                        *options).stdout.strip()
+
+
+def drawn(vm):
+    wait_for(lambda: vm.succeeds("grep program /var/tmp/drawn"))
+    lines = vm.output("cat /var/tmp/drawn").splitlines()
+    return {line.split()[0]: line.split()[1:] for line in lines}
+
+
+def test_an_images_services_hooks_and_program_start_in_each_vm(tine, drawer):
+    image = drawer("")
+    one = drawn(vm := tine.create(image, "--name", "one", "--secret", f"TOKEN@{HOST}"))
+    two = drawn(tine.create(image, "--name", "two"))
+
+    assert list(one)[:2] == ["service", "boot"] and set(one) == set(two) and len(one) == 4
+    assert {notes[0] for notes in one.values()} == {"one"}
+    assert {notes[0] for notes in two.values()} == {"two"}
+    assert len({notes[1] for notes in (*one.values(), *two.values())}) == 8
+    assert one["program"][2] == vm.output("echo $TOKEN")
+    assert len(tine.json("proc ls", tine.fork(vm)[0])) == len(tine.json("proc ls", vm))
+
+
+def test_prestart_shares_one_start_of_the_program(tine, drawer):
+    image = drawer("RUN rm /sbin/init", "--prestart")
+
+    one, two = (drawn(tine.create(image)) for _ in range(2))
+
+    assert tine.json("inspect", f"image/{image}")["prestart"]
+    assert (one["program"], one["boot"]) == (two["program"], two["boot"])
+    assert one["create"] != two["create"]
+
+
+def test_a_first_boot_in_which_a_unit_timed_out_is_not_kept(tine, drawer):
+    image = drawer("RUN systemctl enable slow", "--prestart")
+
+    result = tine.run("create", image, "--name", "once")
+
+    assert "the next VM will boot again" in result.stderr
+    assert "program" in drawn(Vm(tine, "once"))
+    tine.run("rm", "--force", "once")
+    tine.run("gc")
+    assert [name for name in tine.names("snapshots") if name.startswith(image)] == []
 
 
 def test_only_what_changed_is_repeated(tine, app):

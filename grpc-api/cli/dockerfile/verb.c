@@ -48,6 +48,7 @@ static bool build_run(Invocation *invocation, GError **error)
     Tine__V1__Policy policy = policy_from_options(invocation);
     start.policy = &policy;
     start.no_cache = invocation_has(invocation, "no-cache");
+    start.prestart = invocation_has(invocation, "prestart");
     start.memory_bytes = invocation_number(invocation, "memory");
     start.cpus = (uint32_t)invocation_number(invocation, "cpus");
     start.disk_bytes = invocation_number(invocation, "disk");
@@ -78,6 +79,8 @@ const Command command_image_build = {
         OPTION("context", 0, "DIR", "What COPY copies from (default: the file's folder)"),
         OPTION("build-arg", 0, "K[=V]", "Give an ARG a value, or the one from this environment"),
         OPTION("no-cache", 0, NULL, "Run every step again"),
+        OPTION("prestart", 0, NULL,
+               "Start its program once for all VMs, which then share its keys"),
         OPTION("memory", 0, "SIZE", "The memory that RUN has (default: 1G)", size_parse),
         OPTION("cpus", 0, "N", "The CPUs that RUN has (default: 1)", count_parse),
         OPTION("disk", 0, "SIZE", "The image's disk (default: that of FROM)", size_parse),

@@ -26,6 +26,7 @@ const Option option_memory = {
 };
 const Option option_cpus = {"cpus", 0, "N", "Its CPUs (default: 1, or the snapshot's)",
                             count_parse};
+const Option option_cpu = {"cpu", 0, "MODEL", "Their model, by QEMU's name, such as EPYC", NULL};
 const Option option_disk = {"disk", 0, "SIZE", "Its disk, which can only grow", size_parse};
 const Option option_accel = {
     "accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)", accelerator_parse,
@@ -75,6 +76,7 @@ bool creation_start(Creation *creation, Invocation *invocation, const char *meth
     request.name = invocation_text(invocation, "name");
     request.memory_bytes = invocation_number(invocation, "memory");
     request.cpus = (uint32_t)invocation_number(invocation, "cpus");
+    request.cpu_model = invocation_text(invocation, "cpu");
     request.disk_bytes = invocation_number(invocation, "disk");
     request.accelerator = (Tine__V1__Accelerator)invocation_number(invocation, "accel");
     request.cold = invocation_has(invocation, "cold");

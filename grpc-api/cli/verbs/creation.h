@@ -5,12 +5,12 @@
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/verbs/policy.h"
 
-extern const Option option_vm_name, option_memory, option_cpus, option_disk, option_accel,
-    option_cold;
+extern const Option option_vm_name, option_memory, option_cpus, option_cpu, option_disk,
+    option_accel, option_cold;
 
 #define CREATION_OPTIONS \
-    &option_vm_name, &option_memory, &option_cpus, &option_disk, &option_accel, &option_cold, \
-        POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label")
+    &option_vm_name, &option_memory, &option_cpus, &option_cpu, &option_disk, &option_accel, \
+        &option_cold, POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label")
 
 typedef struct {
     Rpc rpc;

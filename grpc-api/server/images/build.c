@@ -58,6 +58,7 @@ static void *make(Engine *engine, const Delivery *given, Task *task, GError **er
         .naming = {start->name, labels},
         .policy = policy_from_api(start->policy),
         .no_cache = start->no_cache,
+        .prestart = start->prestart,
         .memory_bytes = start->memory_bytes,
         .cpus = start->cpus,
         .disk_bytes = start->disk_bytes,

@@ -6,7 +6,7 @@
     <type arch='x86_64' machine='pc-i440fx-7.2'>hvm</type>
     <kernel>/run/t/tine-1/kernel</kernel>
     <initrd>/run/t/tine-1/initramfs</initrd>
-    <cmdline>root=/dev/vda &lt;/cmdline&gt;&amp; mitigations=off</cmdline>
+    <cmdline>root=/dev/vda &lt;/cmdline&gt;&amp; mitigations=off tsc_early_khz=2400000</cmdline>
   </os>
   <features><acpi/><apic/><vmport state='off'/></features>
   <cpu mode='custom' match='exact' check='none'>

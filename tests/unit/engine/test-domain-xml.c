@@ -17,7 +17,7 @@ static void assert_domain(const char *file, Record__Accelerator accelerator, boo
     };
     g_autofree char *xml =
         domain_xml(&(DomainSpec){"tine-1", &profile, "/run/t/tine-qemu", "/run/t/tine-1",
-                                 "/run/t/disks.sock", "e", boot, DOMAIN_ORDINARY, false});
+                                 "/run/t/disks.sock", "e", boot, 2400000, DOMAIN_ORDINARY, false});
     g_autofree char *expected = NULL;
     g_assert_true(
         g_file_get_contents(g_test_get_filename(G_TEST_DIST, file, NULL), &expected, NULL, NULL));

@@ -9,7 +9,7 @@ agent_fixture = declare_dependency(
   dependencies: link,
 )
 
-foreach name : ['files', 'frame', 'log', 'ports', 'session', 'user', 'watch']
+foreach name : ['files', 'frame', 'log', 'ports', 'services', 'session', 'user', 'watch']
   test(
     'agent-' + name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: agent_fixture),

@@ -52,7 +52,7 @@ class Client:
                      pcap: bool = False, no_network: bool = False,
                      idle_suspend: Duration | None = None, delete_after: Duration | None = None,
                      snapshot_every: Duration | None = None, keep_last: Count | None = None,
-                     keep_for: Duration | None = None, leased: bool = False,
+                     keep_for: Duration | None = None, leased: bool = False, cpu: str = "",
                      on_progress: Callback[types.Progress] = None) -> Vm:
         """Starts a VM from an image or a snapshot. A built-in image takes minutes on first use.
 
@@ -65,7 +65,7 @@ class Client:
             source=reference(source), name=name, memory_bytes=size_bytes(memory), cpus=cpus,
             disk_bytes=size_bytes(disk), accelerator=accel or "unspecified", cold=cold,
             labels=pairs(labels), policy=policy(allow, secrets, pcap), no_network=no_network,
-            schedule=schedule, no_idle_suspend="idle_suspend_ms" in off)
+            schedule=schedule, no_idle_suspend="idle_suspend_ms" in off, cpu_model=cpu)
         if leased:
             lease = Call(self._channel, _rpc.Vms.Lease, request)
             while not (event := required(await wait(lease.read, lease.cancel))).vm:
@@ -139,7 +139,8 @@ class Client:
                           context: Path | None = None, name: str = "", build_args: Pairs = None,
                           no_cache: bool = False, memory: Size | None = None, cpus: int = 0,
                           disk: Size | None = None, labels: Pairs = None, allow: Words = (),
-                          secrets: Words = (), on_step: Callback[types.BuildStep] = None,
+                          secrets: Words = (), prestart: bool = False,
+                          on_step: Callback[types.BuildStep] = None,
                           on_output: Callback[str] = None,
                           on_progress: Callback[types.Progress] = None) -> Image:
         """From a Dockerfile: its `path`, that of its folder, or its `text`."""
@@ -147,7 +148,7 @@ class Client:
         start = types.BuildImage(
             name=name, labels=pairs(labels), dockerfile=dockerfile, arguments=pairs(build_args),
             policy=policy(allow, secrets), no_cache=no_cache, memory_bytes=size_bytes(memory),
-            cpus=cpus, disk_bytes=size_bytes(disk))
+            cpus=cpus, disk_bytes=size_bytes(disk), prestart=prestart)
         call = Call(self._channel, _rpc.Images.Build, types.BuildImageRequest(start=start),
                     (types.BuildImageRequest(data=chunk) for chunk in archive))
         decoder, image = Decoder(), None
