@@ -2,6 +2,7 @@
 import contextlib
 import glob
 import os
+import tarfile
 
 import grpc
 import pytest
@@ -153,7 +154,7 @@ def test_streams_leave_with_their_clients(tine, vm, leaves_nothing, tmp_path):
     for client in talkers:
         assert client.stdout.read(1)
     importer = tine.spawn("image", "import", "-", "--name", "new")
-    importer.stdin.write(b"\1" * (6 * MIB))
+    importer.stdin.write(tarfile.TarInfo("start").tobuf() + b"\1" * (6 * MIB))
     others = [importer, tine.spawn("proc", "wait", vm, sleeper), tine.spawn("console", vm, "-f"),
               tine.spawn("screenshot", vm, "-o", tmp_path / "page.png", "--timeout", "1h"),
               tine.spawn("cp", tmp_path / "large", f"{vm}:/run/in/large"),
