@@ -20,7 +20,6 @@
 typedef struct Mover Mover;
 
 struct Engine {
-    int home_lock_fd;
     GSource *reaper;
     Platform *platform;
     Catalog *catalog;
@@ -32,7 +31,8 @@ struct Engine {
     struct Patrol *patrol;
     Revival *revival;
     _Atomic Record__Accelerator accelerator;
-    atomic_uint refusals; /* of starts */
+    atomic_uint refusals;          /* of starts */
+    atomic_bool has_failed_repair; /* for the patrol to try again */
 
     pthread_mutex_t lock;
     GHashTable *vms;     /* id -> Vm, for each VM entry and each that is being made */
@@ -60,6 +60,9 @@ GHashTable *engine_list_mapped_images(Engine *engine);
 
 /* For how long the VM has had no call, command or traffic. It needs no turn, and does not block. */
 int64_t engine_idle_us(Engine *engine, const char *id);
+
+/* Fails unless the process can open what an engine needs to start, and to adopt that many VMs. */
+bool engine_check_descriptors(size_t running_vms, GError **error);
 
 /* Brings processes, disks and entries back into agreement after a restart. */
 bool engine_recover(Engine *engine, GError **error);

@@ -1,16 +1,14 @@
 /* The engine's life, and its table of VMs. */
 #include "engine/engine-private.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 
-#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/mover.h"
 #include "engine/network/past-revocations.h"
 #include "engine/operations/power.h"
+#include "engine/operations/repair.h"
 #include "engine/patrol.h"
 #include "snapshot/label.h"
 
@@ -20,6 +18,17 @@ enum {
     MAX_OPEN_FILES = 65536,
 };
 
+static bool attend(Job *job, Task *task, GError **error)
+{
+    /* Without a task it could not be refused its turn; with one, a removal can cut it short. */
+    job->task = task;
+    turn_set_task(job->turn, task);
+    job_repair(job);
+    if (job->vm->disk_stalled)
+        return vm_retry_disk(job->vm, error);
+    return job_upgrade_agent(job, error) && job_answer_bell(job, error);
+}
+
 /* Beginning a job is what deals with a process that has ended. Each chore has a thread, since it
  * may wait for a guest that hangs. */
 static void do_chore(void *vm_id, void *data)
@@ -28,16 +37,7 @@ static void do_chore(void *vm_id, void *data)
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(NULL, NULL);
     g_autoptr(Job) job = job_begin_chore(data, id, &error);
-    if (job && job->vm->disk_stalled) {
-        vm_retry_disk(job->vm, &error);
-    } else if (job) {
-        /* Without a task it could not be refused its turn; with one, a removal can cut it short. */
-        job->task = task;
-        turn_set_task(job->turn, task);
-        if (job_upgrade_agent(job, &error))
-            job_answer_bell(job, &error);
-    }
-    if (error && engine_has_entry(data, id))
+    if (!(job && attend(job, task, &error)) && engine_has_entry(data, id))
         g_warning("%s", error->message);
 }
 
@@ -102,21 +102,6 @@ GHashTable *engine_list_mapped_images(Engine *engine)
     return images;
 }
 
-static int lock_home(const char *home, GError **error)
-{
-    if (!directory_make(home, 0700, error))
-        return -1;
-    g_autofree char *path = g_build_filename(home, "engine.lock", NULL);
-    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return g_steal_fd(&fd);
-    if (errno == EWOULDBLOCK)
-        fail(error, TINE_ERROR_HOME_IN_USE, "another engine is running in %s", home);
-    else
-        fail_errno(error, "cannot lock %s", path);
-    return -1;
-}
-
 void engine_prepare_process(void)
 {
     /* Only libvirt's errors are worth logging: it warns of our QEMU options at every start. */
@@ -136,8 +121,8 @@ void engine_prepare_process(void)
 
 Engine *engine_open(const char *home, GMainContext *loop, GError **error)
 {
-    auto_fd int home_lock_fd = lock_home(home, error);
-    Platform *platform = home_lock_fd >= 0 ? platform_open(home, loop, error) : NULL;
+    Platform *platform =
+        engine_check_descriptors(0, error) ? platform_open(home, loop, error) : NULL;
     if (!platform)
         return NULL;
     Catalog *catalog = catalog_open(platform->store, error);
@@ -148,7 +133,6 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
 
     Engine *engine = g_new(Engine, 1);
     *engine = (Engine){
-        .home_lock_fd = g_steal_fd(&home_lock_fd),
         .reaper = process_reap_orphans(loop),
         .platform = platform,
         .catalog = catalog,
@@ -173,6 +157,21 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
     return engine;
 }
 
+HomeState engine_home_state(Engine *engine)
+{
+    return home_folder_state(engine->platform->home_folder);
+}
+
+char *engine_locate_home(Engine *engine)
+{
+    return home_folder_locate(engine->platform->home_folder);
+}
+
+static void halt_for_lost_home(void *id, void *vm, void *unused)
+{
+    vm_halt(vm, "its home was deleted");
+}
+
 void engine_close(Engine *engine)
 {
     engine_refuse_starts(engine);
@@ -187,7 +186,10 @@ void engine_close(Engine *engine)
     g_clear_pointer(&engine->revival, revival_free);
     mover_free(engine->mover); /* a wake that was under way may have planned a move */
 
-    bool vms_running = engine_status(engine).running_vms > 0;
+    bool is_deleted = engine_home_state(engine) == HOME_DELETED;
+    if (is_deleted)
+        g_hash_table_foreach(engine->vms, halt_for_lost_home, NULL);
+    bool vms_running = !is_deleted && engine_status(engine).running_vms > 0;
     g_hash_table_unref(engine->vms);
     holds_free(engine->holds);
     catalog_free(engine->catalog);
@@ -195,7 +197,6 @@ void engine_close(Engine *engine)
     turns_free(engine->turns);
     g_source_destroy(engine->reaper);
     g_source_unref(engine->reaper);
-    close(engine->home_lock_fd);
     g_free(engine);
 }
 

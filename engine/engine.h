@@ -10,6 +10,7 @@
 #include "engine/audit/reader.h"
 #include "engine/audit/watch.h"
 #include "engine/console.h"
+#include "engine/host/home-folder.h"
 #include "engine/link/sleep.h"
 #include "engine/secrets/vault.h"
 #include "snapshot/entry.h"
@@ -24,7 +25,12 @@ void engine_prepare_process(void);
  * that thread's children. So call this, like the rest, from another thread. */
 Engine *engine_open(const char *home, GMainContext *loop, GError **error);
 
-/* After all other calls have returned, and while the loop still runs. VMs run on. */
+/* As in home-folder.h. An engine whose home is not in place must be closed. These do not block. */
+HomeState engine_home_state(Engine *engine);
+char *engine_locate_home(Engine *engine);
+
+/* After all other calls have returned, and while the loop still runs. VMs run on, unless the home
+ * has been deleted. */
 void engine_close(Engine *engine);
 
 /* Starting VMs. Each returns when they are ready; on failure no new VM remains. */

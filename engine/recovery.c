@@ -1,10 +1,33 @@
 /* After a restart, the entries are the truth. What they name is taken over; the rest was half made
  * or half removed when the last engine ended, and goes. */
+#include <sys/resource.h>
+
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/disk/export.h"
 #include "engine/job.h"
 #include "engine/operations/ports.h"
+#include "engine/operations/repair.h"
+
+enum {
+    /* A VM takes a few more, but the engine that started them all must not be refused. */
+    OWN_DESCRIPTORS = 16,
+    DESCRIPTORS_PER_VM = 11,
+};
+
+/* Where they run out, GLib aborts, and other code passes over a file that it cannot read. */
+bool engine_check_descriptors(size_t running_vms, GError **error)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    g_auto(GStrv) open = directory_read("/proc/self/fd", NULL);
+    size_t needed = OWN_DESCRIPTORS + running_vms * DESCRIPTORS_PER_VM;
+    return (open && g_strv_length(open) + needed <= limit.rlim_cur) ||
+           fail(error, TINE_ERROR_EXHAUSTED,
+                "the engine may have only %ju open files, which is too "
+                "few; raise 'ulimit -n'. Any VMs run on meanwhile",
+                (uintmax_t)limit.rlim_cur);
+}
 
 /* The ids and names that entries refer to. They are all random, so one set holds every kind. */
 static GHashTable *list_named(GPtrArray *vms)
@@ -32,13 +55,27 @@ static void remove_forward_sockets(Platform *platform)
     }
 }
 
+/* Also those that libvirt and the runtime folder no longer know of. */
+static void end_unnamed_processes(Platform *platform, GHashTable *named)
+{
+    if (platform->hypervisor)
+        machine_sweep(platform->hypervisor, named);
+    else
+        survivors_retire_disk_servers(platform->survivors, 0);
+    for (size_t i = 0; i < platform->survivors->len; i++) {
+        const Survivor *survivor = platform->survivors->pdata[i];
+        if (survivor->is_ours && survivor->machine_id &&
+            !g_hash_table_contains(named, survivor->machine_id))
+            survivor_kill(survivor);
+    }
+}
+
 static bool sweep(Engine *engine, GError **error)
 {
     Platform *platform = engine->platform;
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     g_autoptr(GHashTable) named = list_named(vms);
-    if (platform->hypervisor)
-        machine_sweep(platform->hypervisor, named);
+    end_unnamed_processes(platform, named);
     remove_forward_sockets(platform);
 
     g_auto(GStrv) exports = directory_list(platform->exports_directory);
@@ -62,8 +99,15 @@ static bool sweep(Engine *engine, GError **error)
     return true;
 }
 
-static const char *describe_failure(MachineEnd end)
+static const char *describe_failure(const Job *job, MachineEnd end)
 {
+    const Record__Run *run = job->entry->vm->run;
+    const Survivor *survivor = survivors_get(job->engine->platform->survivors, run->id, run->pid);
+    if (survivor && !survivor->is_ours)
+        return "this home is a copy, and the VM's QEMU belongs to the original";
+    if (end == MACHINE_UNREACHABLE)
+        return "its sockets in the runtime folder were deleted, so its QEMU could not be reached, "
+               "and was ended";
     if (end == MACHINE_PANICKED)
         return "the guest's kernel panicked while no engine was running";
     return "its QEMU ended, or the host restarted, while no engine was running";
@@ -79,7 +123,7 @@ static void record_end(Job *job, MachineEnd end)
     }
     /* With the disk full, the engine must still start, for `rm`. A later job tries again. */
     g_autoptr(GError) error = NULL;
-    if (!job_halt_vm(job, end == MACHINE_POWERED_OFF ? NULL : describe_failure(end), &error))
+    if (!job_halt_vm(job, end == MACHINE_POWERED_OFF ? NULL : describe_failure(job, end), &error))
         g_warning("cannot record what became of '%s': %s", job->entry->name, error->message);
 }
 
@@ -92,11 +136,12 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     if (!job)
         return false;
     link_set_asleep(job->vm->link, entry->vm->state == RECORD__STATE__STATE_SUSPENDED);
-    job_open_forwards(job);
 
     /* A disk that does not open says so again when it is needed. */
     if (!entry->vm->content)
         vm_open_disk(job->vm, entry->vm->disk_id, NULL);
+    job_restore_files(job);
+    job_open_forwards(job);
     if (entry->vm->state != RECORD__STATE__STATE_RUNNING)
         return true;
 
@@ -104,7 +149,8 @@ static bool recover_vm(Engine *engine, Entry *entry, GError **error)
     if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm, &end, error))
         return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
                             entry->vm->run->pid);
-    if (end == MACHINE_RUNNING && job->vm->has_old_agent)
+    if (end == MACHINE_RUNNING &&
+        (job->vm->has_old_agent || machine_is_unmanaged(job->vm->run->machine)))
         engine_attend_vm(engine, job->vm);
     if (end == MACHINE_RUNNING)
         return true;
@@ -134,15 +180,41 @@ static void end_lease(Engine *engine, const Entry *entry)
         g_warning("%s", error->message);
 }
 
+/* Returns whether any has a process of this home. */
+static bool shield_vms(Platform *platform, GPtrArray *vms, const char *runtime)
+{
+    bool any_survives = false;
+    for (size_t i = 0; i < vms->len; i++) {
+        const Record__Run *run = ((Entry *)vms->pdata[i])->vm->run;
+        const Survivor *survivor =
+            run ? survivors_get(platform->survivors, run->id, run->pid) : NULL;
+        any_survives |= survivor && survivor->is_ours;
+        if (run && runtime)
+            machine_shield(runtime, run->id, run->pid);
+    }
+    return any_survives;
+}
+
+/* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
+static bool prepare_adoption(Engine *engine, GError **error)
+{
+    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    g_autofree char *runtime = runtime_find(engine->platform->home);
+    if (!shield_vms(engine->platform, vms, runtime) && !runtime)
+        return true;
+    size_t running = engine_status(engine).running_vms;
+    if (running == 0) {
+        platform_start(engine->platform, NULL); /* whoever needs it meets the same error */
+        return true;
+    }
+    return (engine_check_descriptors(running, error) && platform_start(engine->platform, error)) ||
+           fail_context(error, "cannot adopt running VMs");
+}
+
 bool engine_recover(Engine *engine, GError **error)
 {
-    /* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
-    g_autoptr(GError) cause = NULL;
-    if (runtime_exists(engine->platform->home) && !platform_start(engine->platform, &cause) &&
-        engine_status(engine).running_vms > 0) {
-        g_propagate_prefixed_error(error, g_steal_pointer(&cause), "cannot adopt running VMs: ");
+    if (!prepare_adoption(engine, error))
         return false;
-    }
 
     /* First, since a VM that has been adopted may reboot, and so make what no entry names yet. */
     if (!sweep(engine, error))

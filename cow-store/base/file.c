@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
@@ -89,6 +91,52 @@ bool file_replace(const char *path, const void *data, size_t size, bool durable,
     return directory_sync(directory, error);
 }
 
+static bool is_same_file(const struct stat *status, const char *path)
+{
+    struct stat other;
+    return stat(path, &other) == 0 && other.st_dev == status->st_dev &&
+           other.st_ino == status->st_ino;
+}
+
+bool paths_are_same(const char *first, const char *second)
+{
+    struct stat status;
+    return stat(first, &status) == 0 && is_same_file(&status, second);
+}
+
+bool file_is_at(int fd, const char *path)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && is_same_file(&status, path);
+}
+
+bool file_is_deleted(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && status.st_nlink == 0;
+}
+
+void file_mark(int fd, bool marked)
+{
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = marked ? F_RDLCK : F_UNLCK});
+}
+
+bool file_is_marked(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+int directory_hold(const char *path, GError **error)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        fail_errno(error, "cannot open the folder %s", path);
+    else
+        flock(fd, LOCK_SH | LOCK_NB);
+    return fd;
+}
+
 bool directory_make(const char *path, mode_t mode, GError **error)
 {
     if (g_mkdir_with_parents(path, (int)mode) < 0)
@@ -104,13 +152,23 @@ bool directory_sync(const char *path, GError **error)
     return true;
 }
 
-GStrv directory_list(const char *path)
+GStrv directory_read(const char *path, GError **error)
 {
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GDir) directory = g_dir_open(path, 0, &cause);
+    if (cause && cause->code != G_FILE_ERROR_NOENT) {
+        fail(error, code_for_file_error(cause), "%s", cause->message);
+        return NULL;
+    }
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
     for (const char *name; directory && (name = g_dir_read_name(directory));)
         g_strv_builder_add(names, name);
     return g_strv_builder_end(names);
+}
+
+GStrv directory_list(const char *path)
+{
+    return directory_read(path, NULL) ?: g_new0(char *, 1);
 }
 
 /* By descriptors, so that whoever can write in a folder cannot turn this on another with a link. */

@@ -22,6 +22,21 @@ bool file_save(const char *path, const void *data, size_t size, GError **error);
  * power cut. One thread at a time may replace a given path. */
 bool file_replace(const char *path, const void *data, size_t size, bool durable, GError **error);
 
+/* Whether two paths, or a descriptor and a path, lead to one file. */
+bool paths_are_same(const char *first, const char *second);
+bool file_is_at(int fd, const char *path);
+
+/* Whether an open file or folder has lost its last name. */
+bool file_is_deleted(int fd);
+
+/* A mark that others can see without disturbing it. It goes with the descriptor, so a process that
+ * dies leaves none. A descriptor does not see its own. */
+void file_mark(int fd, bool marked);
+bool file_is_marked(int fd);
+
+/* Opens a folder, or returns -1. While it is open, systemd-tmpfiles cleans nothing out of it. */
+int directory_hold(const char *path, GError **error);
+
 /* Makes `path` and its parents, where missing. */
 bool directory_make(const char *path, mode_t mode, GError **error);
 
@@ -29,6 +44,9 @@ bool directory_make(const char *path, mode_t mode, GError **error);
 bool directory_sync(const char *path, GError **error);
 
 /* The names in a folder, in no order. A missing folder has none. Free with g_strfreev(). */
+GStrv directory_read(const char *path, GError **error);
+
+/* The same, where a folder that cannot be read may pass for an empty one. */
 GStrv directory_list(const char *path);
 
 /* Removes a file, or a folder with all that is in it, following no link. A missing one is fine. */

@@ -1,5 +1,6 @@
 #include "cow-store/base/listener.h"
 
+#include <fcntl.h>
 #include <glib-unix.h>
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -45,6 +46,11 @@ Listener *listener_new(int fd, GMainContext *context, ListenerAcceptFunc accepte
     g_unix_set_fd_nonblocking(fd, TRUE, NULL);
     g_source_attach(&listener->source, context);
     return listener;
+}
+
+int listener_copy_fd(const Listener *listener)
+{
+    return fcntl(listener->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 void listener_free(Listener *listener)

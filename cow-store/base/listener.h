@@ -10,5 +10,9 @@ typedef void (*ListenerAcceptFunc)(int fd, void *data);
 
 /* Takes over `fd`, a listening socket. */
 Listener *listener_new(int fd, GMainContext *context, ListenerAcceptFunc accepted, void *data);
+
+/* Another descriptor of its socket, which closes on exec; or -1. */
+int listener_copy_fd(const Listener *listener);
+
 void listener_free(Listener *listener);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listener, listener_free)

@@ -12,7 +12,8 @@ int export_file_open(const char *exports, const char *name, uint64_t *size_bytes
 /* Fails with TINE_ERROR_WRONG_STATE while the export is not bound. Free with g_free(). */
 char *export_file_read_disk(int fd, GError **error);
 
-/* Fails once the export has been removed. */
+/* Fails after export_remove(), which empties the file. One that somebody has merely deleted goes
+ * on serving. */
 bool export_file_check(int fd, GError **error);
 
 /* For export_is_busy(). The mark goes with the descriptor, so a server that dies leaves none. */

@@ -60,10 +60,34 @@ bool export_bind(const char *exports, const char *name, const Disk *disk, GError
     return true;
 }
 
+bool export_exists(const char *exports, const char *name)
+{
+    g_autofree char *path = export_path(exports, name, NULL);
+    return path && access(path, F_OK) == 0;
+}
+
+bool export_restore(const char *exports, const char *name, const Disk *disk, GError **error)
+{
+    g_autofree char *path = export_path(exports, name, error);
+    if (!path || !directory_make(exports, 0700, error))
+        return false;
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    const char *directory = disk_directory(disk);
+    g_autofree char *bound = fd >= 0 ? export_file_read_disk(fd, NULL) : NULL;
+    uint64_t size_bytes = disk_base(disk).size_bytes;
+    return g_strcmp0(bound, directory) == 0 ||
+           (fd >= 0 && file_write(fd, &size_bytes, sizeof size_bytes) &&
+            file_write(fd, directory, strlen(directory) + 1)) ||
+           fail_errno(error, "cannot write %s", path);
+}
+
 bool export_remove(const char *exports, const char *name, GError **error)
 {
     fault_point("export.remove");
     g_autofree char *path = export_path(exports, name, error);
+    /* On a full disk that copies on write even this can fail, which must not stop a removal. */
+    if (path && truncate(path, 0) < 0 && errno != ENOENT)
+        g_message("cannot empty %s: %s", path, g_strerror(errno));
     return path && path_remove(path, error);
 }
 
@@ -71,8 +95,7 @@ bool export_is_busy(const char *exports, const char *name)
 {
     uint64_t size_bytes;
     auto_fd int fd = export_file_open(exports, name, &size_bytes, NULL);
-    struct flock lock = {.l_type = F_WRLCK};
-    return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return fd >= 0 && file_is_marked(fd);
 }
 
 int export_file_open(const char *exports, const char *name, uint64_t *size_bytes, GError **error)
@@ -106,11 +129,11 @@ bool export_file_check(int fd, GError **error)
     struct stat status;
     if (fstat(fd, &status) < 0)
         return fail_errno(error, "cannot read an export");
-    return status.st_nlink > 0 ||
+    return status.st_size > 0 ||
            fail(error, TINE_ERROR_FILE_MISSING, "the export has been removed");
 }
 
 void export_file_mark_busy(int fd, bool busy)
 {
-    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = busy ? F_RDLCK : F_UNLCK});
+    file_mark(fd, busy);
 }

@@ -14,6 +14,12 @@ char *export_create(const char *exports, uint64_t size_bytes, GError **error);
 /* Once for each export, to a disk of its size. Any number of exports may lead to one disk. */
 bool export_bind(const char *exports, const char *name, const Disk *disk, GError **error);
 
+bool export_exists(const char *exports, const char *name);
+
+/* Makes a bound export again if its file was deleted, or has it follow a disk that was renamed. A
+ * client that is connected goes on in either case; this is for one that connects again. */
+bool export_restore(const char *exports, const char *name, const Disk *disk, GError **error);
+
 /* Also fails all further requests of a client that is connected. A missing export is fine. */
 bool export_remove(const char *exports, const char *name, GError **error);
 

@@ -1,7 +1,11 @@
 /* tine-disks STORE EXPORTS: the disk server of disk/server.h, with a thread for each client.
  *
  * It is safe to kill at any moment, so the usual signals do just that. After SIGQUIT it waits for
- * its clients to leave and frees everything, which a leak checker needs. */
+ * its clients to leave and frees everything, which a leak checker needs.
+ *
+ * While no engine runs, this is all that looks after the QEMUs. So it keeps tmp cleaners off its
+ * working folder, which is the runtime folder, and it ends them if the home is deleted. */
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,21 +13,25 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/descriptor-limit.h"
+#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/server.h"
 #include "cow-store/nbd/handshake.h"
 #include "cow-store/nbd/requests.h"
 
 enum {
-    ACCEPT_RETRY_MS = 100
+    ACCEPT_RETRY_MS = 100,
+    STORE_CHECK_S = 2,
 };
 
 typedef struct {
     DiskServer *server;
     PipePool *pipes;
-    pthread_mutex_t mutex; /* over the count */
+    const char *store_path;
+    int store_fd;
+    pthread_mutex_t mutex; /* over the clients */
     pthread_cond_t left;
-    unsigned client_count;
+    GQueue clients; /* of Arrival */
 } Service;
 
 typedef struct {
@@ -47,20 +55,40 @@ static int signals_arrange(void)
 
 static void *client_run(void *data)
 {
-    Arrival arrival = *(Arrival *)data;
-    g_free(data);
-    Service *service = arrival.service;
-    DiskConnection *connection = handshake_run(service->server, arrival.socket);
+    g_autofree Arrival *arrival = data;
+    Service *service = arrival->service;
+    DiskConnection *connection = handshake_run(service->server, arrival->socket);
     if (connection) {
-        requests_serve(connection, arrival.socket, service->pipes);
+        requests_serve(connection, arrival->socket, service->pipes);
         disk_connection_free(connection);
     }
-    close(arrival.socket);
 
     LOCK_SCOPE(&service->mutex);
-    service->client_count--;
+    close(arrival->socket);
+    g_queue_remove(&service->clients, arrival);
     pthread_cond_signal(&service->left);
     return NULL;
+}
+
+static void kill_if_qemu(void *client, void *unused)
+{
+    struct ucred peer = {0};
+    getsockopt(((Arrival *)client)->socket, SOL_SOCKET, SO_PEERCRED, &peer,
+               &(socklen_t){sizeof peer});
+    g_autofree char *path = g_strdup_printf("/proc/%d/comm", peer.pid);
+    g_autofree char *name = file_load(path, NULL, NULL);
+    if (name && g_str_has_prefix(name, "qemu-system"))
+        kill(peer.pid, SIGKILL);
+}
+
+/* With the mutex. No engine can ever adopt the VMs of a store that is gone. Where another has taken
+ * its place, that one's engine decides. */
+static bool service_end_if_abandoned(Service *service)
+{
+    if (!file_is_deleted(service->store_fd) || access(service->store_path, F_OK) == 0)
+        return false;
+    g_queue_foreach(&service->clients, kill_if_qemu, NULL);
+    return true;
 }
 
 static bool client_accept(Service *service, GError **error)
@@ -79,7 +107,7 @@ static bool client_accept(Service *service, GError **error)
     }
     pthread_detach(thread);
     g_steal_fd(&socket);
-    service->client_count++;
+    g_queue_push_tail(&service->clients, arrival);
     return true;
 }
 
@@ -87,16 +115,31 @@ static bool client_accept(Service *service, GError **error)
 static void service_run(Service *service, int quit_fd)
 {
     struct pollfd watches[] = {{quit_fd, POLLIN, 0}, {DISK_SERVER_SOCKET_FD, POLLIN, 0}};
-    while (poll(watches, G_N_ELEMENTS(watches), -1) < 0 || !watches[0].revents) {
+    for (;;) {
+        int ready = poll(watches, G_N_ELEMENTS(watches), STORE_CHECK_S * 1000);
         g_autoptr(GError) error = NULL;
-        if (!client_accept(service, &error)) {
+        if (ready > 0 && watches[0].revents)
+            return;
+        if (ready > 0 && !client_accept(service, &error)) {
             g_printerr("%s: %s\n", g_get_prgname(), error->message);
             poll(watches, 1, ACCEPT_RETRY_MS);
         }
+        LOCK_SCOPE(&service->mutex);
+        if (service_end_if_abandoned(service))
+            return;
     }
+}
+
+static void service_drain(Service *service)
+{
     LOCK_SCOPE(&service->mutex);
-    while (service->client_count > 0)
-        pthread_cond_wait(&service->left, &service->mutex);
+    while (service->clients.length > 0) {
+        struct timespec due;
+        clock_gettime(CLOCK_MONOTONIC, &due);
+        due.tv_sec += STORE_CHECK_S;
+        pthread_cond_clockwait(&service->left, &service->mutex, CLOCK_MONOTONIC, &due);
+        service_end_if_abandoned(service);
+    }
 }
 
 static bool is_listening(int fd)
@@ -121,9 +164,17 @@ int main(int argc, char **argv)
         g_printerr("%s: %s\n", g_get_prgname(), error->message);
         return EXIT_FAILURE;
     }
-    Service service = {server, pipe_pool_new(), PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                       0};
+    Service service = {
+        .server = server,
+        .pipes = pipe_pool_new(),
+        .store_path = argv[1],
+        .store_fd = open(argv[1], O_PATH | O_CLOEXEC),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .left = PTHREAD_COND_INITIALIZER,
+    };
+    directory_hold(".", NULL); /* until it exits */
     service_run(&service, quit_fd);
+    service_drain(&service);
     pipe_pool_free(service.pipes);
     disk_server_free(server);
     return EXIT_SUCCESS;

@@ -15,6 +15,8 @@
 #include "cow-store/disk/server.h"
 #include "engine/host/process.h"
 
+#define PID_FILE "disks.pid"
+
 enum {
     RESTART_DELAY_MS = 200,
     QUIT_PATIENCE_MS = 10 * 1000,
@@ -25,6 +27,7 @@ struct DiskService {
     const Runtime *runtime;
     GStrv argv;
     char *pid_path;
+    _Atomic pid_t pid;
     int pidfd; /* the supervisor's, while that runs */
     int closing_fd;
     pthread_t supervisor;
@@ -41,19 +44,39 @@ static int lock_pid_file(DiskService *service, GError **error)
     return -1;
 }
 
+bool disk_service_is_whole(const DiskService *service)
+{
+    return runtime_has(service->runtime, (const char *[]){PID_FILE, DISK_SERVICE_SOCKET, NULL});
+}
+
+pid_t disk_service_pid(const DiskService *service)
+{
+    return service->pid;
+}
+
+static bool has_our_store(const DiskService *service, pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", pid);
+    size_t size = 0;
+    g_autofree char *command = file_load(path, &size, NULL);
+    return command && strlen(command) < size &&
+           paths_are_same(command + strlen(command) + 1, service->argv[1]);
+}
+
 /* The pid file may be stale. Only our server has the runtime folder as its working folder. */
 static int adopt(DiskService *service)
 {
     auto_fd int fd = lock_pid_file(service, NULL);
     char text[PID_DIGITS + 1] = "";
-    if (fd < 0 || read(fd, text, PID_DIGITS) <= 0)
+    if (fd < 0 || read(fd, text, PID_DIGITS) <= 0 || !disk_service_is_whole(service))
         return -1;
     pid_t pid = (pid_t)g_ascii_strtoll(text, NULL, 10);
     auto_fd int pidfd = process_open(pid);
     g_autofree char *link = g_strdup_printf("/proc/%d/cwd", pid);
-    g_autofree char *directory = g_file_read_link(link, NULL);
-    g_autofree char *ours = realpath(service->runtime->directory, NULL);
-    return directory && g_strcmp0(directory, ours) == 0 ? g_steal_fd(&pidfd) : -1;
+    if (!paths_are_same(link, service->runtime->directory) || !has_our_store(service, pid))
+        return -1;
+    service->pid = pid;
+    return g_steal_fd(&pidfd);
 }
 
 /* In the child. */
@@ -116,6 +139,7 @@ static int start(DiskService *service, GError **error)
         return -1;
 
     fault_point("disk-server.started");
+    service->pid = pid;
     int pidfd = process_open(pid);
     if (pidfd < 0)
         fail_errno(error, "cannot watch process %d", pid);
@@ -167,7 +191,7 @@ DiskService *disk_service_open(const Runtime *runtime, const char *store_directo
     *service = (DiskService){
         .runtime = runtime,
         .argv = argv,
-        .pid_path = runtime_path(runtime, "disks.pid"),
+        .pid_path = runtime_path(runtime, PID_FILE),
         .closing_fd = eventfd(0, EFD_CLOEXEC),
     };
     service->pidfd = adopt(service);

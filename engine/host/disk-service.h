@@ -8,9 +8,16 @@
 
 typedef struct DiskService DiskService;
 
-/* Adopts the server or starts one, and starts another whenever it dies. */
+/* Adopts the server or starts one, and starts another whenever it dies. One that new clients cannot
+ * reach, or that knows the home by a path which it no longer has, is not adopted. */
 DiskService *disk_service_open(const Runtime *runtime, const char *store_directory,
                                const char *exports_directory, GError **error);
+
+/* Whether the server's files are in the runtime folder. */
+bool disk_service_is_whole(const DiskService *service);
+
+/* Of the server that it has adopted or last started. */
+pid_t disk_service_pid(const DiskService *service);
 
 /* The server runs on, unless `stop` is set. */
 void disk_service_close(DiskService *service, bool stop);

@@ -1,18 +1,24 @@
 #include "engine/host/process.h"
 
+#include <fcntl.h>
 #include <glib-unix.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/fsuid.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 
 enum {
     QUIET_SAMPLE_MS = 500,
     QUIET_CPU_US = 15 * 1000,
+    PID_LIMIT = 1 << 22, /* the kernel's */
 };
 
 int process_open(pid_t pid)
@@ -58,11 +64,77 @@ void process_kill(int pidfd)
     waitid(P_PIDFD, pidfd, &status, WEXITED | WNOHANG);
 }
 
+ProcessAccess process_access_begin(pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
+    struct stat status;
+    if (geteuid() != 0 || stat(path, &status) < 0 || status.st_uid == 0)
+        return false;
+    setfsgid(status.st_gid);
+    setfsuid(status.st_uid);
+    return true;
+}
+
+void process_access_end(const ProcessAccess *access)
+{
+    if (!*access)
+        return;
+    setfsuid(geteuid());
+    setfsgid(getegid());
+    prctl(PR_SET_DUMPABLE, 1); /* which any change of user clears */
+}
+
+/* The process could have given another's file that name for a while, by a hard link. */
+static bool has_only_name(int fd, const char *ending)
+{
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_autofree char *path = g_file_read_link(link, NULL);
+    struct stat status;
+    if (!path || fstat(fd, &status) < 0 || status.st_nlink > 1)
+        return false;
+    g_autofree char *expected = g_strconcat(ending, status.st_nlink ? "" : " (deleted)", NULL);
+    return g_str_has_suffix(path, expected);
+}
+
+int process_open_file(pid_t pid, const char *ending, GError **error)
+{
+    g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
+    g_auto(ProcessAccess) access = process_access_begin(pid);
+    g_auto(GStrv) numbers = directory_read(folder, error);
+    if (!numbers)
+        return -1;
+    for (char **number = numbers; *number; number++) {
+        g_autofree char *link = g_build_filename(folder, *number, NULL);
+        auto_fd int fd = open(link, O_PATH | O_CLOEXEC);
+        if (fd < 0 && errno != ENOENT) {
+            fail_errno(error, "cannot open %s", link);
+            return -1;
+        }
+        if (fd >= 0 && has_only_name(fd, ending))
+            return g_steal_fd(&fd);
+    }
+    fail(error, TINE_ERROR_FILE_MISSING, "%s has been deleted", ending);
+    return -1;
+}
+
+/* By pid. Pages that are never touched cost nothing, and kill() must take no lock. */
+static atomic_bool shields[PID_LIMIT];
+
+void process_shield(pid_t pid, bool shielded)
+{
+    if (pid > 0 && pid < PID_LIMIT)
+        shields[pid] = shielded;
+}
+
 /* This takes libc's place for libvirt, which waits for a QEMU's end by asking whether it can still
  * be signalled. The QEMUs of an earlier engine belong to init, and where that never reaps, as in
  * many containers, each would hold up every VM's events for half a minute. So a zombie is gone. */
 int kill(pid_t pid, int number) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
 {
+    if (number != 0 && number != SIGCONT && pid > 0 && pid < PID_LIMIT && shields[pid]) {
+        errno = ESRCH;
+        return -1;
+    }
     if (syscall(SYS_kill, pid, number) < 0)
         return -1;
     auto_fd int pidfd = number == 0 && pid > 0 ? process_open(pid) : -1;

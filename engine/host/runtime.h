@@ -23,13 +23,31 @@ typedef struct {
     int lock_fd;
 } Runtime;
 
-/* Whether the home has one already. If not, none of its VMs can be running. */
-bool runtime_exists(const char *home);
+/* The one that the home has already, or NULL. Free with g_free(). */
+char *runtime_find(const char *home);
+
+/* Whether that runtime folder's own link leads to the home. */
+bool runtime_leads_back(const char *directory, const char *home);
+
+/* Links the home with a runtime folder, if that is still there, or cuts their link. For when a
+ * process has shown whose the folder is. A QEMU can name any folder, so one that leads to another
+ * home is taken only on a word that `is_trusted`. */
+bool runtime_claim(const char *directory, const char *home, bool is_trusted, GError **error);
+void runtime_disclaim(const char *directory, const char *home);
 
 /* Opens the home's runtime folder, or makes one. */
 Runtime *runtime_open(const char *home, GError **error);
 void runtime_free(Runtime *runtime);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Runtime, runtime_free)
+
+/* Whether the folder and its links are there. */
+bool runtime_is_whole(const Runtime *runtime, const char *home);
+
+/* Whether it has each of `names`, which ends with NULL. */
+bool runtime_has(const Runtime *runtime, const char *const *names);
+
+/* Makes the folder and its links again, at the same path. */
+bool runtime_repair(Runtime *runtime, const char *home, GError **error);
 
 /* Once no process uses it. */
 bool runtime_remove(const Runtime *runtime, const char *home, GError **error);

@@ -1,6 +1,6 @@
 #include "engine/operations/ports.h"
 
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
@@ -15,22 +15,34 @@ static bool is_unix(const char *address)
     return g_str_has_prefix(address, FORWARD_UNIX_PREFIX);
 }
 
+static bool is_missing(const char *address)
+{
+    return is_unix(address) && access(address + strlen(FORWARD_UNIX_PREFIX), F_OK) < 0;
+}
+
+static bool is_elsewhere(const char *address, const char *sockets)
+{
+    if (!is_unix(address))
+        return false;
+    g_autofree char *folder = g_path_get_dirname(address + strlen(FORWARD_UNIX_PREFIX));
+    return !g_str_equal(folder, sockets) && !paths_are_same(folder, sockets);
+}
+
 /* A copy of a home must not take over the original's sockets. */
 static bool prepare_socket(const char *address, const char *sockets, GError **error)
 {
-    g_autofree char *folder = g_path_get_dirname(address + strlen(FORWARD_UNIX_PREFIX));
-    struct stat theirs, ours;
-    if (!directory_make(sockets, 0700, error))
-        return false;
-    return (stat(folder, &theirs) == 0 && stat(sockets, &ours) == 0 &&
-            theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino) ||
-           fail(error, TINE_ERROR_INVALID, "%s is in another home; add the forward again", address);
+    return directory_make(sockets, 0700, error) &&
+           (!is_elsewhere(address, sockets) ||
+            fail(error, TINE_ERROR_INVALID, "%s is in another home; add the forward again",
+                 address));
 }
 
 /* Returns the address that it got. */
 static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
 {
     Platform *platform = job->engine->platform;
+    if (is_missing(wanted->address))
+        g_hash_table_remove(job->vm->forwards, wanted->address);
     if (g_hash_table_contains(job->vm->forwards, wanted->address))
         return wanted->address;
     g_autofree char *sockets = platform_path(platform, HOME_FORWARDS, NULL);
@@ -45,15 +57,18 @@ static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
     return address;
 }
 
+static void open_forward(Job *job, const Record__Forward *forward)
+{
+    g_autoptr(GError) error = NULL;
+    listen_on(job, forward, &error);
+    if (error)
+        g_warning("cannot forward to '%s': %s", job->entry->name, error->message);
+}
+
 void job_open_forwards(Job *job)
 {
-    const Record__Vm *vm = job->entry->vm;
-    for (size_t i = 0; i < vm->n_forwards; i++) {
-        g_autoptr(GError) error = NULL;
-        listen_on(job, vm->forwards[i], &error);
-        if (error)
-            g_warning("cannot forward to '%s': %s", job->entry->name, error->message);
-    }
+    for (size_t i = 0; i < job->entry->vm->n_forwards; i++)
+        open_forward(job, job->entry->vm->forwards[i]);
 }
 
 /* Whether `address` is what `wanted` would give, with any port where that asks for port 0. */
@@ -101,6 +116,42 @@ static bool commit_forwards(Job *job, GPtrArray *forwards, GError **error)
     draft.vm.forwards = (Record__Forward **)forwards->pdata;
     draft.vm.n_forwards = forwards->len;
     return job_commit(job, &draft, error);
+}
+
+bool entry_lacks_socket(const Entry *entry)
+{
+    for (size_t i = 0; i < entry->vm->n_forwards; i++)
+        if (is_missing(entry->vm->forwards[i]->address))
+            return true;
+    return false;
+}
+
+static bool bring_sockets_home(Job *job, GError **error)
+{
+    g_autofree char *sockets = platform_path(job->engine->platform, HOME_FORWARDS, NULL);
+    g_autoptr(GPtrArray) forwards = forwards_except(job->entry->vm, 0);
+    g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < forwards->len; i++) {
+        Record__Forward forward = *(Record__Forward *)forwards->pdata[i];
+        if (!is_elsewhere(forward.address, sockets))
+            continue;
+        g_autofree char *name = g_path_get_basename(forward.address);
+        forward.address = g_strconcat(FORWARD_UNIX_PREFIX, sockets, "/", name, NULL);
+        forwards->pdata[i] = g_memdup2(&forward, sizeof forward);
+        g_ptr_array_add(copies, forward.address);
+        g_ptr_array_add(copies, forwards->pdata[i]);
+    }
+    return copies->len == 0 || commit_forwards(job, forwards, error);
+}
+
+void job_restore_sockets(Job *job)
+{
+    g_autoptr(GError) error = NULL;
+    if (!bring_sockets_home(job, &error))
+        g_warning("cannot forward to '%s': %s", job->entry->name, error->message);
+    for (size_t i = 0; i < job->entry->vm->n_forwards; i++)
+        if (is_missing(job->entry->vm->forwards[i]->address))
+            open_forward(job, job->entry->vm->forwards[i]);
 }
 
 static const Record__Forward *add_forward(Job *job, Record__Forward wanted, GError **error)

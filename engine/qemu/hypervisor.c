@@ -64,6 +64,23 @@ static void start_libvirt(void)
     g_thread_unref(g_thread_new("libvirt-events", run_events, NULL));
 }
 
+static bool is_embedded(void)
+{
+    return g_getenv("TINE_LIBVIRT_URI") == NULL;
+}
+
+/* libvirt would make these under the engine's umask, which may shut QEMU out. */
+static bool make_passages(const Runtime *runtime, GError **error)
+{
+    const char *names[] = {"libvirt", "libvirt/lib", "libvirt/run"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = runtime_path(runtime, names[i]);
+        if (!directory_make(path, 0700, error) || !runtime_share(runtime, path, 0710, error))
+            return false;
+    }
+    return true;
+}
+
 /* Returns the URI of a driver that keeps its state in the runtime folder. */
 static char *configure_embedded_driver(const Runtime *runtime, GError **error)
 {
@@ -81,17 +98,9 @@ static char *configure_embedded_driver(const Runtime *runtime, GError **error)
     g_autofree char *root = runtime_path(runtime, "libvirt");
     g_autofree char *directory = g_build_filename(root, "etc", NULL);
     g_autofree char *path = g_build_filename(directory, "qemu.conf", NULL);
-    if (!directory_make(directory, 0700, error) || !runtime_share(runtime, root, 0710, error) ||
+    if (!make_passages(runtime, error) || !directory_make(directory, 0700, error) ||
         !g_file_set_contents_full(path, settings->str, -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
         return NULL;
-
-    /* libvirt would make these under the engine's umask, which may shut QEMU out. */
-    const char *passages[] = {"lib", "run"};
-    for (size_t i = 0; i < G_N_ELEMENTS(passages); i++) {
-        g_autofree char *passage = g_build_filename(root, passages[i], NULL);
-        if (!directory_make(passage, 0700, error) || !runtime_share(runtime, passage, 0710, error))
-            return NULL;
-    }
     return g_strdup_printf("qemu:///embed?root=%s", root);
 }
 
@@ -143,6 +152,31 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
     }
     keep_events_coming(hypervisor);
     return g_steal_pointer(&hypervisor);
+}
+
+bool hypervisor_is_whole(const Hypervisor *hypervisor)
+{
+    const char *folders[] = {QEMU_FOLDER, STATUS_FOLDER, NULL};
+    return probes_has_launcher(hypervisor->runtime) &&
+           (!is_embedded() || runtime_has(hypervisor->runtime, folders));
+}
+
+/* libvirt makes these two only as it starts, and its other folders whenever it needs them. */
+static bool repair_embedded_driver(const Runtime *runtime, GError **error)
+{
+    g_autofree char *for_qemu = runtime_path(runtime, QEMU_FOLDER);
+    g_autofree char *statuses = runtime_path(runtime, STATUS_FOLDER);
+    return make_passages(runtime, error) && directory_make(statuses, 0755, error) &&
+           directory_make(for_qemu, 0755, error) &&
+           (chown(for_qemu, runtime->user.uid, runtime->user.gid) == 0 ||
+            fail_errno(error, "cannot give %s to QEMU's user", for_qemu));
+}
+
+bool hypervisor_repair(Hypervisor *hypervisor, GError **error)
+{
+    g_autofree char *qemu = hypervisor_find_qemu(error);
+    return qemu && probes_install_launcher(hypervisor->runtime, qemu, error) &&
+           (!is_embedded() || repair_embedded_driver(hypervisor->runtime, error));
 }
 
 void hypervisor_await_idle(Hypervisor *hypervisor)

@@ -7,6 +7,10 @@
 #include "engine/host/runtime.h"
 #include "snapshot/records.pb-c.h"
 
+/* The embedded driver's, in the runtime folder. */
+#define QEMU_FOLDER "libvirt/lib/qemu"
+#define STATUS_FOLDER "libvirt/run/qemu"
+
 typedef struct {
     const Runtime *runtime;
     virConnectPtr connection;
@@ -19,6 +23,10 @@ char *hypervisor_find_qemu(GError **error);
 
 /* A process can embed the driver only once. */
 Hypervisor *hypervisor_open(const Runtime *runtime, GError **error);
+
+/* Whether the runtime folder has what libvirt needs to start a machine, and making that again. */
+bool hypervisor_is_whole(const Hypervisor *hypervisor);
+bool hypervisor_repair(Hypervisor *hypervisor, GError **error);
 
 /* libvirt tidies up after a process that was killed, in the runtime folder and in its own time.
  * This waits a little for it to be done with every machine. */

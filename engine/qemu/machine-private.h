@@ -13,14 +13,17 @@ struct Machine {
     Hypervisor *hypervisor;
     char *id;
     char *directory;
-    virDomainPtr domain;
+    virDomainPtr domain; /* NULL for a process that libvirt has lost */
+    int log_fd;          /* of such a one, or -1 */
     pid_t pid;
     int pidfd;
     Qmp *monitor;
+    int devices_set; /* QEMU's number for the last file that it was to save into, or 0 */
     bool pause_sent; /* and no resume since */
     Observer *observer;
 };
 
+/* Without a `domain` it hears nothing. */
 Observer *observer_new(virDomainPtr domain, GError **error);
 void observer_free(Observer *observer);
 

@@ -1,19 +1,19 @@
 /* What launching a machine and adopting one have in common. Private to the machines. */
 #pragma once
 
+#include "engine/host/survivors.h"
 #include "engine/qemu/machine-private.h"
-
-/* Before the id, in the names of the domain and of the folder. */
-#define MACHINE_PREFIX "tine-"
 
 /* With no process yet. */
 Machine *machine_new(Hypervisor *hypervisor, const char *id);
 const char *machine_domain_name(const Machine *machine);
 
+bool machine_make_folder(Machine *machine, GError **error);
+
 /* The id of the process that listens in the machine's folder, or 0. */
 pid_t machine_ask_pid(Machine *machine, GError **error);
 
-/* Begins to watch and command the process of the machine's domain. */
+/* Begins to watch and command the machine's process. */
 bool machine_take_hold(Machine *machine, pid_t pid, GError **error);
 
 /* What libvirt and QEMU have written about it, which may be nothing. Free with g_free(). */

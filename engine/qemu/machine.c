@@ -29,6 +29,7 @@ Machine *machine_new(Hypervisor *hypervisor, const char *id)
         .hypervisor = hypervisor,
         .id = g_strdup(id),
         .directory = g_strdup_printf("%s/" MACHINE_PREFIX "%s", hypervisor->runtime->directory, id),
+        .log_fd = -1,
         .pidfd = -1,
     };
     return machine;
@@ -39,6 +40,7 @@ void machine_free(Machine *machine)
     g_clear_pointer(&machine->observer, observer_free);
     g_clear_pointer(&machine->monitor, qmp_free);
     g_clear_pointer(&machine->domain, virDomainFree);
+    fd_clear(&machine->log_fd);
     fd_clear(&machine->pidfd);
     g_free(machine->directory);
     g_free(machine->id);
@@ -65,17 +67,59 @@ char *machine_path(const Machine *machine, const char *name)
     return g_build_filename(machine->directory, name, NULL);
 }
 
+static const char *const sockets[] = {
+    DOMAIN_AGENT_SOCKET,   DOMAIN_CONSOLE_SOCKET, DOMAIN_MAPPER_SOCKET,
+    DOMAIN_MONITOR_SOCKET, DOMAIN_NETWORK_SOCKET,
+};
+
+/* The mapper holds the file of each socket open, for when it has been deleted. */
+static int open_socket_file(Machine *machine, const char *name, GError **error)
+{
+    g_autofree char *path = machine_path(machine, name);
+    int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT && machine->pid > 0)
+        return process_open_file(machine->pid,
+                                 path + strlen(machine->hypervisor->runtime->directory), error);
+    if (fd < 0)
+        fail_errno(error, "cannot open %s", path);
+    return fd;
+}
+
+bool machine_has_folder(Machine *machine)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(sockets); i++) {
+        g_autofree char *path = machine_path(machine, sockets[i]);
+        if (access(path, F_OK) < 0)
+            return false;
+    }
+    return true;
+}
+
+bool machine_is_unreachable(Machine *machine)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(sockets); i++) {
+        g_autoptr(GError) cause = NULL;
+        auto_fd int fd = open_socket_file(machine, sockets[i], &cause);
+        if (fd < 0 && cause->code == TINE_ERROR_FILE_MISSING)
+            return true;
+    }
+    return false;
+}
+
+bool machine_is_unmanaged(const Machine *machine)
+{
+    return machine->domain == NULL;
+}
+
 /* QEMU's user could have put a link in the socket's place, to borrow the engine's rights. */
 int machine_connect(Machine *machine, const char *socket_name, GError **error)
 {
     g_autofree char *path = machine_path(machine, socket_name);
-    auto_fd int node = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    auto_fd int node = open_socket_file(machine, socket_name, error);
     struct stat status;
-    if (node < 0 || fstat(node, &status) < 0) {
-        fail_errno(error, "cannot open %s", path);
+    if (node < 0)
         return -1;
-    }
-    if (!S_ISSOCK(status.st_mode) || status.st_nlink != 1) {
+    if (fstat(node, &status) < 0 || !S_ISSOCK(status.st_mode) || status.st_nlink > 1) {
         fail(error, TINE_ERROR_DENIED, "%s is not QEMU's socket", path);
         return -1;
     }
@@ -122,7 +166,7 @@ pid_t machine_ask_pid(Machine *machine, GError **error)
     return peer.pid;
 }
 
-/* Once the domain is known to be active after this, `pid` cannot have been reused. */
+/* Once QEMU has answered after this, `pid` cannot have been reused. */
 bool machine_take_hold(Machine *machine, pid_t pid, GError **error)
 {
     machine->pid = pid;
@@ -132,16 +176,21 @@ bool machine_take_hold(Machine *machine, pid_t pid, GError **error)
     int monitor = machine_connect(machine, DOMAIN_MONITOR_SOCKET, error);
     machine->monitor = monitor >= 0 ? qmp_open(monitor, MONITOR_TIMEOUT_MS, error) : NULL;
     machine->observer = machine->monitor ? observer_new(machine->domain, error) : NULL;
-    return machine->observer && (virDomainIsActive(machine->domain) == 1 ||
+    return machine->observer && (!machine->domain || virDomainIsActive(machine->domain) == 1 ||
                                  fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended"));
+}
+
+/* Sticky: QEMU makes its sockets here, but cannot replace the engine's files. */
+bool machine_make_folder(Machine *machine, GError **error)
+{
+    return directory_make(machine->directory, 0700, error) &&
+           runtime_share(machine->hypervisor->runtime, machine->directory, 01770, error);
 }
 
 static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
 {
     const Runtime *runtime = machine->hypervisor->runtime;
-    /* Sticky: QEMU makes its sockets here, but cannot replace the engine's files. */
-    if (!directory_make(machine->directory, 0700, error) ||
-        !runtime_share(runtime, machine->directory, 01770, error))
+    if (!machine_make_folder(machine, error))
         return false;
     if (spec->kernel && (!put_file(machine, DOMAIN_KERNEL, spec->kernel, error) ||
                          !put_file(machine, DOMAIN_INITRAMFS, spec->initramfs, error)))
@@ -191,9 +240,11 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
 
 char *machine_read_log(Machine *machine)
 {
-    g_autofree char *path =
-        g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log", machine->hypervisor->runtime->directory,
-                        machine_domain_name(machine));
+    g_autofree char *path = machine->log_fd >= 0
+                                ? g_strdup_printf("/proc/self/fd/%d", machine->log_fd)
+                                : g_strdup_printf("%s/" LOG_DIRECTORY "/%s.log",
+                                                  machine->hypervisor->runtime->directory,
+                                                  machine_domain_name(machine));
     char *log = NULL;
     return g_file_get_contents(path, &log, NULL, NULL) ? log : g_strdup("");
 }

@@ -26,15 +26,31 @@ typedef enum {
     MACHINE_REBOOTED,
     MACHINE_PANICKED,
     MACHINE_DIED,
+    MACHINE_UNREACHABLE, /* its sockets were deleted, so adopting it has ended it */
 } MachineEnd;
 
 /* Starts QEMU, paused. */
 Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError **error);
 
+/* libvirt kills a process that it fails to reconnect to for any reason, and deletes its sockets.
+ * This prevents both. Call it before the hypervisor is opened, for each machine to be adopted. */
+void machine_shield(const char *runtime_directory, const char *id, pid_t pid);
+
 /* Takes over a process that an earlier engine launched. If that has ended, this returns NULL with
- * no error, and `*end` says how. A failure leaves the process as it is. */
-Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, MachineEnd *end,
-                       GError **error);
+ * no error, and `*end` says how. A failure leaves the process as it is. `survives` says that the
+ * process is known to run, whether or not libvirt knows of it. */
+Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, bool survives,
+                       MachineEnd *end, GError **error);
+
+/* Whether it was adopted without libvirt. It can be used and saved, but machine_watch() tells
+ * nothing, and a reboot passes for its death. */
+bool machine_is_unmanaged(const Machine *machine);
+
+/* Whether all its sockets are still in its folder. */
+bool machine_has_folder(Machine *machine);
+
+/* Whether one is gone for good, so that no other engine could adopt it. */
+bool machine_is_unreachable(Machine *machine);
 
 /* Kills the machines whose ids are not in the set `keep`, and removes what they left. */
 void machine_sweep(Hypervisor *hypervisor, GHashTable *keep);
@@ -53,7 +69,7 @@ pid_t machine_pid(const Machine *machine);
 /* A file in its folder, which goes with the process. Free with g_free(). */
 char *machine_path(const Machine *machine, const char *name);
 
-/* Connects to one of the sockets of domain-xml.h. */
+/* Connects to one of the sockets of domain-xml.h, also after its file has been deleted. */
 int machine_connect(Machine *machine, const char *socket_name, GError **error);
 
 /* Pausing drains and flushes the disk. */

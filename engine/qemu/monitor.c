@@ -3,6 +3,7 @@
  * through libvirt would wait for that, inside the guest's pause. */
 #include "engine/qemu/machine-private.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -10,13 +11,11 @@
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/qemu/signals.h"
-#include "engine/qemu/spare.h"
-
-#define DEVICES_FILE "devices"
 
 enum {
     MAX_DEVICE_STATE_BYTES = 64 << 20,
     MAX_EXIT_MS = 5000,
+    FIRST_DEVICES_SET = 1024, /* libvirt's own count from 0 */
 };
 
 static bool check_not_frozen(const void *machine, GError **error)
@@ -45,9 +44,14 @@ static bool command(Machine *machine, const char *name, const char *arguments, G
 
 /* A QEMU that is overdue gets no command but the resume that undoes a pause, or they would pile up
  * until its socket was full. */
+static bool catch_up(Machine *machine, GError **error)
+{
+    return !qmp_is_overdue(machine->monitor) || await_answer(machine, error);
+}
+
 bool machine_pause(Machine *machine, GError **error)
 {
-    if (qmp_is_overdue(machine->monitor) && !await_answer(machine, error))
+    if (!catch_up(machine, error))
         return false;
     machine->pause_sent = true;
     return command(machine, "stop", "", error);
@@ -55,7 +59,7 @@ bool machine_pause(Machine *machine, GError **error)
 
 bool machine_resume(Machine *machine, GError **error)
 {
-    if (qmp_is_overdue(machine->monitor) && !machine->pause_sent && !await_answer(machine, error))
+    if (!machine->pause_sent && !catch_up(machine, error))
         return false;
     machine->pause_sent = false;
     return command(machine, "cont", "", error);
@@ -81,25 +85,46 @@ static GBytes *read_device_state(int fd, GError **error)
     return g_bytes_new_take(g_steal_pointer(&data), status.st_size);
 }
 
+/* Each save has a set of descriptors to itself, since QEMU 7.2 closes the last one's only while its
+ * guest runs, and would go on using them. The number is random, for an earlier engine's sake. */
+static bool give_devices_file(Machine *machine, int fd, GError **error)
+{
+    if (!catch_up(machine, error))
+        return false;
+    g_autofree char *last = g_strdup_printf("\"fdset-id\":%d", machine->devices_set);
+    if (machine->devices_set)
+        qmp_send(machine->monitor, "remove-fd", last, -1);
+    machine->devices_set = g_random_int_range(FIRST_DEVICES_SET, INT32_MAX);
+    g_autofree char *next = g_strdup_printf("\"fdset-id\":%d", machine->devices_set);
+    qmp_send(machine->monitor, "add-fd", next, fd);
+    return await_answer(machine, error);
+}
+
+/* It is in memory, so that saving needs nothing of the runtime folder. */
 int machine_make_devices_file(Machine *machine, GError **error)
 {
-    return machine_create_file(machine, DEVICES_FILE, 0660, error);
+    auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    /* QEMU takes only a descriptor of the mode that it would have opened. */
+    auto_fd int writer = fd >= 0 ? open(path, O_WRONLY | O_CLOEXEC) : -1;
+    if (writer < 0) {
+        fail_errno(error, "cannot hold the device state");
+        return -1;
+    }
+    return give_devices_file(machine, writer, error) ? g_steal_fd(&fd) : -1;
 }
 
 void machine_begin_save(Machine *machine)
 {
     /* Despite its name, this needs no Xen. It is the one command that leaves out RAM. */
-    g_autofree char *path = machine_path(machine, DEVICES_FILE);
-    g_autofree char *arguments = g_strdup_printf("\"filename\": \"%s\", \"live\": false", path);
+    g_autofree char *arguments =
+        g_strdup_printf("\"filename\":\"/dev/fdset/%d\",\"live\":false", machine->devices_set);
     qmp_send(machine->monitor, "xen-save-devices-state", arguments, -1);
 }
 
 GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
 {
-    if (await_answer(machine, error))
-        return read_device_state(fd, error);
-    spare_explain(machine->hypervisor->runtime, error);
-    return NULL;
+    return await_answer(machine, error) ? read_device_state(fd, error) : NULL;
 }
 
 /* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop

@@ -72,11 +72,15 @@ Observer *observer_new(virDomainPtr domain, GError **error)
 {
     Observer *observer = g_atomic_rc_box_new(Observer);
     *observer = (Observer){
-        .connection = virDomainGetConnect(domain),
+        .connection = domain ? virDomainGetConnect(domain) : NULL,
+        .lifecycle_callback = -1,
+        .monitor_callback = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .cause = MACHINE_DIED,
     };
+    if (!domain)
+        return observer;
     observer->monitor_callback = virConnectDomainQemuMonitorEventRegister(
         observer->connection, domain, "^(SHUTDOWN|GUEST_PANICKED|BLOCK_IO_ERROR)$",
         on_monitor_event, g_atomic_rc_box_acquire(observer), g_atomic_rc_box_release,
@@ -119,6 +123,8 @@ void machine_watch(Machine *machine, MachineEventFunc notify, void *data)
 
 static MachineEnd await_event(Machine *machine, unsigned timeout_ms)
 {
+    if (!machine->domain)
+        return process_await_exit(machine->pidfd, (int)timeout_ms) ? MACHINE_DIED : MACHINE_RUNNING;
     Observer *observer = machine->observer;
     bool gone = !process_is_alive(machine->pidfd);
     struct timespec deadline = deadline_after(gone ? MAX_EVENT_DELAY_MS : timeout_ms);

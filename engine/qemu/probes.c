@@ -9,11 +9,11 @@
 #include "cow-store/base/program.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
+#include "engine/qemu/hypervisor.h"
 #include "engine/qemu/launcher.h"
 #include "snapshot/memory/mapper/protocol.h"
 
-/* Each probe has a folder here, in which it locks a file and then makes its socket. */
-#define PROBES_DIRECTORY "libvirt/lib/qemu"
+/* Each probe has a folder, in which it locks a file and then makes its socket. */
 #define PROBE_PREFIX "qmp-"
 #define PROBE_LOCK "qmp.pid"
 
@@ -43,7 +43,7 @@ static void end_probe(const char *directory)
 
 void probes_sweep(const Runtime *runtime)
 {
-    g_autofree char *parent = runtime_path(runtime, PROBES_DIRECTORY);
+    g_autofree char *parent = runtime_path(runtime, QEMU_FOLDER);
     g_auto(GStrv) names = directory_list(parent);
     for (char **name = names; *name; name++) {
         g_autofree char *directory = g_build_filename(parent, *name, NULL);
@@ -79,6 +79,13 @@ static bool install_link(const Runtime *runtime, const char *qemu, GError **erro
     return symlink(qemu, link) == 0 || fail_errno(error, "cannot make the link %s", link);
 }
 
+bool probes_has_launcher(const Runtime *runtime)
+{
+    g_autofree char *link = runtime_path(runtime, LAUNCHER_QEMU_NAME);
+    return g_file_test(link, G_FILE_TEST_IS_SYMLINK) &&
+           runtime_has(runtime, (const char *[]){LAUNCHER_NAME, MAPPER_LIBRARY, NULL});
+}
+
 bool probes_install_launcher(const Runtime *runtime, const char *qemu, GError **error)
 {
     g_autofree char *launcher = program_find_own(LAUNCHER_NAME, error);
@@ -90,7 +97,7 @@ bool probes_install_launcher(const Runtime *runtime, const char *qemu, GError **
 
     g_autofree char *path = runtime_path(runtime, STAMP_FILE);
     g_autofree char *installed = file_load(path, NULL, NULL);
-    if (g_strcmp0(installed, stamp->str) == 0)
+    if (g_strcmp0(installed, stamp->str) == 0 && probes_has_launcher(runtime))
         return true;
     return path_remove(path, error) && install_copy(runtime, launcher, LAUNCHER_NAME, error) &&
            fault_check("launcher.install", error) &&

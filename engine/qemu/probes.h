@@ -10,3 +10,6 @@ void probes_sweep(const Runtime *runtime);
 /* Puts the launcher, the mapper and a link to `qemu` in the runtime folder, since QEMU's user may
  * have no way to the installation. A probe follows only if Tine or QEMU has changed. */
 bool probes_install_launcher(const Runtime *runtime, const char *qemu, GError **error);
+
+/* Whether all that this installs is there. */
+bool probes_has_launcher(const Runtime *runtime);

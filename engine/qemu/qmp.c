@@ -135,21 +135,37 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
     return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
 }
 
-bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
-               GError **error)
+/* The result stands at the member's value. */
+static JsonReader *query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms,
+                         GError **error)
 {
     if (!qmp->query_pending || !g_str_equal(name, qmp->last_name))
         qmp_send(qmp, name, "", -1);
     g_autoptr(JsonReader) answer = read_answer(qmp, time_after(timeout_ms), error);
     qmp->query_pending = !answer;
     if (!answer || !check_answer(answer, name, error))
-        return false;
+        return NULL;
     json_reader_end_member(answer);
-    if (!json_reader_read_member(answer, "return") || !json_reader_read_member(answer, member) ||
-        !json_reader_is_value(answer))
-        return fail(error, TINE_ERROR_FAILED, "QEMU's answer to '%s' has no '%s'", name, member);
-    *value = json_reader_get_int_value(answer);
-    return true;
+    if (json_reader_read_member(answer, "return") && json_reader_read_member(answer, member) &&
+        json_reader_is_value(answer))
+        return g_steal_pointer(&answer);
+    fail(error, TINE_ERROR_FAILED, "QEMU's answer to '%s' has no '%s'", name, member);
+    return NULL;
+}
+
+bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
+               GError **error)
+{
+    g_autoptr(JsonReader) answer = query(qmp, name, member, timeout_ms, error);
+    if (answer)
+        *value = json_reader_get_int_value(answer);
+    return answer != NULL;
+}
+
+char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **error)
+{
+    g_autoptr(JsonReader) answer = query(qmp, name, member, qmp->timeout_ms, error);
+    return answer ? g_strdup(json_reader_get_string_value(answer) ?: "") : NULL;
 }
 
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)

@@ -24,6 +24,9 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error);
 
+/* The same for a text. Free with g_free(). */
+char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **error);
+
 /* The first half of qmp_execute(). `name` must be a constant. A command need not be awaited. */
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
 

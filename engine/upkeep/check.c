@@ -55,7 +55,9 @@ static bool check(Engine *engine, Health *health, Task *task, GError **error)
     g_autoptr(GArray) changed = g_array_new(false, false, sizeof(Tree));
     ImageCheck images = {.changed = changed};
     health->findings = inventory_check(engine->catalog, disks, mapped, task, error);
-    if (!health->findings || !fault_check("fsck.images", error) ||
+    /* Under a path that the home has left, every disk is missing. */
+    if (!health->findings || !home_folder_check(platform->home_folder, error) ||
+        !fault_check("fsck.images", error) ||
         !memory_cache_check(platform->memory_cache, &images, task, error) ||
         (images.mended_bytes > 0 && !look_again(engine, disks, mapped, health, task, error)))
         return false;

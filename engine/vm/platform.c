@@ -15,7 +15,8 @@ static bool open_folders(Platform *platform, GError **error)
     g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
     g_autofree char *scratch = platform_path(platform, HOME_SCRATCH, NULL);
     platform->store = store_open(store, error);
-    if (!platform->store || !path_remove(scratch, error) || !directory_make(disks, 0700, error))
+    if (!platform->store || !home_folder_watch_store(platform->home_folder, HOME_STORE, error) ||
+        !path_remove(scratch, error) || !directory_make(disks, 0700, error))
         return false;
     store_set_quota(platform->store, platform->settings.store_quota_bytes);
 
@@ -32,14 +33,38 @@ static bool open_folders(Platform *platform, GError **error)
     return platform->vault && directory_sync(platform->home, error);
 }
 
+/* The links between the home and its runtime folder may be gone, or be wrong after a rename or a
+ * copy. The processes that run in the folder know better. */
+static bool find_survivors(Platform *platform, GError **error)
+{
+    platform->survivors = survivors_find(platform->home, error);
+    for (size_t i = 0; platform->survivors && i < platform->survivors->len; i++) {
+        const Survivor *survivor = platform->survivors->pdata[i];
+        if (!survivor->is_ours)
+            runtime_disclaim(survivor->runtime, platform->home);
+    }
+    for (size_t i = 0; platform->survivors && i < platform->survivors->len; i++) {
+        const Survivor *survivor = platform->survivors->pdata[i];
+        if (!survivor->is_ours)
+            continue;
+        if (survivor->has_deleted_store)
+            survivor_kill(survivor);
+        if (!runtime_claim(survivor->runtime, platform->home, !survivor->machine_id, error))
+            return false;
+    }
+    return platform->survivors != NULL;
+}
+
 Platform *platform_open(const char *home, GMainContext *loop, GError **error)
 {
+    g_autoptr(HomeFolder) home_folder = home_folder_open(home, error);
     Settings settings;
-    if (!settings_load(home, &settings, error))
+    if (!home_folder || !settings_load(home, &settings, error))
         return NULL;
     Platform *platform = g_new(Platform, 1);
     *platform = (Platform){
         .home = g_strdup(home),
+        .home_folder = g_steal_pointer(&home_folder),
         .exports_directory = g_build_filename(home, HOME_EXPORTS, NULL),
         .settings = settings,
         .loop = loop,
@@ -49,7 +74,7 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
     };
     platform->headroom = headroom_new(&platform->settings, "/");
     platform->pool = run_pool_new(platform);
-    if (!open_folders(platform, error)) {
+    if (!open_folders(platform, error) || !find_survivors(platform, error)) {
         platform_close(platform, true);
         return NULL;
     }
@@ -57,31 +82,77 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
     return platform;
 }
 
-/* Each step is kept, so a later call goes on from the one that failed. */
-bool platform_start(Platform *platform, GError **error)
+static bool is_whole(const Platform *platform)
 {
-    LOCK_SCOPE(&platform->lock);
-    if (platform->repertoire)
-        repertoire_refresh(platform->repertoire);
-    if (platform->disk_service)
-        return true;
+    return platform->disk_service && runtime_is_whole(platform->runtime, platform->home) &&
+           hypervisor_is_whole(platform->hypervisor) &&
+           disk_service_is_whole(platform->disk_service);
+}
 
+/* A server that is not adopted goes on serving the QEMUs that it has, which may be unable to reach
+ * another. */
+static bool start_disk_service(Platform *platform, GError **error)
+{
+    if (platform->disk_service)
+        disk_service_close(g_steal_pointer(&platform->disk_service), false);
+    g_autoptr(GPtrArray) survivors = survivors_find(platform->home, error);
+    if (!survivors)
+        return false;
+    g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
+    platform->disk_service =
+        disk_service_open(platform->runtime, store, platform->exports_directory, error);
+    if (platform->disk_service)
+        survivors_retire_disk_servers(survivors, disk_service_pid(platform->disk_service));
+    return platform->disk_service != NULL;
+}
+
+/* Each step is kept, so a later call goes on from the one that failed. */
+static bool start(Platform *platform, GError **error)
+{
+    if (platform->disk_service) {
+        g_message("repairing the runtime folder %s", platform->runtime->directory);
+        platform->repairs++;
+    }
     if (!platform->runtime)
         platform->runtime = runtime_open(platform->home, error);
-    if (!platform->runtime)
+    if (!platform->runtime || !runtime_repair(platform->runtime, platform->home, error))
         return false;
 
     if (!platform->hypervisor)
         platform->hypervisor = hypervisor_open(platform->runtime, error);
+    else if (!hypervisor_repair(platform->hypervisor, error))
+        return false;
     if (!platform->hypervisor)
         return false;
     if (!platform->repertoire)
         platform->repertoire = repertoire_new(platform->hypervisor);
+    return start_disk_service(platform, error);
+}
 
-    g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
-    platform->disk_service =
-        disk_service_open(platform->runtime, store, platform->exports_directory, error);
-    return platform->disk_service != NULL;
+/* Nothing may be made under the path of a home that has left it. */
+static bool check_home(Platform *platform, GError **error)
+{
+    g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
+    return home_folder_check(platform->home_folder, error) &&
+           (access(disks, F_OK) == 0 ||
+            (directory_make(disks, 0700, error) && directory_sync(platform->home, error)));
+}
+
+bool platform_start(Platform *platform, GError **error)
+{
+    LOCK_SCOPE(&platform->lock);
+    if (!check_home(platform, error))
+        return false;
+    if (platform->repertoire)
+        repertoire_refresh(platform->repertoire);
+    return is_whole(platform) || start(platform, error);
+}
+
+bool platform_repair(Platform *platform, GError **error)
+{
+    LOCK_SCOPE(&platform->lock);
+    return check_home(platform, error) &&
+           (!platform->hypervisor || is_whole(platform) || start(platform, error));
 }
 
 void platform_close(Platform *platform, bool vms_running)
@@ -106,6 +177,8 @@ void platform_close(Platform *platform, bool vms_running)
     g_clear_pointer(&platform->store, store_free);
     headroom_free(platform->headroom);
     lull_free(platform->lull);
+    g_clear_pointer(&platform->survivors, g_ptr_array_unref);
+    home_folder_free(platform->home_folder);
     g_free(platform->exports_directory);
     g_free(platform->home);
     g_free(platform);

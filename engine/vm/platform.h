@@ -3,8 +3,12 @@
  * remove and say what is missing. Calls block; any thread may call. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "engine/host/disk-service.h"
 #include "engine/host/headroom.h"
+#include "engine/host/home-folder.h"
+#include "engine/host/survivors.h"
 #include "engine/network/network.h"
 #include "engine/qemu/repertoire.h"
 #include "engine/vm/lull.h"
@@ -30,6 +34,8 @@ typedef struct {
 
 typedef struct {
     char *home;
+    HomeFolder *home_folder;
+    GPtrArray *survivors; /* of Survivor, as they were when the engine started */
     char *exports_directory;
     Settings settings;
     GMainContext *loop;
@@ -46,7 +52,9 @@ typedef struct {
     pthread_mutex_t booking_lock;
     VmCounts booked; /* by operations that have yet to commit them */
 
-    /* These are set, and stay so, once platform_start() has succeeded. */
+    atomic_uint repairs; /* of the runtime folder */
+
+    /* These are set once platform_start() has succeeded. All but the last stay so. */
     pthread_mutex_t lock;
     Runtime *runtime;
     Hypervisor *hypervisor;
@@ -54,10 +62,15 @@ typedef struct {
     DiskService *disk_service;
 } Platform;
 
+/* Takes the home's lock, or fails with TINE_ERROR_HOME_IN_USE. */
 Platform *platform_open(const char *home, GMainContext *loop, GError **error);
 
-/* Once it has started, this only takes notice of a QEMU that has been updated. */
+/* Once it has started, this takes notice of a QEMU that has been updated, and makes again what has
+ * been deleted of the runtime folder. */
 bool platform_start(Platform *platform, GError **error);
+
+/* The same, but a platform that has not started stays so. */
+bool platform_repair(Platform *platform, GError **error);
 
 /* With no VM running, nothing is left: no disk server, and no runtime folder. */
 void platform_close(Platform *platform, bool vms_running);

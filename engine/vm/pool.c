@@ -2,6 +2,7 @@
 #include "engine/vm/pool.h"
 
 #include "cow-store/base/scope.h"
+#include "cow-store/disk/export.h"
 #include "engine/host/deadline.h"
 #include "engine/qemu/signals.h"
 
@@ -162,14 +163,19 @@ static Run *take_waiting(RunPool *pool, const Record__Profile *profile)
     return g_queue_pop_head(&want_shelf(pool, profile)->runs);
 }
 
+static bool is_usable(const Run *run)
+{
+    return machine_await_end(run->machine, 0) == MACHINE_RUNNING &&
+           machine_check_not_frozen(run->machine, NULL) && machine_has_folder(run->machine) &&
+           export_exists(run->platform->exports_directory, run->export_name);
+}
+
 Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error)
 {
     /* An older QEMU may not load what the present one has saved. */
     unsigned generation = repertoire_refresh(pool->platform->repertoire);
     for (Run *run; (run = take_waiting(pool, profile)); run_discard(run)) {
-        if (run->generation == generation &&
-            machine_await_end(run->machine, 0) == MACHINE_RUNNING &&
-            machine_check_not_frozen(run->machine, NULL)) {
+        if (run->generation == generation && is_usable(run)) {
             pool->platform->meters.pool_hits++;
             return run;
         }

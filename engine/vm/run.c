@@ -42,6 +42,8 @@ static bool open_ram(Run *run, const Record__Profile *profile, GError **error)
 
 Run *run_launch_as(Platform *platform, MachineSpec spec, GError **error)
 {
+    if (!platform_start(platform, error))
+        return NULL;
     const Record__Profile *profile = spec.profile;
     Run *run = run_new(platform);
     run->generation = repertoire_refresh(platform->repertoire);
@@ -64,8 +66,11 @@ Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kern
 
 Run *run_adopt(Platform *platform, const Record__Vm *record, MachineEnd *end, GError **error)
 {
-    Machine *machine =
-        machine_adopt(platform->hypervisor, record->run->id, record->run->pid, end, error);
+    const Survivor *survivor =
+        survivors_get(platform->survivors, record->run->id, record->run->pid);
+    bool survives = survivor && survivor->is_ours;
+    Machine *machine = machine_adopt(platform->hypervisor, record->run->id, record->run->pid,
+                                     survives, end, error);
     if (!machine)
         return NULL;
     Run *run = run_new(platform);

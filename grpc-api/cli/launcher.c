@@ -19,11 +19,12 @@
 enum {
     READY_FD = 3,
     PATIENCE_S = 120,
+    SOCKET_PATIENCE_US = 5 * G_USEC_PER_SEC,
     FIRST_DELAY_US = 10 * 1000,
     LONGEST_DELAY_US = 500 * 1000,
 };
 
-int launcher_connect(const char *home, GError **error)
+static int connect_now(const char *home, GError **error)
 {
     g_autofree char *path = home_socket_path(home);
     g_autoptr(GError) refusal = NULL;
@@ -34,6 +35,17 @@ int launcher_connect(const char *home, GError **error)
     else if (refusal)
         g_propagate_error(error, g_steal_pointer(&refusal));
     return fd;
+}
+
+/* An engine marks the folder of its home. One whose socket has been deleted soon makes another. */
+int launcher_connect(const char *home, GError **error)
+{
+    auto_fd int folder = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    g_autofree char *path = home_socket_path(home);
+    int64_t deadline_us = g_get_monotonic_time() + SOCKET_PATIENCE_US;
+    while (access(path, F_OK) < 0 && file_is_marked(folder) && g_get_monotonic_time() < deadline_us)
+        g_usleep(FIRST_DELAY_US);
+    return connect_now(home, error);
 }
 
 /* In the child. The engine outlives this command, and must keep nothing of its surroundings. */
@@ -115,7 +127,7 @@ int launcher_connect_or_start(const char *home, GError **error)
     int64_t deadline_us = g_get_monotonic_time() + (int64_t)PATIENCE_S * G_USEC_PER_SEC;
     for (gulong delay_us = FIRST_DELAY_US;; delay_us = MIN(2 * delay_us, LONGEST_DELAY_US)) {
         g_autoptr(GError) refusal = NULL;
-        int fd = launcher_connect(home, &refusal);
+        int fd = connect_now(home, &refusal);
         if (!g_error_matches(refusal, TINE_ERROR, TINE_ERROR_UNAVAILABLE)) {
             if (refusal)
                 g_propagate_error(error, g_steal_pointer(&refusal));

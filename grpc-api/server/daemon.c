@@ -14,6 +14,7 @@
 enum {
     /* How long clients get to read their last answers. */
     FAREWELL_MS = 2000,
+    HOME_CHECK_S = 1,
 };
 
 typedef struct {
@@ -82,6 +83,7 @@ Daemon *daemon_new(const char *home)
     daemon->routes = g_ptr_array_new_with_free_func(g_free);
     daemon->workers = g_thread_pool_new(work_run, daemon->context, -1, false, NULL);
     daemon->shutdown_calls = g_ptr_array_new();
+    daemon->handover = (Handover){NULL, -1, -1};
     services_route(daemon);
     return daemon;
 }
@@ -104,10 +106,29 @@ void daemon_free(Daemon *daemon)
     g_free(daemon);
 }
 
-/* The socket's mode already keeps others out. This holds even if somebody changes it. */
+/* Every path that the engine knows lies in its home, so it stops when that leaves its place. */
+static bool home_is_in_place(Daemon *daemon)
+{
+    HomeState state = engine_home_state(daemon->engine);
+    if (state == HOME_IN_PLACE || daemon->stopping)
+        return state == HOME_IN_PLACE;
+    daemon->stopping = true;
+    if (state == HOME_MOVED)
+        daemon->handover.home = engine_locate_home(daemon->engine);
+    if (daemon->handover.home)
+        g_message("the home is now %s; starting again there", daemon->handover.home);
+    else
+        g_message("the home has gone; %s", state == HOME_DELETED ? "ending its VMs" : "stopping");
+    return false;
+}
+
 static void on_accepted(int fd, void *data)
 {
     Daemon *daemon = data;
+    if (!home_is_in_place(daemon) && daemon->handover.home) {
+        daemon->handover.client_fd = fd;
+        return;
+    }
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t size = sizeof peer;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
@@ -130,21 +151,45 @@ static void spare_set(const Daemon *daemon, bool kept)
         unlink(path);
 }
 
-bool daemon_start(Daemon *daemon, GError **error)
+static bool daemon_listen(Daemon *daemon, int inherited_fd, GError **error)
+{
+    spare_set(daemon, false);
+    int fd =
+        inherited_fd >= 0 ? inherited_fd : unix_socket_listen(daemon->socket_path, 0600, error);
+    spare_set(daemon, true);
+    if (fd < 0)
+        return false;
+    g_clear_pointer(&daemon->listener, listener_free);
+    daemon->listener = listener_new(fd, daemon->context, on_accepted, daemon);
+    return true;
+}
+
+/* Without its socket, the engine would keep the home for ever and serve nobody. */
+static gboolean on_home_check(void *data)
+{
+    Daemon *daemon = data;
+    if (home_is_in_place(daemon) && access(daemon->socket_path, F_OK) < 0 && errno == ENOENT &&
+        daemon_listen(daemon, -1, NULL))
+        g_message("%s was deleted, and has been made again", daemon->socket_path);
+    return G_SOURCE_CONTINUE;
+}
+
+bool daemon_start(Daemon *daemon, const Handover *inherited, GError **error)
 {
     transition_run(daemon, transition_open, error);
     if (!daemon->engine)
         return false;
 
     daemon->remote = remote_open(daemon, error);
-    spare_set(daemon, false);
-    int fd = daemon->remote ? unix_socket_listen(daemon->socket_path, 0600, error) : -1;
-    spare_set(daemon, true);
-    if (fd < 0) {
+    if (!daemon->remote || !daemon_listen(daemon, inherited->listener_fd, error)) {
         transition_run(daemon, transition_close, NULL);
         return false;
     }
-    daemon->listener = listener_new(fd, daemon->context, on_accepted, daemon);
+    daemon->home_check = g_timeout_source_new_seconds(HOME_CHECK_S);
+    g_source_set_callback(daemon->home_check, on_home_check, daemon, NULL);
+    g_source_attach(daemon->home_check, daemon->context);
+    if (inherited->client_fd >= 0)
+        on_accepted(inherited->client_fd, daemon);
     return true;
 }
 
@@ -189,8 +234,14 @@ void daemon_run(Daemon *daemon)
     while (!daemon->stopping)
         g_main_context_iteration(daemon->context, TRUE);
 
-    /* While the home's lock is still held, the socket cannot be the next engine's. */
-    unlink(daemon->socket_path);
+    g_source_destroy(daemon->home_check);
+    g_clear_pointer(&daemon->home_check, g_source_unref);
+    /* While the home is in place and its lock is held, the socket cannot be another engine's. */
+    bool in_place = engine_home_state(daemon->engine) == HOME_IN_PLACE;
+    if (daemon->handover.home)
+        daemon->handover.listener_fd = listener_copy_fd(daemon->listener);
+    else if (in_place)
+        unlink(daemon->socket_path);
     g_clear_pointer(&daemon->listener, listener_free);
     if (daemon->remote->port)
         tls_port_stop_listening(daemon->remote->port);
@@ -201,5 +252,6 @@ void daemon_run(Daemon *daemon)
         g_main_context_iteration(daemon->context, TRUE);
     transition_run(daemon, transition_close, NULL);
     clients_dismiss(daemon);
-    spare_set(daemon, true); /* now that no connection holds the socket's inode */
+    if (in_place)
+        spare_set(daemon, true); /* now that no connection holds the socket's inode */
 }

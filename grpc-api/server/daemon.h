@@ -12,6 +12,14 @@
 
 typedef struct Remote Remote;
 
+/* What an engine whose home has moved leaves to the one that takes its place, so that no client
+ * finds the socket dead. The descriptors may be -1. */
+typedef struct {
+    char *home; /* NULL if none is to follow */
+    int listener_fd;
+    int client_fd; /* accepted, and not yet served */
+} Handover;
+
 typedef struct {
     char *home;
     char *socket_path;
@@ -19,6 +27,7 @@ typedef struct {
     Engine *engine; /* NULL again once it is closed */
     Server *server;
     Listener *listener;
+    GSource *home_check;
     Remote *remote;
     GPtrArray *routes; /* what the server's routes point to */
 
@@ -26,6 +35,7 @@ typedef struct {
     GQueue errands;
 
     bool stopping;
+    Handover handover;         /* for the caller of daemon_run() to take */
     GPtrArray *shutdown_calls; /* answered when the engine has closed */
 } Daemon;
 
@@ -35,9 +45,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Daemon, daemon_free)
 
 /* Opens the engine and listens. Fails with TINE_ERROR_HOME_IN_USE if another engine has the home.
  */
-bool daemon_start(Daemon *daemon, GError **error);
+bool daemon_start(Daemon *daemon, const Handover *inherited, GError **error);
 
-/* Serves until `stopping` is set, and then until all is closed. */
+/* Serves until `stopping` is set, and then until all is closed. It sets that itself if the home is
+ * moved or deleted. */
 void daemon_run(Daemon *daemon);
 
 /* Runs `work` on another thread, and then `done` on the loop. */

@@ -5,9 +5,11 @@
  * without leaving its process, and no QEMU ever has an image open for writing.
  *
  * The library is preloaded. It exports nothing, and knows nothing of QEMU. */
+#include <dirent.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -16,6 +18,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -25,6 +28,7 @@ enum {
     BATCH_PAGES = 1024
 };
 
+static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static int listener;
 static bool has_guest;
 
@@ -125,9 +129,28 @@ static void serve_engine(int engine)
     }
 }
 
+/* A socket whose file has been deleted can be reached only through a descriptor of that file. So
+ * this process keeps one for each socket in its folder, where the next engine finds it in /proc. By
+ * the first engine's call, they have all been made. */
+static void hold_sockets(void)
+{
+    DIR *folder = opendir(dirname(address.sun_path));
+    if (!folder)
+        return;
+    for (const struct dirent *file; (file = readdir(folder));) {
+        struct stat status;
+        int fd = openat(dirfd(folder), file->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISSOCK(status.st_mode)))
+            close(fd);
+    }
+    closedir(folder);
+}
+
 static void *serve(void *unused)
 {
     for (int engine; (engine = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(engine)) {
+        if (!has_guest)
+            hold_sockets();
         serve_engine(engine);
         /* A process that was only waiting for a guest is of no use to the next engine. */
         if (!has_guest)
@@ -143,7 +166,6 @@ __attribute__((constructor)) static void start(void)
     const char *path = getenv(MAPPER_SOCKET_VARIABLE);
     if (!path)
         return;
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
