@@ -1,12 +1,27 @@
 #include "cow-store/base/fence.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/filter.h>
 #include <linux/landlock.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#if defined(__x86_64__)
+#define OWN_ARCHITECTURE AUDIT_ARCH_X86_64
+#elif defined(__aarch64__)
+#define OWN_ARCHITECTURE AUDIT_ARCH_AARCH64
+#endif
 
 /* Kernels are newer than their headers, so what later versions of Landlock added is spelt out. */
 typedef struct {
@@ -22,6 +37,7 @@ enum {
     CONNECT = 1 << 16,
     TCP_BIND_AND_CONNECT = 1 << 0 | 1 << 1,
     ABSTRACT_SOCKETS_AND_SIGNALS = 1 << 0 | 1 << 1,
+    FIRST_X32_CALL = 1 << 30,
 
     READ = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE,
     USE = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE,
@@ -76,9 +92,57 @@ static Ruleset ruleset_of(int version, bool allow_tcp)
     };
 }
 
+/* The mark is a hard limit of 0 on file locks, which Linux has not enforced since 2.4. Children
+ * inherit it, anybody can read it, and only the host's root can raise it. */
+void fence_mark(pid_t pid)
+{
+    prlimit(pid, RLIMIT_LOCKS, &(struct rlimit){0, 0}, NULL);
+}
+
+bool fence_may_hold(pid_t pid)
+{
+    struct rlimit limit;
+    if (prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0)
+        return limit.rlim_max == 0;
+
+    /* That call refuses a process of another group. */
+    char line[256], hard[32] = "0";
+    snprintf(line, sizeof line, "/proc/%d/limits", pid);
+    FILE *limits = fopen(line, "re");
+    while (limits && fgets(line, sizeof line, limits))
+        if (sscanf(line, "Max file locks %*s %31s", hard) == 1)
+            break;
+    if (limits)
+        fclose(limits);
+    return strcmp(hard, "0") == 0;
+}
+
+/* Landlock knows TCP only from Linux 6.7, and a private port would take such a process for its
+ * owner. io_uring, and the calls of another architecture, can make sockets too. */
+static bool forbid_network(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCHITECTURE, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, FIRST_X32_CALL, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AF_UNIX, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AF_NETLINK, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
 bool fence_raise(const Gate *gates, unsigned count, bool allow_tcp)
 {
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    fence_mark(0);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || !(allow_tcp || forbid_network()))
         return false;
     int version = fence_version();
     if (version < FENCE_VERSION_FILES)

@@ -1,9 +1,11 @@
 /* Confining a process, and all that it starts, with Landlock. Behind the fence it can open only
  * what was allowed, and can debug or signal only its own kind. A kernel enforces as much of this as
- * it knows, which may be nothing. This needs only libc. */
+ * it knows, which may be nothing. On any kernel the process is marked, so that our own sockets can
+ * refuse it, and can be kept off the network. This needs only libc. */
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* The versions of Landlock that added something that we rely on. */
 enum {
@@ -33,3 +35,9 @@ int fence_version(void);
 /* Also allows what any program needs: to read the system's programs, libraries and settings. Call
  * it before there is a second thread. Fails with errno set. */
 bool fence_raise(const Gate *gates, unsigned count, bool allow_tcp);
+
+/* Gives the mark to a process that an earlier release confined without it. */
+void fence_mark(pid_t pid);
+
+/* False only if the process is there, and has no mark. */
+bool fence_may_hold(pid_t pid);

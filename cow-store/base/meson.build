@@ -15,6 +15,7 @@ base = declare_dependency(
     'json-screen.c',
     'listener.c',
     'loop.c',
+    'peer.c',
     'program.c',
     'quantity.c',
     'task.c',

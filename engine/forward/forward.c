@@ -4,6 +4,7 @@
 
 #include "cow-store/base/listener.h"
 #include "cow-store/base/loop.h"
+#include "cow-store/base/peer.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "engine/forward/private-port.h"
@@ -38,7 +39,8 @@ static void on_accepted(int fd, void *data)
 {
     Forward *forward = data;
     if (forward->tunnels.length >= TUNNEL_LIMIT ||
-        (forward->private_port && !tcp_owner_is_trusted(fd)))
+        (forward->private_port && !tcp_owner_is_trusted(fd)) ||
+        (address_get_path(forward->address) && !peer_check(fd, NULL)))
         tcp_socket_reset(fd);
     else
         tunnel_open(&forward->tunnels, fd, forward->context, forward->link, forward->guest_port);

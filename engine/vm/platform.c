@@ -1,5 +1,6 @@
 #include "engine/vm/platform.h"
 
+#include "cow-store/base/fence.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/vm/pool.h"
@@ -47,6 +48,8 @@ static bool find_survivors(Platform *platform, GError **error)
         const Survivor *survivor = platform->survivors->pdata[i];
         if (!survivor->is_ours)
             continue;
+        if (survivor->machine_id)
+            fence_mark(survivor->pid);
         if (survivor->has_deleted_store)
             survivor_kill(survivor);
         if (!runtime_claim(survivor->runtime, platform->home, !survivor->machine_id, error))

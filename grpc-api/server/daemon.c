@@ -1,8 +1,7 @@
 #include "grpc-api/server/daemon.h"
 
-#include <sys/socket.h>
-
 #include "cow-store/base/file.h"
+#include "cow-store/base/peer.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "grpc-api/home.h"
@@ -129,14 +128,12 @@ static void on_accepted(int fd, void *data)
         daemon->handover.client_fd = fd;
         return;
     }
-    struct ucred peer = {.uid = (uid_t)-1};
-    socklen_t size = sizeof peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-        (peer.uid == geteuid() || peer.uid == 0)) {
+    g_autoptr(GError) error = NULL;
+    if (peer_check(fd, &error)) {
         server_adopt(daemon->server, fd);
         return;
     }
-    g_message("refused a client: user %u does not own this engine", peer.uid);
+    g_message("refused a client: %s", error->message);
     close(fd);
 }
 

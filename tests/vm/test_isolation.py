@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -11,14 +12,14 @@ import tempfile
 
 import pytest
 
-from harness import BUILD, process_status
+from harness import BUILD, Tine, kill, process_status
 
 CAP_SYS_PTRACE = 19
 NOBODY = 65534
 # The version of Landlock from which each attempt of STAND_IN is refused.
 REFUSED_FROM = {
     "write_file": 1, "read_file": 1, "replace_socket": 1, "write_memory": 1, "read_arguments": 1,
-    "truncate": 3, "signal": 6, "connect": 9,
+    "truncate": 3, "signal": 6, "connect": 9, "tcp": 0, "udp": 0,
 }
 
 STAND_IN = """
@@ -37,6 +38,8 @@ attempts = {
     "read_arguments": lambda: open(f"/proc/{pid}/cmdline"),
     "signal": lambda: os.kill(pid, 0),
     "connect": lambda: connect("other/monitor.sock"),
+    "tcp": lambda: socket.socket(socket.AF_INET),
+    "udp": lambda: socket.socket(socket.AF_INET6, socket.SOCK_DGRAM),
     "replace_socket": lambda: os.unlink(f"{runtime}/other/monitor.sock"),
 }
 refused = []
@@ -59,6 +62,46 @@ prctl(drop_capability, {CAP_SYS_PTRACE}, 0, 0, 0)
 prctl(no_new_privileges, 1, 0, 0, 0)
 prctl(seccomp, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)
 os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+# Runs its other arguments as on a kernel without Landlock. If the first is "6.1", that kernel has
+# no SO_PEERPIDFD either.
+OLDER_KERNEL = """
+import ctypes, errno, os, struct, sys
+prctl = ctypes.CDLL(None).prctl
+no_new_privileges, seccomp, allow, refuse = 38, 22, 0x7fff0000, 0x50000
+create_ruleset, getsockopt, peer_pidfd = 444, 55, 77 if sys.argv[1] == "6.1" else 0
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, create_ruleset), (6, 0, 0, refuse | errno.ENOSYS),
+         (0x15, 0, 3, getsockopt), (0x20, 0, 0, 32), (0x15, 0, 1, peer_pidfd),
+         (6, 0, 0, refuse | errno.ENOPROTOOPT), (6, 0, 0, allow)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl(no_new_privileges, 1, 0, 0, 0)
+prctl(seccomp, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+# Connects to a socket from itself, from a child, and from one that is gone before the engine can
+# look. Prints an empty line, and then for each whether the engine began to speak.
+CALLER = """
+import os, socket, sys
+sockets = [socket.socket(socket.AF_UNIX) for _ in range(3)]
+sockets[0].connect(sys.argv[1])
+if os.fork() == 0:
+    sockets[2].connect(sys.argv[1])
+    os._exit(0)
+os.wait()
+connected, done = os.pipe(), os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    if os.fork() == 0:
+        sockets[1].connect(sys.argv[1])
+        os.write(connected[1], b".")
+        os.close(done[1])
+        os.read(done[0], 1)
+    os._exit(0)
+os.read(connected[0], 1)
+print(flush=True)
+print(*(bool(each.recv(1)) for each in sockets))
 """
 
 
@@ -98,6 +141,33 @@ def test_the_launcher_keeps_a_process_from_its_neighbours(runtime):
     assert result.returncode == 0, result.stderr
     assert set(json.loads(result.stdout)) == {
         name for name, version in REFUSED_FROM.items() if version <= landlock_version()}
+
+
+@pytest.mark.parametrize("kernel", ["6.1", "6.5"])
+def test_an_ordinary_users_engine_refuses_qemu_and_all_that_it_starts(runtime, kernel):
+    for program in "tine", "tined":
+        shutil.copy(BUILD / program, runtime)
+    user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    older = [sys.executable, "-S", "-c", OLDER_KERNEL, kernel, *(user if os.geteuid() == 0 else [])]
+    tine = Tine(runtime / "home", runtime / "tine", older)
+    engine = tine.json("engine start")["pid"]
+
+    def served(*program):
+        os.kill(engine, signal.SIGSTOP)
+        with subprocess.Popen([*older, *program, "-c", CALLER, tine.home / "tine.sock"], cwd="/",
+                              env={"TINE_MAPPER_SOCKET": runtime / "own/mapper.sock"},
+                              stdout=subprocess.PIPE, text=True) as caller:
+            caller.stdout.readline()
+            os.kill(engine, signal.SIGCONT)
+            return caller.stdout.read().split()
+
+    try:
+        assert served(runtime / "tine-qemu") == ["False"] * 3
+        assert served("/usr/bin/python3") == ["True", "True", "False"]
+        container = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "/usr/bin/python3"]
+        assert served(*container) == ["True", "True", "False"]
+    finally:
+        kill(engine)
 
 
 def test_everything_works_where_the_engine_may_not_debug_qemu(own_home):

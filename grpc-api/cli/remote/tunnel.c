@@ -7,6 +7,7 @@
 
 #include "cow-store/base/byte-queue.h"
 #include "cow-store/base/listener.h"
+#include "cow-store/base/peer.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/base/unix-socket.h"
 #include "engine/forward/tcp-owner.h"
@@ -135,7 +136,8 @@ static void on_accepted(int fd, void *data)
 {
     static GSourceFuncs functions = {.dispatch = tunnel_dispatch};
     Tunnels *tunnels = data;
-    if (tunnels->is_private && !tcp_owner_is_trusted(fd)) {
+    if ((tunnels->is_private && !tcp_owner_is_trusted(fd)) ||
+        (tunnels->socket_path && !peer_check(fd, NULL))) {
         tcp_socket_reset(fd);
         return;
     }
