@@ -149,7 +149,13 @@ GArray *disk_folder_list_overlays(const DiskFolder *folder, uint64_t first, uint
             number < end)
             g_array_append_val(numbers, number);
     }
-    return numbers;
+    if (!file_is_deleted(folder->fd))
+        return numbers;
+    g_array_unref(numbers);
+    fail(error, TINE_ERROR_DAMAGED,
+         "%s has been deleted, with all that was written to that disk since its latest snapshot",
+         folder->path);
+    return NULL;
 }
 
 char *overlay_name(uint64_t number)

@@ -55,15 +55,60 @@ static void trail_recall_running(Trail *trail, const char *vm_id, uint64_t posit
     trail->bytes_since_running = RUNNING_REACH_BYTES;
 }
 
-/* The folder is synced by the writer, to keep that off the path of a fork. */
-static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin *origin,
-                              GError **error)
+static Audit__Header trail_make_header(const Trail *trail)
 {
     Audit__Header header = AUDIT__HEADER__INIT;
     header.version = LOGBOOK_VERSION;
     header.vm_id = trail->vm_id;
     header.vm_name = trail->vm_name;
     header.created_unix_us = g_get_real_time();
+    return header;
+}
+
+/* Also makes the folder if somebody has deleted that, but never the home. Sets errno. */
+static int audit_create(const Audit *audit, const char *path, int flags)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600);
+    if (fd >= 0 || errno != ENOENT || (mkdir(audit->directory, 0700) < 0 && errno != EEXIST))
+        return fd;
+    g_autofree char *home = g_path_get_dirname(audit->directory);
+    directory_sync(home, NULL);
+    return open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600);
+}
+
+/* A file that was deleted begins again with a hole of its old size: snapshots have
+ * positions in it, and readers report the hole as a gap. Sets errno. */
+static int trail_reopen(Trail *trail, const char *path, int flags)
+{
+    auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC | flags);
+    if (fd >= 0 || errno != ENOENT)
+        return g_steal_fd(&fd);
+    Audit__Header header = trail_make_header(trail);
+    ByteQueue start = {0};
+    logbook_encode(&start, &header.base);
+    uint64_t size = MAX(trail->size, start.size);
+    fd = audit_create(trail->audit, path, flags);
+    bool made = fd >= 0 && queue_write(&start, fd, NULL) && ftruncate(fd, (off_t)size) == 0;
+    int cause = errno;
+    byte_queue_clear(&start);
+    if (!made) {
+        unlink(path);
+        errno = cause;
+        return -1;
+    }
+    byte_queue_clear(&trail->unsynced);
+    trail->sync_failed = false;
+    trail->size = size;
+    trail->durable_size = 0;
+    trail->name_is_durable = false;
+    return g_steal_fd(&fd);
+}
+
+/* The folder is synced by the writer, to keep that off the path of a fork. */
+static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin *origin,
+                              GError **error)
+{
+    Audit__Header header = trail_make_header(trail);
     if (origin && origin->position > 0) {
         header.origin_vm_id = (char *)origin->vm_id;
         header.origin_position = origin->position;
@@ -75,7 +120,7 @@ static bool trail_create_file(Trail *trail, const char *path, const TrailOrigin 
     trail->size = trail->durable_size = trail->items.size;
     trail->sync_due_us = 0;
 
-    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    auto_fd int fd = audit_create(trail->audit, path, 0);
     if (fd >= 0 && fault_check("audit.create", NULL) && queue_write(&trail->items, fd, NULL) &&
         fdatasync(fd) == 0)
         return true;
@@ -133,7 +178,7 @@ static uint64_t capture_append(Trail *trail, ByteQueue *packets)
         if (rename(path, old_path) < 0)
             return packets->size;
     }
-    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    auto_fd int fd = audit_create(trail->audit, path, O_APPEND);
     if (fd >= 0)
         queue_write(packets, fd, NULL);
     return lost_bytes + packets->size;
@@ -170,7 +215,7 @@ static bool trail_write(Trail *trail, GError **error)
     if (trail->writing.size == 0)
         return true;
     g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
-    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    auto_fd int fd = trail_reopen(trail, path, O_APPEND);
     bool written = (fd >= 0 && queue_write(&trail->writing, fd, &trail->unsynced)) ||
                    fail_errno(error, "cannot write %s", path);
     if (written)
@@ -200,7 +245,7 @@ static bool unsynced_rewrite(const Trail *trail, int fd)
 /* After a failed sync the kernel calls the pages clean, and the next would succeed without them. */
 static bool file_sync(Trail *trail, const char *path, GError **error)
 {
-    auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
+    auto_fd int fd = trail_reopen(trail, path, 0);
     if (fd >= 0 && (!trail->sync_failed || unsynced_rewrite(trail, fd)) && fdatasync(fd) == 0) {
         trail->sync_failed = false;
         byte_queue_clear(&trail->unsynced);
@@ -208,6 +253,20 @@ static bool file_sync(Trail *trail, const char *path, GError **error)
     }
     trail->sync_failed = trail->unsynced.size > 0;
     return fail_errno(error, "cannot sync %s", path);
+}
+
+static bool trail_make_durable(Trail *trail, GError **error)
+{
+    if (trail->discarded || (trail->durable_size == trail->size && trail->name_is_durable))
+        return true;
+    g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
+    if ((trail->durable_size != trail->size || access(path, F_OK) < 0) &&
+        !file_sync(trail, path, error))
+        return false;
+    trail->durable_size = trail->size;
+    if (!trail->name_is_durable)
+        trail->name_is_durable = directory_sync(trail->audit->directory, error);
+    return trail->name_is_durable;
 }
 
 bool trail_sync(Trail *trail, uint64_t *position, GError **error)
@@ -219,14 +278,8 @@ bool trail_sync(Trail *trail, uint64_t *position, GError **error)
     }
     if (position)
         *position = trail->size;
-    g_autofree char *path = audit_path(trail->audit, trail->vm_id, SUFFIX_TRAIL);
-    if (trail->durable_size == trail->size || trail->discarded || file_sync(trail, path, error)) {
-        trail->durable_size = trail->size;
-        if (!trail->name_is_durable)
-            trail->name_is_durable = directory_sync(trail->audit->directory, error);
-        if (trail->name_is_durable)
-            return true;
-    }
+    if (trail_make_durable(trail, error))
+        return true;
     trail_plan_sync(trail);
     return false;
 }

@@ -158,7 +158,7 @@ static bool folder_make(Vault *vault, GError **error)
 {
     if (!directory_make(vault->values_path, 0700, error))
         return false;
-    if (vault->on_disk)
+    if (vault->on_disk && g_file_test(vault->seed_path, G_FILE_TEST_EXISTS))
         return true;
     g_autofree char *text = g_strconcat(FORMAT_LINE, vault->seed, "\n", NULL);
     g_autofree char *parent = g_path_get_dirname(vault->directory);

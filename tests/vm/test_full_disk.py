@@ -100,10 +100,9 @@ def test_a_full_runtime_folder_is_named_and_the_engine_still_starts(disks, tine,
         assert_all_refused(tine, NO_SPACE, "fork saved")
         tine.run("engine", "stop")
         assert vm.output(DIGEST) == digest
-    for path in disks.reach(disks.runtime).glob("*/tine-*/devices"):
-        path.unlink()
     with disks.full(disks.runtime, "bytes"):
-        assert_all_refused(tine, NO_SPACE, "snapshot main", "fork saved")
+        assert_all_refused(tine, NO_SPACE, "fork saved")
+        tine.run("rm", tine.snapshot(vm))
 
     assert_a_retry_captures(tine, vm, digest)
 
