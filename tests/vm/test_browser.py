@@ -312,6 +312,16 @@ def replying(message):
     return UPGRADED + bytes([0x81, len(message)]) + message
 
 
+def test_input_just_before_a_view_closes_reaches_the_page(tine, vm, sdk):
+    with sdk.Client(home=tine.home) as client:
+        browser = client.get_vm(vm.name)
+        with browser.view() as view:
+            view.read()
+            view.navigate("about:blank#last")
+
+        wait_for(lambda: browser.screenshot().page.url == "about:blank#last")
+
+
 def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
     engine = tine.engine_pid()
     vm.exec("systemctl stop browser")

@@ -167,7 +167,9 @@ def test_a_snapshot_is_copied_into_a_vm_and_mistakes_are_named(history):
 def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_path):
     tine = history.tine
     [liar] = tine.fork(history.vm)
-    liar.exec("ln -s /src/kept /root/way; sync; echo unsynced > /src/secret;"
+    liar.exec(ATTRIBUTES + "cd /src/kept; truncate -s 4M late; attribute late user.note 01;"
+              "echo end >> late; truncate -s 8M late;"
+              "ln -s /src/kept /root/way; sync; echo unsynced > /src/secret;"
               " mount -t tmpfs none /src")
     tine.run("suspend", liar)
 
@@ -178,9 +180,12 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
     assert [line for line in lines if "/opt" in line] == ATTRIBUTE_LINES
     assert "changed  file     /src/disguised" in lines and "removed  file     /src/gone/" in lines
     assert "changed  file     /src/script  (mode 644 to 755)" in lines
-    assert "added    file     /src/kept/late" in lines
+    assert any(line.startswith("added    file     /src/kept/late") for line in lines)
     assert len(lines) == sum(map(len, EXPECTED.values())) + len(ATTRIBUTE_LINES) + 2
-    assert read_tree(tmp_path / "kept") == {"late": (b"unsynced\n", 0)}
+    halves = (start.ljust(4 << 20, b"\0") for start in (b"unsynced\n", b"end\n"))
+    assert read_tree(tmp_path / "kept") == {"late": (b"".join(halves), 0)}
+    assert (tmp_path / "kept/late").stat().st_blocks < 100
+    assert os.getxattr(tmp_path / "kept/late", "user.note") == b"\1"
     assert all("unsynced writes are not seen" in each.stderr for each in (result, copied))
     assert liar.state() == "suspended"
     tine.run("rm", liar)

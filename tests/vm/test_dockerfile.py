@@ -161,6 +161,22 @@ def test_a_vm_has_the_images_files_settings_and_program(tine, app):
     assert program_output(tine, tine.fork(vm)[0]) == "ann /app/data hello there one two\n"
 
 
+def test_what_is_written_belongs_to_the_images_user(tine, app, sdk, tmp_path):
+    vm = tine.create("app")
+    vm.exec("install -d -g daemon -m 2777 /srv/team; echo old > /srv/roots", "-u", "root")
+    (tmp_path / "repo/sub").mkdir(parents=True)
+    (tmp_path / "repo/link").symlink_to("sub")
+
+    tine.run("cp", tmp_path / "repo", f"{vm}:/srv")
+    with sdk.Client(home=tine.home) as client:
+        for path in "made/note", "team/note", "roots":
+            client.get_vm(vm.name).files.write(f"/srv/{path}", "new")
+
+    assert vm.output("cd /srv; find * -printf '%p %u:%g\n' | sort").splitlines() == [
+        "made ann:ann", "made/note ann:ann", "repo ann:ann", "repo/link ann:ann",
+        "repo/sub ann:ann", "roots root:root", "team root:daemon", "team/note ann:daemon"]
+
+
 def test_the_program_starts_at_every_boot_with_no_init_shell_or_etc(tine, app):
     build(tine, "FROM app\nUSER root\nRUN rm -r /etc /sbin/init /bin/sh\n"
           'USER 77\nENTRYPOINT ["bash", "-c", "echo $GREETING $UID /run/an?; exec sleep 1000"]',

@@ -115,9 +115,11 @@ def test_files_arrive_whole_or_not_at_all(agent, dev):
     text = "".join(map(chr, range(1, 128))) + "é😀\\u0000"
     binary = base64.b64encode(bytes(range(256))).decode()
     write("/files/text", "x" * 600_000)
-    assert dev.output("wc -c < /files/text; chmod 4750 /files/text; ln -s text /files/link;"
-                      " truncate -s 17M /files/huge; mkfifo /run/fifo") == "600000"
+    assert dev.output("wc -c < /files/text; chown 5:6 /files/text; chmod 4750 /files/text;"
+                      " ln -s text /files/link; truncate -s 17M /files/huge;"
+                      " mkfifo /run/fifo") == "600000"
     write("/files/text", text)
+    assert dev.output("stat -c %u:%g /files/text") == "5:6"
     write("/files/a/b", binary, base64=True)
     write("/bin/empty", "")
 
