@@ -59,6 +59,7 @@ Observation *file_access_observe(Trail *trail, const Agent__Request *request)
         access->observation.sent = on_part;
         break;
     case AGENT__REQUEST__KIND_DOWNLOAD:
+    case AGENT__REQUEST__KIND_DOWNLOAD_WITH_EXTRAS:
         access = file_access_new(trail, AUDIT__FILE_ACTION__FILE_ACTION_DOWNLOAD,
                                  request->download->path);
         access->observation.received = on_part;

@@ -55,6 +55,20 @@ static const Translation download = {
     .streams_responses = true,
 };
 
+static const Translation download_with_extras = {
+    .kind = AGENT__REQUEST__KIND_DOWNLOAD_WITH_EXTRAS,
+    .response_type = &tine__v1__tree_part__descriptor,
+    .streams_responses = true,
+};
+
+static void download_begin(Daemon *daemon, Call *call, const Method *method, const void *message)
+{
+    const Tine__V1__DownloadRequest *request = message;
+    Method chosen = *method;
+    chosen.translation = request->holes || request->attributes ? &download_with_extras : &download;
+    relay_begin(daemon, call, &chosen, message);
+}
+
 static const Translation upload = {
     .kind = AGENT__REQUEST__KIND_UPLOAD,
     .response_type = &tine__v1__upload_response__descriptor,
@@ -74,7 +88,7 @@ const Method files_methods[] = {
     {"MakeDirectory", relay_begin, .translation = &make_directory},
     {"Move", relay_begin, .translation = &move},
     {"Remove", relay_begin, .translation = &remove_file},
-    {"Download", relay_begin, .translation = &download},
+    {"Download", .begin = download_begin},
     {"Upload", relay_begin, REQUESTS_STREAM, .translation = &upload},
     {"Watch", relay_begin, .translation = &watch},
     {0},

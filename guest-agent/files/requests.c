@@ -7,6 +7,7 @@ const Handler file_handlers[] = {
     {AGENT__REQUEST__KIND_MOVE, .work = move_work},
     {AGENT__REQUEST__KIND_REMOVE, .work = remove_work},
     {AGENT__REQUEST__KIND_DOWNLOAD, .work = download_work},
+    {AGENT__REQUEST__KIND_DOWNLOAD_WITH_EXTRAS, .work = download_work},
     {AGENT__REQUEST__KIND_UPLOAD, .work = upload_work},
     {AGENT__REQUEST__KIND_WATCH, .work = watch_work},
     {AGENT__REQUEST__KIND_INSTALL, .work = install_work},
