@@ -36,7 +36,18 @@ static bool needs_new_qemu(const Vm *vm)
            (vm->disk_stalled && !machine_has_folder(machine));
 }
 
-/* As a hibernation, so that the next engine finishes what a crash cuts short. */
+/* A wake is refused while the engine stops, and the next engine must then resume the VM. */
+static void leave_hibernated(Job *job, const char *reason)
+{
+    link_turn_away(job->vm->link, reason);
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.hibernated = true;
+    draft.vm.idled = false;
+    job_commit(job, &draft, NULL); /* or else it wakes when it is used */
+}
+
+/* As an idle suspend, so that calls under way go on. */
 static bool replace_qemu(Job *job)
 {
     Run *run = job->vm->run;
@@ -45,10 +56,14 @@ static bool replace_qemu(Job *job)
     run->replace_after_us = g_get_monotonic_time() + RETRY_DELAY_US;
     g_message("moving '%s' to a new QEMU, since its own has lost its files", job->entry->name);
     g_autoptr(GError) error = NULL;
-    if (job_suspend(job, SUSPEND_HIBERNATING, &error) && job_wake(job, &error))
-        return true;
-    g_warning("cannot move '%s' to a new QEMU: %s", job->entry->name, error->message);
-    return false;
+    link_doze(job->vm->link, 0);
+    bool replaced = job_suspend(job, SUSPEND_DOZING, &error) && job_wake(job, &error);
+    if (!replaced)
+        g_warning("cannot move '%s' to a new QEMU: %s", job->entry->name, error->message);
+    if (!replaced && !job->vm->run)
+        leave_hibernated(job, error->message);
+    link_set_asleep(job->vm->link, job->vm->run == NULL);
+    return replaced;
 }
 
 void job_repair(Job *job)
@@ -56,7 +71,7 @@ void job_repair(Job *job)
     if (!home_folder_check(job->engine->platform->home_folder, NULL))
         return;
     job_restore_files(job);
-    /* One that is leased goes with the engine, and a suspend would end its command. */
+    /* One that is leased goes with the engine. */
     if (job->vm->run && !job->entry->vm->leased && needs_new_qemu(job->vm) && !replace_qemu(job))
         job->engine->has_failed_repair = true;
 }

@@ -48,6 +48,7 @@ def assert_hibernates_and_leaves_nothing(tine, vm):
     tine.processes.find()
     tine.run("engine", "stop", "--hibernate")
     wait_for(lambda: not tine.processes.find(ENGINE, QEMU, DISK_SERVER))
+    wait_for(lambda: vm.state() == "running")
     assert_whole(vm)
 
 
