@@ -163,6 +163,7 @@ def test_a_disk_that_is_deleted_is_not_saved_and_a_home_leaves_no_process(tine, 
     assert not tine.home.exists()
 
 
+@pytest.mark.unsanitized
 def test_an_engine_with_too_few_descriptors_leaves_vms_alone(tine, vm):
     pid = vm.inspect()["pid"]
     tine.run("engine", "stop")
@@ -176,7 +177,7 @@ def test_an_engine_with_too_few_descriptors_leaves_vms_alone(tine, vm):
         refusals.append(result.stderr)
         assert process_exists(pid)
 
-    assert refusals and all("open files" in refusal for refusal in refusals)
     tine.run("engine", "stop")
     assert vm.inspect()["pid"] == pid
     assert_whole(vm)
+    assert refusals and all("open files" in refusal for refusal in refusals)
