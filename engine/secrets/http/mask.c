@@ -1,11 +1,12 @@
 /* A value may be split between two reads, so the end of each is held back. To hold only what looks
  * like the start of a value would tell a guest, which can often choose what a server sends, whether
  * it has guessed that start, and so the whole value, a byte at a time. So the tail is the last
- * word, whatever it says. When the server pauses the guest gets that too, and it is remembered so
- * that the rest of a value can still be taken out.
+ * word, whatever it says.
  *
- * Only a response that breaks off is compared with the starts of the values. After one match, the
- * last word of every such response is dropped, so a guest can have one guess confirmed. */
+ * When the server pauses or breaks off, the guest must have that word too, unless it is the start
+ * of a value. After one such match the last word is kept back every time, so a guest can have only
+ * one guess confirmed. A word that was passed on is remembered, so that the rest of a value can
+ * still be taken out. */
 #include "engine/secrets/http/mask.h"
 
 #include <string.h>
@@ -201,10 +202,13 @@ void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel seq
     if (size == 0)
         return;
     const uint8_t *bytes = byte_queue_front(&input->bytes);
-    if (sequel == SEQUEL_LOST) {
-        *mask->saw_cut_value |= ends_in_cut_value(mask, bytes, size);
-        sequel = *mask->saw_cut_value ? SEQUEL_SOON : SEQUEL_NONE;
-    }
+    bool is_cut = sequel == SEQUEL_LATE || sequel == SEQUEL_LOST;
+    *mask->saw_cut_value |= is_cut && ends_in_cut_value(mask, bytes, size);
+    input->is_withheld = is_cut && *mask->saw_cut_value;
+    if (input->is_withheld)
+        sequel = SEQUEL_SOON;
+    else if (sequel == SEQUEL_LOST)
+        sequel = SEQUEL_NONE;
     size_t settled = size - (sequel == SEQUEL_NONE ? 0 : tail_size(mask, bytes, size));
     size_t matched =
         mask_pass(mask, input, sequel == SEQUEL_SOON ? settled : size, output, same_size);

@@ -22,7 +22,8 @@ void mask_add_spellings(Mask *mask, const char *value, const char *placeholder);
 /* What is known of the bytes after those at hand. */
 typedef enum {
     SEQUEL_SOON,
-    SEQUEL_LATE, /* the server has paused, and may be waiting for the guest */
+    SEQUEL_LATE,         /* the server has paused, and may be waiting for the guest */
+    SEQUEL_NEXT_MESSAGE, /* of a WebSocket, which must have all of this one first */
     SEQUEL_NONE,
     SEQUEL_LOST, /* the server broke off */
 } Sequel;
@@ -30,7 +31,8 @@ typedef enum {
 /* What a server sent, until no value can begin in it any more. A zeroed one is empty. */
 typedef struct {
     ByteQueue bytes;
-    size_t passed; /* how many of them the guest has had */
+    size_t passed;    /* how many of them the guest has had */
+    bool is_withheld; /* no pause lets the rest through */
 } Unmasked;
 
 /* Passes `input` on to `output`, but for a tail that the sequel may complete. With `same_size`, a

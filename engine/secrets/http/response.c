@@ -7,8 +7,7 @@
 
 enum {
     GATHERED_BYTES_MAX = 256 * 1024,
-    /* It outlasts a few retransmissions. */
-    PAUSE_MS = 3000,
+    PAUSE_MS = 200,
     /* Nothing tells where a message of another protocol ends, so each may have to wait this long.
      */
     TUNNEL_PAUSE_MS = 20,
@@ -200,7 +199,8 @@ bool response_has_switched(const Response *response)
 int response_patience_ms(const Response *response)
 {
     const Unmasked *content = &response->content;
-    if (response->stage == STAGE_GATHERING || content->passed == content->bytes.size)
+    if (response->stage == STAGE_GATHERING || content->is_withheld ||
+        content->passed == content->bytes.size)
         return -1;
     return response->stage == STAGE_TUNNEL ? TUNNEL_PAUSE_MS : PAUSE_MS;
 }

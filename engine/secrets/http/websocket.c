@@ -53,8 +53,8 @@ static void content_relay(Frames *frames, const Mask *mask, Unmasked *content, B
 {
     bool is_last = frames->ends_message && frames->left == 0;
     ByteQueue masked = {0};
-    mask_apply(mask, content, frames->is_fragment ? &masked : guest, is_last ? SEQUEL_LATE : sequel,
-               true);
+    mask_apply(mask, content, frames->is_fragment ? &masked : guest,
+               is_last ? SEQUEL_NEXT_MESSAGE : sequel, true);
     if (frames->is_fragment && (masked.size > 0 || is_last)) {
         fragment_write(frames->opcode | (is_last ? FINAL_BIT : 0), &masked, guest);
         frames->opcode = OPCODE_CONTINUATION;

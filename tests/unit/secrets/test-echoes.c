@@ -52,7 +52,6 @@ static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
     for (const char *const *guess = (const char *const[]){"is s3cr3", "is s3cr4", NULL}; *guess;
          guess++) {
         g_assert_cmpuint(mask_let_through(mask, *guess, SEQUEL_SOON), ==, strlen("is "));
-        g_assert_cmpuint(mask_let_through(mask, *guess, SEQUEL_LATE), ==, strlen(*guess));
     }
 }
 
@@ -64,13 +63,16 @@ static void test_the_rest_of_a_value_is_found_after_a_pause(Fixture *fixture, co
     g_assert_cmpstr(masked, ==, "$-ab****-$");
 }
 
-static void test_breaking_off_confirms_only_one_guess(Fixture *fixture, const void *data)
+static void test_a_pause_or_a_break_confirms_only_one_guess(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
-    mask_add_spellings(mask, VALUE, "$");
-    g_assert_cmpuint(mask_let_through(mask, "is s3cr4", SEQUEL_LOST), ==, strlen("is s3cr4"));
-    g_assert_cmpuint(mask_let_through(mask, "is s3cr3", SEQUEL_LOST), ==, strlen("is "));
-    g_assert_cmpuint(mask_let_through(mask, "is s3cr4", SEQUEL_LOST), ==, strlen("is "));
+    const Sequel cuts[] = {SEQUEL_LATE, SEQUEL_LOST};
+    for (size_t i = 0; i < G_N_ELEMENTS(cuts); i++) {
+        g_autoptr(Mask) mask = mask_new(&(bool){false});
+        mask_add_spellings(mask, VALUE, "$");
+        g_assert_cmpuint(mask_let_through(mask, "is s3cr4", cuts[i]), ==, strlen("is s3cr4"));
+        g_assert_cmpuint(mask_let_through(mask, "is s3cr3", cuts[i]), ==, strlen("is "));
+        g_assert_cmpuint(mask_let_through(mask, "is s3cr4", cuts[i]), ==, strlen("is "));
+    }
 }
 
 static void test_other_spellings_are_found(Fixture *fixture, const void *data)
@@ -186,26 +188,32 @@ static void test_a_value_is_found_across_fragments(Fixture *fixture, const void 
     assert_hears(&fixture->guest, last);
 }
 
-/* Each part must reach the guest before the server goes on. */
-static void test_the_rest_of_a_value_is_found_after_an_upgrade(Fixture *fixture, const void *data)
+/* The first must reach the guest before the server goes on. */
+static void test_the_rest_of_a_value_is_found_in_the_next_message(Fixture *fixture,
+                                                                  const void *data)
 {
-    static const char *const cases[][3] = {
-        {"websocket", "\x81\x04s3cr", "\x81\x15"},
-        {"other", "s3cr", ""},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        fixture_connect(fixture, HOST);
-        fixture_ask(fixture, GET_WITH_SECRET);
-        g_autofree char *first =
-            g_strdup_printf("HTTP/1.1 101 Go\r\nUpgrade: %s\r\n\r\n%s", cases[i][0], cases[i][1]);
-        end_say(&fixture->server, first);
-        assert_hears(&fixture->guest, first);
-        g_autofree char *second = g_strconcat(cases[i][2], VALUE + strlen("s3cr"), NULL);
-        end_say(&fixture->server, second);
-        fd_clear(&fixture->server.fd);
-        memset(second + strlen(cases[i][2]), '*', strlen(VALUE) - strlen("s3cr"));
-        g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, second);
-    }
+    const char *first = "HTTP/1.1 101 Go\r\nUpgrade: websocket\r\n\r\n\x81\x04s3cr";
+    fixture_ask(fixture, GET_WITH_SECRET);
+    end_say(&fixture->server, first);
+    assert_hears(&fixture->guest, first);
+    g_autofree char *second = g_strconcat("\x81\x15", VALUE + strlen("s3cr"), NULL);
+    end_say(&fixture->server, second);
+    fd_clear(&fixture->server.fd);
+    memset(second + 2, '*', strlen(second + 2));
+    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, second);
+}
+
+static void test_a_value_is_found_across_reads_after_an_upgrade(Fixture *fixture, const void *data)
+{
+    fixture_ask(fixture, GET_WITH_SECRET);
+    end_say(&fixture->server, "HTTP/1.1 101 Go\r\nUpgrade: other\r\n\r\nprompt");
+    assert_hears(&fixture->guest, "HTTP/1.1 101 Go\r\nUpgrade: other\r\n\r\nprompt");
+    end_say(&fixture->server, " s3cr");
+    assert_hears(&fixture->guest, " ");
+    end_say(&fixture->server, VALUE + strlen("s3cr"));
+    fd_clear(&fixture->server.fd);
+    g_autofree char *masked = g_strndup(fixture->placeholder, strlen(VALUE));
+    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, masked);
 }
 
 static void test_a_former_value_is_found(Fixture *fixture, const void *data)
@@ -237,12 +245,14 @@ int main(int argc, char **argv)
     fixture_add("/echoes/websocket-frames-are-masked", test_websocket_frames_are_masked);
     fixture_add("/echoes/the-rest-of-a-value-is-found-after-a-pause",
                 test_the_rest_of_a_value_is_found_after_a_pause);
-    fixture_add("/echoes/breaking-off-confirms-only-one-guess",
-                test_breaking_off_confirms_only_one_guess);
+    fixture_add("/echoes/a-pause-or-a-break-confirms-only-one-guess",
+                test_a_pause_or_a_break_confirms_only_one_guess);
     fixture_add("/echoes/a-value-is-found-across-fragments",
                 test_a_value_is_found_across_fragments);
-    fixture_add("/echoes/the-rest-of-a-value-is-found-after-an-upgrade",
-                test_the_rest_of_a_value_is_found_after_an_upgrade);
+    fixture_add("/echoes/the-rest-of-a-value-is-found-in-the-next-message",
+                test_the_rest_of_a_value_is_found_in_the_next_message);
+    fixture_add("/echoes/a-value-is-found-across-reads-after-an-upgrade",
+                test_a_value_is_found_across_reads_after_an_upgrade);
     fixture_add("/echoes/a-former-value-is-found", test_a_former_value_is_found);
     return g_test_run();
 }
