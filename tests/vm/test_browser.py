@@ -31,7 +31,7 @@ TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 @pytest.fixture(scope="module")
 def shared_home(seed):
     """These tests need no `base`, only what was learnt about KVM while it was built. Most start
-    from `started`, to save starting Chromium. Its CPU is AMD's, on which BoringSSL uses no RDRAND."""
+    from `started`, to save starting Chromium. On its CPU, BoringSSL does not mix in RDRAND."""
     with temporary_home("browser") as tine:
         copy_verdict(seed, tine.home)
         tine.snapshot(tine.create("browser", *EPYC), "--name", "started")
@@ -174,7 +174,7 @@ def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, puppet):
     assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
 
 
-# The browser's process names a context, a renderer draws, and the network's process greets a server.
+# The browser's process names a context, a renderer draws, and the network's greets a server.
 DRAW = """
     const session = await context.browser().newBrowserCDPSession();
     const {browserContextId} = await session.send('Target.createBrowserContext');
