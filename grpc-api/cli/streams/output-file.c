@@ -87,10 +87,10 @@ bool output_file_commit(OutputFile *file, GError **error)
         return fail_writing(file, error);
     last_act_set(NULL, NULL);
     g_clear_pointer(&file->draft, g_free);
-    /* A folder that we may only write to cannot be synced. */
+    /* A folder that we may only write to cannot be synced, nor can any on some file systems. */
     g_autofree char *folder = g_path_get_dirname(file->path);
-    directory_sync(folder, NULL);
-    return true;
+    auto_fd int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) == 0 || errno == EINVAL || fail_writing(file, error);
 }
 
 void output_file_free(OutputFile *file)
