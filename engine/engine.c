@@ -23,7 +23,8 @@ static bool attend(Job *job, Task *task, GError **error)
     /* Without a task it could not be refused its turn; with one, a removal can cut it short. */
     job->task = task;
     turn_set_task(job->turn, task);
-    job_repair(job);
+    if (!turn_is_borrowed(job->turn))
+        job_repair(job);
     if (job->vm->disk_stalled)
         return vm_retry_disk(job->vm, error);
     return job_upgrade_agent(job, error) && job_answer_bell(job, error);

@@ -25,7 +25,7 @@ void engine_prepare_process(void);
  * that thread's children. So call this, like the rest, from another thread. */
 Engine *engine_open(const char *home, GMainContext *loop, GError **error);
 
-/* As in home-folder.h. An engine whose home is not in place must be closed. These do not block. */
+/* As in home-folder.h. An engine whose home is not in place must be closed. */
 HomeState engine_home_state(Engine *engine);
 char *engine_locate_home(Engine *engine);
 

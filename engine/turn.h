@@ -13,7 +13,8 @@ typedef enum {
     TURN_IN_ORDER,
     /* Also goes ahead, one at a time, while whoever has the turn lends it. */
     TURN_BORROWING,
-    /* Goes ahead of those, and borrows without the delay: for what the lender is waiting for. */
+    /* Goes ahead of those, and borrows without the delay, to retry a disk that the lender's guest
+     * waits for. No borrower may end the VM's process. */
     TURN_ASSISTING,
     /* Comes next, and interrupts whoever keeps it waiting for a second. */
     TURN_SEIZING,

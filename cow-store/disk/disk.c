@@ -3,6 +3,7 @@
 #include "cow-store/disk/disk.h"
 
 #include <inttypes.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/fault.h"
@@ -104,6 +105,11 @@ static bool overlays_recover(Disk *disk, uint64_t *end, GError **error)
 
 static bool disk_recover(Disk *disk, GError **error)
 {
+    /* A server has it, so the host has not restarted, and a guest needs its unflushed writes. */
+    if (flock(disk->folder->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return fail(error, TINE_ERROR_DAMAGED, "%s/live has been deleted while the disk is in use",
+                    disk->folder->path);
+    flock(disk->folder->fd, LOCK_UN);
     uint64_t end;
     return overlays_recover(disk, &end, error) && disk_folder_go_live(disk->folder, end, error);
 }
@@ -140,6 +146,8 @@ static bool disk_publish_base(Disk *disk, bool synced, GError **error)
         return false;
     for (size_t i = 0; i < spent->len; i++) {
         g_autofree char *name = overlay_name(g_array_index(spent, uint64_t, i));
+        if (disk->folder->live->overlay_count > 0)
+            disk->folder->live->overlay_count--;
         if (!fault_check("disk.drop-overlay", NULL) || unlinkat(disk->folder->fd, name, 0) < 0)
             return fail_errno(error, "cannot remove %s/%s", disk->folder->path, name);
     }
@@ -237,6 +245,16 @@ static bool sealed_secure(const Disk *disk, GError **error)
     return overlays_secure(folder, folder->live->active_overlay, disk->base.tree.size_bytes, error);
 }
 
+static bool overlays_are_all_there(const Disk *disk, GError **error)
+{
+    uint64_t made = disk->folder->live->overlay_count;
+    g_autoptr(GArray) numbers = disk_folder_list_overlays(disk->folder, 0, UINT64_MAX, error);
+    return numbers && (numbers->len >= made ||
+                       fail(error, TINE_ERROR_DAMAGED,
+                            "an overlay in %s has been deleted, with writes to that disk",
+                            disk->folder->path));
+}
+
 bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
 {
     DiskBase next = {disk->base.tree, disk->folder->live->active_overlay};
@@ -244,7 +262,7 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
     ingest_build_on(ingest, &disk->base.tree);
     g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
                                                          next.first_overlay, error);
-    if (!sealed || !fault_check("disk.ingest", error) || !sealed_secure(disk, error))
+    if (!sealed || !overlays_are_all_there(disk, error) || !fault_check("disk.ingest", error) || !sealed_secure(disk, error))
         return false;
     for (size_t i = 0; i < sealed->len; i++) {
         g_autoptr(Overlay) overlay = overlay_open(disk->folder, g_array_index(sealed, uint64_t, i),

@@ -40,7 +40,7 @@ static bool live_map(DiskFolder *folder, GError **error)
     if (size < (ssize_t)offsetof(DiskLive, doubted) ||
         memcmp(stored.boot_id, now.boot_id, sizeof now.boot_id) != 0)
         return true;
-    /* The first release's file lacks the last field, which lies in the mapped page either way. */
+    /* The first release's file lacks the last fields, which lie in the mapped page either way. */
     if (size < (ssize_t)sizeof stored && ftruncate(fd, sizeof stored) < 0)
         g_debug("cannot extend %s/live: %s", folder->path, g_strerror(errno));
 

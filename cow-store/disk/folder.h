@@ -21,6 +21,7 @@ typedef struct {
     _Atomic uint64_t durable_writes; /* `writes` as it was before the latest flush */
     _Atomic uint64_t failed_overlay; /* one that the kernel could not write back, or 0 */
     _Atomic uint64_t doubted;        /* bit N % 64: an error of overlay N may have gone unheard */
+    _Atomic uint64_t overlay_count;  /* never more than exist, unless somebody has deleted one */
 } DiskLive;
 
 typedef struct {

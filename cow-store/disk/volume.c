@@ -173,6 +173,7 @@ static bool pages_write(Volume *volume, PageRun run, const void *pages, GError *
         if (!overlay)
             return false;
         g_ptr_array_add(overlays, overlay);
+        volume->folder->live->overlay_count++;
     }
     return overlay_write(overlays->pdata[overlays->len - 1], run, pages, error);
 }

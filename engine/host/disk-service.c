@@ -54,13 +54,24 @@ pid_t disk_service_pid(const DiskService *service)
     return service->pid;
 }
 
+/* One that has been moved aside, or deleted, since the server opened it. */
+static bool maps_other_store(pid_t pid, const char *directory)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
+    g_autofree char *maps = file_load(path, &(size_t){0}, NULL);
+    g_autofree char *resolved = realpath(directory, NULL);
+    g_autofree char *ours = g_strconcat(resolved ?: "", "/data.mdb\n", NULL);
+    return maps && strstr(maps, "/data.mdb") && !strstr(maps, ours);
+}
+
 static bool has_our_store(const DiskService *service, pid_t pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", pid);
     size_t size = 0;
     g_autofree char *command = file_load(path, &size, NULL);
     return command && strlen(command) < size &&
-           paths_are_same(command + strlen(command) + 1, service->argv[1]);
+           paths_are_same(command + strlen(command) + 1, service->argv[1]) &&
+           !maps_other_store(pid, service->argv[1]);
 }
 
 /* The pid file may be stale. Only our server has the runtime folder as its working folder. */

@@ -55,13 +55,25 @@ bool home_folder_watch_store(HomeFolder *home, const char *name, GError **error)
     return home->store_fd >= 0 || fail_errno(error, "cannot open %s/%s", home->path, name);
 }
 
+/* Any other failure to look may pass. */
+static bool has_left(int fd, const char *path)
+{
+    bool was_answered = access(path, F_OK) == 0 || errno == ENOENT || errno == ENOTDIR;
+    return was_answered && !file_is_at(fd, path);
+}
+
+/* Renamed, so that what is committed to it is no longer the home's. */
+static bool store_is_aside(const HomeFolder *home)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d/%s", home->fd, home->store_name);
+    return !file_is_deleted(home->store_fd) && has_left(home->store_fd, path);
+}
+
 HomeState home_folder_state(const HomeFolder *home)
 {
     if (file_is_deleted(home->store_fd))
         return faccessat(home->fd, home->store_name, F_OK, 0) == 0 ? HOME_MOVED : HOME_DELETED;
-    /* Any other failure to look may pass. */
-    bool was_answered = access(home->path, F_OK) == 0 || errno == ENOENT || errno == ENOTDIR;
-    return was_answered && !file_is_at(home->fd, home->path) ? HOME_MOVED : HOME_IN_PLACE;
+    return has_left(home->fd, home->path) || store_is_aside(home) ? HOME_MOVED : HOME_IN_PLACE;
 }
 
 bool home_folder_check(const HomeFolder *home, GError **error)
@@ -76,5 +88,5 @@ char *home_folder_locate(const HomeFolder *home)
 {
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", home->fd);
     g_autofree char *path = g_file_read_link(link, NULL);
-    return path && file_is_at(home->fd, path) ? g_steal_pointer(&path) : NULL;
+    return path && file_is_at(home->fd, path) && !store_is_aside(home) ? g_steal_pointer(&path) : NULL;
 }

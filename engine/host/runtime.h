@@ -31,7 +31,7 @@ bool runtime_leads_back(const char *directory, const char *home);
 
 /* Links the home with a runtime folder, if that is still there, or cuts their link. For when a
  * process has shown whose the folder is. A QEMU can name any folder, so one that leads to another
- * home is taken only on a word that `is_trusted`. */
+ * home is taken only if `is_trusted`, which a disk server is. */
 bool runtime_claim(const char *directory, const char *home, bool is_trusted, GError **error);
 void runtime_disclaim(const char *directory, const char *home);
 

@@ -89,7 +89,17 @@ static bool is_seen_here(const Survivor *survivor, const GMatchInfo *mapping, bo
     return stat(path, &status) == 0 && status.st_ino == g_ascii_strtoull(inode, NULL, 10);
 }
 
-/* NULL where its mappings do not tell: `cache` may be a link to a folder that is in no home. */
+/* Whether our `cache` or `store` is a link to the folder of that mapping. */
+static bool is_linked_here(const Search *search, const GMatchInfo *mapping)
+{
+    g_autofree char *path = g_match_info_fetch(mapping, 2);
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *name = g_path_get_basename(folder);
+    g_autofree char *ours = g_build_filename(search->home, name, NULL);
+    return paths_are_same(folder, ours);
+}
+
+/* NULL where its mappings do not tell, since `cache` and `store` may be links to any folder. */
 static char *find_mapped_home(const Search *search, Survivor *survivor, GBytes *maps)
 {
     g_autoptr(GMatchInfo) mapping = NULL;
@@ -100,7 +110,8 @@ static char *find_mapped_home(const Search *search, Survivor *survivor, GBytes *
     g_autofree char *home = g_match_info_fetch(mapping, 3);
     g_autofree char *disks = g_build_filename(home, "disks", NULL);
     if (!is_seen_here(survivor, mapping, deleted) ||
-        !(paths_are_same(home, search->home) || access(disks, F_OK) == 0))
+        (!paths_are_same(home, search->home) &&
+         (access(disks, F_OK) < 0 || is_linked_here(search, mapping))))
         return NULL;
     survivor->has_deleted_store = deleted && !survivor->machine_id;
     return g_steal_pointer(&home);
@@ -132,14 +143,16 @@ static bool inspect(const Search *search, const char *name, GError **error)
     return true;
 }
 
-/* A folder's link leads to whatever has taken the name of a home that was renamed. */
+/* A folder's link leads to whatever has taken the name of a home that was renamed. And a QEMU that
+ * maps our cache may be of a home that links to it, which its disk server then shows. */
 static void share_certainty(const GPtrArray *survivors)
 {
     for (size_t i = 0; i < survivors->len; i++) {
         Survivor *survivor = survivors->pdata[i];
-        for (size_t k = 0; !survivor->is_certain && k < survivors->len; k++) {
+        for (size_t k = 0; k < survivors->len; k++) {
             const Survivor *other = survivors->pdata[k];
-            if (other->is_certain && !other->is_ours &&
+            bool yields = !survivor->is_certain || (survivor->machine_id && !other->machine_id);
+            if (yields && other->is_certain && !other->is_ours &&
                 g_str_equal(other->runtime, survivor->runtime))
                 survivor->is_ours = false;
         }

@@ -83,6 +83,7 @@ static gboolean on_stop_signal(void *data)
 {
     Daemon *daemon = data;
     daemon->stopping = true;
+    g_clear_pointer(&daemon->handover.home, g_free);
     return G_SOURCE_CONTINUE;
 }
 

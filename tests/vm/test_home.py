@@ -148,6 +148,36 @@ def test_vms_follow_a_home_that_is_renamed(tine, vm):
     assert_hibernates_and_leaves_nothing(tine, vm)
 
 
+def test_a_home_whose_folders_are_links_keeps_its_vms_and_notices_a_store_moved_aside(tine):
+    elsewhere = tine.home.with_name("elsewhere")
+    elsewhere.mkdir()
+    for name in "store", "disks", "cache":
+        (tine.home / name).mkdir(exist_ok=True)
+        (tine.home / name).symlink_to((tine.home / name).rename(elsewhere / name))
+    pid = tine.create("--name", "main").inspect()["pid"]
+    tine.processes.find()
+    engine = tine.engine_pid()
+
+    (tine.home / "store").rename(tine.home / "aside")
+    wait_for(lambda: not process_exists(engine))
+    (tine.home / "aside").rename(tine.home / "store")
+
+    assert Vm(tine, "main").inspect()["pid"] == pid
+    tine.snapshot("main")
+
+
+def test_a_disk_that_has_lost_a_file_is_not_saved(tine, vm):
+    [overlay] = tine.home.glob("disks/*/overlay-*")
+    tine.run("engine", "stop")
+    live = overlay.with_name("live").rename(tine.home / "live")
+    assert "live has been deleted" in tine.refuses("snapshot", vm)
+    assert_whole(vm)
+
+    live.rename(overlay.with_name("live"))
+    overlay.unlink()
+    assert "an overlay" in tine.refuses("suspend", vm)
+
+
 @pytest.mark.parametrize("engine_runs", [True, False])
 def test_a_disk_that_is_deleted_is_not_saved_and_a_home_leaves_no_process(tine, engine_runs):
     tine.create()
