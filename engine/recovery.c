@@ -181,7 +181,7 @@ static void end_lease(Engine *engine, const Entry *entry)
 }
 
 /* Returns whether any has a process of this home. */
-static bool shield_vms(Platform *platform, GPtrArray *vms, const char *runtime)
+static bool protect_vms(Platform *platform, GPtrArray *vms, const char *runtime)
 {
     bool any_survives = false;
     for (size_t i = 0; i < vms->len; i++) {
@@ -190,7 +190,7 @@ static bool shield_vms(Platform *platform, GPtrArray *vms, const char *runtime)
             run ? survivors_get(platform->survivors, run->id, run->pid) : NULL;
         any_survives |= survivor && survivor->is_ours;
         if (run && runtime)
-            machine_shield(runtime, run->id, run->pid);
+            machine_protect_from_libvirt(runtime, run->id, run->pid);
     }
     return any_survives;
 }
@@ -200,7 +200,7 @@ static bool prepare_adoption(Engine *engine, GError **error)
 {
     g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
     g_autofree char *runtime = runtime_find(engine->platform->home);
-    if (!shield_vms(engine->platform, vms, runtime) && !runtime)
+    if (!protect_vms(engine->platform, vms, runtime) && !runtime)
         return true;
     size_t running = engine_status(engine).running_vms;
     if (running == 0) {

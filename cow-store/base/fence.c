@@ -99,7 +99,7 @@ void fence_mark(pid_t pid)
     prlimit(pid, RLIMIT_LOCKS, &(struct rlimit){0, 0}, NULL);
 }
 
-bool fence_may_hold(pid_t pid)
+bool fence_may_confine(pid_t pid)
 {
     struct rlimit limit;
     if (prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0)

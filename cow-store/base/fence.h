@@ -40,4 +40,4 @@ bool fence_raise(const Gate *gates, unsigned count, bool allow_tcp);
 void fence_mark(pid_t pid);
 
 /* False only if the process is there, and has no mark. */
-bool fence_may_hold(pid_t pid);
+bool fence_may_confine(pid_t pid);

@@ -116,12 +116,12 @@ bool file_is_deleted(int fd)
     return fstat(fd, &status) == 0 && status.st_nlink == 0;
 }
 
-void file_mark(int fd, bool marked)
+void file_set_ofd_lock(int fd, bool marked)
 {
     fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = marked ? F_RDLCK : F_UNLCK});
 }
 
-bool file_is_marked(int fd)
+bool file_has_ofd_lock(int fd)
 {
     struct flock lock = {.l_type = F_WRLCK};
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;

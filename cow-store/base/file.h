@@ -29,10 +29,10 @@ bool file_is_at(int fd, const char *path);
 /* Whether an open file or folder has lost its last name. */
 bool file_is_deleted(int fd);
 
-/* A mark that others can see without disturbing it. It goes with the descriptor, so a process that
- * dies leaves none. A descriptor does not see its own. */
-void file_mark(int fd, bool marked);
-bool file_is_marked(int fd);
+/* A shared lock that others can test for without taking one. It goes with the descriptor, so a
+ * process that dies leaves none. A descriptor does not see its own. */
+void file_set_ofd_lock(int fd, bool marked);
+bool file_has_ofd_lock(int fd);
 
 /* Opens a folder, or returns -1. While it is open, systemd-tmpfiles cleans nothing out of it. */
 int directory_hold(const char *path, GError **error);

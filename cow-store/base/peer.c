@@ -94,11 +94,11 @@ bool peer_check(int fd, GError **error)
         return fail(error, TINE_ERROR_DENIED, "user %u is not the owner", peer.uid);
     /* Nothing that we confine is root, or lies outside our pid namespace. And where we have the
      * mark ourselves, it says nothing. */
-    if (peer.uid == 0 || peer.pid == 0 || fence_may_hold(getpid()))
+    if (peer.uid == 0 || peer.pid == 0 || fence_may_confine(getpid()))
         return true;
 
     auto_fd int pidfd = open_peer(fd, peer.pid);
-    bool is_confined = fence_may_hold(peer.pid);
+    bool is_confined = fence_may_confine(peer.pid);
     /* The number was still its own if it is there now. */
     if (pidfd < 0 || pidfd_send_signal(pidfd, 0, NULL, 0) < 0)
         return fail(error, TINE_ERROR_DENIED, "process %d, which connected, has gone", peer.pid);

@@ -237,12 +237,13 @@ static bool overlay_ingest(const Overlay *overlay, Ingest *ingest, Tree *tree, G
 }
 
 /* Only a sync tells whether the kernel still has what was written. A pause has usually made one. */
-static bool sealed_secure(const Disk *disk, GError **error)
+static bool sealed_sync(const Disk *disk, GError **error)
 {
     const DiskFolder *folder = disk->folder;
     if (folder->live->durable_writes >= disk->sealed_writes)
         return overlays_check(folder, error);
-    return overlays_secure(folder, folder->live->active_overlay, disk->base.tree.size_bytes, error);
+    return overlays_sync_sealed(folder, folder->live->active_overlay, disk->base.tree.size_bytes,
+                                error);
 }
 
 static bool overlays_are_all_there(const Disk *disk, GError **error)
@@ -262,7 +263,8 @@ bool disk_ingest(Disk *disk, Ingest *ingest, Tree *out, GError **error)
     ingest_build_on(ingest, &disk->base.tree);
     g_autoptr(GArray) sealed = disk_folder_list_overlays(disk->folder, disk->base.first_overlay,
                                                          next.first_overlay, error);
-    if (!sealed || !overlays_are_all_there(disk, error) || !fault_check("disk.ingest", error) || !sealed_secure(disk, error))
+    if (!sealed || !overlays_are_all_there(disk, error) || !fault_check("disk.ingest", error) ||
+        !sealed_sync(disk, error))
         return false;
     for (size_t i = 0; i < sealed->len; i++) {
         g_autoptr(Overlay) overlay = overlay_open(disk->folder, g_array_index(sealed, uint64_t, i),

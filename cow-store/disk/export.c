@@ -95,7 +95,7 @@ bool export_is_busy(const char *exports, const char *name)
 {
     uint64_t size_bytes;
     auto_fd int fd = export_file_open(exports, name, &size_bytes, NULL);
-    return fd >= 0 && file_is_marked(fd);
+    return fd >= 0 && file_has_ofd_lock(fd);
 }
 
 int export_file_open(const char *exports, const char *name, uint64_t *size_bytes, GError **error)
@@ -135,5 +135,5 @@ bool export_file_check(int fd, GError **error)
 
 void export_file_mark_busy(int fd, bool busy)
 {
-    file_mark(fd, busy);
+    file_set_ofd_lock(fd, busy);
 }

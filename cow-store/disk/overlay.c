@@ -164,15 +164,14 @@ static bool file_sync(const DiskFolder *folder, const Overlay *overlay, bool wit
     if (!overlays_check(folder, error))
         return false;
     bool doubted = atomic_fetch_or(&folder->live->doubted, doubt_bit(overlay)) & doubt_bit(overlay);
-    if (fdatasync(overlay->fd) < 0 ||
-        (doubted && !file_system_is_sound(folder))) {
+    if (fdatasync(overlay->fd) < 0 || (doubted && !file_system_is_sound(folder))) {
         folder->live->failed_overlay = overlay->number;
         g_message("cannot sync %s: %s", overlay->path, g_strerror(errno));
     }
     folder->live->doubted &= ~doubt_bit(overlay);
     /* No page is lost with the name, so that can be tried again. */
-    return overlays_check(folder, error) &&
-           (!with_name || fsync(folder->fd) == 0 || fail_errno(error, "cannot sync %s", folder->path));
+    return overlays_check(folder, error) && (!with_name || fsync(folder->fd) == 0 ||
+                                             fail_errno(error, "cannot sync %s", folder->path));
 }
 
 /* The lock, which goes with the descriptor, keeps two flushes from moving the mark backwards, and
@@ -215,7 +214,8 @@ static bool overlays_sync(const DiskFolder *folder, uint64_t end, uint64_t size_
     return numbers && overlays_check(folder, error);
 }
 
-bool overlays_secure(const DiskFolder *folder, uint64_t end, uint64_t size_bytes, GError **error)
+bool overlays_sync_sealed(const DiskFolder *folder, uint64_t end, uint64_t size_bytes,
+                          GError **error)
 {
     return overlays_sync(folder, end, size_bytes, false, error);
 }

@@ -28,7 +28,8 @@ bool overlays_flush(const DiskFolder *folder, uint64_t size_bytes, GError **erro
 
 /* Makes sure that the overlays before `end` will read as they were written. It moves no mark, and
  * so needs no room. */
-bool overlays_secure(const DiskFolder *folder, uint64_t end, uint64_t size_bytes, GError **error);
+bool overlays_sync_sealed(const DiskFolder *folder, uint64_t end, uint64_t size_bytes,
+                          GError **error);
 
 /* Fails with TINE_ERROR_DAMAGED once the host has failed to write an overlay back, as do the two
  * above. It does not block. */

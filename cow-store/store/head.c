@@ -25,7 +25,7 @@ typedef struct {
     LmdbMeta meta;
     uint64_t is_closed;
     PageId checksum; /* of what is before it */
-} Copy;
+} LastCommit;
 
 struct Head {
     char *directory;
@@ -41,9 +41,9 @@ struct Head {
 typedef struct {
     LmdbMeta pages[META_PAGES];
     uint64_t made_by[META_PAGES]; /* the commit, by the word of each page's trees */
-    Copy copy;
+    LastCommit copy;
     bool has_copy;
-} Evidence;
+} MetaState;
 
 static bool metas_equal(const LmdbMeta *first, const LmdbMeta *second)
 {
@@ -60,21 +60,21 @@ static bool pages_read(const Head *head, LmdbMeta *pages)
     return page_read(head, 0, &pages[0]) && page_read(head, 1, &pages[1]);
 }
 
-static bool copy_read(const Head *head, Copy *copy)
+static bool copy_read(const Head *head, LastCommit *copy)
 {
     g_autofree char *path = g_build_filename(head->directory, COPY_FILE, NULL);
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || !file_read_at(fd, copy, sizeof *copy, 0))
         return false;
-    PageId checksum = page_id_of(copy, offsetof(Copy, checksum));
+    PageId checksum = page_id_of(copy, offsetof(LastCommit, checksum));
     return page_id_equal(&checksum, &copy->checksum);
 }
 
 /* A failure leaves an older copy or none, as a crash may. */
 static void copy_write(const Head *head, bool is_closed)
 {
-    Copy copy = {head->pages[head->commit % META_PAGES], is_closed, {{0}}};
-    copy.checksum = page_id_of(&copy, offsetof(Copy, checksum));
+    LastCommit copy = {head->pages[head->commit % META_PAGES], is_closed, {{0}}};
+    copy.checksum = page_id_of(&copy, offsetof(LastCommit, checksum));
     if (head->copy_fd >= 0)
         file_write_at(head->copy_fd, &copy, sizeof copy, 0);
 }
@@ -92,7 +92,7 @@ static void copy_open(Head *head)
 }
 
 /* A page whose trees are unreadable is believed if it follows the other. They will be reported. */
-static bool page_is_credible(const Evidence *evidence, size_t page)
+static bool page_is_credible(const MetaState *evidence, size_t page)
 {
     const LmdbMeta *meta = &evidence->pages[page];
     if (meta->commit % META_PAGES != page || meta->last_page >= MAP_BYTES / PAGE_BYTES)
@@ -103,7 +103,7 @@ static bool page_is_credible(const Evidence *evidence, size_t page)
 }
 
 /* NULL if neither is. */
-static const LmdbMeta *find_credible_page(const Evidence *evidence)
+static const LmdbMeta *find_credible_page(const MetaState *evidence)
 {
     const LmdbMeta *latest = NULL;
     for (size_t page = 0; page < META_PAGES; page++)
@@ -113,7 +113,7 @@ static const LmdbMeta *find_credible_page(const Evidence *evidence)
     return latest;
 }
 
-static bool copy_is_in_file(const Head *head, const Evidence *evidence)
+static bool copy_is_in_file(const Head *head, const MetaState *evidence)
 {
     const LmdbMeta *meta = &evidence->copy.meta;
     return metas_equal(meta, &evidence->pages[meta->commit % META_PAGES]) ||
@@ -121,7 +121,7 @@ static bool copy_is_in_file(const Head *head, const Evidence *evidence)
 }
 
 /* Whether the other page is that of the commit before `latest`, rather than after it. */
-static bool is_last(const Evidence *evidence, const LmdbMeta *latest)
+static bool is_last(const MetaState *evidence, const LmdbMeta *latest)
 {
     uint64_t before = MAX(latest->commit, 1) - 1, after = latest->commit + 1;
     uint64_t claimed = evidence->pages[after % META_PAGES].commit;
@@ -134,7 +134,7 @@ static bool is_last(const Evidence *evidence, const LmdbMeta *latest)
 }
 
 /* The latest commit that can be opened, or NULL. Sets `*is_certain` if none can have followed. */
-static const LmdbMeta *find_latest(const Head *head, const Evidence *evidence, bool *is_certain)
+static const LmdbMeta *find_latest(const Head *head, const MetaState *evidence, bool *is_certain)
 {
     const LmdbMeta *page = find_credible_page(evidence), *copy = &evidence->copy.meta;
     bool copy_counts = evidence->has_copy && (!page || copy->commit >= page->commit);
@@ -159,7 +159,7 @@ static bool refuse(const Head *head, const LmdbMeta *latest, GError **error)
 }
 
 /* Of the other page, only the number matters to LMDB. */
-static void head_set(Head *head, const Evidence *evidence, const LmdbMeta *latest)
+static void head_set(Head *head, const MetaState *evidence, const LmdbMeta *latest)
 {
     size_t page = latest->commit % META_PAGES;
     uint64_t before = MAX(latest->commit, 1) - 1;
@@ -172,7 +172,7 @@ static void head_set(Head *head, const Evidence *evidence, const LmdbMeta *lates
     structure_set_constants(&head->pages[!page], !page);
 }
 
-static bool evidence_gather(const Head *head, Evidence *evidence)
+static bool evidence_gather(const Head *head, MetaState *evidence)
 {
     if (!pages_read(head, evidence->pages))
         return false;
@@ -185,7 +185,7 @@ static bool evidence_gather(const Head *head, Evidence *evidence)
 }
 
 /* A page without a copy may give too few pages as in use, but then the file goes on after them. */
-static bool is_unproven(const Head *head, const Evidence *evidence, const LmdbMeta *latest)
+static bool is_unproven(const Head *head, const MetaState *evidence, const LmdbMeta *latest)
 {
     struct stat status;
     if (latest == &evidence->copy.meta)
@@ -196,7 +196,7 @@ static bool is_unproven(const Head *head, const Evidence *evidence, const LmdbMe
 
 static bool head_settle(Head *head, GError **error)
 {
-    Evidence evidence;
+    MetaState evidence;
     if (!evidence_gather(head, &evidence))
         return fail(error, TINE_ERROR_DAMAGED,
                     "the store in %s is damaged: data.mdb is cut short or unreadable",

@@ -44,7 +44,7 @@ static int lock_pid_file(DiskService *service, GError **error)
     return -1;
 }
 
-bool disk_service_is_whole(const DiskService *service)
+bool disk_service_has_all_files(const DiskService *service)
 {
     return runtime_has(service->runtime, (const char *[]){PID_FILE, DISK_SERVICE_SOCKET, NULL});
 }
@@ -79,7 +79,7 @@ static int adopt(DiskService *service)
 {
     auto_fd int fd = lock_pid_file(service, NULL);
     char text[PID_DIGITS + 1] = "";
-    if (fd < 0 || read(fd, text, PID_DIGITS) <= 0 || !disk_service_is_whole(service))
+    if (fd < 0 || read(fd, text, PID_DIGITS) <= 0 || !disk_service_has_all_files(service))
         return -1;
     pid_t pid = (pid_t)g_ascii_strtoll(text, NULL, 10);
     auto_fd int pidfd = process_open(pid);

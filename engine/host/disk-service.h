@@ -14,7 +14,7 @@ DiskService *disk_service_open(const Runtime *runtime, const char *store_directo
                                const char *exports_directory, GError **error);
 
 /* Whether the server's files are in the runtime folder. */
-bool disk_service_is_whole(const DiskService *service);
+bool disk_service_has_all_files(const DiskService *service);
 
 /* Of the server that it has adopted or last started. */
 pid_t disk_service_pid(const DiskService *service);

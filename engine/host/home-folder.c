@@ -23,9 +23,9 @@ static bool home_folder_lock(HomeFolder *home, GError **error)
     bool locked = home->lock_fd >= 0 && flock(home->lock_fd, LOCK_EX | LOCK_NB) == 0;
     if (!locked && errno != EWOULDBLOCK)
         return fail_errno(error, "cannot lock %s/engine.lock", home->path);
-    if (!locked || file_is_marked(home->fd))
+    if (!locked || file_has_ofd_lock(home->fd))
         return fail(error, TINE_ERROR_HOME_IN_USE, "another engine is running in %s", home->path);
-    file_mark(home->fd, true);
+    file_set_ofd_lock(home->fd, true);
     return true;
 }
 
@@ -88,5 +88,6 @@ char *home_folder_locate(const HomeFolder *home)
 {
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", home->fd);
     g_autofree char *path = g_file_read_link(link, NULL);
-    return path && file_is_at(home->fd, path) && !store_is_aside(home) ? g_steal_pointer(&path) : NULL;
+    return path && file_is_at(home->fd, path) && !store_is_aside(home) ? g_steal_pointer(&path)
+                                                                       : NULL;
 }

@@ -1,5 +1,6 @@
 /* The home, held open and locked for as long as its engine runs, so that the engine can tell when
- * it has been renamed or deleted. Any thread may call. Asking for its state costs a few stat() calls. */
+ * it has been renamed or deleted. Any thread may call. Asking for its state costs a few stat()
+ * calls. */
 #pragma once
 
 #include "cow-store/base/error.h"
@@ -26,6 +27,6 @@ HomeState home_folder_state(const HomeFolder *home);
 /* Fails with TINE_ERROR_UNAVAILABLE unless it is in place. */
 bool home_folder_check(const HomeFolder *home, GError **error);
 
-/* Where it is now. NULL if no path leads to it, or if its store was moved aside: another may be only
- * half copied into its place. Free with g_free(). */
+/* Where it is now. NULL if no path leads to it, or if its store was moved aside: another may be
+ * only half copied into its place. Free with g_free(). */
 char *home_folder_locate(const HomeFolder *home);

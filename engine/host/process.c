@@ -118,12 +118,12 @@ int process_open_file(pid_t pid, const char *ending, GError **error)
 }
 
 /* By pid. Pages that are never touched cost nothing, and kill() must take no lock. */
-static atomic_bool shields[PID_LIMIT];
+static atomic_bool protected_pids[PID_LIMIT];
 
-void process_shield(pid_t pid, bool shielded)
+void process_protect_from_libvirt(pid_t pid, bool is_protected)
 {
     if (pid > 0 && pid < PID_LIMIT)
-        shields[pid] = shielded;
+        protected_pids[pid] = is_protected;
 }
 
 /* This takes libc's place for libvirt, which waits for a QEMU's end by asking whether it can still
@@ -131,7 +131,7 @@ void process_shield(pid_t pid, bool shielded)
  * many containers, each would hold up every VM's events for half a minute. So a zombie is gone. */
 int kill(pid_t pid, int number) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
 {
-    if (number != 0 && number != SIGCONT && pid > 0 && pid < PID_LIMIT && shields[pid]) {
+    if (number != 0 && number != SIGCONT && pid > 0 && pid < PID_LIMIT && protected_pids[pid]) {
         errno = ESRCH;
         return -1;
     }

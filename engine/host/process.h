@@ -19,8 +19,8 @@ void process_await_quiet(pid_t pid, unsigned timeout_ms);
 /* Blocks until it is gone. */
 void process_kill(int pidfd);
 
-/* While a process is shielded, libvirt cannot signal it, and takes it for gone when it tries. */
-void process_shield(pid_t pid, bool shielded);
+/* While a process is protected, libvirt cannot signal it, and takes it for gone when it tries. */
+void process_protect_from_libvirt(pid_t pid, bool is_protected);
 
 /* Lets this thread read what /proc has of a process, until the result is cleared. Root without
  * CAP_SYS_PTRACE, as in most containers, must open files as that process's user for it. */

@@ -183,7 +183,7 @@ Runtime *runtime_open(const char *home, GError **error)
     return runtime->directory && runtime_hold(runtime, error) ? g_steal_pointer(&runtime) : NULL;
 }
 
-bool runtime_is_whole(const Runtime *runtime, const char *home)
+bool runtime_has_all_files(const Runtime *runtime, const char *home)
 {
     g_autofree char *directory = find_existing(home);
     return directory && file_is_at(runtime->lock_fd, directory);

@@ -41,7 +41,7 @@ void runtime_free(Runtime *runtime);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Runtime, runtime_free)
 
 /* Whether the folder and its links are there. */
-bool runtime_is_whole(const Runtime *runtime, const char *home);
+bool runtime_has_all_files(const Runtime *runtime, const char *home);
 
 /* Whether it has each of `names`, which ends with NULL. */
 bool runtime_has(const Runtime *runtime, const char *const *names);

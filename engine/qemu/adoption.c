@@ -22,9 +22,9 @@ enum {
 /* Those that libvirt made, and would delete. */
 static const char *const libvirt_sockets[] = {DOMAIN_AGENT_SOCKET, DOMAIN_CONSOLE_SOCKET};
 
-void machine_shield(const char *runtime_directory, const char *id, pid_t pid)
+void machine_protect_from_libvirt(const char *runtime_directory, const char *id, pid_t pid)
 {
-    process_shield(pid, true);
+    process_protect_from_libvirt(pid, true);
     for (size_t i = 0; i < G_N_ELEMENTS(libvirt_sockets); i++) {
         g_autofree char *path = g_strdup_printf("%s/" MACHINE_PREFIX "%s/%s", runtime_directory, id,
                                                 libvirt_sockets[i]);
@@ -34,9 +34,9 @@ void machine_shield(const char *runtime_directory, const char *id, pid_t pid)
     }
 }
 
-static void unshield(Machine *machine)
+static void end_protection(Machine *machine)
 {
-    process_shield(machine->pid, false);
+    process_protect_from_libvirt(machine->pid, false);
     for (size_t i = 0; i < G_N_ELEMENTS(libvirt_sockets); i++) {
         g_autofree char *path = machine_path(machine, libvirt_sockets[i]);
         g_autofree char *kept = g_strconcat(path, KEPT_SUFFIX, NULL);
@@ -164,7 +164,7 @@ Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, bool s
     thaw(machine);
     if (!find_domain(machine, error))
         return NULL;
-    unshield(machine);
+    end_protection(machine);
 
     if (!machine->domain && !survives)
         *end = machine_read_end(machine);

@@ -154,7 +154,7 @@ Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
     return g_steal_pointer(&hypervisor);
 }
 
-bool hypervisor_is_whole(const Hypervisor *hypervisor)
+bool hypervisor_has_all_files(const Hypervisor *hypervisor)
 {
     const char *folders[] = {QEMU_FOLDER, STATUS_FOLDER, NULL};
     return probes_has_launcher(hypervisor->runtime) &&

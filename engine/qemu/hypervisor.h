@@ -25,7 +25,7 @@ char *hypervisor_find_qemu(GError **error);
 Hypervisor *hypervisor_open(const Runtime *runtime, GError **error);
 
 /* Whether the runtime folder has what libvirt needs to start a machine, and making that again. */
-bool hypervisor_is_whole(const Hypervisor *hypervisor);
+bool hypervisor_has_all_files(const Hypervisor *hypervisor);
 bool hypervisor_repair(Hypervisor *hypervisor, GError **error);
 
 /* libvirt tidies up after a process that was killed, in the runtime folder and in its own time.

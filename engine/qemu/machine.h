@@ -34,7 +34,7 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
 
 /* libvirt kills a process that it fails to reconnect to for any reason, and deletes its sockets.
  * This prevents both. Call it before the hypervisor is opened, for each machine to be adopted. */
-void machine_shield(const char *runtime_directory, const char *id, pid_t pid);
+void machine_protect_from_libvirt(const char *runtime_directory, const char *id, pid_t pid);
 
 /* Takes over a process that an earlier engine launched. If that has ended, this returns NULL with
  * no error, and `*end` says how. A failure leaves the process as it is. `survives` says that the

@@ -87,9 +87,9 @@ Platform *platform_open(const char *home, GMainContext *loop, GError **error)
 
 static bool is_whole(const Platform *platform)
 {
-    return platform->disk_service && runtime_is_whole(platform->runtime, platform->home) &&
-           hypervisor_is_whole(platform->hypervisor) &&
-           disk_service_is_whole(platform->disk_service);
+    return platform->disk_service && runtime_has_all_files(platform->runtime, platform->home) &&
+           hypervisor_has_all_files(platform->hypervisor) &&
+           disk_service_has_all_files(platform->disk_service);
 }
 
 /* A server that is not adopted goes on serving the QEMUs that it has, which may be unable to reach

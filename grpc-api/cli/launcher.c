@@ -43,7 +43,8 @@ int launcher_connect(const char *home, GError **error)
     auto_fd int folder = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     g_autofree char *path = home_socket_path(home);
     int64_t deadline_us = g_get_monotonic_time() + SOCKET_PATIENCE_US;
-    while (access(path, F_OK) < 0 && file_is_marked(folder) && g_get_monotonic_time() < deadline_us)
+    while (access(path, F_OK) < 0 && file_has_ofd_lock(folder) &&
+           g_get_monotonic_time() < deadline_us)
         g_usleep(FIRST_DELAY_US);
     return connect_now(home, error);
 }
