@@ -18,7 +18,8 @@ struct Dialogue {
     bool is_spent; /* the server may be out of step, so no further request goes out */
     bool uploading;
     Body upload;
-    Response *response; /* NULL unless one is due */
+    size_t line_end_matched; /* for request_line_find() */
+    Response *response;      /* NULL unless one is due */
     bool over;
 };
 
@@ -89,7 +90,7 @@ static GArray *secrets_fetch(const Dialogue *dialogue)
 /* A server may still have a value that has been changed or removed. */
 static Mask *mask_begin(const Dialogue *dialogue)
 {
-    Mask *mask = mask_new(switchboard_saw_cut_value(vault_switchboard(dialogue->vault)));
+    Mask *mask = mask_new(switchboard_cut_values(vault_switchboard(dialogue->vault)));
     for (const char *const *name = dialogue->interception->secret_names; *name; name++) {
         g_auto(GStrv) values = vault_former_values(dialogue->vault, *name);
         g_autofree char *placeholder = *values ? vault_placeholder(dialogue->vault, *name) : NULL;
@@ -141,7 +142,8 @@ static void secrets_note(const Interception *interception, GArray *secrets)
 }
 
 /* A server that ignores a body reads it as the next request, whose own body could then be the head
- * that follows, with a value in it. */
+ * that follows, with a value in it. Any server may ignore the body of a POST too, but clients need
+ * keep-alive there, so upload_relay() gives it up only for a body that has a request line. */
 static bool body_may_be_ignored(const Head *request, const Body *body)
 {
     const char *const expecting[] = {"POST", "PUT", "PATCH", NULL};
@@ -195,6 +197,7 @@ static void upload_relay(Dialogue *dialogue)
         return;
     ByteQueue content = {0};
     Reading reading = body_read(&dialogue->upload, &dialogue->guest->input, &content);
+    dialogue->is_spent |= request_line_find(&content, &dialogue->line_end_matched);
     body_write(&dialogue->upload, &content, &dialogue->server->output, reading == READING_DONE);
     byte_queue_clear(&content);
     dialogue->uploading = reading == READING_UNFINISHED;

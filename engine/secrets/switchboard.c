@@ -4,6 +4,7 @@
 
 #include "cow-store/base/loop.h"
 #include "cow-store/base/scope.h"
+#include "engine/secrets/http/mask.h"
 
 /* As ALPN spells a list. */
 static const unsigned char protocols[] = "\x08http/1.1\x08http/1.0";
@@ -15,7 +16,7 @@ struct Switchboard {
 
     /* The thread's own. */
     bool stopping;
-    bool saw_cut_value;
+    GHashTable *cut_values;
     SSL_CTX *answering;
     SSL_CTX *calling;
 };
@@ -24,6 +25,7 @@ Switchboard *switchboard_new(void)
 {
     Switchboard *switchboard = g_new0(Switchboard, 1);
     switchboard->context = g_main_context_new();
+    switchboard->cut_values = cut_values_new();
     pthread_mutex_init(&switchboard->lock, NULL);
     return switchboard;
 }
@@ -49,6 +51,7 @@ void switchboard_free(Switchboard *switchboard)
         g_thread_join(switchboard->thread);
     }
     g_main_context_unref(switchboard->context);
+    g_hash_table_unref(switchboard->cut_values);
     SSL_CTX_free(switchboard->answering);
     SSL_CTX_free(switchboard->calling);
     pthread_mutex_destroy(&switchboard->lock);
@@ -69,9 +72,9 @@ void switchboard_attach(Switchboard *switchboard, GSource *connection)
     loop_post(switchboard->context, connection_adopt, connection);
 }
 
-bool *switchboard_saw_cut_value(Switchboard *switchboard)
+GHashTable *switchboard_cut_values(Switchboard *switchboard)
 {
-    return &switchboard->saw_cut_value;
+    return switchboard->cut_values;
 }
 
 static SSL_CTX *settings_new(const SSL_METHOD *method)

@@ -15,7 +15,7 @@ void switchboard_attach(Switchboard *switchboard, GSource *connection);
 /* The rest is for that thread. */
 
 /* For mask_new(). */
-bool *switchboard_saw_cut_value(Switchboard *switchboard);
+GHashTable *switchboard_cut_values(Switchboard *switchboard);
 
 /* A server that passes for `host`. Its handshake fails with a client that rules out HTTP/1.1. */
 SSL *switchboard_answer(Switchboard *switchboard, Authority *authority, const char *host,

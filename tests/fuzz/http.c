@@ -40,7 +40,7 @@ void fuzz_http_request(Input input)
 
     g_autoptr(GArray) secrets = g_array_new(false, false, sizeof(Secret));
     g_array_append_vals(secrets, &(Secret){"KEY", PLACEHOLDER, VALUE, 0}, 1);
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    g_autoptr(Mask) mask = mask_new(NULL);
     bool is_for_host = head_addresses(&request, HOST);
     Rewriting outcome = request_rewrite(&request, HOST, secrets, mask);
     g_assert_true(is_for_host || outcome == REWRITING_WITHOUT_SECRET);
@@ -66,7 +66,7 @@ void fuzz_http_response(Input input)
     g_auto(Head) request = {0};
     byte_queue_append(&guest, asked, strlen(asked));
     head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &guest);
-    Mask *mask = mask_new(&(bool){false});
+    Mask *mask = mask_new(NULL);
     mask_add_spellings(mask, VALUE, PLACEHOLDER);
 
     Response *response = response_new(&request, mask, true);

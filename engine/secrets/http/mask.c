@@ -4,9 +4,9 @@
  * word, whatever it says.
  *
  * When the server pauses or breaks off, the guest must have that word too, unless it is the start
- * of a value. After one such match the last word is kept back every time, so a guest can have only
- * one guess confirmed. A word that was passed on is remembered, so that the rest of a value can
- * still be taken out. */
+ * of a value. After one such match, every mask that has that value keeps the last word back every
+ * time, so a guest can have only one guess at it confirmed. A word that was passed on is
+ * remembered, so that the rest of a value can still be taken out. */
 #include "engine/secrets/http/mask.h"
 
 #include <string.h>
@@ -21,6 +21,7 @@ typedef struct {
     char *text;
     size_t size;
     char *replacement;
+    const char *digest; /* of the value that it spells, or NULL if it may hold any of them */
 } Pattern;
 
 /* The kinds of byte that a word can have, as bits. They are few, since a guest can find out which
@@ -37,7 +38,8 @@ struct Mask {
     GArray *patterns; /* the longest first */
     bool begins[UINT8_MAX + 1];
     unsigned word_kinds;
-    bool *saw_cut_value;
+    GPtrArray *digests; /* of its values */
+    GHashTable *cut_values;
 };
 
 static ByteKind byte_kind(char byte)
@@ -56,10 +58,16 @@ static void pattern_clear(void *data)
     g_free(pattern->replacement);
 }
 
-Mask *mask_new(bool *saw_cut_value)
+GHashTable *cut_values_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
+Mask *mask_new(GHashTable *cut_values)
 {
     Mask *mask = g_new0(Mask, 1);
-    mask->saw_cut_value = saw_cut_value;
+    mask->cut_values = cut_values ? g_hash_table_ref(cut_values) : cut_values_new();
+    mask->digests = g_ptr_array_new_with_free_func(g_free);
     mask->patterns = g_array_new(false, false, sizeof(Pattern));
     g_array_set_clear_func(mask->patterns, pattern_clear);
     return mask;
@@ -68,6 +76,8 @@ Mask *mask_new(bool *saw_cut_value)
 void mask_free(Mask *mask)
 {
     g_array_unref(mask->patterns);
+    g_ptr_array_unref(mask->digests);
+    g_hash_table_unref(mask->cut_values);
     g_free(mask);
 }
 
@@ -76,7 +86,7 @@ static const Pattern *mask_pattern(const Mask *mask, unsigned index)
     return index < mask->patterns->len ? &g_array_index(mask->patterns, Pattern, index) : NULL;
 }
 
-void mask_add(Mask *mask, const char *text, const char *replacement)
+static void pattern_add(Mask *mask, const char *text, const char *replacement, const char *digest)
 {
     size_t size = strlen(text);
     if (size < TEXT_BYTES_MIN)
@@ -85,11 +95,16 @@ void mask_add(Mask *mask, const char *text, const char *replacement)
     for (const Pattern *other; (other = mask_pattern(mask, place)) && other->size >= size; place++)
         if (g_str_equal(other->text, text))
             return;
-    Pattern pattern = {g_strdup(text), size, g_strdup(replacement)};
+    Pattern pattern = {g_strdup(text), size, g_strdup(replacement), digest};
     g_array_insert_val(mask->patterns, place, pattern);
     mask->begins[(uint8_t)*text] = true;
     for (size_t i = 0; i < size; i++)
         mask->word_kinds |= byte_kind(text[i]);
+}
+
+void mask_add(Mask *mask, const char *text, const char *replacement)
+{
+    pattern_add(mask, text, replacement, NULL);
 }
 
 /* The digits that depend on `value` alone, where it begins `offset` bytes into a group of three. */
@@ -104,23 +119,25 @@ static char *base64_core(const char *value, size_t offset)
 
 void mask_add_spellings(Mask *mask, const char *value, const char *placeholder)
 {
+    char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, value, -1);
+    g_ptr_array_add(mask->digests, digest);
     if (strlen(value) < TEXT_BYTES_MIN)
         return;
-    mask_add(mask, value, placeholder);
+    pattern_add(mask, value, placeholder, digest);
 
     g_autofree char *escaped = g_uri_escape_string(value, NULL, false);
-    mask_add(mask, escaped, placeholder);
+    pattern_add(mask, escaped, placeholder, digest);
 
     g_autoptr(GString) quoted = g_string_new(value);
     g_string_replace(quoted, "\\", "\\\\", 0);
     g_string_replace(quoted, "\"", "\\\"", 0);
-    mask_add(mask, quoted->str, placeholder);
+    pattern_add(mask, quoted->str, placeholder, digest);
     g_string_replace(quoted, "/", "\\/", 0);
-    mask_add(mask, quoted->str, placeholder);
+    pattern_add(mask, quoted->str, placeholder, digest);
 
     for (size_t offset = 0; offset < 3; offset++) {
         g_autofree char *core = base64_core(value, offset);
-        mask_add(mask, core, placeholder);
+        pattern_add(mask, core, placeholder, digest);
     }
 }
 
@@ -145,14 +162,36 @@ static const Pattern *mask_match(const Mask *mask, const uint8_t *bytes, size_t 
     return pattern;
 }
 
-static bool ends_in_cut_value(const Mask *mask, const uint8_t *bytes, size_t size)
+static bool pattern_is_cut(const Pattern *pattern, const uint8_t *bytes, size_t size)
 {
-    const Pattern *pattern;
-    for (unsigned i = 0; (pattern = mask_pattern(mask, i)); i++)
-        for (size_t part = TEXT_BYTES_MIN; part < pattern->size && part <= size; part++)
-            if (memcmp(bytes + size - part, pattern->text, part) == 0)
-                return true;
+    for (size_t part = TEXT_BYTES_MIN; part < pattern->size && part <= size; part++)
+        if (memcmp(bytes + size - part, pattern->text, part) == 0)
+            return true;
     return false;
+}
+
+static bool mask_has_cut_value(const Mask *mask)
+{
+    for (unsigned i = 0; i < mask->digests->len; i++)
+        if (g_hash_table_contains(mask->cut_values, mask->digests->pdata[i]))
+            return true;
+    return false;
+}
+
+/* Notes each value whose start `bytes` end in, and returns whether there was one. */
+static bool mask_note_cut_values(const Mask *mask, const uint8_t *bytes, size_t size)
+{
+    bool found = false;
+    const Pattern *pattern;
+    for (unsigned i = 0; (pattern = mask_pattern(mask, i)); i++) {
+        if (!pattern_is_cut(pattern, bytes, size))
+            continue;
+        found = true;
+        for (unsigned j = 0; j < mask->digests->len; j++)
+            if (!pattern->digest || pattern->digest == mask->digests->pdata[j])
+                g_hash_table_add(mask->cut_values, g_strdup(mask->digests->pdata[j]));
+    }
+    return found;
 }
 
 static void pattern_replace(const Pattern *pattern, ByteQueue *output, bool same_size)
@@ -203,8 +242,8 @@ void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel seq
         return;
     const uint8_t *bytes = byte_queue_front(&input->bytes);
     bool is_cut = sequel == SEQUEL_LATE || sequel == SEQUEL_LOST;
-    *mask->saw_cut_value |= is_cut && ends_in_cut_value(mask, bytes, size);
-    input->is_withheld = is_cut && *mask->saw_cut_value;
+    input->is_withheld =
+        is_cut && (mask_has_cut_value(mask) || mask_note_cut_values(mask, bytes, size));
     if (input->is_withheld)
         sequel = SEQUEL_SOON;
     else if (sequel == SEQUEL_LOST)

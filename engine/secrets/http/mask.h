@@ -8,12 +8,16 @@
 
 typedef struct Mask Mask;
 
-/* All the masks of a vault share `*saw_cut_value`, which begins as false, and one thread. */
-Mask *mask_new(bool *saw_cut_value);
+/* An empty set, for the digests of the values in which a response has paused or broken off. */
+GHashTable *cut_values_new(void);
+
+/* All the masks of a vault share `cut_values`, and one thread. With NULL, a mask has its own. */
+Mask *mask_new(GHashTable *cut_values);
 void mask_free(Mask *mask);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 
-/* Has `text` become `replacement`, unless it is so short that it would turn up by chance. */
+/* Has `text` become `replacement`, unless it is so short that it would turn up by chance. It may
+ * hold any of the mask's values. */
 void mask_add(Mask *mask, const char *text, const char *replacement);
 
 /* The same for a value as it is, and as a URL, JSON or base64 would have it. */

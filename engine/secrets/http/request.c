@@ -88,3 +88,20 @@ Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask
     soup_message_headers_remove(request->fields, "Request-Range");
     return REWRITING_WITH_SECRET;
 }
+
+bool request_line_find(const ByteQueue *piece, size_t *matched)
+{
+    static const char protocol[] = "http/";
+    const uint8_t *bytes = piece->size ? byte_queue_front(piece) : NULL;
+    for (size_t i = 0; i < piece->size; i++) {
+        char byte = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] - 'A' + 'a' : bytes[i]);
+        bool is_in_version = *matched == strlen(protocol);
+        if (is_in_version && (byte == '\r' || byte == '\n'))
+            return true;
+        if (!is_in_version && byte == protocol[*matched])
+            ++*matched;
+        else if (!is_in_version || !(g_ascii_isdigit(byte) || byte == '.' || g_ascii_isspace(byte)))
+            *matched = byte == protocol[0];
+    }
+    return false;
+}

@@ -20,3 +20,7 @@ typedef enum {
 /* Puts values in place of placeholders, if the request is for `host`, and asks for a response in
  * which `mask` can find them. It teaches `mask` what to look for. */
 Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask *mask);
+
+/* Whether this piece of a body has the end of a request line, as a lenient server would read one.
+ * `*matched` begins as 0, and carries a partial match to the next piece. */
+bool request_line_find(const ByteQueue *piece, size_t *matched);

@@ -35,7 +35,7 @@ static size_t mask_let_through(const Mask *mask, const char *text, Sequel sequel
 
 static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    g_autoptr(Mask) mask = mask_new(NULL);
     mask_add(mask, "abab", "1");
     mask_add(mask, "ababc", "2");
     const char *text = "aababc\nabababc aba ababab";
@@ -47,7 +47,7 @@ static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const voi
 
 static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    g_autoptr(Mask) mask = mask_new(NULL);
     mask_add_spellings(mask, VALUE, "$");
     for (const char *const *guess = (const char *const[]){"is s3cr3", "is s3cr4", NULL}; *guess;
          guess++) {
@@ -57,7 +57,7 @@ static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
 
 static void test_the_rest_of_a_value_is_found_after_a_pause(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    g_autoptr(Mask) mask = mask_new(NULL);
     mask_add(mask, "abcdef", "$");
     g_autofree char *masked = mask_in_two(mask, "abcdef-abcdef-abcdef", 9, SEQUEL_LATE);
     g_assert_cmpstr(masked, ==, "$-ab****-$");
@@ -67,7 +67,7 @@ static void test_a_pause_or_a_break_confirms_only_one_guess(Fixture *fixture, co
 {
     const Sequel cuts[] = {SEQUEL_LATE, SEQUEL_LOST};
     for (size_t i = 0; i < G_N_ELEMENTS(cuts); i++) {
-        g_autoptr(Mask) mask = mask_new(&(bool){false});
+        g_autoptr(Mask) mask = mask_new(NULL);
         mask_add_spellings(mask, VALUE, "$");
         g_assert_cmpuint(mask_let_through(mask, "is s3cr4", cuts[i]), ==, strlen("is s3cr4"));
         g_assert_cmpuint(mask_let_through(mask, "is s3cr3", cuts[i]), ==, strlen("is "));
@@ -75,9 +75,65 @@ static void test_a_pause_or_a_break_confirms_only_one_guess(Fixture *fixture, co
     }
 }
 
+static void test_a_cut_value_holds_up_no_other_secret(Fixture *fixture, const void *data)
+{
+    g_autoptr(GHashTable) cut_values = cut_values_new();
+    g_autoptr(Mask) both = mask_new(cut_values);
+    g_autoptr(Mask) same = mask_new(cut_values);
+    g_autoptr(Mask) other = mask_new(cut_values);
+    mask_add_spellings(both, "ghp_first", "$");
+    mask_add_spellings(both, "key_second", "$");
+    mask_add_spellings(same, "ghp_first", "$");
+    mask_add_spellings(other, "key_second", "$");
+
+    g_assert_cmpuint(mask_let_through(both, "is ghp_", SEQUEL_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(both, "is key_", SEQUEL_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(same, "is word", SEQUEL_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(other, "is word", SEQUEL_LATE), ==, strlen("is word"));
+}
+
+/* A guest can make any number of these from one value. */
+static void test_a_guess_at_basic_credentials_counts_for_the_value(Fixture *fixture,
+                                                                   const void *data)
+{
+    g_autoptr(GHashTable) cut_values = cut_values_new();
+    g_autoptr(Mask) first = mask_new(cut_values);
+    g_autoptr(Mask) next = mask_new(cut_values);
+    mask_add(first, "YWI6czNjcjN0", "$");
+    mask_add_spellings(first, "s3cr3t", "$");
+    mask_add_spellings(next, "s3cr3t", "$");
+
+    g_assert_cmpuint(mask_let_through(first, "is YWI6c", SEQUEL_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(next, "is word", SEQUEL_LATE), ==, strlen("is "));
+}
+
+/* The server reads each body here, but one that did not would take the last for a request. */
+static void test_no_secret_follows_a_body_with_a_request_line(Fixture *fixture, const void *data)
+{
+    static const char *const bodies[][2] = {
+        {"{\"text\": \"GET / HT", "TP/1.1\\r\\n\"}\n"},
+        {"POST /echo HT", "TP/1.1\r\nContent-Length: 99\r\n\r\n"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(bodies); i++) {
+        g_autofree char *head = g_strdup_printf(
+            "POST / HTTP/1.1\r\nHost: " HOST "\r\nAuthorization: $\r\nContent-Length: %zu\r\n\r\n",
+            strlen(bodies[i][0]) + strlen(bodies[i][1]));
+        assert_has(fixture_ask(fixture, head), VALUE);
+        for (size_t piece = 0; piece < 2; piece++) {
+            end_say(&fixture->guest, bodies[i][piece]);
+            assert_hears(&fixture->server, bodies[i][piece]);
+        }
+        if (i == G_N_ELEMENTS(bodies) - 1)
+            end_say(&fixture->guest, GET_WITH_SECRET);
+        end_say(&fixture->server, EMPTY_OK);
+        assert_hears(&fixture->guest, EMPTY_OK);
+    }
+    g_assert_cmpstr(end_hear_head(&fixture->server), ==, "");
+}
+
 static void test_other_spellings_are_found(Fixture *fixture, const void *data)
 {
-    g_autoptr(Mask) mask = mask_new(&(bool){false});
+    g_autoptr(Mask) mask = mask_new(NULL);
     mask_add_spellings(mask, VALUE, "$");
     g_autofree char *masked = mask_in_two(mask,
                                           "s3cr3t%2F%22value%22%2B0123456789 "
@@ -254,5 +310,11 @@ int main(int argc, char **argv)
     fixture_add("/echoes/a-value-is-found-across-reads-after-an-upgrade",
                 test_a_value_is_found_across_reads_after_an_upgrade);
     fixture_add("/echoes/a-former-value-is-found", test_a_former_value_is_found);
+    fixture_add("/echoes/a-cut-value-holds-up-no-other-secret",
+                test_a_cut_value_holds_up_no_other_secret);
+    fixture_add("/echoes/a-guess-at-basic-credentials-counts-for-the-value",
+                test_a_guess_at_basic_credentials_counts_for_the_value);
+    fixture_add("/echoes/no-secret-follows-a-body-with-a-request-line",
+                test_no_secret_follows_a_body_with_a_request_line);
     return g_test_run();
 }
