@@ -108,6 +108,22 @@ def test_a_command_reports_its_output_and_how_it_ended(agent):
     assert run("sleep 1000", timeout_s=1) == ["[killed: its timeout of 1 s passed]"]
 
 
+def test_a_write_follows_symlinks_and_belongs_to_its_user(agent, dev):
+    dev.exec("mkdir -p /links/a; cd /links; echo old > real; chown 5:6 real; ln -s ../real a/up;"
+             " ln -s /links/a/up link; ln -s new/file dangling; ln -s loop loop;"
+             " ln -s /dev/null null")
+
+    agent("write_file", vm="dev", path="/links/link", content="one ")
+    agent("write_file", vm="dev", path="/links/dangling", content="two", user="nobody")
+
+    assert dev.output("cd /links; cat real new/file") == "one two"
+    assert dev.output("cd /links; stat -c %u . real new new/file").split() == [
+        "0", "5", "65534", "65534"]
+    for name, reason in ("loop", "no end"), ("null", "not a regular file"):
+        assert reason in agent.refused("write_file", vm="dev", path=f"/links/{name}", content="")
+    assert dev.output("find /links -type l | wc -l; rm -r /links") == "5"
+
+
 def test_files_arrive_whole_or_not_at_all(agent, dev):
     def write(path, content, **arguments):
         return agent("write_file", vm="dev", path=path, content=content, **arguments)

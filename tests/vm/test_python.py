@@ -181,6 +181,21 @@ def test_a_folder_comes_back_as_it_went(vm, tmp_path):
         vm.files.upload(tmp_path / "missing", "/srv/missing")
 
 
+def test_a_write_follows_symlinks(sdk, vm):
+    vm.exec("mkdir -p /links/a; cd /links; echo old > real; chown 5:6 real; ln -s ../real a/up;"
+            " ln -s /links/a/up link; ln -s ../new/file a/dangling; ln -s loop loop;"
+            " ln -s /dev/null null")
+
+    vm.files.write("/links/link", "one ")
+    vm.files.write("/links/a/dangling", "two ")
+    for name, reason in ("loop", "no end"), ("null", "no regular file"):
+        with pytest.raises(sdk.InvalidArgumentError, match=reason):
+            vm.files.write(f"/links/{name}", "")
+
+    assert vm.exec("cd /links; cat real new/file; stat -c %u:%g real; find -type l | wc -l;"
+                   " rm -r /links").stdout.split() == ["one", "two", "5:6", "5"]
+
+
 def test_copies_keep_owners_holes_and_attributes(sdk, shared_home, vm, tmp_path):
     guest = Vm(shared_home, vm.name)
     vm.files.write("/srv/made/note", "one", chown="5:6")

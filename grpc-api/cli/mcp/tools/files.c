@@ -4,11 +4,13 @@
 
 #include "cow-store/base/text-bytes.h"
 #include "grpc-api/cli/copy/sender.h"
+#include "grpc-api/cli/copy/tree-path.h"
 #include "grpc-api/cli/mcp/tools/table.h"
 #include "grpc-api/cli/output/text.h"
 
 enum {
-    CHUNK_BYTES = 256 * 1024
+    CHUNK_BYTES = 256 * 1024,
+    LINKS_FOLLOWED_MAX = 40,
 };
 
 #define FILE_PARAMETERS \
@@ -21,12 +23,12 @@ static bool path_check(const char *path, GError **error)
            fail(error, TINE_ERROR_INVALID, "the path '%s' is not absolute", path);
 }
 
-static Tine__V1__FileInfo *guest_stat(char *vm, const char *path, GError **error)
+static Tine__V1__FileInfo *guest_stat(char *vm, const char *path, bool follow, GError **error)
 {
     Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
     request.vm = vm;
     request.path = bytes_of_text(path);
-    request.follow = true;
+    request.follow = follow;
     return rpc_call(FILES, "Stat", &request.base, error);
 }
 
@@ -113,7 +115,7 @@ static bool read_file_run(Use *use, GError **error)
 {
     const char *path = argument_text(use->arguments, "path");
     auto_message Tine__V1__FileInfo *info =
-        path_check(path, error) ? guest_stat(use->targets[0]->id, path, error) : NULL;
+        path_check(path, error) ? guest_stat(use->targets[0]->id, path, true, error) : NULL;
     if (!info)
         return false;
     if (info->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY)
@@ -150,10 +152,31 @@ static GBytes *content_decode(const char *text, bool is_base64, GError **error)
     return NULL;
 }
 
-/* Finds the mode that the file is to have, and makes sure of its folder. */
-static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **error)
+/* Where the symlinks at `path` lead, which need not exist. Any `..` is left to the guest, since the
+ * name before it may be a symlink too. */
+static char *links_follow(char *vm, const char *path, GError **error)
 {
-    auto_message Tine__V1__FileInfo *old = guest_stat(vm, path, NULL);
+    g_autofree char *place = g_strdup(path);
+    for (int followed = 0; followed <= LINKS_FOLLOWED_MAX; followed++) {
+        auto_message Tine__V1__FileInfo *info = guest_stat(vm, place, false, NULL);
+        if (!info || info->type != TINE__V1__FILE_TYPE__FILE_TYPE_SYMLINK ||
+            g_str_has_suffix(place, "/"))
+            return g_steal_pointer(&place);
+        g_autofree char *target = bytes_to_string(info->link_target);
+        if (!target)
+            break;
+        g_autofree char *folder = g_path_get_dirname(place);
+        g_free(place);
+        place = g_build_filename(g_path_is_absolute(target) ? "/" : folder, target, NULL);
+    }
+    fail(error, TINE_ERROR_INVALID, "the symlinks at %s have no end", path);
+    return NULL;
+}
+
+/* Finds the mode that the file is to have, and makes sure of its folder. */
+static bool place_prepare(char *vm, const char *path, char *owner, uint32_t *mode, GError **error)
+{
+    auto_message Tine__V1__FileInfo *old = guest_stat(vm, path, true, NULL);
     *mode = old ? old->mode & 0777 : 0644; /* set-id bits were for the old content */
     if (g_str_has_suffix(path, "/") || (old && old->type != TINE__V1__FILE_TYPE__FILE_TYPE_FILE))
         return fail(error, TINE_ERROR_INVALID, "%s is not a regular file", path);
@@ -164,15 +187,18 @@ static bool place_prepare(char *vm, const char *path, uint32_t *mode, GError **e
     request.vm = vm;
     request.path = bytes_of_text(folder);
     request.parents = true;
+    request.owner = owner;
     g_autoptr(ProtobufCMessage) made = rpc_call(FILES, "MakeDirectory", &request.base, error);
     return made != NULL;
 }
 
-static bool upload(char *vm, const char *path, uint32_t mode, GBytes *content, GError **error)
+static bool upload(char *vm, const char *path, char *owner, uint32_t mode, GBytes *content,
+                   GError **error)
 {
     Tine__V1__UploadDestination destination = TINE__V1__UPLOAD_DESTINATION__INIT;
     destination.vm = vm;
     destination.path = bytes_of_text(path);
+    destination.owner = owner;
     destination.keep_attributes = true;
     g_auto(Rpc) rpc = {0};
     if (!sender_open(&rpc, &destination, error))
@@ -206,9 +232,12 @@ static bool write_file_run(Use *use, GError **error)
     const char *path = argument_text(use->arguments, "path");
     g_autoptr(GBytes) content = content_decode(argument_text(use->arguments, "content"),
                                                argument_flag(use->arguments, "base64"), error);
+    char *owner = argument_text(use->arguments, "user");
+    g_autofree char *place =
+        content && path_check(path, error) ? links_follow(vm, path, error) : NULL;
     uint32_t mode;
-    if (!content || !path_check(path, error) || !place_prepare(vm, path, &mode, error) ||
-        !upload(vm, path, mode, content, error))
+    if (!place || !place_prepare(vm, place, owner, &mode, error) ||
+        !upload(vm, place, owner, mode, content, error))
         return false;
     use_say(use, "wrote %zu bytes to %s", g_bytes_get_size(content), path);
     return true;
@@ -217,10 +246,12 @@ static bool write_file_run(Use *use, GError **error)
 const Tool tool_write_file = {
     .name = "write_file",
     .description = "Write a whole file in a VM, and make its folders if they are missing. It "
-                   "replaces a file or symlink there, and keeps its mode and owner. A new file "
-                   "belongs to the user that commands run as.",
+                   "follows a symlink, and a file that it replaces keeps its mode.",
     .effect = EFFECT_CHANGES,
     .parameters = PARAMETERS(FILE_PARAMETERS, REQUIRED("content", TEXT, "All of its content."),
-                             OPTIONAL("base64", FLAG, "The content is in base64.")),
+                             OPTIONAL("base64", FLAG, "The content is in base64."),
+                             OPTIONAL("user", TEXT,
+                                      "Who is to own the file and new folders. Default: a file's "
+                                      "present owner, or else the user that commands run as.")),
     .run = write_file_run,
 };

@@ -11,11 +11,12 @@ from typing import Any
 from .. import _rpc, types
 from .._arguments import Path, Size, size_bytes
 from .._call import Call, Channel
-from .._errors import AttributesNotKeptWarning, NotFoundError
+from .._errors import AttributesNotKeptWarning, InvalidArgumentError, NotFoundError
 from .._local import extractor, streams, walker
 from ._streams import Stream, ask, begin, consume, finish
 
 MAX_READ = "1G"
+_MAX_LINKS_FOLLOWED = 40
 
 
 def _warn_of_skipped(count: int, reason: str) -> None:
@@ -65,16 +66,15 @@ class SnapshotFiles:
 class Files(SnapshotFiles):
     async def write(self, path: Path, data: str | bytes, *, mode: int | None = None,
                     chown: str = "") -> None:
-        """Replaces what is at `path`, all at once, and makes missing folders above it.
+        """Replaces the file that `path` leads to, all at once, and makes missing folders above it.
 
         A file keeps its mode, owner and extended attributes. A new one gets 0o644, and belongs to
         the user that `exec` would use. `chown` is another `USER[:GROUP]`.
         """
         chunks = streams.split(data)
-        try:
-            old_mode = (await self.stat(path)).mode & 0o777  # setuid was for the old content
-        except NotFoundError:
-            old_mode = 0o644
+        path, old = await self._follow_links(os.fspath(path))
+        old_mode = old.mode & 0o777 if old else 0o644  # setuid was for the old content
+        if not old:
             await self.mkdir(posixpath.dirname(path) or "/", chown=chown)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         entry = types.FileInfo(type="file", mode=old_mode if mode is None else mode,
@@ -142,6 +142,22 @@ class Files(SnapshotFiles):
         request = types.DownloadRequest(vm=self._id, path=path, follow=follow, holes=extras,
                                         attributes=extras)
         return Call(self._channel, _rpc.Files.Download, request)
+
+    async def _follow_links(self, path: str) -> tuple[str, types.FileInfo | None]:
+        """Where a write to `path` goes, and what is there. Any `..` is left to the guest."""
+        place = path
+        for followed in range(_MAX_LINKS_FOLLOWED + 1):
+            try:
+                info = await self.stat(place, follow=False)
+            except NotFoundError:
+                return place, None
+            if info.type == "symlink":
+                place = posixpath.join(posixpath.dirname(place.rstrip("/")), info.link_target)
+            elif followed and info.type != "file":  # such as /dev/null, which must stay
+                raise InvalidArgumentError(f"cannot write {path}: it leads to no regular file")
+            else:
+                return place, info
+        raise InvalidArgumentError(f"cannot write {path}: its symlinks have no end")
 
     async def _upload(self, path: Path, parts: Iterable[types.TreePart], owner: str,
                       keep_attributes: bool = False) -> types.UploadResponse:
