@@ -241,6 +241,13 @@ static void test_a_named_folder_keeps_its_mode(Fixture *fixture, const void *dat
     g_assert_cmpuint(count_names("in"), ==, 1);
 }
 
+static void test_a_merged_top_takes_the_mode_of_its_source(Fixture *fixture, const void *data)
+{
+    g_assert_no_errno(mkdir("in", 0700));
+    g_assert_true(extract("in", TREE(ITEM(DIRECTORY, "", NULL, 0750))));
+    g_assert_cmphex(status_of("in").st_mode, ==, S_IFDIR | 0750);
+}
+
 static void add(const char *name, void (*test)(Fixture *fixture, const void *data))
 {
     g_test_add(name, Fixture, NULL, set_up, test, tear_down);
@@ -257,5 +264,6 @@ int main(int argc, char **argv)
     add("/extractor/cut", test_a_cut_transfer_leaves_the_old_file);
     add("/extractor/malformed", test_refuses_what_is_no_tree);
     add("/extractor/named-folder", test_a_named_folder_keeps_its_mode);
+    add("/extractor/merged-top", test_a_merged_top_takes_the_mode_of_its_source);
     return g_test_run();
 }
