@@ -3,6 +3,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <limits.h>
+#include <linux/limits.h>
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
@@ -11,6 +12,8 @@
 enum {
     MAX_FILES = 2 * 1000 * 1000,
     MAX_LINKS_FOLLOWED = 40,
+    MAX_ATTRIBUTES_MIB = 256,
+    ATTRIBUTE_OVERHEAD_BYTES = 128, /* what one takes in memory besides its name and value */
     PIECE_BYTES = 64 * 1024,
     BLOCK_BYTES = 4096,
 };
@@ -22,6 +25,7 @@ static void file_free(void *data)
 {
     ContextFile *file = data;
     g_clear_pointer(&file->children, g_tree_unref);
+    g_clear_pointer(&file->attributes, g_tree_unref);
     g_free(file->target);
     g_free(file->name);
     g_free(file);
@@ -77,6 +81,7 @@ typedef struct {
     Context *context;
     ContextArchive *archive;
     size_t count;
+    size_t attribute_bytes;
 } Indexer;
 
 /* Finds or makes the place of `path`. What is new begins as a folder. */
@@ -100,6 +105,26 @@ static ContextFile *make_place(Indexer *indexer, const char *path, GError **erro
         at = child;
     }
     return at;
+}
+
+static bool read_attributes(Indexer *indexer, struct archive_entry *entry, ContextFile *file,
+                            GError **error)
+{
+    if (archive_entry_xattr_reset(entry) == 0)
+        return true;
+    file->attributes = g_tree_new_full(compare_names, NULL, g_free, (GDestroyNotify)g_bytes_unref);
+    const char *name;
+    const void *value;
+    for (size_t size; archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;) {
+        if (!*name || strlen(name) > XATTR_NAME_MAX || size > XATTR_SIZE_MAX)
+            return fail(error, TINE_ERROR_INVALID,
+                        "it has an extended attribute that Linux cannot hold");
+        indexer->attribute_bytes += ATTRIBUTE_OVERHEAD_BYTES + strlen(name) + size;
+        g_tree_insert(file->attributes, g_strdup(name), g_bytes_new(value, size));
+    }
+    return indexer->attribute_bytes <= (size_t)MAX_ATTRIBUTES_MIB << 20 ||
+           fail(error, TINE_ERROR_EXHAUSTED, "the extended attributes so far are over %d MiB",
+                MAX_ATTRIBUTES_MIB);
 }
 
 /* What an entry is, apart from its place. A hard link becomes a copy. */
@@ -153,7 +178,9 @@ static bool add_entry(Indexer *indexer, struct archive_entry *entry, const char 
     file->modified = found.modified;
     file->offset = found.offset;
     file->size_bytes = found.size_bytes;
-    return true;
+    g_autoptr(GTree) replaced_attributes = file->attributes;
+    file->attributes = found.attributes ? g_tree_ref(found.attributes) : NULL;
+    return archive_entry_hardlink(entry) || read_attributes(indexer, entry, file, error);
 }
 
 static bool fail_archive(ContextArchive *archive, GError **error)
@@ -177,7 +204,7 @@ static bool index_archive(Context *context, Task *task, GError **error)
     archive_read_support_format_empty(archive);
     if (archive_read_open_fd(archive, context->fd, BLOCK_BYTES) != ARCHIVE_OK)
         return fail_archive(archive, error);
-    Indexer indexer = {context, archive, 0};
+    Indexer indexer = {.context = context, .archive = archive};
     while (task_check(task, error)) {
         struct archive_entry *entry;
         /* A name outside the locale's characters brings a warning, and keeps its bytes. */

@@ -16,6 +16,7 @@ struct ContextFile {
     uint64_t offset, size_bytes; /* of a file's content in the archive */
     char *target;                /* of a symlink */
     GTree *children;             /* of a folder: name -> ContextFile */
+    GTree *attributes;           /* extended ones: name -> GBytes; NULL if it has none */
 };
 
 typedef struct {

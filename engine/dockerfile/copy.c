@@ -46,6 +46,23 @@ static bool send_content(const uint8_t *bytes, size_t size, void *conversation, 
     return conversation_send(conversation, &part.base, error);
 }
 
+static bool send_attributes(Conversation *conversation, const ContextFile *file, GError **error)
+{
+    Agent__ExtendedAttribute attribute = AGENT__EXTENDED_ATTRIBUTE__INIT;
+    Agent__TreePart part = AGENT__TREE_PART__INIT;
+    part.part_case = AGENT__TREE_PART__PART_ATTRIBUTE;
+    part.attribute = &attribute;
+    for (GTreeNode *node = file->attributes ? g_tree_node_first(file->attributes) : NULL; node;
+         node = g_tree_node_next(node)) {
+        attribute.name = bytes_of_text(g_tree_node_key(node));
+        attribute.value.data =
+            (uint8_t *)g_bytes_get_data(g_tree_node_value(node), &attribute.value.len);
+        if (!conversation_send(conversation, &part.base, error))
+            return false;
+    }
+    return true;
+}
+
 static Conversation *install_begin(Workshop *workshop, const char *folder, const char *owner,
                                    GError **error)
 {
@@ -111,7 +128,8 @@ bool workshop_copy(Workshop *workshop, const Step *step, const Selection *select
         const Selected *selected = &g_array_index(selection->files, Selected, i);
         if (!send_entry(conversation, new_name ?: selected->path, selected->file, step->mode,
                         error) ||
-            !context_read(selection->context, selected->file, send_content, conversation, error))
+            !context_read(selection->context, selected->file, send_content, conversation, error) ||
+            !send_attributes(conversation, selected->file, error))
             return false;
     }
     return conversation_finish(conversation, error);

@@ -151,6 +151,15 @@ static void digest_text(GChecksum *digest, const char *text)
     g_checksum_update(digest, (const uint8_t *)text, (gssize)strlen(text) + 1);
 }
 
+/* No path begins with a slash, so this cannot be taken for the next file. */
+static gboolean digest_attribute(void *name, void *value, void *digest)
+{
+    g_autofree char *content = g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, value);
+    g_autofree char *text = g_strconcat("/", content, name, NULL);
+    digest_text(digest, text);
+    return false;
+}
+
 bool selection_digest(const Selection *selection, GChecksum *digest, Task *task, GError **error)
 {
     digest_text(digest, selection->folder_sources > 0 ? "folders" : "files");
@@ -164,6 +173,8 @@ bool selection_digest(const Selection *selection, GChecksum *digest, Task *task,
         if (!context_read(selection->context, file, digest_piece, &(Digesting){digest, task},
                           error))
             return false;
+        if (file->attributes)
+            g_tree_foreach(file->attributes, digest_attribute, digest);
     }
     return true;
 }

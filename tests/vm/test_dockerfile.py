@@ -9,6 +9,7 @@ import types
 import pytest
 
 from harness import Vm, wait_for
+from test_files import guest_attribute
 
 HOST = "host.tine.internal"
 BLOB = os.urandom(1_500_000)
@@ -81,6 +82,9 @@ def app(shared_home, servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("context")
     (folder / "src/deep").mkdir(parents=True)
     (folder / "src/deep/blob").write_bytes(BLOB)
+    os.setxattr(folder / "src/deep/blob", "user.a=%41", b"\0binary")
+    os.setxattr(folder / "src/deep", "user.empty", b"")
+    os.setxattr(folder / "src/deep", "user.folder", b"1")
     (folder / "src/link").symlink_to("/etc/hostname")
     server = f"{HOST}:{other.server_port}"
     for name, text in {"Dockerfile": APP.replace("$SERVER", server), "a.txt": "a", "b.txt": "b",
@@ -145,6 +149,8 @@ def test_a_vm_has_the_images_files_settings_and_program(tine, app):
         "app/renamed root 644", "opt root 755", "opt/a.txt root 644", "opt/bin root 755",
         "opt/bin/serve root 755"]
     assert vm.exec("cat /app/deep/blob", text=False).stdout == BLOB
+    assert guest_attribute(vm, "/app/deep/blob", "user.a=%41") == b"\0binary"
+    assert guest_attribute(vm, "/app/deep", "user.folder") == b"1"
     assert vm.output("cat built ../package ../renamed; readlink ../link") == (
         "ann /app/data hello there\nserveda/etc/hostname")
     assert vm.output("stat -c %U /tmp/left /run/ann; stat -fc %T /run") == "root\nann\ntmpfs"

@@ -8,7 +8,9 @@
 #define TREE \
     "mkdir -p d/e; printf 1 >a.txt; printf 22 >b.txt; printf 333 >d/e/é; ln b.txt d/hard;" \
     "ln -s /etc/passwd host; ln -s ../../../a.txt d/up; ln -s /d/e deep; ln -s loop loop;"
-#define PACK "tar --format=pax --sort=name -cf ../tar ."
+#define PACK "tar --format=pax --xattrs --sort=name -cf ../tar ."
+#define SET_ON_LINKED(name, value) \
+    "python3 -c 'import os; os.setxattr(\"b.txt\", \"user." name "\", b\"" value "\")'"
 
 /* Runs `script` in an empty folder, and opens the file ../tar that it makes. */
 static int archive_make(const char *script)
@@ -93,6 +95,9 @@ static void test_a_digest_covers_all_that_is_copied_but_times(void)
         "touch d/f",
         "truncate -s 1 d/f",
         "truncate -s 2 d/f",
+        SET_ON_LINKED("a", "1"),
+        SET_ON_LINKED("a", "2"),
+        SET_ON_LINKED("b", "1"),
     };
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(changes); i++)
