@@ -25,7 +25,7 @@ foreach folder, names : {
   'engine/network/formats': ['dns', 'names', 'packet', 'state'],
   'engine/network/rules': ['address', 'rule'],
   'engine/replay': ['clocks', 'log'],
-  'engine/secrets/http': ['body', 'head', 'mask', 'request', 'response'],
+  'engine/secrets/http': ['body', 'head', 'mask', 'request', 'response', 'websocket'],
   'grpc-api/cli/browser/viewer': ['request'],
   'grpc-api/cli/mcp': ['parameter', 'request'],
   'grpc-api/cli/output': ['json', 'text'],

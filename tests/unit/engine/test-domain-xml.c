@@ -38,7 +38,7 @@ static void assert_pace(DomainMode mode, bool adapts_pace, const char *option)
 {
     Record__Profile profile = {.machine_type = "", .cpu_model = ""};
     g_autofree char *xml =
-        domain_xml(&(DomainSpec){"", &profile, "", "", "", "", false, mode, adapts_pace});
+        domain_xml(&(DomainSpec){"", &profile, "", "", "", "", false, 0, mode, adapts_pace});
     g_assert_nonnull(strstr(xml, option));
 }
 
