@@ -374,16 +374,69 @@ def test_patterns_include_what_is_ignored_and_exclude_anything(box):
 def test_apply_leaves_what_was_not_sent_alone(box):
     make(box.top, {".gitignore": ".env\ndeps/\n*.o\n"})
     touch(box.top, ".env deps/old gone/.env gone/code")
-    box.drops = [".gitignore", "gone"]
-    box.additions = (file(".gitignore", b"") + file(".env") + folder("deps") + file("deps/old")
-                     + file("deps/new") + file("new.o"))
+    box.drops = ["gone"]
+    box.additions = (file(".env") + folder("deps") + file("deps/old") + file("deps/new")
+                     + file("deps/.git") + file("new.o"))
 
     assert box.apply() == {
-        ".gitignore": "applied", "gone/code": "applied", "new.o": "applied", "gone": "protected",
+        "deps/.git": "protected", "gone/code": "applied", "new.o": "applied", "gone": "protected",
         ".env": "protected", "deps": "protected", "deps/old": "protected", "deps/new": "protected"}
-    assert describe(box.top) == {".gitignore": "", ".env": "host", "deps": False, "new.o": "guest",
-                                 "deps/old": "host", "gone": False, "gone/.env": "host"}
-    assert box.was_kept()
+    assert describe(box.top) == {
+        ".gitignore": ".env\ndeps/\n*.o\n", ".env": "host", "deps": False, "new.o": "guest",
+        "deps/old": "host", "gone": False, "gone/.env": "host"}
+    assert not box.was_kept()
+
+
+RULES = b"*.key\n!test.key\n.env"
+
+
+@pytest.mark.parametrize("parts", [
+    [], file(".gitignore", b""), file(".gitignore", RULES + b"\n!.env\n"),
+    file(".gitignore", RULES + b"x\n"), file(".gitignore", RULES + b"\n\0\n!.env"),
+    file(".gitignore", b"!test.key\n.env"), link(".gitignore", "sub/code"), folder(".gitignore"),
+    file("copy", b"") + link(".gitignore", "copy", "HARD_LINK"),
+    file(".gitignore", RULES) + file("sub/.gitignore", "\ufeff!.env".encode()),
+    file(".gitignore", RULES) + file("sub/.GitIgnore", b"!*"),
+], ids=range(11))
+def test_a_command_cannot_have_the_next_run_send_what_is_ignored(box, parts):
+    make(box.top, {".gitignore": RULES})
+    touch(box.top, ".env sub/.env sub/code")
+    box.drops, box.additions = [".gitignore"], parts
+
+    outcomes = box.apply()
+
+    assert [outcomes[path] for path in outcomes if path != "copy"] == ["protected"]
+    assert box.was_kept() == bool(parts)
+    box.drops, box.additions = [], []
+    assert box.send_names() - {"copy"} == {".gitignore", "sub", "sub/code"}
+
+
+def test_rules_may_be_added_and_may_come_and_go_with_their_folder(box):
+    make(box.top, {".gitignore": b"# old\n" + RULES, "gone/.gitignore": "*.o\n",
+                   "stays/.gitignore": "own\n"})
+    touch(box.top, ".env sub/.env stays/own")
+    box.drops = [".gitignore", "gone", "stays"]
+    box.additions = (file(".gitignore", b"*.o\r\n" + RULES + b"\n\n# new\nout/\n")
+                     + file("sub/.gitignore", b"*.a") + folder("new")
+                     + file("new/.gitignore", b"*\n!.gitignore\n"))
+
+    assert [path for path, outcome in box.apply().items() if outcome != "applied"] == [
+        "stays", "stays/.gitignore"]
+
+
+def test_settings_that_git_reads_from_the_workspace_are_protected(box, tmp_path_factory):
+    make(box.top, {"rules": ".env\n", "shared": "[include]\npath = local\n", "global": "*.key\n"})
+    commit(box.top, ".")
+    git(box.top, "config", "core.excludesFile", "rules")
+    git(box.top, "config", "include.path", "../shared")
+    settings = tmp_path_factory.mktemp("settings")
+    (settings / "git").mkdir()
+    (settings / "git/ignore").symlink_to(box.top / "global")
+    box.tine.environment["XDG_CONFIG_HOME"] = str(settings)
+    box.drops = ["rules", "shared", "global"]
+    box.additions = file("rules") + file("shared") + file("local") + file("global")
+
+    assert box.apply() == dict.fromkeys(["global", "local", "rules", "shared"], "protected")
 
 
 @pytest.mark.parametrize("parts", [file("app"), link("app", "../outside")])
@@ -448,3 +501,21 @@ def test_logins_in_gits_own_files_are_not_sent(box, tmp_path_factory):
                                "remote.other.url": "ssh://me@example.com/a"}).items():
         assert git(copy, "config", key) == value + "\n"
     assert git(copy, "config", "--bool", "core.flag") == "true\n"
+
+
+def test_a_repository_called_logs_arrives_whole(box, tmp_path_factory):
+    origin = tmp_path_factory.mktemp("origin")
+    touch(origin, "file")
+    commit(origin, "file")
+    git(box.top, "init")
+    git(box.top, "submodule", "add", origin, "services/logs")
+    git(box.top, "clone", "--no-hardlinks", origin, "logs/refs/nested")
+    files = {str(path.relative_to(box.top)): path.read_bytes()
+             for path in box.top.rglob("*") if path.is_file() and path.name != "config"}
+    reflog = ".git/modules/services/logs/logs/HEAD"
+    make(box.top, {reflog: "one\n\0\0pull https://me:SECRET@example.com/a\n\0"})
+
+    sent = box.send()
+
+    assert {path: sent[path] or b"" for path in files} == files | {
+        reflog: b"one\n\0\0pull https://example.com/a\n\0"}

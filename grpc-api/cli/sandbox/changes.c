@@ -35,6 +35,8 @@ static void change_add(GPtrArray *changes, const char *path, const Item *before,
     bool stays_a_folder = item_is_folder(after) && (!before || item_is_folder(before));
     if (git_guard_covers(guard, path))
         change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, "it is part of .git");
+    else if (git_guard_has_settings_in(guard, path))
+        change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, "git reads its settings there");
     else if (!stays_a_folder && git_guard_passes(guard, path))
         change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, "it leads to part of .git");
     g_ptr_array_add(changes, change);
@@ -81,10 +83,10 @@ static void change_protect_unsent(Change *change, const Selection *selection, bo
         reason = "yours was not sent";
     else if (!change->after && selection_withholds_below(selection, change->path))
         reason = "it holds what was not sent";
-    if (!reason || change->reason)
-        return;
-    change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, reason);
-    change->is_expendable = is_excluded || !change->after;
+    if (reason && !change->reason)
+        change_refuse(change, SANDBOX__OUTCOME__OUTCOME_PROTECTED, reason);
+    /* What the command made without seeing the host's is a product, and no edit. */
+    change->is_expendable |= reason != NULL;
 }
 
 bool changes_protect_unsent(GPtrArray *changes, const Selection *selection,

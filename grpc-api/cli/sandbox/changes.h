@@ -13,7 +13,7 @@ typedef struct {
     Sandbox__Script script;
     Sandbox__Outcome outcome;
     char *reason;       /* why it was not applied, or NULL */
-    bool is_expendable; /* nothing is lost if it is not applied */
+    bool is_expendable; /* it is not worth a snapshot if it is not applied */
     bool host_made_it;  /* a new folder, on the host too */
 } Change;
 

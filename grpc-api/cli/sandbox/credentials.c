@@ -6,7 +6,7 @@
 #include "images/git/repository.h"
 
 #define CONFIG_PATH "(^|/)config(\\.worktree)?$"
-#define OTHER_PATH "(^|/)(FETCH_HEAD$|[^/]*credentials$|logs/)"
+#define OTHER_PATH "(^|/)(FETCH_HEAD|[^/]*credentials)$"
 
 /* Other tools keep their settings there too, under names that cannot be listed. */
 #define SECRET_SETTING \
@@ -23,9 +23,21 @@ static bool matches(const char *pattern, const char *text)
     return g_regex_match_simple(pattern, text, G_REGEX_RAW | G_REGEX_CASELESS, 0);
 }
 
+/* A repository or a submodule may be called "logs" too, but only a git directory has a HEAD. */
+static bool is_reflog(const char *path)
+{
+    for (const char *logs = path; (logs = strstr(logs, "/logs/")); logs++) {
+        g_autofree char *head = g_strdup_printf("%.*s/HEAD", (int)(logs - path), path);
+        if (matches("^/logs/(HEAD$|refs/)", logs) &&
+            g_file_test(head, G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_SYMLINK))
+            return true;
+    }
+    return false;
+}
+
 bool credentials_may_be_in(const char *path)
 {
-    return matches(CONFIG_PATH "|" OTHER_PATH, path);
+    return matches(CONFIG_PATH "|" OTHER_PATH, path) || is_reflog(path);
 }
 
 static char *clean_urls(const char *text)
@@ -77,9 +89,9 @@ static void append_setting(GString *config, char *setting, const char **last_sec
 }
 
 /* It is written anew from what git reads in it, so an old login in a comment goes too. */
-static char *clean_config(const char *text, GError **error)
+static GString *clean_config(const char *text, size_t size, GError **error)
 {
-    g_autoptr(GString) input = g_string_new(text);
+    g_autoptr(GString) input = g_string_new_len(text, (gssize)size);
     const char *arguments[] = {"config", "--file", "-", "--no-includes", "--list", "-z", NULL};
     g_auto(GStrv) settings = repository_run(NULL, arguments, input, error);
     if (!settings)
@@ -89,18 +101,31 @@ static char *clean_config(const char *text, GError **error)
     for (char **setting = settings; *setting; setting++)
         if (!matches(SECRET_SETTING, *setting))
             append_setting(config, *setting, &last_section);
-    return g_string_free(config, false);
+    return config;
 }
 
-char *credentials_load_without(const char *path, GError **error)
+/* A crash can leave NULs in a log. */
+static GString *clean_log(const char *text, size_t size)
 {
-    g_autofree char *text = file_load(path, NULL, error);
+    GString *log = g_string_new(NULL);
+    for (const char *piece = text; piece < text + size;) {
+        g_autofree char *clean = *piece ? clean_urls(piece) : NULL;
+        g_string_append_len(log, clean ?: "", clean ? -1 : 1);
+        piece += MAX(strlen(piece), 1);
+    }
+    return log;
+}
+
+GString *credentials_load_without(const char *path, GError **error)
+{
+    size_t size;
+    g_autofree char *text = file_load(path, &size, error);
     if (!text)
         return NULL;
     /* A branch may be called "config" too. */
     if (!matches(CONFIG_PATH, path) || !matches("(^|[\\n\\xbf])\\s*[[#;]", text))
-        return clean_urls(text);
-    char *config = clean_config(text, error);
+        return clean_log(text, size);
+    GString *config = clean_config(text, size, error);
     if (!config)
         fail_context(error, "cannot read %s", path);
     return config;

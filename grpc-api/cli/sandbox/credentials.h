@@ -4,8 +4,8 @@
 
 #include "cow-store/base/error.h"
 
-/* Whether a file of git's own may hold some, going by its path in the workspace. */
+/* Whether a file of git's own may hold some, going by its whole path. Blocks. */
 bool credentials_may_be_in(const char *path);
 
-/* The content of such a file without them. Blocks. Free with g_free(). */
-char *credentials_load_without(const char *path, GError **error);
+/* The content of such a file without them. Blocks. */
+GString *credentials_load_without(const char *path, GError **error);

@@ -17,6 +17,7 @@ enum {
 struct GitGuard {
     char *top;
     GHashTable *places;
+    GHashTable *settings;
     GHashTable *ways;
 };
 
@@ -63,6 +64,19 @@ bool git_guard_passes(const GitGuard *guard, const char *path)
 {
     g_autofree char *folded = guard_fold(guard, path);
     return g_hash_table_contains(guard->ways, folded);
+}
+
+bool git_guard_has_settings_in(const GitGuard *guard, const char *path)
+{
+    g_autofree char *folded = guard_fold(guard, path);
+    return g_hash_table_contains(guard->settings, folded);
+}
+
+bool git_is_ignore_file(const char *path)
+{
+    g_autofree char *folded = path_fold(path);
+    g_autofree char *name = g_path_get_basename(folded);
+    return g_str_equal(name, ".gitignore") || g_str_has_prefix(name, "gitign~");
 }
 
 /* Where `path` leads from `folder`. Notes each step. */
@@ -112,6 +126,7 @@ GitGuard *git_guard_new(const char *top, const Selection *selection)
     *guard = (GitGuard){
         .top = g_strdup(top),
         .places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .settings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .ways = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     g_autofree const char **paths = selection_paths(selection);
@@ -127,12 +142,18 @@ GitGuard *git_guard_new(const char *top, const Selection *selection)
             if (is_symlink(top, *path) && git_guard_covers(guard, *path))
                 g_free(place_add(guard, top, *path));
     }
+    const GPtrArray *settings = selection_settings(selection);
+    for (size_t i = 0; i < settings->len; i++) {
+        g_autofree char *place = resolve(guard, top, settings->pdata[i], &(int){SYMLINKS_LIMIT});
+        g_hash_table_add(guard->settings, path_fold(place));
+    }
     return guard;
 }
 
 void git_guard_free(GitGuard *guard)
 {
     g_hash_table_unref(guard->places);
+    g_hash_table_unref(guard->settings);
     g_hash_table_unref(guard->ways);
     g_free(guard->top);
     g_free(guard);

@@ -16,3 +16,9 @@ bool git_guard_covers(const GitGuard *guard, const char *path);
 
 /* Whether the way to such a place goes through `path`. */
 bool git_guard_passes(const GitGuard *guard, const char *path);
+
+/* Whether git's config or global excludes are read from `path`, or would be if it were there. */
+bool git_guard_has_settings_in(const GitGuard *guard, const char *path);
+
+/* Whether some file system takes the last name of `path` for ".gitignore". */
+bool git_is_ignore_file(const char *path);

@@ -81,6 +81,54 @@ bool ignore_rules_find_inner(const IgnoreRules *outer, const char *folder, Ignor
     return *inner || !repository;
 }
 
+/* Settings */
+
+/* ".." is left in, since it may follow a symlink. */
+static char *path_from(const char *folder, const char *path)
+{
+    return g_build_filename(*path == '/' ? "/" : folder, path, NULL);
+}
+
+static bool list_named_settings(const Repository *repository, GPtrArray *paths, GError **error)
+{
+    const char *keys = "^(core\\.excludesfile|include(if\\..*)?\\.path)$";
+    const char *arguments[] = {"config", "--show-origin", "--type=path", "-z", "--get-regexp", keys,
+                               NULL};
+    g_auto(GStrv) words = repository_run(repository, arguments, NULL, error);
+    /* "file:ORIGIN", and then "KEY\nVALUE". */
+    for (char **word = words; words && word[0] && word[1]; word += 2) {
+        const char *colon = strchr(word[0], ':'), *newline = strchr(word[1], '\n');
+        if (!colon || !newline || !newline[1])
+            continue;
+        g_autofree char *origin = path_from(repository->work_tree, colon + 1);
+        g_autofree char *beside = g_path_get_dirname(origin);
+        const char *folder = g_str_has_prefix(word[1], "core.") ? repository->work_tree : beside;
+        g_ptr_array_add(paths, path_from(folder, newline + 1));
+    }
+    return words != NULL;
+}
+
+bool ignore_rules_list_settings(const IgnoreRules *rules, GPtrArray *paths, GError **error)
+{
+    const Repository *repository = rules->repository;
+    const char *arguments[] = {"rev-parse", "--git-common-dir", NULL};
+    g_auto(GStrv) lines = repository_run(repository, arguments, NULL, error);
+    if (!lines)
+        return false;
+    g_autofree char *common =
+        path_from(repository->work_tree, *lines ? g_strchomp(*lines) : ".git");
+    g_ptr_array_add(paths, path_from(common, "config"));
+    g_ptr_array_add(paths, path_from(common, "info/exclude"));
+    g_ptr_array_add(paths, path_from(g_get_home_dir(), ".gitconfig"));
+    g_ptr_array_add(paths, path_from(g_get_user_config_dir(), "git/config"));
+    g_ptr_array_add(paths, path_from(g_get_user_config_dir(), "git/ignore"));
+    for (const char **name = (const char *[]){"GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", NULL};
+         *name; name++)
+        if (g_getenv(*name))
+            g_ptr_array_add(paths, path_from(repository->work_tree, g_getenv(*name)));
+    return list_named_settings(repository, paths, error);
+}
+
 /* The top */
 
 static bool find_enclosing(const char *folder, Repository **found, GError **error)

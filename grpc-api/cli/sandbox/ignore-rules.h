@@ -21,3 +21,7 @@ bool ignore_rules_track(const IgnoreRules *rules, const char *path);
 
 /* The set of those `paths` that a rule matches, tracked or not. It borrows them. */
 GHashTable *ignore_rules_match(const IgnoreRules *rules, const GPtrArray *paths, GError **error);
+
+/* Adds the whole path of each file, other than a .gitignore, that has a say in the rules: configs,
+ * what they include, and lists of excludes. They need not exist. `paths` frees with g_free(). */
+bool ignore_rules_list_settings(const IgnoreRules *rules, GPtrArray *paths, GError **error);

@@ -9,6 +9,7 @@ cli_sources += git_source + files(
   'changes.c',
   'credentials.c',
   'git.c',
+  'ignore-edits.c',
   'ignore-rules.c',
   'listing.c',
   'manifest.c',

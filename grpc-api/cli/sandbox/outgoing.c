@@ -1,7 +1,5 @@
 #include "grpc-api/cli/sandbox/outgoing.h"
 
-#include <string.h>
-
 #include "grpc-api/cli/copy/tree-path.h"
 #include "grpc-api/cli/sandbox/credentials.h"
 #include "grpc-api/cli/sandbox/git.h"
@@ -26,11 +24,10 @@ static TreeChoice choose(const char *path, const void *selection)
 static bool send_cleaned(const Outgoing *outgoing, Tine__V1__FileInfo entry, const char *path,
                          GError **error)
 {
-    g_autofree char *whole = g_build_filename(outgoing->top, path, NULL);
-    g_autofree char *text = credentials_load_without(whole, error);
+    g_autoptr(GString) text = credentials_load_without(path, error);
     if (!text)
         return false;
-    entry.size_bytes = strlen(text);
+    entry.size_bytes = text->len;
     Tine__V1__TreePart part = TINE__V1__TREE_PART__INIT;
     part.part_case = TINE__V1__TREE_PART__PART_ENTRY;
     part.entry = &entry;
@@ -38,7 +35,7 @@ static bool send_cleaned(const Outgoing *outgoing, Tine__V1__FileInfo entry, con
     part.part_case = TINE__V1__TREE_PART__PART_DATA;
     for (size_t done = 0; sent && done < entry.size_bytes; done += CHUNK_BYTES) {
         part.data = (ProtobufCBinaryData){MIN(entry.size_bytes - done, CHUNK_BYTES),
-                                          (uint8_t *)text + done};
+                                          (uint8_t *)text->str + done};
         sent = outgoing->sink(&part, outgoing->data, error);
     }
     return sent;
@@ -50,10 +47,11 @@ static bool on_part(const Tine__V1__TreePart *part, void *data, GError **error)
     if (part->part_case != TINE__V1__TREE_PART__PART_ENTRY)
         return outgoing->drops_content || outgoing->sink(part, outgoing->data, error);
     g_autofree char *path = bytes_to_string(part->entry->path);
+    g_autofree char *whole = g_build_filename(outgoing->top, path, NULL);
     outgoing->drops_content = part->entry->type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE &&
                               git_guard_covers(outgoing->guard, path) &&
-                              credentials_may_be_in(path);
-    return outgoing->drops_content ? send_cleaned(outgoing, *part->entry, path, error)
+                              credentials_may_be_in(whole);
+    return outgoing->drops_content ? send_cleaned(outgoing, *part->entry, whole, error)
                                    : outgoing->sink(part, outgoing->data, error);
 }
 

@@ -26,6 +26,7 @@ typedef struct Node {
 
 struct Selection {
     GHashTable *nodes; /* by path */
+    GPtrArray *settings;
     size_t ignored_count;
 };
 
@@ -209,10 +210,14 @@ Selection *selection_new(const char *top, int top_fd, const Patterns *includes,
     g_ptr_array_add(rules, top_rules);
     g_autoptr(Selection) selection = g_new0(Selection, 1);
     selection->nodes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, node_free);
+    selection->settings = g_ptr_array_new_with_free_func(g_free);
     const Scan scan = {selection, top_fd, includes, excludes, rules};
     Node *root = node_add(&scan, (Node){g_strdup(""), .rules = top_rules, .is_sent = true});
     if (!scan_run(&scan, root, error))
         return NULL;
+    for (size_t i = 0; i < rules->len; i++)
+        if (!ignore_rules_list_settings(rules->pdata[i], selection->settings, error))
+            return NULL;
     g_hash_table_foreach(selection->nodes, note_withheld, selection);
     return g_steal_pointer(&selection);
 }
@@ -220,6 +225,7 @@ Selection *selection_new(const char *top, int top_fd, const Patterns *includes,
 void selection_free(Selection *selection)
 {
     g_hash_table_unref(selection->nodes);
+    g_ptr_array_unref(selection->settings);
     g_free(selection);
 }
 
@@ -252,4 +258,9 @@ size_t selection_count_ignored(const Selection *selection)
 const char **selection_paths(const Selection *selection)
 {
     return (const char **)g_hash_table_get_keys_as_array(selection->nodes, NULL);
+}
+
+const GPtrArray *selection_settings(const Selection *selection)
+{
+    return selection->settings;
 }

@@ -27,3 +27,6 @@ size_t selection_count_ignored(const Selection *selection);
 
 /* All that it looked at, sent or not, in no order. Free the array alone, with g_free(). */
 const char **selection_paths(const Selection *selection);
+
+/* As from ignore_rules_list_settings(), for all of its repositories. */
+const GPtrArray *selection_settings(const Selection *selection);

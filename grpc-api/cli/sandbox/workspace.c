@@ -9,6 +9,7 @@
 #include "grpc-api/cli/output/text.h"
 #include "grpc-api/cli/rpc.h"
 #include "grpc-api/cli/sandbox/apply.h"
+#include "grpc-api/cli/sandbox/ignore-edits.h"
 #include "grpc-api/cli/sandbox/outgoing.h"
 
 struct Workspace {
@@ -174,5 +175,7 @@ GPtrArray *workspace_compare(Workspace *workspace, const Tine__V1__Vm *vm, GErro
 
 void workspace_apply(Workspace *workspace)
 {
+    changes_protect_rules(workspace->changes, workspace->path, workspace->selection,
+                          workspace->received, &workspace->spool);
     changes_apply(workspace->changes, workspace->fd, &workspace->spool);
 }
