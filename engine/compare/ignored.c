@@ -18,6 +18,7 @@ enum {
 typedef struct {
     GPtrArray *git_files;
     GPtrArray *changed;
+    GPtrArray *named; /* those of the kept paths that lie below its top, borrowed */
 } WorkTree;
 
 static void work_tree_free(void *data)
@@ -25,7 +26,14 @@ static void work_tree_free(void *data)
     WorkTree *tree = data;
     g_ptr_array_unref(tree->git_files);
     g_ptr_array_unref(tree->changed);
+    g_ptr_array_unref(tree->named);
     g_free(tree);
+}
+
+static bool has_git_file(const Scene *scene, const char *top, const char *name)
+{
+    g_autofree char *path = g_build_filename(top, ".git", name, NULL);
+    return listed_file_find(scene->listing->git_files, path) != NULL;
 }
 
 /* The nearest above `path`. `trees` has them by their tops. */
@@ -34,12 +42,12 @@ static WorkTree *work_tree_of(GHashTable *trees, const Scene *scene, const char 
     g_autofree char *top = g_strdup(path);
     for (bool found = false; !found && top[1];) {
         top[MAX(strrchr(top, '/') - top, 1)] = '\0';
-        g_autofree char *head = g_build_filename(top, ".git/HEAD", NULL);
-        found = listed_file_find(scene->listing->git_files, head) != NULL;
+        found = has_git_file(scene, top, "HEAD");
     }
     WorkTree *tree = g_hash_table_lookup(trees, top);
     if (!tree) {
-        tree = g_memdup2(&(WorkTree){g_ptr_array_new(), g_ptr_array_new()}, sizeof *tree);
+        tree = g_memdup2(&(WorkTree){g_ptr_array_new(), g_ptr_array_new(), g_ptr_array_new()},
+                         sizeof *tree);
         g_hash_table_insert(trees, g_steal_pointer(&top), tree);
     }
     return tree;
@@ -70,7 +78,21 @@ static GVariant *query_new(const WorkTree *tree, const char *top, const Scene *s
     for (size_t i = 0; i < tree->changed->len; i++)
         g_variant_builder_add(&paths, "^ay",
                               path_below(((ListedFile *)tree->changed->pdata[i])->path, top));
+    for (size_t i = 0; i < tree->named->len; i++) {
+        g_autofree char *folder = g_strconcat(path_below(tree->named->pdata[i], top), "/", NULL);
+        g_variant_builder_add(&paths, "^ay", folder);
+    }
     return g_variant_ref_sink(g_variant_new(ASSEMBLE_IGNORE_QUERY, &files, &paths));
+}
+
+/* `answers` are those for the named paths. */
+static bool is_below_ignored_name(const WorkTree *tree, const uint8_t *answers,
+                                  const ListedFile *file)
+{
+    for (size_t i = 0; i < tree->named->len; i++)
+        if (answers[i] && path_below(file->path, tree->named->pdata[i]))
+            return true;
+    return false;
 }
 
 static bool query_ask(GVariant *query, const WorkTree *tree, GHashTable *ignored, Task *task,
@@ -84,18 +106,19 @@ static bool query_ask(GVariant *query, const WorkTree *tree, GHashTable *ignored
         !assemble_run(&(ImageBuildOptions){.uid = user.uid, .gid = user.gid},
                       (const char *[]){"--ignored", NULL}, fd, task, error))
         return false;
-    g_autofree uint8_t *answers = g_malloc(tree->changed->len);
-    if (!file_read_at(fd, answers, tree->changed->len, 0))
+    size_t count = tree->changed->len;
+    g_autofree uint8_t *answers = g_malloc(count + tree->named->len);
+    if (!file_read_at(fd, answers, count + tree->named->len, 0))
         return fail_errno(error, "cannot read the answer");
-    for (size_t i = 0; i < tree->changed->len; i++)
-        if (answers[i])
+    for (size_t i = 0; i < count; i++)
+        if (answers[i] && !is_below_ignored_name(tree, answers + count, tree->changed->pdata[i]))
             g_hash_table_add(ignored, tree->changed->pdata[i]);
     return true;
 }
 
 /* Adds those of `changed` that git ignores to the set `ignored`. */
-static bool find_ignored(const Scene *scene, const GPtrArray *changed, GHashTable *ignored,
-                         Task *task, GError **error)
+static bool find_ignored(const Scene *scene, const GPtrArray *changed, const char *const *kept,
+                         bool needs_index, GHashTable *ignored, Task *task, GError **error)
 {
     g_autoptr(GHashTable) trees =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, work_tree_free);
@@ -107,10 +130,13 @@ static bool find_ignored(const Scene *scene, const GPtrArray *changed, GHashTabl
         ListedFile *file = changed->pdata[i];
         g_ptr_array_add(work_tree_of(trees, scene, file->path)->changed, file);
     }
+    for (const char *const *path = kept; *path; path++)
+        if (!g_str_equal(*path, "/"))
+            g_ptr_array_add(work_tree_of(trees, scene, *path)->named, (void *)*path);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, trees);
     for (void *top, *tree; g_hash_table_iter_next(&iterator, &top, &tree);) {
-        if (!is_worth_asking(tree))
+        if (!is_worth_asking(tree) || (needs_index && !has_git_file(scene, top, "index")))
             continue;
         g_autoptr(GVariant) query = query_new(tree, top, scene, error);
         if (!query || !query_ask(query, tree, ignored, task, error))
@@ -142,8 +168,8 @@ bool changes_drop_ignored(GArray *changes, const Scene *before, const Scene *aft
         add_candidate(new, g_array_index(changes, Change, i).after, kept);
     }
     g_autoptr(GHashTable) ignored = g_hash_table_new(NULL, NULL);
-    if (!find_ignored(before, old, ignored, task, error) ||
-        !find_ignored(after, new, ignored, task, error))
+    if (!find_ignored(before, old, kept, true, ignored, task, error) ||
+        !find_ignored(after, new, kept, false, ignored, task, error))
         return false;
     unsigned count = 0;
     for (size_t i = 0; i < changes->len; i++)

@@ -4,8 +4,9 @@
 
 #include "engine/compare/difference.h"
 
-/* Removes each Change to a file that is ignored and untracked on every side that has it, unless its
- * path is in `kept`, which ends with NULL. The scenes were surveyed with SURVEY_GIT. Nothing is
- * ignored in a repository whose index cannot be read. */
+/* Removes each Change to a file that is ignored and untracked on every side that has it, unless it
+ * is in `kept`, which ends with NULL, or below an ignored folder that is. The scenes were surveyed
+ * with SURVEY_GIT. Nothing is ignored in a repository whose index cannot be read, and where there
+ * is no index, all that `before` has counts as tracked. */
 bool changes_drop_ignored(GArray *changes, const Scene *before, const Scene *after,
                           const char *const *kept, Task *task, GError **error);

@@ -105,10 +105,13 @@ static bool report_attributes(const WalkEntry *entry, Failure *failure)
 {
     static char names[XATTR_LIST_MAX];
     static uint8_t value[XATTR_SIZE_MAX];
+    /* The status is the target's where a symlink is followed. */
+    bool is_link = S_ISLNK(entry->status.st_mode);
+    ssize_t (*list)(const char *, char *, size_t) = is_link ? llistxattr : listxattr;
     /* Asking for the size first spares the kernel a large buffer for nearly every file. */
-    ssize_t size = fchdir(entry->parent) < 0 ? -1 : llistxattr(entry->name, NULL, 0);
+    ssize_t size = fchdir(entry->parent) < 0 ? -1 : list(entry->name, NULL, 0);
     if (size > 0)
-        size = llistxattr(entry->name, names, sizeof names);
+        size = list(entry->name, names, sizeof names);
     if (size < 0)
         return errno == ENOTSUP || errno == ENOENT ||
                path_fail(failure, "list the attributes of", entry->path);
@@ -118,7 +121,7 @@ static bool report_attributes(const WalkEntry *entry, Failure *failure)
     finding.attribute = &attribute;
     for (const char *name = names; name < names + size; name += strlen(name) + 1) {
         /* One that the kernel finds malformed is listed, but has no value to give. */
-        ssize_t length = lgetxattr(entry->name, name, value, sizeof value);
+        ssize_t length = (is_link ? lgetxattr : getxattr)(entry->name, name, value, sizeof value);
         attribute.name = path_from_text(name);
         attribute.value = (ProtobufCBinaryData){length < 0 ? 0 : (size_t)length, value};
         finding_write(&finding);

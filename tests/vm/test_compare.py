@@ -169,12 +169,14 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
     [liar] = tine.fork(history.vm)
     liar.exec(ATTRIBUTES + "cd /src/kept; truncate -s 4M late; attribute late user.note 01;"
               "echo end >> late; truncate -s 8M late;"
-              "ln -s /src/kept /root/way; sync; echo unsynced > /src/secret;"
+              "ln -s /src/kept /root/way; ln -s way/late /root/late;"
+              "sync; echo unsynced > /src/secret;"
               " mount -t tmpfs none /src")
     tine.run("suspend", liar)
 
     result = tine.run("diff", "before", liar, "--disk-only", "--", "/src", "/opt")
     copied = tine.run("cp", "--disk-only", "-L", f"{liar}:/root/way", tmp_path / "kept")
+    tine.run("cp", "--disk-only", "-L", f"{liar}:/root/late", tmp_path / "late")
 
     lines = result.stdout.splitlines()
     assert [line for line in lines if "/opt" in line] == ATTRIBUTE_LINES
@@ -185,7 +187,8 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
     halves = (start.ljust(4 << 20, b"\0") for start in (b"unsynced\n", b"end\n"))
     assert read_tree(tmp_path / "kept") == {"late": (b"".join(halves), 0)}
     assert (tmp_path / "kept/late").stat().st_blocks < 100
-    assert os.getxattr(tmp_path / "kept/late", "user.note") == b"\1"
+    for name in "kept/late", "late":
+        assert os.getxattr(tmp_path / name, "user.note") == b"\1"
     assert all("unsynced writes are not seen" in each.stderr for each in (result, copied))
     assert liar.state() == "suspended"
     tine.run("rm", liar)
@@ -214,10 +217,12 @@ def test_a_patch_leaves_out_what_the_guests_git_ignores(history, tmp_path):
     make_repositories(tmp_path)
     [vm] = tine.fork("before")
     tine.run("cp", tmp_path, f"{vm}:/repo")
+    vm.exec("mkdir /bare /repo/folder.o; cd /bare; echo '*.o' > .gitignore; touch old.o gone.o")
     start = tine.snapshot(vm)
     vm.exec("""cd /repo/app; for each in *; do
                    echo new | tee $each/{tracked.o,built.o,new.o,wanted.o,private,own}
-               done; rm */gone.o; echo late.c >> linked/.gitignore; touch linked/late.c""")
+               done; rm */gone.o; echo late.c >> linked/.gitignore; touch linked/late.c
+               cd /bare; echo new | tee old.o new.o /repo/folder.o/edit; rm gone.o""")
 
     def patch(*options):
         result = tine.run("diff", start, vm, "--patch", *options)
@@ -234,6 +239,9 @@ def test_a_patch_leaves_out_what_the_guests_git_ignores(history, tmp_path):
     assert not (tmp_path / "ran").exists()
     names, stderr = patch("--include-ignored", "--", "/repo/app")
     assert len(names) == 30 and stderr == ""
+    names, stderr = patch("--", "/bare", "/repo/folder.o")
+    assert names == {"bare/old.o", "bare/gone.o", "repo/folder.o/edit"}
+    assert "left out 1 changed file " in stderr
     tine.run("rm", "--force", vm)
 
 

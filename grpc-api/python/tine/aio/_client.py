@@ -1,6 +1,7 @@
 """One engine, and all that is not done through a VM, snapshot or recording."""
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -128,10 +129,17 @@ class Client:
 
     async def patch(self, before: Reference, after: Reference, paths: Words = (), *,
                     disk_only: bool = False, include_ignored: bool = False) -> bytes:
-        """The difference in files, as `git apply` takes it, less those that git would ignore."""
+        """The difference in files, as `git apply` takes it, less those that git would ignore.
+
+        A warning says how many those are.
+        """
         request = _diff_request(before, after, paths, disk_only, include_ignored)
-        return await consume(Call(self._channel, _rpc.Branches.Patch, request),
-                             lambda parts: b"".join(part.data for part in parts))
+        parts = await consume(Call(self._channel, _rpc.Branches.Patch, request),
+                              lambda parts: list(parts))
+        if ignored := sum(part.ignored_files for part in parts):
+            warnings.warn(f"changed files left out because git ignores them: {ignored};"
+                          " include_ignored=True keeps them", stacklevel=2)
+        return b"".join(part.data for part in parts)
 
     # Images
 
