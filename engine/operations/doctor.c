@@ -63,6 +63,11 @@ static bool check_programs(GPtrArray *findings)
 
     image_check_host(&error);
     report_result(findings, "images", &error, "they can be built here");
+
+    g_autofree char *git = program_find("git", "git", &error);
+    if (!git)
+        fail_context(&error, "'tine run' and 'tine diff --patch' cannot tell what is ignored");
+    report_result(findings, "git", &error, git);
     return well;
 }
 

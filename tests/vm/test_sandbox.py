@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import guides
-from harness import kill, wait_for
+from harness import disposable_home, kill, wait_for
 
 
 def make(top, files):
@@ -111,3 +111,11 @@ def test_the_next_engine_removes_the_vm_that_a_killed_one_had_leased(tine, tmp_p
         kill(tine.engine_pid())
         assert run.wait() == 125 and b"proc logs" not in run.stderr.read()
     assert tine.inventory() == before
+
+
+def test_doctor_says_that_git_is_missing(tmp_path):
+    with disposable_home(PATH=str(tmp_path)) as tine:
+        findings = json.loads(tine.run("doctor", "--json", status=1).stdout)
+
+    [finding] = [each for each in findings if each["subject"] == "git"]
+    assert finding["verdict"] == "problem" and "'tine run'" in finding["detail"]
