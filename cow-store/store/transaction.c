@@ -131,6 +131,9 @@ int transaction_open_table(Transaction *transaction, const char *name, unsigned 
 int transaction_get(Transaction *transaction, Table table, MDB_val *key, MDB_val *value,
                     MDB_cursor_op operation)
 {
+    /* LMDB leaves it unset on a page whose garbled flags say that it holds only keys. */
+    if (operation != MDB_GET_BOTH_RANGE)
+        *value = (MDB_val){0};
     Call call = {.key = key, .value = value, .argument = operation};
     int status = cursor_call(transaction, table, call_get, &call);
     if (status != MDB_SUCCESS)
