@@ -28,6 +28,7 @@ add_project_arguments(
 root = include_directories('.')
 
 glib = dependency('glib-2.0', version: '>= 2.74')
+jansson = dependency('jansson', version: '>= 2.14')
 json_glib = dependency('json-glib-1.0')
 protobuf_c = dependency('libprotobuf-c')
 threads = dependency('threads')
@@ -62,7 +63,7 @@ tined = executable('tined', tined_sources, dependencies: [api, engine, home, tls
 executable(
   'tine-qemu',
   launcher_sources,
-  fence_sources,
+  confinement_sources,
   include_directories: root,
   override_options: 'b_sanitize=none', # it becomes QEMU
   install: true,
@@ -132,8 +133,8 @@ tine_agent = executable(
 
 # The same goes for this one, which is sent into a guest each time it is used.
 executable(
-  'tine-survey',
-  survey_sources,
+  'tine-scan',
+  scan_sources,
   include_directories: root,
   dependencies: protobuf_c.partial_dependency(compile_args: true),
   link_args: ['-static-pie', '-s', '-lprotobuf-c'],

@@ -38,8 +38,8 @@ lint_flake8() {
 
 lint_mypy() {
     # The Python package is checked as it is installed, with its generated parts.
-    rm -rf "$BUILD/python" && "$PYTHON" grpc-api/python/generator "$BUILD/python" || return
-    sources -name '*.py' ! -path './tests/*' ! -path './grpc-api/python/tine/*' |
+    rm -rf "$BUILD/python" && "$PYTHON" grpc-api/clients/python/generator "$BUILD/python" || return
+    sources -name '*.py' ! -path './tests/*' ! -path './grpc-api/clients/python/tine/*' |
         xargs -0 "$PYTHON" -m mypy "$BUILD/python/tine"
 }
 

@@ -3,7 +3,7 @@
 
 # They are listed once, for the package too.
 read -ra BUILD_PACKAGES < <(
-    sed -n '/^Build-Depends-Arch:/,/^$/{/^ /s/,//gp}' debian/control | xargs echo gcc libc6-dev
+    sed -n '/^Build-Depends-Arch:/,/^$/{/^ /s/,//gp}' packaging/debian/control | xargs echo gcc libc6-dev
 )
 readonly BUILD_PACKAGES
 readonly RUN_PACKAGES=(

@@ -9,11 +9,11 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/operations/hibernation.h"
-#include "engine/operations/timers.h"
-#include "engine/turn.h"
-#include "engine/upkeep/holds.h"
-#include "engine/upkeep/janitor.h"
+#include "engine/operations/lifecycle/suspend-all.h"
+#include "engine/background/timers.h"
+#include "engine/core/lock.h"
+#include "engine/core/holds.h"
+#include "engine/background/collector.h"
 #include "engine/vm/vm.h"
 #include "snapshot/catalog.h"
 

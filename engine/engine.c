@@ -5,11 +5,11 @@
 
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
-#include "engine/mover.h"
+#include "engine/background/memory-move.h"
 #include "engine/network/past-revocations.h"
-#include "engine/operations/power.h"
-#include "engine/operations/repair.h"
-#include "engine/patrol.h"
+#include "engine/operations/lifecycle/power.h"
+#include "engine/background/repair.h"
+#include "engine/background/health-check.h"
 #include "snapshot/label.h"
 
 enum {

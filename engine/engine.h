@@ -9,10 +9,10 @@
 #include "cow-store/base/task.h"
 #include "engine/audit/reader.h"
 #include "engine/audit/watch.h"
-#include "engine/console.h"
+#include "engine/vm/console.h"
 #include "engine/host/home-folder.h"
 #include "engine/link/sleep.h"
-#include "engine/secrets/vault.h"
+#include "engine/network/secrets/vault.h"
 #include "snapshot/entry.h"
 
 typedef struct Engine Engine;

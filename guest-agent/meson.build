@@ -1,6 +1,6 @@
 subdir('inode')
 subdir('wire')
-subdir('survey')
+subdir('scan')
 
 # What can be tested on the host: it touches only the files and sockets that it is given.
 agent_portable_sources = inode_sources + files(

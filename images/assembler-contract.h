@@ -17,7 +17,7 @@
  *
  *     tine-assemble --survey=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
  *
- * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-survey,
+ * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-scan,
  * on SURVEYED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
  * replayed.
  *

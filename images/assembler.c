@@ -1,6 +1,6 @@
 #include "images/assembler.h"
 
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/tool.h"
 
 typedef struct {

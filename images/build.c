@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/appliance/host.h"
 #include "images/assembler.h"
 #include "images/debian/bootstrap.h"

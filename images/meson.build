@@ -1,6 +1,8 @@
+subdir('programs')
+
 images_dependencies = [
-  base,
   json_glib,
+  programs,
   snapshot,
   dependency('com_err'),
   dependency('ext2fs'),

@@ -1,5 +1,11 @@
 records = custom_target(input: 'records.proto', kwargs: compile_proto)
 
+# Programs that have no store use this too.
+unix_socket = declare_dependency(
+  link_with: static_library('unix-socket', 'memory/unix-socket.c', dependencies: base),
+  dependencies: base,
+)
+
 snapshot = declare_dependency(
   link_with: static_library(
     'snapshot',
@@ -28,7 +34,7 @@ snapshot = declare_dependency(
     dependencies: [cow_store, protobuf_c, dependency('libcrypto'), dependency('libzstd')],
   ),
   sources: records[1],
-  dependencies: [cow_store, protobuf_c],
+  dependencies: [cow_store, protobuf_c, unix_socket],
 )
 
 mapper_sources = files('memory/mapper/mapper.c')

@@ -10,7 +10,7 @@ import pytest
 def python_path(tmp_path_factory):
     """A folder with the Python package, as it is installed."""
     folder = tmp_path_factory.mktemp("python")
-    generator = pathlib.Path(__file__).parents[1] / "grpc-api/python/generator"
+    generator = pathlib.Path(__file__).parents[1] / "grpc-api/clients/python/generator"
     subprocess.run([sys.executable, generator, folder], check=True)
     return folder
 

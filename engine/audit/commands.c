@@ -4,7 +4,7 @@
  * belonged to an ancestor or to an earlier engine, the follower opens a Wait of its own. The trail
  * stores which commands are running, so it asks only about what the host began, and a guest can add
  * no more than one exit for each. */
-#include "cow-store/base/loop.h"
+#include "engine/host/io/loop.h"
 #include "engine/audit/audit-private.h"
 #include "engine/audit/follow.h"
 

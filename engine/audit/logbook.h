@@ -3,7 +3,7 @@
  * to be repaired. No content can pass for a delimiter. */
 #pragma once
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/error.h"
 #include "engine/audit/logbook.pb-c.h"
 

@@ -9,9 +9,9 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "cow-store/disk/server.h"
 #include "engine/host/process.h"
 

@@ -54,7 +54,7 @@ struct Link {
     bool dozing;
     bool wanted;
     GPtrArray *waiters; /* GSources, for the answer to the bell */
-    LinkBellFunc bell;
+    LinkWakeFunc bell;
     void *bell_data;
 };
 

@@ -9,7 +9,7 @@ link = declare_dependency(
     'reply.c',
     'sleep.c',
     'stream.c',
-    dependencies: [base, wire],
+    dependencies: [io, wire],
   ),
-  dependencies: [base, wire],
+  dependencies: [io, wire],
 )

@@ -45,7 +45,7 @@ void link_use(Link *link)
         link_ring(link);
 }
 
-void link_set_bell(Link *link, LinkBellFunc bell, void *data)
+void link_set_wake_handler(Link *link, LinkWakeFunc bell, void *data)
 {
     LOCK_SCOPE(&link->mutex);
     link->bell = bell;
@@ -83,13 +83,13 @@ bool link_doze(Link *link, int64_t idle_us)
     return true;
 }
 
-bool link_is_wanted(Link *link)
+bool link_wake_is_requested(Link *link)
 {
     LOCK_SCOPE(&link->mutex);
     return link->wanted;
 }
 
-void link_turn_away(Link *link, const char *reason)
+void link_refuse_wake(Link *link, const char *reason)
 {
     link_detach(link, reason);
     LOCK_SCOPE(&link->mutex);

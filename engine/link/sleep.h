@@ -11,8 +11,8 @@
 #include "engine/link/link.h"
 
 /* `bell` holds the link's lock, so it must not block or use the link. NULL takes it away. */
-typedef void (*LinkBellFunc)(void *data);
-void link_set_bell(Link *link, LinkBellFunc bell, void *data);
+typedef void (*LinkWakeFunc)(void *data);
+void link_set_wake_handler(Link *link, LinkWakeFunc bell, void *data);
 
 /* Since the last use. A stream uses the link for as long as it is open. */
 int64_t link_idle_us(Link *link);
@@ -35,10 +35,10 @@ bool link_doze(Link *link, int64_t idle_us);
 void link_park(Link *link);
 
 /* Whether the bell has rung, and has had no answer. */
-bool link_is_wanted(Link *link);
+bool link_wake_is_requested(Link *link);
 
 /* The other answer: it stays asleep, and all that waited fails, with `reason`. */
-void link_turn_away(Link *link, const char *reason);
+void link_refuse_wake(Link *link, const char *reason);
 
 /* Whether a new connection, or the bytes of one that is open, may go to the guest now. If not, the
  * bell rings, and its answer sets the ready time of `waiter`, which then goes on regardless. */

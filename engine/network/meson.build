@@ -1,3 +1,6 @@
+subdir('forward')
+subdir('secrets')
+
 # What lies behind a VM's NIC: the policy, DNS, TCP and UDP.
 network_dependencies = [audit, forward, secrets, snapshot, dependency('ldns'), dependency('slirp')]
 

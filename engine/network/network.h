@@ -5,7 +5,7 @@
 
 #include "engine/audit/audit.h"
 #include "engine/network/policy.h"
-#include "engine/secrets/vault.h"
+#include "engine/network/secrets/vault.h"
 
 /* What the networks of a home share, their thread included. */
 typedef struct NetworkHub NetworkHub;

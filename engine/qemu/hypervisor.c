@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
 #include "engine/qemu/launcher.h"
 #include "engine/qemu/probes.h"

@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "cow-store/base/fence.h"
+#include "images/programs/confinement.h"
 #include "snapshot/memory/mapper/protocol.h"
 
 enum {
@@ -71,14 +71,14 @@ static void confine(char **argv, const char *mapper, const char *mapper_socket)
     open("/proc/self", O_PATH);
 
     char *key = find_key(argv);
-    const Gate gates[] = {
-        {dirname(own), GATE_OWN},     {dirname(disks), GATE_CONNECT},
-        {mapper, GATE_READ},          {key, GATE_READ},
-        {prefix_of(qemu), GATE_READ}, {"/dev/kvm", GATE_USE},
-        {"/proc/self", GATE_USE},     {"/proc/sys", GATE_READ},
-        {"/proc/cpuinfo", GATE_READ}, {"/proc/meminfo", GATE_READ},
+    const PathRule gates[] = {
+        {dirname(own), PATH_ACCESS_OWN},     {dirname(disks), PATH_ACCESS_CONNECT},
+        {mapper, PATH_ACCESS_READ},          {key, PATH_ACCESS_READ},
+        {prefix_of(qemu), PATH_ACCESS_READ}, {"/dev/kvm", PATH_ACCESS_USE},
+        {"/proc/self", PATH_ACCESS_USE},     {"/proc/sys", PATH_ACCESS_READ},
+        {"/proc/cpuinfo", PATH_ACCESS_READ}, {"/proc/meminfo", PATH_ACCESS_READ},
     };
-    if (!fence_raise(gates, sizeof gates / sizeof *gates, false))
+    if (!confinement_enter(gates, sizeof gates / sizeof *gates, false))
         err(1, "cannot confine QEMU");
     free(key);
 }

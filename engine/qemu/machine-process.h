@@ -1,7 +1,7 @@
 /* What launching a machine and adopting one have in common. Private to the machines. */
 #pragma once
 
-#include "engine/host/survivors.h"
+#include "engine/host/home-process.h"
 #include "engine/qemu/machine-private.h"
 
 /* With no process yet. */

@@ -9,7 +9,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "engine/host/disk-service.h"
 #include "engine/host/process.h"
 #include "engine/host/tsc.h"

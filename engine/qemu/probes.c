@@ -6,7 +6,7 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/process.h"
 #include "engine/qemu/hypervisor.h"

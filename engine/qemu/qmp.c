@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 
 enum {
     MAX_LINE_BYTES = 1 << 20,

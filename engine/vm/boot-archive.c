@@ -1,6 +1,6 @@
 #include "engine/vm/boot-archive.h"
 
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/initramfs.h"
 
 GBytes *boot_archive_of_agent(GError **error)

@@ -16,7 +16,7 @@ bool compatibility_check(Platform *platform, const Record__Profile *profile, GEr
 {
     g_autoptr(GError) cause = NULL;
     if (profile_check(profile, &cause) && check_accelerator(platform, profile, &cause) &&
-        repertoire_check(platform->repertoire, profile, &cause))
+        qemu_capabilities_check(platform->capabilities, profile, &cause))
         return true;
     if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_UNSUPPORTED))
         return fail(error, TINE_ERROR_WRONG_STATE,

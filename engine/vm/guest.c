@@ -1,7 +1,7 @@
 #include "engine/vm/guest.h"
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "engine/host/process.h"
 #include "guest-agent/wire/session.h"
 

@@ -1,7 +1,7 @@
 /* What an engine has counted since it started. Any thread may read and add. */
 #pragma once
 
-#include "cow-store/base/histogram.h"
+#include "engine/host/histogram.h"
 
 typedef struct {
     Histogram pauses; /* of guests, for captures */

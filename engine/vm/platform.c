@@ -1,6 +1,6 @@
 #include "engine/vm/platform.h"
 
-#include "cow-store/base/fence.h"
+#include "images/programs/confinement.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/vm/pool.h"
@@ -38,20 +38,20 @@ static bool open_folders(Platform *platform, GError **error)
  * copy. The processes that run in the folder know better. */
 static bool find_survivors(Platform *platform, GError **error)
 {
-    platform->survivors = survivors_find(platform->home, error);
+    platform->survivors = home_processes_find(platform->home, error);
     for (size_t i = 0; platform->survivors && i < platform->survivors->len; i++) {
-        const Survivor *survivor = platform->survivors->pdata[i];
+        const HomeProcess *survivor = platform->survivors->pdata[i];
         if (!survivor->is_ours)
             runtime_disclaim(survivor->runtime, platform->home);
     }
     for (size_t i = 0; platform->survivors && i < platform->survivors->len; i++) {
-        const Survivor *survivor = platform->survivors->pdata[i];
+        const HomeProcess *survivor = platform->survivors->pdata[i];
         if (!survivor->is_ours)
             continue;
         if (survivor->machine_id)
-            fence_mark(survivor->pid);
+            confinement_mark(survivor->pid);
         if (survivor->has_deleted_store)
-            survivor_kill(survivor);
+            home_process_kill(survivor);
         if (!runtime_claim(survivor->runtime, platform->home, !survivor->machine_id, error))
             return false;
     }
@@ -98,14 +98,14 @@ static bool start_disk_service(Platform *platform, GError **error)
 {
     if (platform->disk_service)
         disk_service_close(g_steal_pointer(&platform->disk_service), false);
-    g_autoptr(GPtrArray) survivors = survivors_find(platform->home, error);
+    g_autoptr(GPtrArray) survivors = home_processes_find(platform->home, error);
     if (!survivors)
         return false;
     g_autofree char *store = platform_path(platform, HOME_STORE, NULL);
     platform->disk_service =
         disk_service_open(platform->runtime, store, platform->exports_directory, error);
     if (platform->disk_service)
-        survivors_retire_disk_servers(survivors, disk_service_pid(platform->disk_service));
+        home_processes_retire_disk_servers(survivors, disk_service_pid(platform->disk_service));
     return platform->disk_service != NULL;
 }
 
@@ -127,8 +127,8 @@ static bool start(Platform *platform, GError **error)
         return false;
     if (!platform->hypervisor)
         return false;
-    if (!platform->repertoire)
-        platform->repertoire = repertoire_new(platform->hypervisor);
+    if (!platform->capabilities)
+        platform->capabilities = qemu_capabilities_new(platform->hypervisor);
     return start_disk_service(platform, error);
 }
 
@@ -146,8 +146,8 @@ bool platform_start(Platform *platform, GError **error)
     LOCK_SCOPE(&platform->lock);
     if (!check_home(platform, error))
         return false;
-    if (platform->repertoire)
-        repertoire_refresh(platform->repertoire);
+    if (platform->capabilities)
+        qemu_capabilities_refresh(platform->capabilities);
     return is_whole(platform) || start(platform, error);
 }
 
@@ -165,7 +165,7 @@ void platform_close(Platform *platform, bool vms_running)
         disk_service_close(platform->disk_service, !vms_running);
     if (platform->hypervisor && !vms_running)
         hypervisor_await_idle(platform->hypervisor);
-    g_clear_pointer(&platform->repertoire, repertoire_free);
+    g_clear_pointer(&platform->capabilities, qemu_capabilities_free);
     g_clear_pointer(&platform->hypervisor, hypervisor_free);
     g_clear_pointer(&platform->memory_cache, memory_cache_free);
 

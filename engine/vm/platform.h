@@ -8,10 +8,10 @@
 #include "engine/host/disk-service.h"
 #include "engine/host/headroom.h"
 #include "engine/host/home-folder.h"
-#include "engine/host/survivors.h"
+#include "engine/host/home-process.h"
 #include "engine/network/network.h"
-#include "engine/qemu/repertoire.h"
-#include "engine/vm/lull.h"
+#include "engine/qemu/capabilities.h"
+#include "engine/host/foreground.h"
 #include "engine/vm/meters.h"
 #include "snapshot/memory/cache.h"
 
@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
     char *home;
     HomeFolder *home_folder;
-    GPtrArray *survivors; /* of Survivor, as they were when the engine started */
+    GPtrArray *survivors; /* of HomeProcess, as they were when the engine started */
     char *exports_directory;
     Settings settings;
     GMainContext *loop;
@@ -58,7 +58,7 @@ typedef struct {
     pthread_mutex_t lock;
     Runtime *runtime;
     Hypervisor *hypervisor;
-    Repertoire *repertoire;
+    QemuCapabilities *capabilities;
     DiskService *disk_service;
 } Platform;
 

@@ -173,7 +173,7 @@ static bool is_usable(const Run *run)
 Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error)
 {
     /* An older QEMU may not load what the present one has saved. */
-    unsigned generation = repertoire_refresh(pool->platform->repertoire);
+    unsigned generation = qemu_capabilities_refresh(pool->platform->capabilities);
     for (Run *run; (run = take_waiting(pool, profile)); run_discard(run)) {
         if (run->generation == generation && is_usable(run)) {
             pool->platform->meters.pool_hits++;

@@ -46,7 +46,7 @@ Run *run_launch_as(Platform *platform, MachineSpec spec, GError **error)
         return NULL;
     const Record__Profile *profile = spec.profile;
     Run *run = run_new(platform);
-    run->generation = repertoire_refresh(platform->repertoire);
+    run->generation = qemu_capabilities_refresh(platform->capabilities);
     run->export_name = export_create(platform->exports_directory, profile->disk_bytes, error);
     spec.export_name = run->export_name;
     if (run->export_name)
@@ -66,8 +66,8 @@ Run *run_launch(Platform *platform, const Record__Profile *profile, GBytes *kern
 
 Run *run_adopt(Platform *platform, const Record__Vm *record, MachineEnd *end, GError **error)
 {
-    const Survivor *survivor =
-        survivors_get(platform->survivors, record->run->id, record->run->pid);
+    const HomeProcess *survivor =
+        home_processes_get(platform->survivors, record->run->id, record->run->pid);
     bool survives = survivor && survivor->is_ours;
     Machine *machine = machine_adopt(platform->hypervisor, record->run->id, record->run->pid,
                                      survives, end, error);

@@ -11,7 +11,7 @@ typedef struct {
     Machine *machine;
     Ram *ram;
     char *export_name;
-    unsigned generation;      /* of its QEMU, as repertoire_refresh() counts them */
+    unsigned generation;      /* of its QEMU, as qemu_capabilities_refresh() counts them */
     int agent_fd;             /* a copy of the link's socket, never read or written */
     int64_t replace_after_us; /* once it could not be saved for a move to a new process */
     size_t wasted_pages;      /* that its captures have copied for want of a fresh image */

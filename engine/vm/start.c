@@ -62,7 +62,7 @@ bool vm_start(Vm *vm, const Launch *launch, const Greeting *greeting, Task *task
     bool ready = task_check(task, error) && vm_launch(vm, launch, error);
     if (ready) {
         turn_lend(greeting->turn, launch->kernel ? POWER_PATIENCE_MS : ANSWER_PATIENCE_MS);
-        ready = fault_check("vm.greet", error) && greet(vm, launch, greeting, task, error);
+        ready = fault_check("vm.set-up", error) && greet(vm, launch, greeting, task, error);
         turn_reclaim(greeting->turn);
     }
     vm->starting_profile = NULL;

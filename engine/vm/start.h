@@ -1,7 +1,7 @@
 /* From a VM without a process to one that is ready. Blocks. */
 #pragma once
 
-#include "engine/turn.h"
+#include "engine/core/lock.h"
 #include "engine/vm/vm.h"
 
 /* How long a guest may keep a snapshot waiting. A boot or a shutdown gets longer, since a snapshot

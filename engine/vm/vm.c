@@ -1,7 +1,7 @@
 #include "engine/vm/vm.h"
 
 #include "cow-store/base/id.h"
-#include "engine/forward/forward.h"
+#include "engine/network/forward/forward.h"
 
 enum {
     CONFIGURE_TIMEOUT_MS = 120 * 1000
@@ -35,7 +35,7 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
     };
     trail_follow_link(trail, vm->link);
     if (notify)
-        link_set_bell(vm->link, on_bell, vm);
+        link_set_wake_handler(vm->link, on_bell, vm);
     vm_set_policy(vm, spec->policy);
     return vm;
 }
@@ -61,7 +61,7 @@ bool vm_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **err
 void vm_free(Vm *vm)
 {
     vm_abandon_run(vm);
-    link_set_bell(vm->link, NULL, NULL);
+    link_set_wake_handler(vm->link, NULL, NULL);
     g_hash_table_unref(vm->forwards);
     link_detach(vm->link, "the engine is stopping");
     link_unref(vm->link);

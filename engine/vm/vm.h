@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "cow-store/disk/disk.h"
-#include "engine/console.h"
+#include "engine/vm/console.h"
 #include "engine/link/sleep.h"
 #include "engine/vm/launch.h"
 #include "engine/vm/run.h"

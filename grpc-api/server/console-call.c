@@ -1,6 +1,6 @@
 #include "grpc-api/server/console-call.h"
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 enum {

@@ -1,10 +1,10 @@
 #include "grpc-api/server/daemon.h"
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/peer.h"
+#include "engine/host/io/peer.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
-#include "grpc-api/home.h"
+#include "snapshot/memory/unix-socket.h"
+#include "grpc-api/transport/home.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 #include "grpc-api/server/errand.h"
 #include "grpc-api/server/remote/remote.h"

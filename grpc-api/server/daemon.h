@@ -5,8 +5,8 @@
  * number of calls that wait for one VM can hold up another. */
 #pragma once
 
-#include "cow-store/base/listener.h"
-#include "cow-store/base/loop.h"
+#include "engine/host/io/listener.h"
+#include "engine/host/io/loop.h"
 #include "engine/engine.h"
 #include "grpc-api/transport/server.h"
 

@@ -8,9 +8,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
-#include "grpc-api/home.h"
+#include "grpc-api/transport/home.h"
 #include "grpc-api/server/daemon.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* tine.v1.Ports */
-#include "engine/forward/forward.h"
+#include "engine/network/forward/forward.h"
 #include "grpc-api/server/relay.h"
 #include "grpc-api/server/resource.h"
 

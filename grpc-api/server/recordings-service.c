@@ -1,5 +1,5 @@
 /* tine.v1.Recordings. */
-#include "engine/replay/replay.h"
+#include "engine/operations/replay/replay.h"
 #include "grpc-api/proto/tine/v1/recordings.pb-c.h"
 #include "grpc-api/server/resource.h"
 #include "grpc-api/server/service.h"

@@ -1,5 +1,5 @@
 /* tine.v1.Secrets */
-#include "engine/secrets/vault.h"
+#include "engine/network/secrets/vault.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
 #include "grpc-api/server/service.h"
 

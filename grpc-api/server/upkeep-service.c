@@ -1,5 +1,5 @@
 /* tine.v1.Upkeep */
-#include "engine/upkeep/upkeep.h"
+#include "engine/operations/storage/upkeep.h"
 #include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
 #include "grpc-api/server/resource.h"
 #include "grpc-api/server/service.h"

@@ -3,7 +3,7 @@
 #include "grpc-api/server/upload.h"
 
 #include "cow-store/base/scope.h"
-#include "engine/import/spool.h"
+#include "engine/operations/import/spool.h"
 #include "grpc-api/server/service.h"
 
 #define MAX_INPUT_BYTES (UINT64_C(1) << 40)

@@ -1,5 +1,5 @@
 /* tine.v1.Vms */
-#include "engine/upkeep/upkeep.h"
+#include "engine/operations/storage/upkeep.h"
 #include "grpc-api/server/console-call.h"
 #include "grpc-api/server/resource.h"
 

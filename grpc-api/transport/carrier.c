@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/scope.h"
 #include "grpc-api/transport/intake.h"
 

@@ -9,7 +9,7 @@
  * its input at one window and one message. */
 #pragma once
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "grpc-api/transport/call.h"
 #include "grpc-api/transport/carrier.h"
 #include "grpc-api/transport/status.h"

@@ -2,7 +2,7 @@
  * message. No I/O. */
 #pragma once
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "grpc-api/transport/message.h"
 
 void framing_put(ByteQueue *queue, const ProtobufCMessage *message);

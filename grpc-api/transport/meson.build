@@ -1,3 +1,16 @@
+# Where an engine keeps its state, and where it listens.
+home = declare_dependency(
+  link_with: static_library('home', 'home.c', dependencies: base),
+  dependencies: base,
+)
+
+# What both ends of a connection over TCP share.
+tls_dependencies = [io, dependency('libssl'), dependency('libcrypto')]
+tls = declare_dependency(
+  link_with: static_library('tls', 'tls.c', dependencies: tls_dependencies),
+  dependencies: tls_dependencies,
+)
+
 nghttp2 = dependency('libnghttp2')
 
 # gRPC over HTTP/2, for any service.
@@ -13,7 +26,7 @@ transport = declare_dependency(
     'server.c',
     'status.c',
     'carrier.c',
-    dependencies: [base, nghttp2, protobuf_c],
+    dependencies: [io, nghttp2, protobuf_c],
   ),
-  dependencies: [base, protobuf_c],
+  dependencies: [io, protobuf_c],
 )

@@ -1,6 +1,6 @@
 #include "images/appliance/host.h"
 
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 
 bool appliance_check_host(GError **error)
 {

@@ -1,21 +1,21 @@
 #include "images/assemble/confine.h"
 
-#include "cow-store/base/fence.h"
+#include "images/programs/confinement.h"
 
 bool process_confine(const char *directory, bool network, GError **error)
 {
     /* supermin makes its appliance of installed packages. resolv.conf may be a link out of /etc. */
-    const Gate gates[] = {
-        {directory, GATE_OWN},
-        {g_getenv("SSL_CERT_FILE"), GATE_READ},
-        {g_getenv("SSL_CERT_DIR"), GATE_READ},
-        {"/etc/resolv.conf", GATE_READ},
-        {"/proc", GATE_READ},
-        {"/var/lib/dpkg", GATE_READ},
-        {"/dev/kvm", GATE_USE},
+    const PathRule gates[] = {
+        {directory, PATH_ACCESS_OWN},
+        {g_getenv("SSL_CERT_FILE"), PATH_ACCESS_READ},
+        {g_getenv("SSL_CERT_DIR"), PATH_ACCESS_READ},
+        {"/etc/resolv.conf", PATH_ACCESS_READ},
+        {"/proc", PATH_ACCESS_READ},
+        {"/var/lib/dpkg", PATH_ACCESS_READ},
+        {"/dev/kvm", PATH_ACCESS_USE},
         /* Names may be looked up through a service of the host's. */
-        {network ? "/run" : NULL, GATE_CONNECT},
+        {network ? "/run" : NULL, PATH_ACCESS_CONNECT},
     };
-    return fence_raise(gates, G_N_ELEMENTS(gates), network) ||
+    return confinement_enter(gates, G_N_ELEMENTS(gates), network) ||
            fail_errno(error, "cannot confine the work");
 }

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "cow-store/base/scope.h"
-#include "guest-agent/survey/contract.h"
+#include "guest-agent/scan/contract.h"
 #include "images/appliance/appliance.h"
 #include "images/import/base-modules.h"
 #include "images/sparse.h"
@@ -12,7 +12,7 @@
 #define KERNEL "kernel"
 #define MODULES "modules"
 #define FINDINGS "findings"
-#define PROGRAM_IN_APPLIANCE "/" SURVEY_PROGRAM
+#define PROGRAM_IN_APPLIANCE "/" SCAN_PROGRAM
 
 static const struct {
     const char *file, *device, *folder;
@@ -31,7 +31,7 @@ static guestfs_h *start(const SurveyPlan *plan, Task *task, GError **error)
     kernel->path = g_canonicalize_filename(KERNEL, NULL);
     g_autofree char *modules = g_canonicalize_filename(MODULES, NULL);
     if (!sparse_copy_to_name(plan->kernel_fd, KERNEL, error) ||
-        !sparse_copy_to_name(plan->program_fd, SURVEY_PROGRAM, error) ||
+        !sparse_copy_to_name(plan->program_fd, SCAN_PROGRAM, error) ||
         !base_modules_extract(plan->base_disk_fd, modules, kernel, error))
         return NULL;
     const char *disks[SURVEY_MAX_DISKS + 1] = {NULL};
@@ -51,9 +51,9 @@ static bool furnish(guestfs_h *guestfs, size_t count, GError **error)
             guestfs_mount_vfs(guestfs, "ro,noexec,nodev,nosuid", "ext4", slots[i].device,
                               slots[i].folder) < 0)
             return fail_guestfs(guestfs, "mount the disk", error);
-    if (guestfs_upload(guestfs, SURVEY_PROGRAM, PROGRAM_IN_APPLIANCE) < 0 ||
+    if (guestfs_upload(guestfs, SCAN_PROGRAM, PROGRAM_IN_APPLIANCE) < 0 ||
         guestfs_chmod(guestfs, 0700, PROGRAM_IN_APPLIANCE) < 0)
-        return fail_guestfs(guestfs, "take " SURVEY_PROGRAM, error);
+        return fail_guestfs(guestfs, "take " SCAN_PROGRAM, error);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* Runs tine-survey on guests' disks, inside libguestfs's appliance. Blocks. */
+/* Runs tine-scan on guests' disks, inside libguestfs's appliance. Blocks. */
 #pragma once
 
 #include "cow-store/base/task.h"

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/debian/mirrors.h"
 #include "images/debian/overlay.h"
 #include "images/debian/progress.h"

@@ -1,7 +1,7 @@
 #include "images/debian/overlay.h"
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/packer.h"
 
 static void add_text(Packer *packer, const char *path, const char *text)

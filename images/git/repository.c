@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
 
 /* What a run of git reads, prints and complains of. Files in memory cannot fill up as pipes do. */

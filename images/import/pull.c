@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/program.h"
+#include "images/programs/program.h"
 #include "images/tool.h"
 
 #define LOGINS_FILE "auth.json"

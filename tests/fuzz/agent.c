@@ -1,5 +1,5 @@
 /* What comes over the agent's port. */
-#include "engine/compare/listing.h"
+#include "engine/operations/compare/listing.h"
 #include "engine/link/reply.h"
 #include "guest-agent/wire/agent.pb-c.h"
 #include "guest-agent/wire/session.h"

@@ -1,8 +1,8 @@
 /* What a guest's debugging port answers, and what the view's page sends. */
-#include "engine/browser/response.h"
-#include "engine/browser/tabs.h"
-#include "engine/browser/websocket.h"
-#include "grpc-api/cli/browser/viewer/request.h"
+#include "engine/operations/browser/response.h"
+#include "engine/operations/browser/tabs.h"
+#include "engine/operations/browser/websocket.h"
+#include "grpc-api/clients/cli/browser/viewer/request.h"
 #include "grpc-api/transport/message.h"
 #include "tests/fuzz/fuzz.h"
 

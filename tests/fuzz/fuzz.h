@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/error.h"
 
 typedef struct {

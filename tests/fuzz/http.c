@@ -1,6 +1,6 @@
 /* Both directions of a connection that carries secrets. The first byte is the size of its reads. */
-#include "engine/secrets/http/request.h"
-#include "engine/secrets/http/response.h"
+#include "engine/network/secrets/http/request.h"
+#include "engine/network/secrets/http/response.h"
 #include "tests/fuzz/fuzz.h"
 
 #define HOST "api.example.com"

@@ -1,5 +1,5 @@
 /* What an MCP client sends. */
-#include "grpc-api/cli/mcp/parameter.h"
+#include "grpc-api/clients/cli/mcp/parameter.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_arguments(JsonObject *arguments)

@@ -1,6 +1,6 @@
 /* What is read of a recording before QEMU gets it, and of QEMU's state afterwards. */
-#include "engine/replay/clocks.h"
-#include "engine/replay/log.h"
+#include "engine/operations/replay/clocks.h"
+#include "engine/operations/replay/log.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A log that passes does so only whole. */

@@ -11,7 +11,7 @@ import pytest
 
 from scripted_engine import ROOT, SERVICES
 
-SOURCES = ["LICENSE", "docs/python.md", "grpc-api/proto", "grpc-api/python", "meson.build",
+SOURCES = ["LICENSE", "docs/python.md", "grpc-api/proto", "grpc-api/clients/python", "meson.build",
            "pyproject.toml"]
 OFFLINE = ["--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"]
 

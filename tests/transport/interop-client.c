@@ -6,7 +6,7 @@
 #include <glib-unix.h>
 #include <stdio.h>
 
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "grpc-api/transport/client.h"
 #include "grpc-api/transport/status.h"
 #include "tests/transport/interop.pb-c.h"

@@ -3,8 +3,8 @@
 #include <glib-unix.h>
 #include <stdio.h>
 
-#include "cow-store/base/listener.h"
-#include "cow-store/base/unix-socket.h"
+#include "engine/host/io/listener.h"
+#include "snapshot/memory/unix-socket.h"
 #include "grpc-api/transport/server.h"
 #include "tests/transport/interop.pb-c.h"
 

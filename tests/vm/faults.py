@@ -5,7 +5,7 @@ import os
 import pathlib
 import re
 
-from harness import CHECKOUT, wait_for
+from harness import CHECKOUT, await_exit, wait_for
 
 SOURCE_FOLDERS = ("cow-store", "snapshot", "images", "engine", "grpc-api")
 
@@ -62,6 +62,9 @@ class Faults:
         self.arm(point, action)
         try:
             yield
+            if action.startswith("kill") and self.fired(point):
+                # A client can see its connection end while the engine's socket still accepts.
+                await_exit(int((self.folder / f"{point}.fired").read_text()))
         finally:
             self.release(point)
 

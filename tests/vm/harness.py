@@ -55,6 +55,12 @@ def kill(pid, number=signal.SIGKILL):
     os.close(pidfd)
 
 
+def await_exit(pid):
+    """Returns once all its threads have ended, and so its sockets are closed."""
+    with contextlib.suppress(ProcessLookupError):
+        kill(pid, 0)
+
+
 def npm_install(package, target):
     """Copies the folder of a package, and installs there what its lock file names."""
     shutil.copytree(package, target, ignore=shutil.ignore_patterns("node_modules"))

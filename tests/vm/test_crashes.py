@@ -67,7 +67,7 @@ def test_a_step_that_fails_loses_nothing(rig, routes):
     (tour.snapshot, "file.renamed", references_only),  # a disk's base takes the old one's place
     (tour.suspend, "disk.half-deleted", references_only),  # a disk goes once the store has the VM
     (tour.resume, "job.committed", nothing),  # a record names a disk
-    (tour.fork, "brood.committed", nothing),
+    (tour.fork, "start.committed", nothing),
 ])
 def test_data_is_durable_before_its_reference(rig, stop, point, arrived):
     assert rig.kill_at(stop(rig), point, POWER, arrived)

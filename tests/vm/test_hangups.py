@@ -16,12 +16,12 @@ IDLE_THREADS = 2
 # Where each operation is when its client goes. None has taken effect by then.
 MOMENTS = [
     ("snapshot main --name new", "vm.paused"),
-    ("snapshot main --name new", "shot.commit"),
+    ("snapshot main --name new", "snapshot.commit"),
     ("suspend main", "disk.ingest"),
-    ("rollback main saved", "shot.commit"),
+    ("rollback main saved", "snapshot.commit"),
     ("fork main --name new", "vm.paused"),
-    ("fork main --name new", "shot.committed"),
-    ("fork saved --name new", "vm.greet"),
+    ("fork main --name new", "snapshot.committed"),
+    ("fork saved --name new", "vm.set-up"),
     ("create saved --name new", "machine.launched"),
     ("resume asleep", "vm.load"),
 ]
@@ -173,9 +173,9 @@ def test_streams_leave_with_their_clients(tine, vm, leaves_nothing, tmp_path):
 
 
 def test_a_name_goes_to_the_next_client_when_the_first_hangs_up(tine, vm, api, faults):
-    with faults.armed("vm.greet", "wait"):
+    with faults.armed("vm.set-up", "wait"):
         first = tine.spawn("fork", "saved", "--name", "new")
-        faults.await_fired("vm.greet")
+        faults.await_fired("vm.set-up")
         second = api.vms.Create.future(api.CreateRequest(source="saved", name="new"))
         api.vms.List(api.ListRequest())
         hang_up(tine, first)

@@ -27,7 +27,7 @@ def test_a_revocation_reaches_older_snapshots_and_what_starts_from_them(own_home
             tine.run("policy", vm, "--revoke", revoked)
         assert client.communicate(timeout=WAIT_TIMEOUT_S) and client.returncode == 0
 
-    overtake("brood.commit", "KEY", "fork", vm, "--name", "overtaken")
+    overtake("start.commit", "KEY", "fork", vm, "--name", "overtaken")
     assert clauses(tine, "overtaken") == [KEPT, RULE, "third.test"]
     assert Vm(tine, "overtaken").output("echo ${KEY-unset}") == "unset"
     tine.run("rm", "--force", "overtaken")

@@ -237,7 +237,7 @@ def test_a_hibernation_that_fails_keeps_the_engine_and_can_be_tried_again(tine, 
     vms = tine.fork("echo", count=2)
     engine = tine.engine_pid()
 
-    with faults.armed("shot.commit", "fail"):
+    with faults.armed("snapshot.commit", "fail"):
         assert "cannot suspend" in tine.refuses("engine", "stop", "--hibernate")
 
     assert tine.engine_pid() == engine
@@ -252,9 +252,9 @@ def test_a_hibernation_that_fails_keeps_the_engine_and_can_be_tried_again(tine, 
 def test_removing_one_vm_does_not_call_off_the_hibernation_of_another(tine, faults):
     kept, doomed = tine.fork("echo", count=2)
 
-    with faults.armed("shot.commit", "wait always"):
+    with faults.armed("snapshot.commit", "wait always"):
         hibernation = tine.spawn("engine", "stop", "--hibernate")
-        faults.await_fired("shot.commit")
+        faults.await_fired("snapshot.commit")
         removal = tine.spawn("rm", "--force", doomed)
         wait_for(lambda: len(tine.qemu_pids()) == 1)
     hibernation.communicate()

@@ -143,9 +143,9 @@ def test_gc_keeps_the_automatic_snapshots_that_are_needed(tine, faults):
     tine.run("resume", vm)
     assert collect() == []
 
-    with faults.armed("brood.commit", "wait"):
+    with faults.armed("start.commit", "wait"):
         forking = tine.spawn("fork", vm, "--name", "child", text=True)
-        faults.await_fired("brood.commit")
+        faults.await_fired("start.commit")
         branch = latest(vm)
         vm.memo("late")
         named = tine.snapshot(vm)
@@ -193,9 +193,9 @@ def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine, faults)
             tine.run("gc")
         vm = branching.result()
 
-    with faults.armed("shot.commit", "full"):
+    with faults.armed("snapshot.commit", "full"):
         tine.run("set", vm, "--snapshot-every", "1s")
-        faults.await_fired("shot.commit")
+        faults.await_fired("snapshot.commit")
         wait_for(lambda: any(shot["occasion"] for shot in tine.json("ls", "snapshots")))
     assert "cannot take a periodic snapshot" in (tine.home / "engine.log").read_text()
     tine.run("set", vm, "--snapshot-every", "off")

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/forward/private-port.h"
+#include "engine/network/forward/private-port.h"
 #include "engine/network/gateway/watch.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 
 struct Door {
     int listening_fd;

@@ -1,7 +1,7 @@
 /* The thread on which all networks run. */
 #pragma once
 
-#include "cow-store/base/loop.h"
+#include "engine/host/io/loop.h"
 #include "engine/network/gateway/door.h"
 #include "engine/network/network.h"
 

@@ -3,7 +3,7 @@
 #include <netdb.h>
 #include <pthread.h>
 
-#include "cow-store/base/loop.h"
+#include "engine/host/io/loop.h"
 #include "engine/network/rules/rule.h"
 
 enum {

@@ -19,7 +19,7 @@
 #include <poll.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/forward/tcp-socket.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/network/gateway/watch.h"
 
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/network/gateway/gateway.h"
-#include "engine/secrets/ending.h"
+#include "engine/network/secrets/ending.h"
 
 typedef struct Stack Stack;
 

@@ -8,7 +8,7 @@
 #include "engine/network/gateway/dial.h"
 #include "engine/network/gateway/name-server.h"
 #include "engine/network/gateway/stack.h"
-#include "engine/secrets/interceptor.h"
+#include "engine/network/secrets/interceptor.h"
 
 enum {
     FLOW_LIMIT = 1024

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "cow-store/base/byte-queue.h"
+#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/scope.h"
 #include "engine/network/formats/bytes.h"
 #include "engine/network/formats/packet.h"

@@ -1,5 +1,5 @@
 #include "engine/network/rules/policy-private.h"
-#include "engine/secrets/vault.h"
+#include "engine/network/secrets/vault.h"
 #include "snapshot/revocation.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include "engine/network/rules/verdict.h"
 
 #include "engine/network/rules/policy-private.h"
-#include "engine/secrets/interceptor.h"
+#include "engine/network/secrets/interceptor.h"
 
 /* For a look-up, which a rule allows whatever port it has. */
 enum {

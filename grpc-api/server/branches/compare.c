@@ -1,5 +1,5 @@
 /* Diff, Patch and Extract. The agent's FileInfo and TreePart are encoded as their namesakes are. */
-#include "engine/compare/compare.h"
+#include "engine/operations/compare/compare.h"
 
 #include "cow-store/base/text-bytes.h"
 #include "grpc-api/server/branches/methods.h"

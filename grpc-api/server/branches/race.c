@@ -1,5 +1,5 @@
 /* Explore and Bisect. */
-#include "engine/explore/explore.h"
+#include "engine/operations/explore/explore.h"
 #include "grpc-api/server/branches/methods.h"
 #include "grpc-api/server/resource.h"
 

@@ -1,4 +1,4 @@
-#include "engine/browser/screenshot.h"
+#include "engine/operations/browser/screenshot.h"
 #include "grpc-api/server/browser/calls.h"
 #include "grpc-api/server/browser/visit.h"
 

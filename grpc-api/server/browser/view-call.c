@@ -1,4 +1,4 @@
-#include "engine/browser/screencast.h"
+#include "engine/operations/browser/screencast.h"
 #include "grpc-api/server/browser/calls.h"
 #include "grpc-api/server/browser/input.h"
 #include "grpc-api/server/browser/visit.h"

@@ -2,7 +2,7 @@
  * limited time to answer. Loop thread only. */
 #pragma once
 
-#include "engine/browser/tabs.h"
+#include "engine/operations/browser/tabs.h"
 #include "grpc-api/proto/tine/v1/browser.pb-c.h"
 #include "grpc-api/server/daemon.h"
 

@@ -1,6 +1,6 @@
 /* tine.v1.Bundles */
 #include "grpc-api/server/service.h"
-#include "engine/bundle/bundles.h"
+#include "engine/operations/bundles/bundles.h"
 #include "grpc-api/server/bundles/summary.h"
 #include "grpc-api/server/resource.h"
 #include "grpc-api/server/upload.h"

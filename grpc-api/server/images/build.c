@@ -1,5 +1,5 @@
 /* tine.v1.Images.Build */
-#include "engine/dockerfile/build.h"
+#include "engine/operations/dockerfile/build.h"
 #include "grpc-api/server/images/event.h"
 #include "grpc-api/server/images/methods.h"
 #include "grpc-api/server/resource.h"

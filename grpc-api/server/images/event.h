@@ -1,7 +1,7 @@
 /* What both methods of tine.v1.Images take and give. */
 #pragma once
 
-#include "engine/operations/image-naming.h"
+#include "engine/operations/images/image-naming.h"
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/server/upload.h"
 

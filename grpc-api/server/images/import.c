@@ -1,4 +1,4 @@
-#include "engine/import/import.h"
+#include "engine/operations/import/import.h"
 
 #include "grpc-api/server/images/event.h"
 #include "grpc-api/server/images/methods.h"

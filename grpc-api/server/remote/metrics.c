@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "engine/remote/outlook.h"
+#include "engine/operations/status/status.h"
 
 static const char *const status_names[] = {
     "ok",

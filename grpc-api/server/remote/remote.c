@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "engine/remote/outlook.h"
+#include "engine/operations/status/status.h"
 #include "grpc-api/server/remote/rights.h"
 
 static Status admit(const char *path, const char *authorization, char **name, void *data)

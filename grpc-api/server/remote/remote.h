@@ -2,7 +2,7 @@
  * metrics. For the loop thread. */
 #pragma once
 
-#include "engine/remote/tokens.h"
+#include "engine/operations/tokens/tokens.h"
 #include "grpc-api/server/daemon.h"
 #include "grpc-api/server/remote/metrics.h"
 #include "grpc-api/server/remote/tls-port.h"

@@ -2,11 +2,11 @@
 
 #include <sys/socket.h>
 
-#include "cow-store/base/loop.h"
+#include "engine/host/io/loop.h"
 #include "cow-store/base/scope.h"
-#include "engine/forward/tcp-socket.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/host/deadline.h"
-#include "grpc-api/tls.h"
+#include "grpc-api/transport/tls.h"
 
 enum {
     /* Beyond this the oldest gives way, so that idle strangers keep nobody out. */

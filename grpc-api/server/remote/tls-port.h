@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cow-store/base/error.h"
-#include "cow-store/base/listener.h"
+#include "engine/host/io/listener.h"
 
 typedef struct TlsPort TlsPort;
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 
 static bool fail_gone(GError **error)
 {

@@ -3,22 +3,22 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/text-bytes.h"
-#include "engine/compare/difference.h"
-#include "guest-agent/survey/survey.pb-c.h"
+#include "engine/operations/compare/difference.h"
+#include "guest-agent/scan/scan.pb-c.h"
 
 #define DISK "0123456789abcdef"
 #define DISK_BYTES (sizeof DISK - 1)
 
-static void add(GByteArray *survey, Survey__Finding__KindCase kind, void *content)
+static void add(GByteArray *survey, Scan__Finding__KindCase kind, void *content)
 {
-    Survey__Finding finding = SURVEY__FINDING__INIT;
+    Scan__Finding finding = SCAN__FINDING__INIT;
     finding.kind_case = kind;
-    if (kind == SURVEY__FINDING__KIND_DATA)
+    if (kind == SCAN__FINDING__KIND_DATA)
         finding.data = (ProtobufCBinaryData){strlen(content), content};
     else
         finding.file = content;
     uint8_t packed[256];
-    uint32_t size = GUINT32_TO_LE(survey__finding__pack(&finding, packed));
+    uint32_t size = GUINT32_TO_LE(scan__finding__pack(&finding, packed));
     g_byte_array_append(survey, (uint8_t *)&size, sizeof size);
     g_byte_array_append(survey, packed, GUINT32_FROM_LE(size));
 }
@@ -27,24 +27,24 @@ static void add_file(GByteArray *survey, const char *path, uint64_t size_bytes)
 {
     ListedFile file = {.type = AGENT__FILE_TYPE__FILE_TYPE_FILE, .size_bytes = size_bytes};
     Agent__FileInfo info = listed_file_describe(&file, path);
-    add(survey, SURVEY__FINDING__KIND_FILE, &info);
+    add(survey, SCAN__FINDING__KIND_FILE, &info);
 }
 
 static void add_extent(GByteArray *survey, FileExtent given)
 {
-    Survey__Extent extent = SURVEY__EXTENT__INIT;
+    Scan__Extent extent = SCAN__EXTENT__INIT;
     extent.offset = given.offset;
     extent.disk_offset = given.disk_offset;
     extent.size_bytes = given.size_bytes;
-    add(survey, SURVEY__FINDING__KIND_EXTENT, &extent);
+    add(survey, SCAN__FINDING__KIND_EXTENT, &extent);
 }
 
 static void add_attribute(GByteArray *survey, const char *name, const char *value)
 {
-    Survey__Attribute attribute = SURVEY__ATTRIBUTE__INIT;
+    Scan__Attribute attribute = SCAN__ATTRIBUTE__INIT;
     attribute.name = bytes_of_text(name);
     attribute.value = bytes_of_text(value);
-    add(survey, SURVEY__FINDING__KIND_ATTRIBUTE, &attribute);
+    add(survey, SCAN__FINDING__KIND_ATTRIBUTE, &attribute);
 }
 
 /* These two empty the survey. */
@@ -115,7 +115,7 @@ static void test_content_is_compared_wherever_it_lies(void)
     add_file(survey, "/hole", INT64_MAX);
     add_extent(survey, (FileExtent){INT64_MAX - 1, 0, 1});
     add_file(survey, "/moved", 5);
-    add(survey, SURVEY__FINDING__KIND_DATA, "ab012 and more than its size");
+    add(survey, SCAN__FINDING__KIND_DATA, "ab012 and more than its size");
     add_file(survey, "/vast", INT64_MAX);
     g_autoptr(Scene) after = make_scene(survey);
 

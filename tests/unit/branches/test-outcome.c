@@ -1,4 +1,4 @@
-#include "engine/explore/outcome.h"
+#include "engine/operations/explore/outcome.h"
 
 #include <string.h>
 

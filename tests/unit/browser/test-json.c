@@ -1,4 +1,4 @@
-#include "engine/browser/json.h"
+#include "engine/operations/browser/json.h"
 
 static JsonNode *parse(const char *text)
 {

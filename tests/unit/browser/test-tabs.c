@@ -1,4 +1,4 @@
-#include "engine/browser/tabs.h"
+#include "engine/operations/browser/tabs.h"
 
 #define TARGET(type, id, url, title) \
     "{\"type\": \"" type "\", \"id\": \"" id "\", \"url\": \"" url "\", \"title\": \"" title "\"}"

@@ -1,6 +1,6 @@
-#include "engine/browser/json.h"
-#include "grpc-api/cli/browser/viewer/admission.h"
-#include "grpc-api/cli/browser/viewer/request.h"
+#include "engine/operations/browser/json.h"
+#include "grpc-api/clients/cli/browser/viewer/admission.h"
+#include "grpc-api/clients/cli/browser/viewer/request.h"
 #include "grpc-api/server/browser/input.h"
 #include "grpc-api/transport/message.h"
 

@@ -1,5 +1,5 @@
-#include "engine/browser/response.h"
-#include "engine/browser/websocket.h"
+#include "engine/operations/browser/response.h"
+#include "engine/operations/browser/websocket.h"
 
 #define BYTES(text) text, sizeof(text) - 1
 

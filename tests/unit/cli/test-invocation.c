@@ -1,4 +1,4 @@
-#include "grpc-api/cli/verbs/verbs.h"
+#include "grpc-api/clients/cli/verbs/verbs.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 #define ARGV(...) ((char *[]){"verb", __VA_ARGS__, NULL})

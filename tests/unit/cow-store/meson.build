@@ -6,7 +6,7 @@ store_fixture = declare_dependency(
     'served.c',
     dependencies: [cow_store, dependency('libnbd')],
   ),
-  dependencies: [cow_store, lmdb, dependency('libnbd')],
+  dependencies: [cow_store, lmdb, unix_socket, dependency('libnbd')],
 )
 
 foreach name : ['store', 'head', 'frame-cache', 'tree', 'disk', 'nbd', 'collect', 'check', 'space']

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "cow-store/disk/server.h"
 
 /* A test that aborts would leave it holding the runner's pipes. */

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "cow-store/nbd/wire.h"
 #include "tests/unit/cow-store/served.h"
 

@@ -45,10 +45,10 @@ static void assert_verdict(Record__Profile profile, const char *reason)
     Runtime runtime = {.directory = "/nonexistent"};
     Hypervisor hypervisor = {.runtime = &runtime};
     Platform platform = {.home = "/nonexistent", .hypervisor = &hypervisor};
-    platform.repertoire = repertoire_new(&hypervisor);
+    platform.capabilities = qemu_capabilities_new(&hypervisor);
     g_autoptr(GError) error = NULL;
     compatibility_check(&platform, &profile, &error);
-    repertoire_free(platform.repertoire);
+    qemu_capabilities_free(platform.capabilities);
     if (!reason) {
         g_assert_no_error(error);
         return;

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "engine/console.h"
+#include "engine/vm/console.h"
 
 /* One QEMU process's worth of output. */
 static void emit(Console *console, const char *text)

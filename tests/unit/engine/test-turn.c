@@ -1,4 +1,4 @@
-#include "engine/turn.h"
+#include "engine/core/lock.h"
 
 enum {
     THREADS = 4,

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/loop.h"
+#include "engine/host/io/loop.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
-#include "engine/forward/forward.h"
-#include "engine/forward/tcp-owner.h"
-#include "engine/forward/tcp-socket.h"
+#include "snapshot/memory/unix-socket.h"
+#include "engine/network/forward/forward.h"
+#include "engine/host/io/tcp-owner.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/link/sleep.h"
 #include "tests/unit/forward/echo-guest.h"
 
@@ -219,7 +219,7 @@ static void test_connections_wait_for_a_sleeper(Fixture *fixture, const void *da
 {
     g_autoptr(GAsyncQueue) rings = g_async_queue_new();
     g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
-    link_set_bell(fixture->link, on_bell, rings);
+    link_set_wake_handler(fixture->link, on_bell, rings);
     link_set_asleep(fixture->link, true);
     auto_fd int first = forward_connect(forward);
     auto_fd int second = forward_connect(forward);
@@ -233,9 +233,9 @@ static void test_connections_wait_for_a_sleeper(Fixture *fixture, const void *da
     link_set_asleep(fixture->link, true);
     auto_fd int third = forward_connect(forward);
     g_async_queue_pop(rings);
-    link_turn_away(fixture->link, "it did not wake");
+    link_refuse_wake(fixture->link, "it did not wake");
     assert_reset(third);
-    link_set_bell(fixture->link, NULL, NULL);
+    link_set_wake_handler(fixture->link, NULL, NULL);
 }
 
 /* From when the guest owes an answer, no idle time passes. */
@@ -251,7 +251,7 @@ static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *
 {
     g_autoptr(GAsyncQueue) rings = g_async_queue_new();
     g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
-    link_set_bell(fixture->link, on_bell, rings);
+    link_set_wake_handler(fixture->link, on_bell, rings);
     auto_fd int fd = forward_connect(forward);
     assert_echoes(fd);
     while (!link_doze(fixture->link, 1))
@@ -273,7 +273,7 @@ static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *
     await_no_idling(fixture->link);
     link_release(fixture->link);
     g_assert_cmpint(recv(fd, &answer, 1, 0), ==, 0);
-    link_set_bell(fixture->link, NULL, NULL);
+    link_set_wake_handler(fixture->link, NULL, NULL);
 }
 
 static void test_a_closed_guest_port_resets(Fixture *fixture, const void *data)

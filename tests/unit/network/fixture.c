@@ -5,7 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
-#include "engine/forward/tcp-socket.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/network/formats/bytes.h"
 #include "engine/network/formats/dns.h"
 #include "engine/network/rules/rule.h"

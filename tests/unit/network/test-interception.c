@@ -4,9 +4,9 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "engine/forward/tcp-socket.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/network/rules/rule.h"
-#include "engine/secrets/vault-private.h"
+#include "engine/network/secrets/vault-private.h"
 #include "tests/unit/network/fixture.h"
 
 #define VALUE "s3cr3t-0123456789"

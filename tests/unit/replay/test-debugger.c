@@ -1,5 +1,5 @@
-#include "engine/forward/private-port.h"
-#include "engine/replay/debugger.h"
+#include "engine/network/forward/private-port.h"
+#include "engine/operations/replay/debugger.h"
 
 static void test_its_port_is_closed_to_guests_while_it_listens(void)
 {

@@ -1,9 +1,9 @@
 /* What a replay reads from an untrusted recording, and from its guest. */
 #include <string.h>
 
-#include "engine/replay/clocks.h"
-#include "engine/replay/log.h"
-#include "engine/replay/transcript.h"
+#include "engine/operations/replay/clocks.h"
+#include "engine/operations/replay/log.h"
+#include "engine/operations/replay/transcript.h"
 #include "guest-agent/wire/parcel.h"
 
 #define HEADER "\0\xe0\x20\x0c\0\0\0\0\0\0\0\0"

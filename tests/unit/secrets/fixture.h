@@ -2,8 +2,8 @@
  * guest and the server, with calls that block. */
 #pragma once
 
-#include "engine/secrets/interceptor.h"
-#include "engine/secrets/vault-private.h"
+#include "engine/network/secrets/interceptor.h"
+#include "engine/network/secrets/vault-private.h"
 
 #define HOST "api.example"
 #define VALUE "s3cr3t/\"value\"+0123456789"

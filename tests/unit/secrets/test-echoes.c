@@ -1,6 +1,6 @@
 /* A server that sends a value back. */
 #include "cow-store/base/scope.h"
-#include "engine/secrets/http/mask.h"
+#include "engine/network/secrets/http/mask.h"
 #include "tests/unit/secrets/fixture.h"
 
 #define CHUNKED_OK OK "Transfer-Encoding: chunked\r\n\r\n"

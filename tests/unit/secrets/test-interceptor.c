@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/forward/tcp-socket.h"
+#include "engine/host/io/tcp-socket.h"
 #include "tests/unit/secrets/fixture.h"
 
 #define POST "POST / HTTP/1.1\r\nHost: " HOST "\r\n"

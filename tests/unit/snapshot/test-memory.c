@@ -12,7 +12,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/unix-socket.h"
+#include "snapshot/memory/unix-socket.h"
 #include "snapshot/memory/cache.h"
 #include "snapshot/memory/mapper/client.h"
 #include "snapshot/memory/pagemap.h"

@@ -1,5 +1,5 @@
-#include "engine/upkeep/holds.h"
-#include "engine/upkeep/retention.h"
+#include "engine/core/holds.h"
+#include "engine/operations/storage/retention.h"
 #include "snapshot/content.h"
 #include "tests/unit/cow-store/fixture.h"
 

@@ -1,0 +1,28 @@
+# Sockets and the event loop, which the clients use too.
+io = declare_dependency(
+  link_with: static_library(
+    'io',
+    'io/byte-queue.c',
+    'io/listener.c',
+    'io/loop.c',
+    'io/peer.c',
+    'io/tcp-owner.c',
+    'io/tcp-socket.c',
+    dependencies: programs,
+  ),
+  dependencies: [programs, unix_socket],
+)
+
+engine_sources += files(
+  'disk-service.c',
+  'foreground.c',
+  'free-memory.c',
+  'headroom.c',
+  'histogram.c',
+  'home-folder.c',
+  'home-process.c',
+  'process.c',
+  'runtime.c',
+  'settings.c',
+  'tsc.c',
+)

@@ -1,0 +1,47 @@
+/* Trying things in forks. As in engine.h, calls block, and errors are complete. */
+#pragma once
+
+#include "engine/operations/explore/race.h"
+
+typedef struct {
+    const char *source; /* a VM in any state, or a snapshot */
+    const char *const *attempts;
+    size_t count;
+    RaceRules rules;
+    uint32_t keep;
+    bool first;
+    bool promote;
+} ExploreOptions;
+
+typedef struct {
+    Entry *origin;       /* where all began; NULL for a VM, unless an end is kept */
+    GPtrArray *outcomes; /* the best first; each `end` is a snapshot in the catalog */
+    bool promoted;
+    Entry *replaced; /* what the VM was before that; may be NULL */
+} Exploration;
+
+/* That no branch passed is no failure. */
+Exploration *engine_explore(Engine *engine, const ExploreOptions *options, Task *task,
+                            GError **error);
+void exploration_free(Exploration *exploration);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Exploration, exploration_free)
+
+typedef struct {
+    Entry *checkpoint; /* NULL for the VM's present state */
+    Outcome *outcome;
+} Probe;
+
+typedef struct {
+    size_t checkpoints;
+    GArray *probes; /* in the order in which they were made */
+    /* Both are NULL if the present passes. The first is NULL too if the oldest checkpoint fails. */
+    const Probe *last_pass;
+    const Probe *first_failure;
+} Bisection;
+
+/* Searches the checkpoints that led to the VM's present state, and that state, for where the rules'
+ * check begins to fail. It takes for granted that it fails from there on. */
+Bisection *engine_bisect(Engine *engine, const char *vm, const RaceRules *rules, Task *task,
+                         GError **error);
+void bisection_free(Bisection *bisection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bisection, bisection_free)

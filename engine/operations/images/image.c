@@ -1,0 +1,136 @@
+/* Putting images into the catalog. */
+#include "engine/operations/images/image.h"
+
+#include <fcntl.h>
+
+#include "cow-store/base/fault.h"
+#include "cow-store/base/file.h"
+#include "cow-store/base/id.h"
+#include "cow-store/base/scope.h"
+#include "engine/core/draft.h"
+#include "images/build.h"
+#include "images/initramfs.h"
+#include "snapshot/label.h"
+#include "snapshot/name.h"
+
+/* Built-in images */
+
+bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error)
+{
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "cannot open %s", path);
+    return tree_import(ingest, fd, task, "Storing the image", out, error);
+}
+
+bool image_export_file(Engine *engine, const Record__Tree *record, const char *directory,
+                       const char *name, Task *task, GError **error)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    auto_fd int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail_errno(error, "cannot make %s", path);
+    Tree tree = tree_from_record(record);
+    return tree_export(engine->platform->store, &tree, fd, task, "Preparing the disks", error);
+}
+
+static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
+                          GError **error)
+{
+    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    Tree disk, kernel, modules;
+    if (!image_store_file(ingest, files->disk, task, &disk, error) ||
+        !image_store_file(ingest, files->kernel, NULL, &kernel, error) ||
+        !image_store_file(ingest, files->modules, NULL, &modules, error))
+        return NULL;
+
+    Record__Tree trees[] = {tree_to_record(&disk), tree_to_record(&kernel),
+                            tree_to_record(&modules)};
+    Record__Boot boot = RECORD__BOOT__INIT;
+    boot.kernel = &trees[1];
+    boot.initramfs = &trees[2];
+    boot.command_line = IMAGE_KERNEL_COMMAND_LINE;
+    Record__Image image = RECORD__IMAGE__INIT;
+    image.boot = &boot;
+    image.disk = &trees[0];
+    image.added_bytes = ingest_added_bytes(ingest);
+
+    g_autofree char *id = id_generate();
+    Record__Entry entry = entry_draft(id, name, NULL);
+    entry.kind_case = RECORD__ENTRY__KIND_IMAGE;
+    entry.image = &image;
+    return catalog_commit_one(engine->catalog, &entry, ingest, error);
+}
+
+static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
+{
+    g_autoptr(Claim) claim = catalog_claim(engine->catalog, KIND_IMAGE, recipe->name, NULL, error);
+    g_autofree char *scratch = platform_path(engine->platform, HOME_SCRATCH, recipe->name);
+    if (!claim || !directory_make(scratch, 0700, error))
+        return NULL;
+
+    const QemuUser *user = &engine->platform->runtime->user;
+    bool kvm = engine->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    ImageBuildOptions options = {scratch, kvm, user->uid, user->gid};
+    g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
+    Entry *image = files ? store_image(engine, claim_name(claim, 0), files, task, error) : NULL;
+    path_remove(scratch, NULL);
+    return image;
+}
+
+Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
+{
+    g_autofree char *reference = g_strconcat("image/", recipe->name, NULL);
+    task_report(task, "Preparing the image", 0, 0);
+    g_autoptr(Turn) turn = turn_take(engine->turns, reference, task, error);
+    if (!turn)
+        return NULL;
+    Entry *image = catalog_resolve(engine->catalog, reference, KIND_IMAGE, NULL)
+                       ?: build(engine, recipe, task, error);
+    if (!image)
+        fail_context(error, "cannot build the image '%s'", recipe->name);
+    return image;
+}
+
+/* Users' images */
+
+bool image_check_naming(const ImageNaming *naming, GError **error)
+{
+    const char *name = text_or_null(naming->name);
+    if (name && recipe_find(name))
+        return fail(error, TINE_ERROR_INVALID,
+                    "'%s' is the name of a built-in image; choose another", name);
+    return (!name || name_check(name, error)) && labels_check(naming->labels, error);
+}
+
+static bool has_same_content(Entry *old, const Record__Entry *draft)
+{
+    Record__Image image = *draft->image;
+    image.added_bytes = old->image->added_bytes;
+    Record__Entry entry = *draft;
+    entry.id = old->id;
+    entry.created_unix_us = old->created_unix_us;
+    entry.image = &image;
+    g_autoptr(GBytes) old_bytes = entry_serialize(old);
+    g_autoptr(GBytes) new_bytes = entry_serialize(&entry);
+    return g_bytes_equal(old_bytes, new_bytes);
+}
+
+Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Image *image,
+                    Ingest *ingest, GError **error)
+{
+    if (!fault_check("image.commit", error))
+        return NULL;
+    const char *name = text_or_null(naming->name);
+    g_autoptr(Claim) generated =
+        name ? NULL : catalog_claim(engine->catalog, KIND_IMAGE, NULL, "image", NULL);
+    g_autofree char *id = id_generate();
+    g_autoptr(GPtrArray) labels = labels_inherit(NULL, naming->labels);
+    Record__Entry draft = entry_draft(id, (char *)name ?: claim_name(generated, 0), labels);
+    draft.kind_case = RECORD__ENTRY__KIND_IMAGE;
+    draft.image = (Record__Image *)image;
+
+    g_autoptr(Entry) old = catalog_resolve(engine->catalog, draft.name, KIND_IMAGE, NULL);
+    bool unchanged = old && has_same_content(old, &draft);
+    return catalog_commit_image(engine->catalog, unchanged ? old : &draft, ingest, error);
+}

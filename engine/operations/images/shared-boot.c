@@ -1,0 +1,91 @@
+/* An image's first boot, which is kept as a snapshot for every VM of its size to start from. */
+#include <inttypes.h>
+
+#include "engine/operations/images/image.h"
+#include "engine/core/pending-snapshot.h"
+#include "engine/vm/boot-archive.h"
+#include "engine/vm/guest.h"
+#include "engine/vm/start.h"
+#include "snapshot/label.h"
+#include "snapshot/name.h"
+#include "snapshot/profile.h"
+
+/* A hash of all that makes one boot differ from another, so that an upgrade of Tine or of QEMU
+ * leads to a new one. */
+static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
+{
+    Board board;
+    if (!hypervisor_choose_board_for(engine->platform->hypervisor, profile, &board, error))
+        return NULL;
+    g_autoptr(GBytes) agent = boot_archive_of_agent(error);
+    if (!agent)
+        return NULL;
+    PageId agent_id = page_id_of(g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
+    g_autofree char *agent_hash = page_id_to_text(&agent_id);
+    g_autofree char *text = g_strdup_printf(
+        "%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %d %s", image->id, PROFILE_VERSION,
+        profile->memory_bytes, profile->cpus, profile->disk_bytes, profile->accelerator,
+        board.machine_type, board.cpu_model, profile->keeps_cpu_model, agent_hash);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+}
+
+static Entry *find_boot(Engine *engine, const char *key)
+{
+    g_autoptr(GPtrArray) snapshots = catalog_list(engine->catalog, KIND_SNAPSHOT);
+    for (size_t i = 0; i < snapshots->len; i++)
+        if (g_str_equal(((Entry *)snapshots->pdata[i])->snapshot->boot_key, key))
+            return entry_ref(snapshots->pdata[i]);
+    return NULL;
+}
+
+/* The VM is never committed: it stands in for every VM that will start from the snapshot. */
+static Entry *snapshot_boot(Engine *engine, Vm *vm, const Launch *launch, Entry *image, char *key,
+                            GError **error)
+{
+    g_autofree char *name = name_join(image->name, "boot");
+    g_autoptr(GPtrArray) labels = labels_inherit(image, NULL);
+    Record__Entry entry = entry_draft(vm->id, name, labels);
+    entry_draft_inherit_image(&entry, image);
+    VmDraft draft;
+    vm_draft_init(&draft, &entry);
+    vm_draft_set_running(&draft, vm, launch);
+
+    ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
+    g_autoptr(Shot) shot = shot_take(engine, vm, &draft.entry, &options, error);
+    vm_halt(vm, "the image has booted");
+    if (!shot)
+        return NULL;
+    shot->snapshot.boot_key = key;
+    shot->snapshot.vm_id = shot->snapshot.vm_name = NULL;
+    return catalog_commit_one(engine->catalog, &shot->entry, shot->capture->ingest, error);
+}
+
+static Entry *boot(Engine *engine, Entry *image, const Record__Profile *profile, const Tree *disk,
+                   char *key, Task *task, GError **error)
+{
+    g_autoptr(Launch) launch = launch_prepare(engine->platform, profile, NULL, 1, task, error);
+    if (!launch)
+        return NULL;
+    g_autoptr(ScratchVm) vm = vm_new_scratch(engine->platform, disk, error);
+    bool timed_out;
+    if (!vm || !vm_start(vm, launch, &(Greeting){0}, task, error) ||
+        !guest_boot_shared(vm, image->image->prestart, launch_tsc_khz(launch), &timed_out, task,
+                           error))
+        return NULL;
+    /* It may lack a service only because the host was busy. So it serves this VM, and no other. */
+    task_report(task,
+                timed_out ? "Part of the boot timed out; the next VM will boot again"
+                          : "Saving the booted image",
+                0, 0);
+    return snapshot_boot(engine, vm, launch, image, timed_out ? "" : key, error);
+}
+
+Entry *image_boot_once(Engine *engine, Entry *image, const Record__Profile *profile,
+                       const Tree *disk, Task *task, GError **error)
+{
+    g_autofree char *key = boot_key(engine, image, profile, error);
+    g_autoptr(Turn) turn = key ? turn_take(engine->turns, key, task, error) : NULL;
+    if (!turn)
+        return NULL;
+    return find_boot(engine, key) ?: boot(engine, image, profile, disk, key, task, error);
+}

@@ -1,0 +1,33 @@
+engine_sources += files(
+  'audit/audit.c',
+  'images/accelerator.c',
+  'images/image.c',
+  'images/shared-boot.c',
+  'images/sizing.c',
+  'lifecycle/access.c',
+  'lifecycle/create.c',
+  'lifecycle/fork.c',
+  'lifecycle/power.c',
+  'lifecycle/remove.c',
+  'lifecycle/rollback.c',
+  'lifecycle/schedule.c',
+  'lifecycle/start-batch.c',
+  'lifecycle/suspend-all.c',
+  'network/policy.c',
+  'network/ports.c',
+  'status/doctor.c',
+  'status/status.c',
+  'storage/check.c',
+  'storage/collect.c',
+  'storage/prune.c',
+  'storage/retention.c',
+  'storage/usage.c',
+  'tokens/tokens.c',
+)
+subdir('browser')
+subdir('bundles')
+subdir('compare')
+subdir('dockerfile')
+subdir('explore')
+subdir('import')
+subdir('replay')

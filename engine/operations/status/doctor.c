@@ -1,0 +1,189 @@
+/* Each check fails with the error that the real work would meet, which names the fix. */
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "images/programs/confinement.h"
+#include "images/programs/program.h"
+#include "cow-store/disk/server.h"
+#include "engine/operations/images/accelerator.h"
+#include "engine/qemu/launcher.h"
+#include "engine/vm/compatibility.h"
+#include "guest-agent/scan/contract.h"
+#include "images/build.h"
+#include "snapshot/memory/mapper/protocol.h"
+#include "snapshot/profile.h"
+
+#define LOW_SPACE_BYTES (UINT64_C(4) << 30)
+
+static void finding_free(void *finding)
+{
+    g_free(((Finding *)finding)->detail);
+    g_free(finding);
+}
+
+G_GNUC_PRINTF(4, 5)
+static void report(GPtrArray *findings, const char *subject, Verdict verdict, const char *format,
+                   ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    Finding finding = {subject, verdict, g_strdup_vprintf(format, arguments)};
+    va_end(arguments);
+    g_ptr_array_add(findings, g_memdup2(&finding, sizeof finding));
+}
+
+/* Reports and clears `*error` if it is set, and otherwise `good`. Returns whether all is well. */
+static bool report_result(GPtrArray *findings, const char *subject, GError **error,
+                          const char *good)
+{
+    bool well = !*error;
+    report(findings, subject, well ? VERDICT_OK : VERDICT_PROBLEM, "%s",
+           well ? good : (*error)->message);
+    g_clear_error(error);
+    return well;
+}
+
+static bool check_programs(GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    const char *own[] = {LAUNCHER_NAME,  MAPPER_LIBRARY, DISK_SERVER_PROGRAM,
+                         SCAN_PROGRAM, "tine-agent",   "tine-assemble"};
+    for (size_t i = 0; i < G_N_ELEMENTS(own) && !error; i++)
+        g_free(program_find_own(own[i], &error));
+    bool well = report_result(findings, "installation", &error, "Tine " TINE_VERSION);
+
+    g_autofree char *qemu = hypervisor_find_qemu(&error);
+    well &= report_result(findings, "qemu", &error, qemu);
+
+    QemuUser user;
+    qemu_user_find(&user, &error);
+    g_autofree char *runs_as = g_strconcat("QEMU runs as ", user.name ?: g_get_user_name(), NULL);
+    well &= report_result(findings, "user", &error, runs_as);
+
+    image_check_host(&error);
+    report_result(findings, "images", &error, "they can be built here");
+
+    g_autofree char *git = program_find("git", "git", &error);
+    if (!git)
+        fail_context(&error, "'tine run' and 'tine diff --patch' cannot tell what is ignored");
+    report_result(findings, "git", &error, git);
+    return well;
+}
+
+static void check_upgrade(GPtrArray *findings)
+{
+    struct stat running;
+    if (stat("/proc/self/exe", &running) == 0 && running.st_nlink == 0)
+        report(findings, "engine", VERDICT_WARNING,
+               "tined was replaced while this one ran; run 'tine engine stop', which leaves the "
+               "VMs running for the new one");
+}
+
+static bool check_hypervisor(Engine *engine, GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    Board board = {0};
+    if (platform_start(engine->platform, &error))
+        hypervisor_choose_board(engine->platform->hypervisor, RECORD__ACCELERATOR__ACCELERATOR_TCG,
+                                &board, &error);
+    g_autofree char *pinned =
+        g_strconcat("new VMs get the machine type ", board.machine_type, NULL);
+    if (!report_result(findings, "libvirt", &error, pinned))
+        return false;
+
+    g_autofree char *reason = NULL;
+    KvmVerdict verdict = accelerator_verdict(engine, &reason);
+    g_autofree char *remedy = kvm_remedy(engine->platform);
+    if (verdict == KVM_UNUSABLE)
+        report(findings, "accelerator", VERDICT_WARNING,
+               "TCG, which emulates and is slower than KVM: %s; %s", reason, remedy);
+    else
+        report(findings, "accelerator", VERDICT_OK, "%s",
+               verdict == KVM_WORKS
+                   ? "KVM, on which a test guest has booted"
+                   : "KVM if a test guest boots on it at the first create, and otherwise TCG");
+    return true;
+}
+
+/* NULL if it has no memory to lose. An image's boot is made again where it does not suit. */
+static const Record__Profile *profile_of_memory(Entry *entry)
+{
+    if (entry_kind(entry) == KIND_VM)
+        return entry->vm->run || entry->vm->state == RECORD__STATE__STATE_SUSPENDED
+                   ? entry->vm->profile
+                   : NULL;
+    const Record__Snapshot *snapshot = entry->snapshot;
+    return snapshot->content->memory && !*snapshot->boot_key ? snapshot->profile : NULL;
+}
+
+static void check_states(Engine *engine, GPtrArray *findings, Task *task)
+{
+    g_autoptr(GPtrArray) entries = catalog_list(engine->catalog, KIND_VM | KIND_SNAPSHOT);
+    for (size_t i = 0; i < entries->len && task_check(task, NULL); i++) {
+        Entry *entry = entries->pdata[i];
+        const Record__Profile *profile = profile_of_memory(entry);
+        g_autoptr(GError) error = NULL;
+        if (!profile || compatibility_check(engine->platform, profile, &error))
+            continue;
+        bool runs = entry_kind(entry) == KIND_VM && entry->vm->run;
+        report(findings, "state", VERDICT_WARNING, "the %s '%s' %s: %s",
+               kind_describe(entry_kind(entry)), entry->name,
+               runs ? "runs, but cannot be forked or resumed here" : "cannot start here",
+               error->message);
+    }
+}
+
+static void check_memory(Engine *engine, GPtrArray *findings)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(MemoryHold) hold =
+        headroom_hold(engine->platform->headroom, 1, headroom_cost_of_restore(), &error);
+    if (!hold)
+        report(findings, "memory", VERDICT_WARNING, "%s", error->message);
+}
+
+static void check_confinement(GPtrArray *findings)
+{
+    int version = landlock_version();
+    if (version < LANDLOCK_VERSION_FILES)
+        report(findings, "confinement", VERDICT_WARNING,
+               "this kernel has no Landlock, so a guest that broke out of QEMU could change other "
+               "VMs; add landlock to its lsm= option");
+    else
+        report(findings, "confinement", VERDICT_OK, "Landlock %d keeps each QEMU from the others%s",
+               version, version < LANDLOCK_VERSION_SOCKETS ? ", but not from their sockets" : "");
+}
+
+static void check_home(Engine *engine, GPtrArray *findings)
+{
+    const char *home = engine->platform->home;
+    struct statfs status = {0};
+    statfs(home, &status);
+    uint64_t free_bytes = (uint64_t)status.f_bavail * status.f_bsize;
+    g_autofree char *space = size_describe(free_bytes >> 30 << 30 ?: free_bytes >> 20 << 20);
+    if (catalog_damaged_count(engine->catalog) > 0)
+        report(findings, "home", VERDICT_PROBLEM,
+               "%zu records in %s are damaged, and their VMs or snapshots are not listed; "
+               "'tine fsck' names them, and 'tine rm ID' gives one up",
+               catalog_damaged_count(engine->catalog), home);
+    else if (status.f_type == TMPFS_MAGIC)
+        report(findings, "home", VERDICT_WARNING,
+               "%s is in memory, so snapshots will not outlast the host; move TINE_HOME", home);
+    else
+        report(findings, "home", free_bytes < LOW_SPACE_BYTES ? VERDICT_WARNING : VERDICT_OK,
+               "%s has %s free%s", home, space,
+               free_bytes < LOW_SPACE_BYTES ? "; make room, or move TINE_HOME" : "");
+}
+
+GPtrArray *engine_diagnose(Engine *engine, Task *task)
+{
+    GPtrArray *findings = g_ptr_array_new_with_free_func(finding_free);
+    if (check_programs(findings) && check_hypervisor(engine, findings))
+        check_states(engine, findings, task);
+    check_upgrade(findings);
+    check_memory(engine, findings);
+    check_confinement(findings);
+    check_home(engine, findings);
+    return findings;
+}

@@ -1,1 +1,0 @@
-engine_sources += files('outlook.c', 'tokens.c')

@@ -1,0 +1,17 @@
+engine_sources += files(
+  'boot-archive.c',
+  'capture.c',
+  'compatibility.c',
+  'console.c',
+  'guest.c',
+  'kvm.c',
+  'launch.c',
+  'life.c',
+  'pause.c',
+  'platform.c',
+  'pool.c',
+  'quarantine.c',
+  'run.c',
+  'start.c',
+  'vm.c',
+)

@@ -1,0 +1,2 @@
+cli_sources += files('remote.c', 'tunnel.c')
+connector_sources = files('connector.c')

@@ -1,0 +1,140 @@
+/* cp: looks at both ends, and leaves the rest to copy/. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "cow-store/base/text-bytes.h"
+#include "grpc-api/clients/cli/copy/transfer.h"
+#include "grpc-api/clients/cli/copy/walker.h"
+#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/cli/verbs/disk-only.h"
+#include "grpc-api/clients/cli/verbs/verbs.h"
+
+typedef struct {
+    Tine__V1__FileType type; /* unspecified if nothing is there */
+    uint64_t size_bytes;
+} Sighting;
+
+static bool location_look(const Location *location, bool follow, Sighting *sighting, GError **error)
+{
+    if (!location->vm) {
+        struct stat status;
+        if ((follow ? stat : lstat)(location->path, &status) < 0)
+            return fail_errno(error, "cannot find %s", location->path);
+        *sighting = (Sighting){file_type_of(status.st_mode), (uint64_t)status.st_size};
+        return true;
+    }
+    Tine__V1__StatRequest request = TINE__V1__STAT_REQUEST__INIT;
+    request.vm = location->vm;
+    request.path = bytes_of_text(location->path);
+    request.follow = follow;
+    auto_message Tine__V1__FileInfo *info = rpc_call(FILES, "Stat", &request.base, error);
+    if (info)
+        *sighting = (Sighting){info->type, info->size_bytes};
+    return info != NULL;
+}
+
+static Found sighting_found(const Sighting *sighting)
+{
+    if (sighting->type == TINE__V1__FILE_TYPE__FILE_TYPE_UNSPECIFIED)
+        return FOUND_NOTHING;
+    return sighting->type == TINE__V1__FILE_TYPE__FILE_TYPE_DIRECTORY ? FOUND_FOLDER : FOUND_OTHER;
+}
+
+static bool destination_look(const Location *destination, Sighting *sighting, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (!location_look(destination, true, sighting, &failure) &&
+        failure->code != (destination->vm ? TINE_ERROR_NOT_FOUND : TINE_ERROR_FILE_MISSING)) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return false;
+    }
+    /* An earlier run of this very command may have let a guest put the symlink there. */
+    if (!destination->vm && sighting_found(sighting) == FOUND_FOLDER &&
+        g_file_test(destination->path, G_FILE_TEST_IS_SYMLINK))
+        return fail(error, TINE_ERROR_DENIED,
+                    "%s is a symlink; write %s/ to copy into the folder that it leads to",
+                    destination->path, destination->path);
+    return true;
+}
+
+static bool is_snapshot(const char *reference)
+{
+    Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
+    request.reference = (char *)reference;
+    auto_message Tine__V1__Resource *resource = rpc_call(VMS, "Inspect", &request.base, NULL);
+    return resource && resource->kind_case == TINE__V1__RESOURCE__KIND_SNAPSHOT;
+}
+
+/* A source that must be extracted is too dear to look at twice. */
+static bool source_look(Transfer *transfer, GError **error)
+{
+    const Location *source = transfer->source;
+    Sighting sighting = {0};
+    g_autoptr(GError) failure = NULL;
+    if (!transfer->disk_only && location_look(source, transfer->follow, &sighting, &failure)) {
+        if (sighting.type == TINE__V1__FILE_TYPE__FILE_TYPE_FILE)
+            transfer->expected_bytes = sighting.size_bytes;
+        return true;
+    }
+    transfer->extracts = transfer->disk_only || (source->vm && is_snapshot(source->vm));
+    if (!transfer->extracts)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return transfer->extracts;
+}
+
+static void transfer_report(const Invocation *invocation, const Transfer *transfer)
+{
+    transfer_report_skipped(transfer);
+    disk_only_report(invocation);
+    if (invocation_has(invocation, "json"))
+        printf("{\n  \"entries\": %" PRIu64 ",\n  \"size_bytes\": %" PRIu64 "\n}\n",
+               transfer->entries, transfer->size_bytes);
+}
+
+static bool cp_run(Invocation *invocation, GError **error)
+{
+    g_auto(Location) source = location_parse(invocation->arguments[0]);
+    g_auto(Location) destination = location_parse(invocation->arguments[1]);
+    if (!source.vm && !destination.vm)
+        return invocation_misuse(invocation, error, "one side must be VM:PATH");
+    if (g_str_equal(source.text, "-") || g_str_equal(destination.text, "-"))
+        return invocation_misuse(invocation, error, "cp takes no '-', but 'tine exec' can run tar");
+
+    Transfer transfer = {
+        .source = &source,
+        .follow = invocation_has(invocation, "follow-link"),
+        .extras = true,
+        .destination = &destination,
+        .owner = invocation_text(invocation, "chown"),
+        .disk_only = invocation_has(invocation, "disk-only"),
+    };
+    if (transfer.disk_only && !source.vm)
+        return invocation_misuse(invocation, error, "with --disk-only, SRC must be REF:PATH");
+    if (invocation_has(invocation, "chown") && (!destination.vm || !*transfer.owner))
+        return invocation_misuse(invocation, error,
+                                 "--chown needs a user, and a DST that is VM:PATH");
+    Sighting to = {0};
+    if (!source_look(&transfer, error) || !destination_look(&destination, &to, error))
+        return false;
+    transfer.at_destination = sighting_found(&to);
+    if (!transfer_run(&transfer, error))
+        return false;
+    transfer_report(invocation, &transfer);
+    return true;
+}
+
+const Command command_cp = {
+    .name = "cp",
+    .arguments = "SRC DST",
+    .summary = "Copy a file or a folder; either side, or both, is VM:PATH; SRC may be a snapshot's",
+    .example = "tine cp ./project dev:/src",
+    .options = OPTIONS(
+        OPTION("follow-link", 'L', NULL, "If SRC is a symlink, copy what it leads to"),
+        OPTION("chown", 0, "USER[:GROUP]", "Give all that is copied to this user of the VM"),
+        &option_disk_only, &option_json),
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .run = cp_run,
+};
