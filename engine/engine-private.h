@@ -8,6 +8,7 @@
  * names, and resumes whatever an entry says is running. */
 #pragma once
 
+#include "cow-store/base/text.h"
 #include "engine/engine.h"
 #include "engine/operations/lifecycle/suspend-all.h"
 #include "engine/background/timers.h"
@@ -66,9 +67,3 @@ bool engine_check_descriptors(size_t running_vms, GError **error);
 
 /* Brings processes, disks and entries back into agreement after a restart. */
 bool engine_recover(Engine *engine, GError **error);
-
-/* NULL for an empty string. */
-static inline const char *text_or_null(const char *text)
-{
-    return text && *text ? text : NULL;
-}

@@ -9,6 +9,7 @@ base = declare_dependency(
     'json-screen.c',
     'quantity.c',
     'task.c',
+    'text.c',
     include_directories: root,
     dependencies: [glib, threads],
   ),

@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 
 /* OpenSSL would take itself apart at exit, under threads that have used it and are still ending. */
 __attribute__((constructor)) static void keep_openssl(void)

@@ -1,6 +1,6 @@
 #include "grpc-api/server/resource.h"
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/transport/message.h"
 
 /* protobuf-c gives every map its own type of entry, so labels are reached through descriptors. */

@@ -3,7 +3,7 @@
 #include <openssl/evp.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "snapshot/name.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "engine/operations/compare/compare.h"
 #include "engine/operations/compare/moment.h"
 #include "engine/operations/compare/offline.h"

@@ -4,7 +4,7 @@
 #include <linux/limits.h>
 #include <string.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "guest-agent/scan/scan.pb-c.h"
 
 enum {

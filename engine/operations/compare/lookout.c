@@ -7,7 +7,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "images/programs/program.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "cow-store/store/records.h"
 #include "engine/core/reservation.h"
 #include "engine/operations/compare/moment.h"

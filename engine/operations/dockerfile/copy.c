@@ -1,5 +1,5 @@
 /* COPY and WORKDIR. */
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "engine/operations/dockerfile/workshop.h"
 #include "engine/link/conversation.h"
 

@@ -1,7 +1,7 @@
 /* Diff, Patch and Extract. The agent's FileInfo and TreePart are encoded as their namesakes are. */
 #include "engine/operations/compare/compare.h"
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/server/branches/methods.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "engine/operations/compare/difference.h"
 #include "guest-agent/scan/scan.pb-c.h"
 

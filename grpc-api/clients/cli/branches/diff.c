@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/branches/branches.h"
 #include "grpc-api/clients/cli/branches/difference.h"
 #include "grpc-api/clients/cli/output/json.h"

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "cow-store/base/descriptor-limit.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/copy/extractor.h"
 #include "grpc-api/clients/cli/copy/sender.h"
 #include "grpc-api/clients/cli/last-act.h"

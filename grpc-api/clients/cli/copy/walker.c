@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "guest-agent/inode/attributes.h"
 #include "guest-agent/inode/holes.h"
 

@@ -2,14 +2,8 @@
  * move the cursor, forge a line or reorder what is around them. */
 #pragma once
 
-#include <glib.h>
+#include "cow-store/base/text.h"
 #include <stdbool.h>
-
-/* False for controls, line separators and invisible formatting. */
-bool character_is_safe(gunichar character);
-
-/* One line of valid UTF-8, with every other byte as \n, \t or \xNN. Free with g_free(). */
-char *text_escape(const void *data, size_t size);
 
 /* As a shell needs it, and so in quotes only if it must be. Free with g_free(). */
 char *text_quote_word(const char *word);

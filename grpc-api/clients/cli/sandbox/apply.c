@@ -11,7 +11,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/copy/extractor.h"
 #include "grpc-api/clients/cli/copy/tree-path.h"
 #include "grpc-api/clients/cli/copy/walker.h"

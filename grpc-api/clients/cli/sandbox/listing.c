@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/output/json.h"
 #include "grpc-api/clients/cli/output/text.h"
 

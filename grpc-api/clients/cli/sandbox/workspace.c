@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/copy/transfer.h"
 #include "grpc-api/clients/cli/output/text.h"
 #include "grpc-api/clients/cli/rpc.h"

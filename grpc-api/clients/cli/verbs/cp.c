@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/copy/transfer.h"
 #include "grpc-api/clients/cli/copy/walker.h"
 #include "grpc-api/clients/cli/rpc.h"

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/branches/difference.h"
 #include "grpc-api/clients/cli/mcp/tools/table.h"
 #include "grpc-api/clients/cli/output/json.h"

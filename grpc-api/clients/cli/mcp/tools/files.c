@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cow-store/base/text-bytes.h"
+#include "cow-store/base/text.h"
 #include "grpc-api/clients/cli/copy/sender.h"
 #include "grpc-api/clients/cli/copy/tree-path.h"
 #include "grpc-api/clients/cli/mcp/tools/table.h"
