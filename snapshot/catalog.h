@@ -20,6 +20,12 @@ Catalog *catalog_open(Store *store, GError **error);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
+Store *catalog_store(const Catalog *catalog);
+
+/* Reads the checksums of all records again, which blocks. A damaged record that the catalog still
+ * has in memory is written anew, and counted. */
+bool catalog_check_records(Catalog *catalog, size_t *restored_count, GError **error);
+
 size_t catalog_damaged_count(Catalog *catalog);
 
 /* The ids of the damaged records, made printable where the damage is in the id. Free with
@@ -43,23 +49,24 @@ Entry *catalog_resolve(Catalog *catalog, const char *reference, Kind kinds, GErr
 GPtrArray *catalog_list(Catalog *catalog, Kind kinds);
 
 /* Names kept free for entries that are being made, so that a clash shows before any work is done.
- * Free the claim after the commit, or instead of it. */
+ * Free the reservation after the commit, or instead of it. */
 typedef struct Claim Claim;
 
-/* Claims `name`, or if that is NULL a fresh one that begins with `stem`. */
+/* Reserves `name`, or if that is NULL a fresh one that begins with `stem`. */
 Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *stem,
                      GError **error);
 
-/* Claims `count` names STEM-N, going on from the highest N in use. */
+/* Reserves `count` names STEM-N, going on from the highest N in use. */
 Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, size_t count,
                               GError **error);
 
-char *claim_name(const Claim *claim, size_t index);
-void claim_free(Claim *claim);
+/* The reservation owns the name. */
+char *claim_name(const Claim *reservation, size_t index);
+void claim_free(Claim *reservation);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
 
 /* Makes the drafts, new or changed, and the pages of `ingest` durable in one transaction, and
- * returns them as entries. `ingest` may be NULL. A new draft's name must be claimed. A parent that
+ * returns them as entries. `ingest` may be NULL. A new draft's name must be reserved. A parent that
  * has been removed meanwhile is replaced by its own.
  *
  * What a VM's policy loses at a new revision, all its snapshots lose in the same transaction, and
@@ -71,7 +78,7 @@ GPtrArray *catalog_commit(Catalog *catalog, const Record__Entry *const *drafts, 
 Entry *catalog_commit_one(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
                           GError **error);
 
-/* Commits an image, whose name need not be claimed: another image of that name is removed in the
+/* Commits an image, whose name need not be reserved: another image of that name is removed in the
  * same transaction. */
 Entry *catalog_commit_image(Catalog *catalog, const Record__Entry *draft, Ingest *ingest,
                             GError **error);

@@ -1,4 +1,4 @@
-/* A guest at one instant, as trees, and the way between trees and their records. */
+/* A guest at one instant, as trees, and the conversion between trees and their records. */
 #pragma once
 
 #include "cow-store/tree/tree.h"

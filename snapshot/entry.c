@@ -123,7 +123,7 @@ static const ProtobufCMessage *const *field_messages(const ProtobufCMessage *mes
     return value;
 }
 
-/* It goes by the schema, so that no new field can be forgotten. False if it met unknown ones. */
+/* Follows the schema, so that no new field can be forgotten. False if it met unknown fields. */
 static bool find_parts(const ProtobufCMessage *message, const char *name, GArray *parts)
 {
     const ProtobufCMessageDescriptor *schema = message->descriptor;
@@ -155,6 +155,12 @@ GArray *entry_parts_to_trees(const GArray *parts)
     return trees;
 }
 
+GArray *entry_list_trees(Entry *entry)
+{
+    g_autoptr(GArray) parts = entry_list_parts(entry);
+    return entry_parts_to_trees(parts);
+}
+
 bool entry_has_unknown_fields(Entry *entry)
 {
     g_autoptr(GArray) parts = g_array_new(false, false, sizeof(EntryPart));
@@ -163,8 +169,7 @@ bool entry_has_unknown_fields(Entry *entry)
 
 void entry_pin(Entry *entry, Store *store)
 {
-    g_autoptr(GArray) parts = entry_list_parts(entry);
-    g_autoptr(GArray) trees = entry_parts_to_trees(parts);
+    g_autoptr(GArray) trees = entry_list_trees(entry);
     ((Box *)entry)->pin = pin_new(store, (const Tree *)trees->data, trees->len);
 }
 

@@ -35,7 +35,8 @@ typedef struct {
 /* An EntryPart for each tree that the record names. */
 GArray *entry_list_parts(Entry *entry);
 
-/* The Tree of each of those. */
+/* The Tree of each of those. Bundles store them in this order. */
+GArray *entry_list_trees(Entry *entry);
 GArray *entry_parts_to_trees(const GArray *parts);
 
 /* Whether a later release has given it fields, which for all we know name trees. */
@@ -49,8 +50,9 @@ GPtrArray *entry_array_new(void);
 
 Kind entry_kind(const Record__Entry *entry);
 
-/* Of a VM. One dozes if it was suspended for being idle, or by a hibernation. A caller cannot
- * foresee that, so a suspend, a stop or a removal ends as it would if the VM ran. */
+/* Of a VM. It is dozing if the engine suspended it, for being idle or in a hibernation. A caller
+ * cannot foresee that, so a suspend, a stop or a removal has the result that it would have on a
+ * running VM. */
 bool entry_is_running(const Record__Entry *vm);
 bool entry_is_dozing(const Record__Entry *vm);
 

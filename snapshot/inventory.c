@@ -1,6 +1,7 @@
-/* Entries and disks are read only once the survey has begun. A disk may get another base after
- * that, or a new disk appear, but only from a tree that is pinned or was made by an ingest, and the
- * survey learns of all those. */
+/* The roots of the collector's mark phase are the trees of the entries, the bases of the disks, and
+ * the pins. Entries and disks are read only once the marker has begun. A disk may get another base
+ * after that, or a new disk appear, but only from a tree that is pinned or was made by an ingest,
+ * and the marker learns of all those. */
 #include "snapshot/inventory.h"
 
 #include <dirent.h>
@@ -8,7 +9,6 @@
 
 #include "cow-store/base/id.h"
 #include "cow-store/disk/disk.h"
-#include "snapshot/catalog-private.h"
 
 static const char *disk_id_of(Entry *entry)
 {
@@ -60,7 +60,7 @@ static bool fail_hidden(GError **error, Entry *entry, const char *part)
                 part, kind_describe(entry_kind(entry)), entry->name);
 }
 
-static bool entry_keep(Survey *survey, Catalog *catalog, Entry *entry, const char *disks,
+static bool entry_mark(Marker *marker, Catalog *catalog, Entry *entry, const char *disks,
                        GError **error)
 {
     if (entry_has_unknown_fields(entry))
@@ -77,41 +77,41 @@ static bool entry_keep(Survey *survey, Catalog *catalog, Entry *entry, const cha
     }
     for (size_t i = 0; i < parts->len; i++) {
         const EntryPart *part = &g_array_index(parts, EntryPart, i);
-        Harm harm;
-        if (!survey_trace(survey, &part->tree, &harm, error))
+        TreeDamage damage;
+        if (!marker_mark_tree(marker, &part->tree, &damage, error))
             return false;
-        if (harm == HARM_NODES)
+        if (damage == TREE_DAMAGE_NODES)
             return fail_hidden(error, entry, part->name);
     }
     return true;
 }
 
-/* One that has no base is being made, from a tree that is pinned, or being removed. */
-static bool disk_keep(Survey *survey, const char *disks, const char *id, GError **error)
+/* A disk that has no base is being made, from a tree that is pinned, or being removed. */
+static bool disk_mark(Marker *marker, const char *disks, const char *id, GError **error)
 {
     g_autofree char *directory = g_build_filename(disks, id, NULL);
     g_autoptr(GError) cause = NULL;
     Tree base;
     if (disk_read_base(directory, &base, &cause))
-        return survey_trace(survey, &base, &(Harm){0}, error);
+        return marker_mark_tree(marker, &base, &(TreeDamage){0}, error);
     if (means_lost(cause))
         return true;
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;
 }
 
-/* For those that no entry names yet. directory_list() would take a failure for an empty folder. */
-static bool disks_keep(Survey *survey, const char *disks, GError **error)
+/* For disks that no entry names yet. directory_list() would take a failure for an empty folder. */
+static bool disks_mark(Marker *marker, const char *disks, GError **error)
 {
     g_autofree struct dirent **files = NULL;
     int count = scandir(disks, &files, NULL, NULL);
-    bool kept = count >= 0 || fail_errno(error, "cannot list %s", disks);
+    bool marked = count >= 0 || fail_errno(error, "cannot list %s", disks);
     for (int i = 0; i < count; i++) {
         g_autofree struct dirent *file = files[i];
-        kept =
-            kept && (!id_is_valid(file->d_name) || disk_keep(survey, disks, file->d_name, error));
+        marked =
+            marked && (!id_is_valid(file->d_name) || disk_mark(marker, disks, file->d_name, error));
     }
-    return kept;
+    return marked;
 }
 
 bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collected *collected,
@@ -122,43 +122,43 @@ bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collecte
         return fail(error, TINE_ERROR_DAMAGED,
                     "a record is damaged, and hides which pages are in use; run 'tine fsck', and "
                     "remove what it names");
-    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
-    if (!survey)
+    g_autoptr(Marker) marker = marker_begin(catalog_store(catalog), task, error);
+    if (!marker)
         return false;
     g_autoptr(GPtrArray) entries = catalog_list(catalog, KIND_ANY);
     for (size_t i = 0; i < entries->len; i++)
-        if (!entry_keep(survey, catalog, entries->pdata[i], disks, error))
+        if (!entry_mark(marker, catalog, entries->pdata[i], disks, error))
             return false;
-    return disks_keep(survey, disks, error) && survey_collect(survey, collected, error);
+    return disks_mark(marker, disks, error) && space_collect(marker, collected, error);
 }
 
 /* Checking */
 
-static void casualty_free(void *data)
+static void damaged_entry_free(void *data)
 {
-    Casualty *casualty = data;
-    entry_unref(casualty->entry);
-    g_free(casualty->problem);
-    g_free(casualty);
+    Casualty *damaged = data;
+    entry_unref(damaged->entry);
+    g_free(damaged->problem);
+    g_free(damaged);
 }
 
-static bool entry_check(Survey *survey, const GArray *parts, Findings *findings, char **problem,
+static bool entry_check(Marker *marker, const GArray *parts, Findings *findings, char **problem,
                         GError **error)
 {
     for (size_t i = 0; i < parts->len; i++) {
         const EntryPart *part = &g_array_index(parts, EntryPart, i);
-        Harm harm;
-        if (!survey_trace(survey, &part->tree, &harm, error))
+        TreeDamage damage;
+        if (!marker_mark_tree(marker, &part->tree, &damage, error))
             return false;
-        if (harm != HARM_NONE)
+        if (damage != TREE_DAMAGE_NONE)
             g_array_append_val(findings->harmed_trees, part->tree);
-        if (harm != HARM_NONE && !*problem)
+        if (damage != TREE_DAMAGE_NONE && !*problem)
             *problem = g_strdup_printf("pages of its %s are missing or damaged", part->name);
     }
     return true;
 }
 
-static bool entries_check(Survey *survey, Catalog *catalog, const char *disks, GHashTable *memories,
+static bool entries_check(Marker *marker, Catalog *catalog, const char *disks, GHashTable *memories,
                           Findings *findings, GError **error)
 {
     g_autoptr(GPtrArray) entries = catalog_list(catalog, KIND_ANY);
@@ -170,12 +170,12 @@ static bool entries_check(Survey *survey, Catalog *catalog, const char *disks, G
         g_autofree char *problem = NULL;
         if (!parts_add_disk(parts, catalog, entry, disks, &cause))
             problem = g_strdup(cause->message);
-        if (!entry_check(survey, parts, findings, &problem, error))
+        if (!entry_check(marker, parts, findings, &problem, error))
             return false;
         if (!problem)
             continue;
-        Casualty casualty = {entry_ref(entry), g_steal_pointer(&problem)};
-        g_ptr_array_add(findings->casualties, g_memdup2(&casualty, sizeof casualty));
+        Casualty damaged = {entry_ref(entry), g_steal_pointer(&problem)};
+        g_ptr_array_add(findings->casualties, g_memdup2(&damaged, sizeof damaged));
     }
     return true;
 }
@@ -184,11 +184,11 @@ Findings *inventory_check(Catalog *catalog, const char *disks, GHashTable *memor
                           GError **error)
 {
     g_autoptr(Findings) findings = g_new0(Findings, 1);
-    findings->casualties = g_ptr_array_new_with_free_func(casualty_free);
+    findings->casualties = g_ptr_array_new_with_free_func(damaged_entry_free);
     findings->harmed_trees = g_array_new(false, false, sizeof(Tree));
-    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
-    if (!survey || !survey_check(survey, &findings->store, error) ||
-        !entries_check(survey, catalog, disks, memories, findings, error) ||
+    g_autoptr(Marker) marker = marker_begin(catalog_store(catalog), task, error);
+    if (!marker || !space_check(marker, &findings->store, error) ||
+        !entries_check(marker, catalog, disks, memories, findings, error) ||
         !catalog_check_records(catalog, &findings->restored_records, error))
         return NULL;
     findings->damaged_records = catalog_list_damaged(catalog);
@@ -216,26 +216,26 @@ bool findings_are_clean(const Findings *findings)
 Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
                             GError **error)
 {
-    g_autoptr(Survey) survey = survey_begin(catalog->store, task, error);
-    if (!survey)
+    g_autoptr(Marker) marker = marker_begin(catalog_store(catalog), task, error);
+    if (!marker)
         return NULL;
-    g_autoptr(Accounts) accounts = g_new0(Accounts, 1);
-    accounts->entries = catalog_list(catalog, KIND_ANY);
-    accounts->usages = g_new0(Usage, accounts->entries->len);
+    g_autoptr(Accounts) report = g_new0(Accounts, 1);
+    report->entries = catalog_list(catalog, KIND_ANY);
+    report->usages = g_new0(Usage, report->entries->len);
     g_autoptr(GPtrArray) owners = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-    for (size_t i = 0; i < accounts->entries->len; i++) {
-        g_autoptr(GArray) parts = parts_with_memory(accounts->entries->pdata[i], memories);
-        parts_add_disk(parts, catalog, accounts->entries->pdata[i], disks, NULL);
+    for (size_t i = 0; i < report->entries->len; i++) {
+        g_autoptr(GArray) parts = parts_with_memory(report->entries->pdata[i], memories);
+        parts_add_disk(parts, catalog, report->entries->pdata[i], disks, NULL);
         g_ptr_array_add(owners, entry_parts_to_trees(parts));
     }
-    return survey_measure(survey, owners, accounts->usages, &accounts->total, error)
-               ? g_steal_pointer(&accounts)
+    return space_measure(marker, owners, report->usages, &report->total, error)
+               ? g_steal_pointer(&report)
                : NULL;
 }
 
-void accounts_free(Accounts *accounts)
+void accounts_free(Accounts *report)
 {
-    g_ptr_array_unref(accounts->entries);
-    g_free(accounts->usages);
-    g_free(accounts);
+    g_ptr_array_unref(report->entries);
+    g_free(report->usages);
+    g_free(report);
 }

@@ -1,8 +1,9 @@
 /* The store as a whole, by the entries and live disks that use it: collecting, checking and
  * measuring. `disks` is the folder that has a folder for each disk, named by its id.
  *
- * Calls block, and run beside everything else. They and store_compact() take turns; the wait can be
- * cancelled. Progress is reported while no transaction is open, so its callback may sleep. */
+ * Calls block, and run beside everything else. Only one of them, or of store_compact(), runs at a
+ * time; the wait for that can be cancelled. Progress is reported while no transaction is open, so
+ * its callback may sleep. */
 #pragma once
 
 #include "cow-store/space/space.h"
@@ -28,9 +29,9 @@ typedef struct {
     size_t restored_records; /* that were damaged, and have been written again from memory */
 } Findings;
 
-/* Reads and verifies everything, past the caches, and mends what can be: see StoreCheck. Damage is
- * a finding, and no failure. `memories`, which may be NULL, maps a running VM's id to the Tree of
- * its memory image, on which its next snapshot builds. Keep those pinned. */
+/* Reads and verifies everything, past the caches, and repairs what can be: see StoreCheck. Damage
+ * is a finding, and no failure. `memories`, which may be NULL, maps a running VM's id to the Tree
+ * of its memory image, on which its next snapshot builds. Keep those pinned. */
 Findings *inventory_check(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
                           GError **error);
 void findings_free(Findings *findings);
@@ -49,5 +50,5 @@ typedef struct {
  * overlays, which are outside the store. What is missing through damage counts as nothing. */
 Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
                             GError **error);
-void accounts_free(Accounts *accounts);
+void accounts_free(Accounts *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Accounts, accounts_free)

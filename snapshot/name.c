@@ -1,5 +1,7 @@
 #include "snapshot/name.h"
 
+#include "cow-store/base/text.h"
+
 enum {
     MAX_NAME_LENGTH = 63,
     MAX_NUMBER_DIGITS = 18,
@@ -37,9 +39,9 @@ uint64_t name_number(const char *name, const char *stem)
 
 char *name_quote(const char *text)
 {
-    g_autofree char *head = g_strndup(text, MAX_QUOTED_BYTES);
-    g_autofree char *escaped = g_strescape(head, "\"");
-    return g_strdup_printf("'%s%s'", escaped, text[strlen(head)] ? "..." : "");
+    size_t size = strnlen(text, MAX_QUOTED_BYTES);
+    g_autofree char *escaped = text_escape(text, size);
+    return g_strdup_printf("'%s%s'", escaped, text[size] ? "..." : "");
 }
 
 Kind reference_take_kind(const char **reference)

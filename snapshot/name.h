@@ -16,6 +16,6 @@ uint64_t name_number(const char *name, const char *stem);
 /* Any text from a client, in quotes, fit to stand in a message of one line. */
 char *name_quote(const char *text);
 
-/* Takes a leading `vm/`, `snapshot/` or `image/` off `*reference`, and returns the kinds that the
- * reference can then mean. */
+/* Takes a leading `vm/`, `snapshot/`, `image/` or `recording/` off `*reference`, and returns the
+ * kinds that the reference can then mean. */
 Kind reference_take_kind(const char **reference);

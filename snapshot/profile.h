@@ -5,7 +5,7 @@
 #include "snapshot/records.pb-c.h"
 
 enum {
-    /* What new VMs get. docs/formats.md lists the devices of each version. */
+    /* What new VMs get. docs/internals/formats.md lists the devices of each version. */
     PROFILE_VERSION = 1
 };
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/export-file.h"
+#include "cow-store/disk/export.h"
 
 /* A disk is known by its folder's inode, since a new disk may take the path of a deleted one. */
 typedef struct {
@@ -11,20 +11,20 @@ typedef struct {
     ino_t inode;
     Volume *volume;
     unsigned users;
-} Served;
+} OpenVolume;
 
 struct DiskServer {
     Store *store;
     char *exports;
-    pthread_mutex_t mutex; /* over `served` */
-    GPtrArray *served;
+    pthread_mutex_t mutex; /* over `volumes` */
+    GPtrArray *volumes;    /* OpenVolume */
 };
 
 struct DiskConnection {
     DiskServer *server;
     int export_fd;
     uint64_t size_bytes;
-    _Atomic(Served *) served; /* set once, at the first request after the export is bound */
+    _Atomic(OpenVolume *) opened; /* set once, at the first request after the export is bound */
 };
 
 DiskServer *disk_server_new(const char *store_directory, const char *exports, GError **error)
@@ -36,13 +36,13 @@ DiskServer *disk_server_new(const char *store_directory, const char *exports, GE
     server->store = store;
     server->exports = g_strdup(exports);
     pthread_mutex_init(&server->mutex, NULL);
-    server->served = g_ptr_array_new_with_free_func(g_free);
+    server->volumes = g_ptr_array_new_with_free_func(g_free);
     return server;
 }
 
 void disk_server_free(DiskServer *server)
 {
-    g_ptr_array_unref(server->served);
+    g_ptr_array_unref(server->volumes);
     pthread_mutex_destroy(&server->mutex);
     g_free(server->exports);
     store_free(server->store);
@@ -50,7 +50,7 @@ void disk_server_free(DiskServer *server)
 }
 
 /* The caller holds the mutex. */
-static Served *served_find_or_open(DiskServer *server, const char *directory, GError **error)
+static OpenVolume *volume_find_or_open(DiskServer *server, const char *directory, GError **error)
 {
     g_autoptr(DiskFolder) folder = disk_folder_open(directory, error);
     struct stat status;
@@ -60,18 +60,18 @@ static Served *served_find_or_open(DiskServer *server, const char *directory, GE
         fail_errno(error, "cannot open the disk %s", directory);
         return NULL;
     }
-    for (size_t i = 0; i < server->served->len; i++) {
-        Served *served = server->served->pdata[i];
-        if (served->device == status.st_dev && served->inode == status.st_ino)
-            return served;
+    for (size_t i = 0; i < server->volumes->len; i++) {
+        OpenVolume *opened = server->volumes->pdata[i];
+        if (opened->device == status.st_dev && opened->inode == status.st_ino)
+            return opened;
     }
     Volume *volume = volume_open(server->store, g_steal_pointer(&folder), error);
     if (!volume)
         return NULL;
-    Served *served = g_new(Served, 1);
-    *served = (Served){status.st_dev, status.st_ino, volume, 0};
-    g_ptr_array_add(server->served, served);
-    return served;
+    OpenVolume *opened = g_new(OpenVolume, 1);
+    *opened = (OpenVolume){status.st_dev, status.st_ino, volume, 0};
+    g_ptr_array_add(server->volumes, opened);
+    return opened;
 }
 
 DiskConnection *disk_connection_open(DiskServer *server, const char *export_name, GError **error)
@@ -86,10 +86,10 @@ DiskConnection *disk_connection_open(DiskServer *server, const char *export_name
 void disk_connection_free(DiskConnection *connection)
 {
     LOCK_SCOPE(&connection->server->mutex);
-    Served *served = connection->served;
-    if (served && --served->users == 0) {
-        volume_free(served->volume);
-        g_ptr_array_remove_fast(connection->server->served, served);
+    OpenVolume *opened = connection->opened;
+    if (opened && --opened->users == 0) {
+        volume_free(opened->volume);
+        g_ptr_array_remove_fast(connection->server->volumes, opened);
     }
     fd_clear(&connection->export_fd);
     g_free(connection);
@@ -108,30 +108,31 @@ void disk_connection_mark_busy(DiskConnection *connection, bool busy)
 static bool connection_attach(DiskConnection *connection, GError **error)
 {
     LOCK_SCOPE(&connection->server->mutex);
-    if (connection->served)
+    if (connection->opened)
         return true;
     g_autofree char *directory = export_file_read_disk(connection->export_fd, error);
-    Served *served = directory ? served_find_or_open(connection->server, directory, error) : NULL;
-    if (!served)
+    OpenVolume *opened =
+        directory ? volume_find_or_open(connection->server, directory, error) : NULL;
+    if (!opened)
         return false;
-    served->users++;
-    connection->served = served;
+    opened->users++;
+    connection->opened = opened;
     return true;
 }
 
 Volume *disk_connection_volume(DiskConnection *connection, GError **error)
 {
     if (!export_file_check(connection->export_fd, error) ||
-        (!connection->served && !connection_attach(connection, error)))
+        (!connection->opened && !connection_attach(connection, error)))
         return NULL;
-    const Served *served = connection->served;
-    return served->volume;
+    const OpenVolume *opened = connection->opened;
+    return opened->volume;
 }
 
 bool disk_connection_flush(DiskConnection *connection, GError **error)
 {
     /* A client that has reconnected flushes what it wrote before, so being bound is what counts. */
-    if (!connection->served) {
+    if (!connection->opened) {
         g_autoptr(GError) cause = NULL;
         g_autofree char *directory = export_file_read_disk(connection->export_fd, &cause);
         if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_WRONG_STATE))

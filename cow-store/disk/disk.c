@@ -8,7 +8,6 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "cow-store/base/scope.h"
 #include "cow-store/disk/overlay.h"
 #include "cow-store/store/objects.h"
 #include "cow-store/tree/editor.h"
@@ -20,16 +19,16 @@ struct Disk {
     Pin *pin;          /* on `base`, which a rebase that fails may leave unnamed in the folder */
     uint64_t sealed_writes; /* at least the count of writes at the latest seal */
 
-    bool settling;
-    pthread_t settler;
-    GError *settle_error; /* the settler's until it is joined */
+    bool syncing;
+    pthread_t syncer;
+    GError *sync_error; /* the syncer's until it is joined */
 };
 
-static void *settle(void *data)
+static void *folder_sync(void *data)
 {
     Disk *disk = data;
-    if (fault_check("disk.settle", &disk->settle_error))
-        disk_folder_sync(disk->folder, &disk->settle_error);
+    if (fault_check("disk.first-sync", &disk->sync_error))
+        disk_folder_sync(disk->folder, &disk->sync_error);
     return NULL;
 }
 
@@ -38,11 +37,11 @@ static bool disk_populate(Disk *disk, const char *directory, GError **error)
     disk->folder = disk_folder_open(directory, error);
     if (!disk->folder || !fault_check("disk.populate", error) ||
         !disk_folder_write_first_base(disk->folder, &disk->base, error) ||
-        !disk_folder_go_live(disk->folder, disk->base.first_overlay, error))
+        !disk_folder_make_live(disk->folder, disk->base.first_overlay, error))
         return false;
-    disk->settling = pthread_create(&disk->settler, NULL, settle, disk) == 0;
-    if (!disk->settling)
-        settle(disk);
+    disk->syncing = pthread_create(&disk->syncer, NULL, folder_sync, disk) == 0;
+    if (!disk->syncing)
+        folder_sync(disk);
     return true;
 }
 
@@ -68,22 +67,12 @@ Disk *disk_begin(const char *directory, const Tree *tree, GError **error)
 
 bool disk_settle(Disk *disk, GError **error)
 {
-    if (disk->settling)
-        pthread_join(disk->settler, NULL);
-    disk->settling = false;
-    if (disk->settle_error)
-        g_propagate_error(error, g_error_copy(disk->settle_error));
-    return !disk->settle_error;
-}
-
-Disk *disk_create(const char *directory, const Tree *tree, GError **error)
-{
-    g_autoptr(Disk) disk = disk_begin(directory, tree, error);
-    if (disk && !disk_settle(disk, error)) {
-        disk_delete(directory, NULL);
-        return NULL;
-    }
-    return g_steal_pointer(&disk);
+    if (disk->syncing)
+        pthread_join(disk->syncer, NULL);
+    disk->syncing = false;
+    if (disk->sync_error)
+        g_propagate_error(error, g_error_copy(disk->sync_error));
+    return !disk->sync_error;
 }
 
 /* Sets `*end` to the number after the last overlay's. */
@@ -105,13 +94,13 @@ static bool overlays_recover(Disk *disk, uint64_t *end, GError **error)
 
 static bool disk_recover(Disk *disk, GError **error)
 {
-    /* A server has it, so the host has not restarted, and a guest needs its unflushed writes. */
+    /* If a server has the disk, the host has not restarted: a guest needs its unflushed writes. */
     if (flock(disk->folder->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return fail(error, TINE_ERROR_DAMAGED, "%s/live has been deleted while the disk is in use",
                     disk->folder->path);
     flock(disk->folder->fd, LOCK_UN);
     uint64_t end;
-    return overlays_recover(disk, &end, error) && disk_folder_go_live(disk->folder, end, error);
+    return overlays_recover(disk, &end, error) && disk_folder_make_live(disk->folder, end, error);
 }
 
 bool disk_check(const Disk *disk, GError **error)
@@ -128,7 +117,7 @@ bool disk_drop_unflushed(Disk *disk, GError **error)
     live->active_overlay = MAX(end, live->active_overlay);
     live->durable_writes = live->writes;
     live->generation++;
-    live->doubted = 0;
+    live->unconfirmed = 0;
     live->failed_overlay = 0;
     return true;
 }
@@ -137,15 +126,15 @@ bool disk_drop_unflushed(Disk *disk, GError **error)
 static bool disk_publish_base(Disk *disk, bool synced, GError **error)
 {
     disk->folder->live->generation++;
-    g_autoptr(GArray) spent =
+    g_autoptr(GArray) merged =
         disk_folder_list_overlays(disk->folder, 0, disk->base.first_overlay, error);
-    if (!spent)
+    if (!merged)
         return false;
-    /* A base that a crash left renamed but unsynced must be durable before they go. */
-    if (spent->len > 0 && !synced && !directory_sync(disk->folder->path, error))
+    /* A base that a crash left renamed but unsynced must be durable before the overlays go. */
+    if (merged->len > 0 && !synced && !directory_sync(disk->folder->path, error))
         return false;
-    for (size_t i = 0; i < spent->len; i++) {
-        g_autofree char *name = overlay_name(g_array_index(spent, uint64_t, i));
+    for (size_t i = 0; i < merged->len; i++) {
+        g_autofree char *name = overlay_name(g_array_index(merged, uint64_t, i));
         if (disk->folder->live->overlay_count > 0)
             disk->folder->live->overlay_count--;
         if (!fault_check("disk.drop-overlay", NULL) || unlinkat(disk->folder->fd, name, 0) < 0)
@@ -175,7 +164,7 @@ Disk *disk_open(const char *directory, GError **error)
 void disk_free(Disk *disk)
 {
     disk_settle(disk, NULL);
-    g_clear_error(&disk->settle_error);
+    g_clear_error(&disk->sync_error);
     g_clear_pointer(&disk->pin, pin_free);
     g_clear_pointer(&disk->folder, disk_folder_free);
     g_free(disk);
@@ -198,9 +187,9 @@ bool disk_read_base(const char *directory, Tree *base, GError **error)
     if (!folder || !disk_folder_read_base(folder, &stored, error))
         return false;
     *base = stored.tree;
-    /* Spent overlays are the sign of a rebase that may not be durable yet. */
-    g_autoptr(GArray) spent = disk_folder_list_overlays(folder, 0, stored.first_overlay, error);
-    return spent && (spent->len == 0 || directory_sync(directory, error));
+    /* If merged overlays are still there, the rebase may not be durable yet. */
+    g_autoptr(GArray) merged = disk_folder_list_overlays(folder, 0, stored.first_overlay, error);
+    return merged && (merged->len == 0 || directory_sync(directory, error));
 }
 
 const char *disk_directory(const Disk *disk)

@@ -13,15 +13,13 @@
 
 typedef struct Disk Disk;
 
-/* Makes the folder `directory`, durably, in a parent that exists. The tree must be committed before
- * the disk is read, and kept until this returns (see pin.h). Its size must be a whole number of
- * pages. */
-Disk *disk_create(const char *directory, const Tree *tree, GError **error);
-
-/* disk_create() in two halves, so that a VM can start while its disk's folder is synced. The disk
- * can be used in every way at once, but commit no record that names it until disk_settle() has
- * succeeded. That may be called again, and on any disk. */
+/* Makes the folder `directory`, in a parent that exists, and syncs it in the background so that a
+ * VM can start meanwhile. The tree must be committed before the disk is read, and kept until this
+ * returns (see pin.h). Its size must be a whole number of pages. */
 Disk *disk_begin(const char *directory, const Tree *tree, GError **error);
+
+/* Waits for that sync. The disk can be used in every way before, but commit no record that names it
+ * until this has succeeded. It may be called again, and on any disk. */
 bool disk_settle(Disk *disk, GError **error);
 
 /* Finishes what a crash interrupted. After a restart of the host, the disk is served only once this
@@ -55,8 +53,9 @@ bool disk_check(const Disk *disk, GError **error);
  * flushed. No guest may have it. */
 bool disk_drop_unflushed(Disk *disk, GError **error);
 
-/* Draws a line under the writes so far. No write may be in flight: the guest is paused and drained,
- * or gone. This only touches shared memory, so it needs no preparation and cannot fail. */
+/* Closes the active overlay, so that later writes go to a new one. No write may be in flight: the
+ * guest is paused and drained, or gone. This only touches shared memory, so it needs no preparation
+ * and cannot fail. */
 void disk_seal(Disk *disk);
 
 /* The content of the disk at its latest seal. The guest may be running. */

@@ -1,3 +1,5 @@
+/* The file of an export holds its size and then, once it is bound, the path of its disk with a zero
+ * byte at the end. The server has a lock on the file while it serves a request. */
 #include "cow-store/disk/export.h"
 
 #include <fcntl.h>
@@ -5,16 +7,26 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/export-file.h"
 
 enum {
     PATH_OFFSET = sizeof(uint64_t)
 };
+
+GStrv disk_server_argv(const char *program, const char *store_directory, const char *exports,
+                       GError **error)
+{
+    if (access(program, X_OK) < 0) {
+        fail_errno(error, "cannot run %s", program);
+        return NULL;
+    }
+    return g_strdupv((char *[]){(char *)program, (char *)store_directory, (char *)exports, NULL});
+}
 
 static char *export_path(const char *exports, const char *name, GError **error)
 {

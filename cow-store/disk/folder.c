@@ -37,7 +37,7 @@ static bool live_map(DiskFolder *folder, GError **error)
     ssize_t size = fd < 0 ? -1 : read(fd, &stored, sizeof stored);
     if (size < 0 && errno != ENOENT)
         return fail_errno(error, "cannot read %s/live", folder->path);
-    if (size < (ssize_t)offsetof(DiskLive, doubted) ||
+    if (size < (ssize_t)offsetof(DiskLive, unconfirmed) ||
         memcmp(stored.boot_id, now.boot_id, sizeof now.boot_id) != 0)
         return true;
     /* The first release's file lacks the last fields, which lie in the mapped page either way. */
@@ -72,7 +72,7 @@ void disk_folder_free(DiskFolder *folder)
     g_free(folder);
 }
 
-bool disk_folder_go_live(DiskFolder *folder, uint64_t active_overlay, GError **error)
+bool disk_folder_make_live(DiskFolder *folder, uint64_t active_overlay, GError **error)
 {
     DiskLive live = {.active_overlay = active_overlay};
     g_autofree char *path = g_build_filename(folder->path, "live", NULL);

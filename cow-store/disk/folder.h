@@ -20,7 +20,7 @@ typedef struct {
     _Atomic uint64_t writes;         /* the server raises it before it acknowledges a write */
     _Atomic uint64_t durable_writes; /* `writes` as it was before the latest flush */
     _Atomic uint64_t failed_overlay; /* one that the kernel could not write back, or 0 */
-    _Atomic uint64_t doubted;        /* bit N % 64: an error of overlay N may have gone unheard */
+    _Atomic uint64_t unconfirmed;    /* bit N % 64: an error of overlay N may have been missed */
     _Atomic uint64_t overlay_count;  /* never more than exist, unless somebody has deleted one */
 } DiskLive;
 
@@ -35,7 +35,7 @@ void disk_folder_free(DiskFolder *folder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskFolder, disk_folder_free)
 
 /* Makes and maps "live" anew, for this boot. */
-bool disk_folder_go_live(DiskFolder *folder, uint64_t active_overlay, GError **error);
+bool disk_folder_make_live(DiskFolder *folder, uint64_t active_overlay, GError **error);
 
 bool disk_folder_read_base(const DiskFolder *folder, DiskBase *base, GError **error);
 

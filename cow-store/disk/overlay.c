@@ -7,9 +7,10 @@
  * mark: a flush syncs the file, and only then sets the mark to the length that the log had before.
  * When the host has restarted, the log is cut back to the mark.
  *
- * If the kernel fails to write a page back, it tells the next sync, once, and calls the page clean.
- * Reads may then give what the disk had before. So whichever process is told notes it in "live",
- * and the disk is of no use to either until it has been cut back to its marks in the same way. */
+ * If the kernel fails to write a page back, it reports that to the next sync, once, and calls the
+ * page clean. Reads may then give what the disk had before. So whichever process is told notes it
+ * in "live", and the disk is of no use to either until it has been cut back to its marks in the
+ * same way. */
 #include "cow-store/disk/overlay.h"
 
 #include <fcntl.h>
@@ -136,18 +137,18 @@ bool overlays_check(const DiskFolder *folder, GError **error)
                 folder->path);
 }
 
-static uint64_t doubt_bit(const Overlay *overlay)
+static uint64_t unconfirmed_bit(const Overlay *overlay)
 {
     return UINT64_C(1) << overlay->number % 64;
 }
 
-void overlay_doubt(const DiskFolder *folder, const Overlay *overlay)
+void overlay_mark_unconfirmed(const DiskFolder *folder, const Overlay *overlay)
 {
-    folder->live->doubted |= doubt_bit(overlay);
+    folder->live->unconfirmed |= unconfirmed_bit(overlay);
 }
 
 /* The file system has its own record of failed write-backs, which a file's sync does not clear. It
- * too tells only once, and the answer holds for all disks. */
+ * too reports only once, and the answer holds for all disks. */
 static bool file_system_is_sound(const DiskFolder *folder)
 {
     static atomic_bool has_failed;
@@ -157,19 +158,22 @@ static bool file_system_is_sound(const DiskFolder *folder)
     return !has_failed;
 }
 
-/* A process that is killed in a sync takes the answer with it, and leaves the overlay doubted. */
+/* If a process is killed in a sync, the error that the kernel reported may be lost with it. So the
+ * overlay is unconfirmed for the length of the sync, and whoever finds it so also asks the file
+ * system. */
 static bool file_sync(const DiskFolder *folder, const Overlay *overlay, bool with_name,
                       GError **error)
 {
     if (!overlays_check(folder, error))
         return false;
-    bool doubted = atomic_fetch_or(&folder->live->doubted, doubt_bit(overlay)) & doubt_bit(overlay);
-    if (fdatasync(overlay->fd) < 0 || (doubted && !file_system_is_sound(folder))) {
+    bool unconfirmed = atomic_fetch_or(&folder->live->unconfirmed, unconfirmed_bit(overlay)) &
+                       unconfirmed_bit(overlay);
+    if (fdatasync(overlay->fd) < 0 || (unconfirmed && !file_system_is_sound(folder))) {
         folder->live->failed_overlay = overlay->number;
         g_message("cannot sync %s: %s", overlay->path, g_strerror(errno));
     }
-    folder->live->doubted &= ~doubt_bit(overlay);
-    /* No page is lost with the name, so that can be tried again. */
+    folder->live->unconfirmed &= ~unconfirmed_bit(overlay);
+    /* A failure to sync the folder loses no page, so it can be tried again. */
     return overlays_check(folder, error) && (!with_name || fsync(folder->fd) == 0 ||
                                              fail_errno(error, "cannot sync %s", folder->path));
 }
@@ -233,7 +237,7 @@ bool overlays_flush(const DiskFolder *folder, uint64_t size_bytes, GError **erro
 }
 
 /* The kernel may hold pages that it calls clean and never wrote. If they stayed, the disk would
- * change when they went. An error that is still to be told concerns only unflushed writes. */
+ * change when they went. An error that is still to be reported concerns only unflushed writes. */
 static void cache_drop(const Overlay *overlay)
 {
     fdatasync(overlay->fd);

@@ -37,7 +37,7 @@ bool overlays_check(const DiskFolder *folder, GError **error);
 
 /* For an overlay that has unsynced pages, and that perhaps no process has had open all along. The
  * kernel forgets a file's error with its inode. */
-void overlay_doubt(const DiskFolder *folder, const Overlay *overlay);
+void overlay_mark_unconfirmed(const DiskFolder *folder, const Overlay *overlay);
 
 /* After a restart of the host, or a failed write-back: forgets the pages that no flush covered. */
 bool overlay_recover(const DiskFolder *folder, uint64_t number, uint64_t size_bytes,

@@ -1,16 +1,16 @@
-/* Reads that follow each other make a streak. The window ahead of it grows with its length, so a
+/* Reads that follow each other make a sequence. The window ahead of it grows with its length, so a
  * small file wastes little, and random reads start nothing. Threads take the window a piece at a
  * time, and end when it is used up. Failures are left for the reader to meet. */
 #include "cow-store/disk/read-ahead.h"
 
 #include "cow-store/base/scope.h"
 #include "cow-store/store/objects.h"
-#include "cow-store/tree/walk.h"
+#include "cow-store/tree/tree.h"
 
 enum {
     MAX_THREADS = 4,
     MAX_GAP_PAGES = 64,
-    MIN_STREAK_PAGES = 64,
+    MIN_SEQUENCE_PAGES = 64,
     MAX_WINDOW_PAGES = 4096,
     PIECE_PAGES = 128,
     READY_PAGES = 4,
@@ -24,7 +24,7 @@ struct ReadAhead {
     pthread_cond_t ended;
     unsigned threads;
     Tree tree;
-    PageRun streak;
+    PageRun sequence;
     PageRun window; /* what no thread has taken yet */
 };
 
@@ -71,7 +71,7 @@ typedef struct {
     unsigned ready_count; /* of the pages so far, until one is not */
 } Piece;
 
-/* A piece that begins with pages that are ready has most likely been read whole, and is left. */
+/* A piece that begins with pages that are ready has most likely been read whole, and is skipped. */
 static bool page_fetch(uint64_t number, const PageId *id, void *data, GError **error)
 {
     Piece *piece = data;
@@ -89,26 +89,26 @@ static void *window_fetch(void *data)
     ReadAhead *ahead = data;
     Tree tree;
     for (PageRun run; piece_take(ahead, &tree, &run);)
-        tree_walk(ahead->store, &tree, run.first, run.end, page_fetch, &(Piece){ahead->store, 0},
-                  NULL);
+        tree_visit_pages(ahead->store, &tree, run.first, run.end, page_fetch,
+                         &(Piece){ahead->store, 0}, NULL);
     return NULL;
 }
 
 void read_ahead_note(ReadAhead *ahead, const Tree *tree, PageRun read)
 {
     LOCK_SCOPE(&ahead->mutex);
-    PageRun *streak = &ahead->streak, *window = &ahead->window;
-    if (read.end < streak->end || read.first > streak->end + MAX_GAP_PAGES) {
-        *streak = read;
+    PageRun *sequence = &ahead->sequence, *window = &ahead->window;
+    if (read.end < sequence->end || read.first > sequence->end + MAX_GAP_PAGES) {
+        *sequence = read;
         *window = (PageRun){0};
         return;
     }
-    streak->end = read.end;
+    sequence->end = read.end;
     window->first = MAX(window->first, read.end);
 
     /* The window moves by halves, which keeps the starts of threads few. */
-    uint64_t length = MIN(streak->end - streak->first, MAX_WINDOW_PAGES);
-    if (length < MIN_STREAK_PAGES || window->end > read.end + length / 2)
+    uint64_t length = MIN(sequence->end - sequence->first, MAX_WINDOW_PAGES);
+    if (length < MIN_SEQUENCE_PAGES || window->end > read.end + length / 2)
         return;
     ahead->tree = *tree;
     window->end = MIN(read.end + length, page_count_for(tree->size_bytes));

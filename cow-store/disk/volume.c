@@ -1,14 +1,36 @@
-/* Reads share a lock. Writes hold it alone, as they would the file's own lock in the kernel, which
+/* A volume is the base tree under the disk's overlays. A page is read from the newest overlay that
+ * has it, or else from the base, and is written to the active overlay. The engine may change the
+ * base at any time, and then raises the generation in "live", which makes the next request reload.
+ *
+ * Reads share a lock. Writes hold it alone, as they would the file's own lock in the kernel, which
  * also keeps the read-modify-write of a partial page whole. A flush needs no lock. */
 #include "cow-store/disk/volume.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 
 #include "cow-store/base/fault.h"
-#include "cow-store/base/scope.h"
-#include "cow-store/disk/layers.h"
-#include "cow-store/tree/walk.h"
+#include "cow-store/base/file.h"
+#include "cow-store/disk/overlay.h"
+#include "cow-store/disk/read-ahead.h"
+#include "cow-store/tree/tree.h"
+
+/* What the disk is read from. */
+typedef struct {
+    Store *store;
+    ReadAhead *ahead;
+    DiskBase base;
+    GPtrArray *overlays; /* the oldest first */
+} Layers;
+
+/* Where a read has got to. With no buffer it goes into the pipe, and is of whole pages. */
+typedef struct {
+    uint64_t offset;
+    uint8_t *buffer;
+    int pipe_fd;
+} Reader;
 
 struct Volume {
     DiskFolder *folder;
@@ -69,7 +91,7 @@ static void lock_init(pthread_rwlock_t *lock)
     pthread_rwlockattr_destroy(&attributes);
 }
 
-static bool volume_claim(const DiskFolder *folder, GError **error)
+static bool folder_lock(const DiskFolder *folder, GError **error)
 {
     if (!folder->live)
         return fail(error, TINE_ERROR_WRONG_STATE, "the engine has not opened the disk %s",
@@ -87,12 +109,12 @@ Volume *volume_open(Store *store, DiskFolder *folder, GError **error)
     volume->layers.ahead = read_ahead_new(store);
     volume->layers.overlays = g_ptr_array_new_with_free_func((GDestroyNotify)overlay_free);
     lock_init(&volume->lock);
-    if (!volume_claim(folder, error) || !volume_load(volume, error))
+    if (!folder_lock(folder, error) || !volume_load(volume, error))
         return NULL;
     volume->size_bytes = volume->layers.base.tree.size_bytes;
     if (folder->live->durable_writes != folder->live->writes)
         for (size_t i = 0; i < volume->layers.overlays->len; i++)
-            overlay_doubt(folder, overlay_at(volume, i));
+            overlay_mark_unconfirmed(folder, overlay_at(volume, i));
     return g_steal_pointer(&volume);
 }
 
@@ -128,8 +150,9 @@ static bool volume_lock(Volume *volume, bool alone, GError **error)
     return false;
 }
 
-/* Gives up the lock. A request that began before a rebase may find that the nodes of the old base
- * have been collected. It is then forgiven its failure, and must be made again. */
+/* Releases the lock. A request that began before a rebase may find that the nodes of the old base
+ * have been collected. This then drops the error and returns true, and the request must be made
+ * again. */
 static bool volume_unlock_and_retry(Volume *volume, GError **cause, GError **error)
 {
     bool retry = *cause && (*cause)->code == TINE_ERROR_DAMAGED && !volume_is_current(volume);
@@ -138,6 +161,65 @@ static bool volume_unlock_and_retry(Volume *volume, GError **cause, GError **err
         g_propagate_error(error, g_steal_pointer(cause));
     g_clear_error(cause);
     return retry;
+}
+
+static void reader_advance(Reader *reader, uint64_t end)
+{
+    if (reader->buffer)
+        reader->buffer += end - reader->offset;
+    reader->offset = end;
+}
+
+static bool base_read(const Layers *layers, const Reader *reader, uint64_t end, GError **error)
+{
+    const Tree *tree = &layers->base.tree;
+    PageRun run = {reader->offset / PAGE_BYTES, page_count_for(end)};
+    read_ahead_note(layers->ahead, tree, run);
+    if (!reader->buffer)
+        return tree_splice(layers->store, tree, run.first, run.end, reader->pipe_fd, error);
+    return tree_read(layers->store, tree, reader->buffer, end - reader->offset, reader->offset,
+                     error);
+}
+
+static bool overlay_read(const Overlay *overlay, const Reader *reader, uint64_t end)
+{
+    if (reader->buffer)
+        return file_read_at(overlay->fd, reader->buffer, end - reader->offset, reader->offset);
+    errno = EIO; /* for a file that ends early */
+    for (off_t offset = (off_t)reader->offset; (uint64_t)offset < end;)
+        if (splice(overlay->fd, &offset, reader->pipe_fd, NULL, end - offset, SPLICE_F_NONBLOCK) <=
+            0)
+            return false;
+    return true;
+}
+
+/* Reads on up to `end`, from the base and its first `depth` overlays. */
+static bool read_to_depth(const Layers *layers, size_t depth, Reader *reader, uint64_t end,
+                          GError **error)
+{
+    if (reader->offset >= end)
+        return true;
+    if (depth == 0) {
+        bool done = base_read(layers, reader, end, error);
+        reader_advance(reader, end);
+        return done;
+    }
+    const Overlay *overlay = layers->overlays->pdata[depth - 1];
+    PageRun rest = {reader->offset / PAGE_BYTES, page_count_for(end)}, run;
+    while (page_set_next_run(overlay->pages, &rest, &run)) {
+        uint64_t stop = MIN(run.end * PAGE_BYTES, end);
+        if (!read_to_depth(layers, depth - 1, reader, run.first * PAGE_BYTES, error))
+            return false;
+        if (!overlay_read(overlay, reader, stop))
+            return fail_errno(error, "cannot read %s", overlay->path);
+        reader_advance(reader, stop);
+    }
+    return read_to_depth(layers, depth - 1, reader, end, error);
+}
+
+static bool layers_read(const Layers *layers, Reader reader, size_t size, GError **error)
+{
+    return read_to_depth(layers, layers->overlays->len, &reader, reader.offset + size, error);
 }
 
 static bool reader_run(Volume *volume, Reader reader, size_t size, GError **error)
@@ -189,8 +271,8 @@ static bool pages_zero(Volume *volume, PageRun range, GError **error)
 {
     g_autoptr(PageSet) used = page_set_new();
     PageRun run;
-    if (!tree_walk(volume->layers.store, &volume->layers.base.tree, range.first, range.end,
-                   note_page, used, error))
+    if (!tree_visit_pages(volume->layers.store, &volume->layers.base.tree, range.first, range.end,
+                          note_page, used, error))
         return false;
     for (size_t i = 0; i < volume->layers.overlays->len; i++)
         for (PageRun rest = range; page_set_next_run(overlay_at(volume, i)->pages, &rest, &run);)

@@ -1,10 +1,10 @@
-/* tine-disks STORE EXPORTS: the disk server of disk/server.h, with a thread for each client.
+/* tine-disks STORE EXPORTS: the disk server of disk/export.h, with a thread for each client.
  *
  * It is safe to kill at any moment, so the usual signals do just that. After SIGQUIT it waits for
  * its clients to leave and frees everything, which a leak checker needs.
  *
  * While no engine runs, this is all that looks after the QEMUs. So it keeps tmp cleaners off its
- * working folder, which is the runtime folder, and it ends them if the home is deleted. */
+ * working folder, which is the runtime folder, and it kills the QEMUs if the home is deleted. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -15,9 +15,8 @@
 #include "cow-store/base/descriptor-limit.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/server.h"
-#include "cow-store/nbd/handshake.h"
-#include "cow-store/nbd/requests.h"
+#include "cow-store/disk/export.h"
+#include "cow-store/nbd/session.h"
 
 enum {
     ACCEPT_RETRY_MS = 100,
@@ -31,13 +30,13 @@ typedef struct {
     int store_fd;
     pthread_mutex_t mutex; /* over the clients */
     pthread_cond_t left;
-    GQueue clients; /* of Arrival */
+    GQueue clients; /* of Client */
 } Service;
 
 typedef struct {
     Service *service;
     int socket;
-} Arrival;
+} Client;
 
 /* Returns a descriptor that SIGQUIT makes readable. */
 static int signals_arrange(void)
@@ -55,26 +54,21 @@ static int signals_arrange(void)
 
 static void *client_run(void *data)
 {
-    g_autofree Arrival *arrival = data;
-    Service *service = arrival->service;
-    DiskConnection *connection = handshake_run(service->server, arrival->socket);
-    if (connection) {
-        requests_serve(connection, arrival->socket, service->pipes);
-        disk_connection_free(connection);
-    }
+    g_autofree Client *client = data;
+    Service *service = client->service;
+    nbd_session_run(service->server, client->socket, service->pipes);
 
     LOCK_SCOPE(&service->mutex);
-    close(arrival->socket);
-    g_queue_remove(&service->clients, arrival);
+    close(client->socket);
+    g_queue_remove(&service->clients, client);
     pthread_cond_signal(&service->left);
     return NULL;
 }
 
-static void kill_if_qemu(void *client, void *unused)
+static void kill_if_qemu(void *data, void *unused)
 {
     struct ucred peer = {0};
-    getsockopt(((Arrival *)client)->socket, SOL_SOCKET, SO_PEERCRED, &peer,
-               &(socklen_t){sizeof peer});
+    getsockopt(((Client *)data)->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     g_autofree char *path = g_strdup_printf("/proc/%d/comm", peer.pid);
     g_autofree char *name = file_load(path, NULL, NULL);
     if (name && g_str_has_prefix(name, "qemu-system"))
@@ -96,18 +90,18 @@ static bool client_accept(Service *service, GError **error)
     auto_fd int socket = accept4(DISK_SERVER_SOCKET_FD, NULL, NULL, SOCK_CLOEXEC);
     if (socket < 0)
         return fail_errno(error, "cannot accept a client");
-    Arrival *arrival = g_new(Arrival, 1);
-    *arrival = (Arrival){service, socket};
+    Client *client = g_new(Client, 1);
+    *client = (Client){service, socket};
     LOCK_SCOPE(&service->mutex);
     pthread_t thread;
-    errno = pthread_create(&thread, NULL, client_run, arrival);
+    errno = pthread_create(&thread, NULL, client_run, client);
     if (errno) {
-        g_free(arrival);
+        g_free(client);
         return fail_errno(error, "cannot start a thread for a client");
     }
     pthread_detach(thread);
     g_steal_fd(&socket);
-    g_queue_push_tail(&service->clients, arrival);
+    g_queue_push_tail(&service->clients, client);
     return true;
 }
 

@@ -98,7 +98,3 @@ typedef struct __attribute__((packed)) {
     uint32_t status;
     uint64_t cookie;
 } WireReply;
-
-/* These block until all is transferred. False means that the client is gone. */
-bool wire_receive(int socket, void *out, size_t size);
-bool wire_send(int socket, const void *header, size_t header_bytes, const void *data, size_t size);

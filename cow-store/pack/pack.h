@@ -1,16 +1,17 @@
 /* Trees as a stream of bytes that needs no index: it goes down each tree from its root, so the
- * reader knows the id of whatever comes next, and checks it on arrival. docs/formats.md gives the
- * format. Calls block. */
+ * reader knows the id of whatever comes next, and checks it on arrival. docs/internals/formats.md
+ * gives the format. Calls block; any thread may call. */
 #pragma once
 
 #include "cow-store/tree/tree.h"
 
 /* The pages and nodes of some trees. */
-typedef struct Census Census;
+typedef struct ObjectSet ObjectSet;
 
-Census *census_take(Store *store, const Tree *trees, size_t count, Task *task, GError **error);
-void census_free(Census *census);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Census, census_free)
+ObjectSet *object_set_of_trees(Store *store, const Tree *trees, size_t count, Task *task,
+                               GError **error);
+void object_set_free(ObjectSet *set);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ObjectSet, object_set_free)
 
 /* These transfer all `size` bytes, or fail. */
 typedef bool (*PackWrite)(const void *bytes, size_t size, void *data, GError **error);
@@ -19,7 +20,7 @@ typedef bool (*PackRead)(void *bytes, size_t size, void *data, GError **error);
 typedef struct {
     const Tree *trees;
     size_t count;
-    const Census *base; /* what is left out; may be NULL */
+    const ObjectSet *base; /* what is left out; may be NULL */
     Task *task;
     const char *step; /* for the task's reports */
 } Pack;

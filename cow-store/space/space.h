@@ -5,48 +5,54 @@
 
 #include "cow-store/tree/tree.h"
 
-/* The store to oneself, as far as this work goes. While a survey exists nobody else collects, so a
- * tree that was kept when it began, or at any time since, can be passed to it without a pin. It
- * stays on the thread that began it. */
-typedef struct Survey Survey;
+/* The mark phase of a collection: which objects are reachable from the trees marked so far. A store
+ * has one marker at a time, so while it exists nobody else collects. A tree that was kept when it
+ * began, or at any time since, can therefore be passed to it without a pin. One thread at a time
+ * may use it. */
+typedef struct Marker Marker;
 
-/* Waits for its turn. `task` serves all the calls on it. */
-Survey *survey_begin(Store *store, Task *task, GError **error);
-void survey_free(Survey *survey);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
+/* Waits until there is no other marker. `task` serves all the calls that take this one. */
+Marker *marker_begin(Store *store, Task *task, GError **error);
+void marker_free(Marker *marker);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Marker, marker_free)
 
 /* In rising order. */
 typedef enum {
-    HARM_NONE,
-    HARM_PAGES, /* some of its pages are missing */
-    HARM_NODES, /* so are nodes, and with them the knowledge of which pages it has */
-} Harm;
+    TREE_DAMAGE_NONE,
+    TREE_DAMAGE_PAGES, /* some of its pages are missing */
+    TREE_DAMAGE_NODES, /* nodes are missing, so it is unknown which pages it has */
+} TreeDamage;
 
-/* Goes through a tree, at a cost that follows what it does not share with those before it. The
- * tree is then kept from survey_collect(). */
-bool survey_trace(Survey *survey, const Tree *tree, Harm *harm, GError **error);
+/* Marks a tree, which space_collect() then keeps. The cost follows what it does not share with the
+ * trees marked before. */
+bool marker_mark_tree(Marker *marker, const Tree *tree, TreeDamage *damage, GError **error);
 
 typedef struct {
     uint64_t freed_objects;
     uint64_t freed_bytes; /* of frames and index entries, less those that were written anew */
 } Collected;
 
-/* Frees all but what has been traced, or pinned at any time since the survey began, and what
+/* Frees all but what has been marked, or pinned at any time since the marker began, and what
  * ingests use. Fails with TINE_ERROR_DAMAGED if a record is damaged, or one of those trees lacks
  * nodes. */
-bool survey_collect(Survey *survey, Collected *collected, GError **error);
+bool space_collect(Marker *marker, Collected *collected, GError **error);
+
+/* The last step of collecting and of checking. Removes the index entries of frames that are gone.
+ * Given `wrong_count`, it also removes those that name another object than their slot has, and adds
+ * their number to that. */
+bool space_prune_index(Marker *marker, uint64_t *wrong_count, GError **error);
 
 typedef struct {
     uint64_t frames, objects, bytes; /* that were read */
-    uint64_t damaged_frames;         /* each now holds only what it truly has, or is gone */
+    uint64_t damaged_frames;         /* each has been repaired or removed */
     uint64_t mended_index_entries;   /* that were missing or wrong, and no longer are */
-    uint64_t unreadable_places;      /* in LMDB's own structure, which cannot be mended */
+    uint64_t unreadable_places;      /* in LMDB's own structure, which cannot be repaired */
 } StoreCheck;
 
 /* Verifies every frame and index entry, past the cache. Damaged objects leave the store, so an
- * ingest that meets their content stores it again. Call it before survey_trace(), which then tells
- * which trees have lost something. */
-bool survey_check(Survey *survey, StoreCheck *check, GError **error);
+ * ingest that meets their content stores it again. Call it before marker_mark_tree(), which then
+ * tells which trees have lost something. */
+bool space_check(Marker *marker, StoreCheck *check, GError **error);
 
 typedef struct {
     uint64_t logical_bytes;   /* its pages that are not zeros, each time that they occur */
@@ -55,8 +61,8 @@ typedef struct {
 } Usage;
 
 /* Each of `owners` is a GArray of Tree, and gets one of `usages`. */
-bool survey_measure(Survey *survey, const GPtrArray *owners, Usage *usages, Usage *total,
-                    GError **error);
+bool space_measure(Marker *marker, const GPtrArray *owners, Usage *usages, Usage *total,
+                   GError **error);
 
 /* Gives the space that is free inside the store back to the file system, and says how much. It
  * needs no room, and other processes keep the store open. */

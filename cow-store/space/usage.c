@@ -1,6 +1,6 @@
 /* Owners share most of their objects, and each must count them all. So every object is looked up
  * once, into a graph in memory, and the owners then go through that. */
-#include "cow-store/space/survey.h"
+#include "cow-store/space/marker.h"
 #include "cow-store/store/objects.h"
 #include "cow-store/tree/node.h"
 
@@ -20,7 +20,7 @@ struct Branch {
 };
 
 typedef struct {
-    Survey *survey;
+    Marker *marker;
     GHashTable *frames; /* a frame's number -> a Vertex for each slot */
     GPtrArray *branches;
     Usage *usages;
@@ -51,9 +51,9 @@ static bool branch_load(Graph *graph, const PageId *id, unsigned height, Vertex 
     g_ptr_array_add(graph->branches, branch);
     Node node;
     g_autoptr(GError) cause = NULL;
-    if (!store_read_object(graph->survey->store, id, &node, sizeof node, &cause))
+    if (!store_read_object(marker_store(graph->marker), id, &node, sizeof node, &cause))
         return error_is_damage(&cause, error);
-    if (!task_check(graph->survey->task, error) ||
+    if (!task_check(marker_task(graph->marker), error) ||
         !row_load(graph, node.children, FANOUT, height - 1, branch->children, error))
         return false;
     for (size_t i = 0; i < FANOUT; i++)
@@ -66,7 +66,7 @@ static bool row_load(Graph *graph, const PageId *ids, size_t count, unsigned hei
                      GError **error)
 {
     Place places[FANOUT];
-    if (!survey_locate(graph->survey, ids, count, height, places, error))
+    if (!marker_locate(graph->marker, ids, count, height, places, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         Vertex *vertex = row[i] = places[i].frame_number ? vertex_at(graph, &places[i]) : NULL;
@@ -110,14 +110,14 @@ static bool owner_measure(Graph *graph, const GArray *trees, uint32_t owner, GEr
     return true;
 }
 
-bool survey_measure(Survey *survey, const GPtrArray *owners, Usage *usages, Usage *total,
-                    GError **error)
+bool space_measure(Marker *marker, const GPtrArray *owners, Usage *usages, Usage *total,
+                   GError **error)
 {
     g_autoptr(GHashTable) frames = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GPtrArray) branches = g_ptr_array_new_with_free_func(g_free);
-    Graph graph = {survey, frames, branches, usages, 0};
+    Graph graph = {marker, frames, branches, usages, 0};
     for (uint32_t i = 0; i < owners->len; i++)
-        if (!survey_advance(survey, "Measuring", i, owners->len, error) ||
+        if (!marker_advance(marker, "Measuring", i, owners->len, error) ||
             !owner_measure(&graph, owners->pdata[i], i + 1, error))
             return false;
 

@@ -1,4 +1,5 @@
-/* The store's LMDB environment, its tables and its transactions. Private to the store. */
+/* The store's LMDB environment, its tables and its transactions. Private to cow-store. Calls block;
+ * any thread may call. */
 #pragma once
 
 #include <lmdb.h>
@@ -29,11 +30,41 @@ bool database_refill_reserve(Database *database);
 /* See store_share_reserve(). */
 void database_share_reserve(Database *database);
 
+/* As store_bytes_in_use() and store_bytes_on_disk(). */
+bool database_bytes_in_use(Database *database, uint64_t *bytes, GError **error);
+bool database_bytes_on_disk(Database *database, uint64_t *bytes, GError **error);
+
+/* Fails with TINE_ERROR_DAMAGED unless LMDB's trees are well formed, and have no page of the free
+ * list. Unless `whole`, it passes over the frames and the index. */
+bool database_check_structure(Database *database, bool whole, GError **error);
+
+/* Makes an empty commit. LMDB keeps the pages of the commit before the latest, so only then can all
+ * that has been freed so far be punched out, unless a reader still sees it. */
+bool database_commit_nothing(Database *database, GError **error);
+
+typedef struct {
+    uint64_t offset, end; /* how far it has come through the file */
+    uint64_t returned_bytes;
+} PunchProgress;
+
+/* Makes holes of some free pages from `offset` on. Writers wait meanwhile. Begin with all zeros,
+ * and call again until `offset` is `end`. */
+bool database_punch_holes(Database *database, PunchProgress *progress, GError **error);
+
+/* Reading the whole store leaves all of it mapped in, where it counts as this process's memory and
+ * is the last cache that the kernel reclaims. This hands it back to the page cache, without
+ * disturbing readers. */
+void database_shed_pages(Database *database);
+
 /* Keep transactions short: a reader stops freed space from being reused, and a writer makes all
  * other writers wait. Each stays on the thread that began it. */
 typedef struct Transaction Transaction;
 
 Transaction *transaction_begin_read(Database *database, GError **error);
+
+/* For changes that are only tried out: freeing it drops them. To commit, use database_write(). */
+Transaction *transaction_begin_write(Database *database, GError **error);
+
 void transaction_free(Transaction *transaction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)
 

@@ -47,8 +47,8 @@ struct FrameCache {
     Slab *filling;
 
     pthread_cond_t emptied;
-    pthread_t sweeper;
-    bool sweeper_exists, sweeping;
+    pthread_t evictor;
+    bool evictor_exists, evicting;
     uint64_t tick;
 };
 
@@ -99,10 +99,10 @@ static void drop_oldest_slab(FrameCache *cache)
     slab_unref(slab);
 }
 
-static void *sweep(void *data)
+static void *evict_idle_slabs(void *data)
 {
     FrameCache *cache = data;
-    pthread_setname_np(pthread_self(), "cache-sweeper");
+    pthread_setname_np(pthread_self(), "cache-evictor");
     LOCK_SCOPE(&cache->mutex);
     while (cache->slabs.length > 0) {
         int64_t due_us = g_get_monotonic_time() + cache->tick_ms * G_TIME_SPAN_MILLISECOND;
@@ -113,17 +113,17 @@ static void *sweep(void *data)
                                  cache->tick - oldest->used_at_tick > TICKS_UNTIL_IDLE;)
             drop_oldest_slab(cache);
     }
-    cache->sweeping = false;
+    cache->evicting = false;
     return NULL;
 }
 
 /* Where a thread cannot be had, the next slab tries again. */
-static void sweeper_start(FrameCache *cache)
+static void evictor_start(FrameCache *cache)
 {
-    if (cache->sweeper_exists)
-        pthread_join(cache->sweeper, NULL);
-    cache->sweeper_exists = pthread_create(&cache->sweeper, NULL, sweep, cache) == 0;
-    cache->sweeping = cache->sweeper_exists;
+    if (cache->evictor_exists)
+        pthread_join(cache->evictor, NULL);
+    cache->evictor_exists = pthread_create(&cache->evictor, NULL, evict_idle_slabs, cache) == 0;
+    cache->evicting = cache->evictor_exists;
 }
 
 static Slab *slab_with_room(FrameCache *cache, size_t count, size_t content_bytes)
@@ -136,8 +136,8 @@ static Slab *slab_with_room(FrameCache *cache, size_t count, size_t content_byte
         drop_oldest_slab(cache);
     cache->filling = slab_new();
     g_queue_push_head_link(&cache->slabs, &cache->filling->link);
-    if (!cache->sweeping)
-        sweeper_start(cache);
+    if (!cache->evicting)
+        evictor_start(cache);
     return cache->filling;
 }
 
@@ -183,7 +183,7 @@ static Object *objects_list(FrameCache *cache, const Frame *frame, size_t slot)
     return objects;
 }
 
-static void objects_announce(FrameCache *cache, Object *objects, size_t count)
+static void objects_mark_loaded(FrameCache *cache, Object *objects, size_t count)
 {
     LOCK_SCOPE(&cache->mutex);
     for (size_t i = 0; i < count; i++)
@@ -230,8 +230,8 @@ void frame_cache_free(FrameCache *cache)
         drop_oldest_slab(cache);
     pthread_cond_signal(&cache->emptied);
     pthread_mutex_unlock(&cache->mutex);
-    if (cache->sweeper_exists)
-        pthread_join(cache->sweeper, NULL);
+    if (cache->evictor_exists)
+        pthread_join(cache->evictor, NULL);
     g_hash_table_unref(cache->objects);
     g_free(cache);
 }
@@ -252,7 +252,7 @@ const void *frame_cache_load(FrameCache *cache, const Frame *frame, size_t slot,
     }
     /* What a damaged frame leaves there is judged by the ids, like anything else. */
     frame_decompress(frame, (void *)objects->content);
-    objects_announce(cache, objects, frame->count);
+    objects_mark_loaded(cache, objects, frame->count);
     return object_verify(cache, &objects[slot], size);
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cow-store/store/trap.h"
+#include "cow-store/store/signal-guard.h"
 
 #define LAST_FRAME "last-frame"
 #define RETIRED_FORMAT "retired-%" PRIu64
@@ -16,9 +16,9 @@ static void stored_parse(StoredFrame *stored)
 {
     const MDB_val *value = &stored->value;
     Frame *frame = &stored->frame;
-    if (!trap_probe(value->mv_data, MIN(value->mv_size, HEADER_BYTES)) ||
+    if (!mapping_is_readable(value->mv_data, MIN(value->mv_size, HEADER_BYTES)) ||
         !frame_parse(frame, value->mv_data, value->mv_size) ||
-        !trap_probe(frame->ids, frame->count * sizeof(PageId)))
+        !mapping_is_readable(frame->ids, frame->count * sizeof(PageId)))
         *frame = (Frame){0};
 }
 
@@ -107,7 +107,7 @@ int frame_table_retire(Transaction *transaction, uint64_t number)
 
 bool frame_is_readable(const Frame *frame)
 {
-    return frame->count > 0 && trap_probe(frame->compressed, frame->compressed_bytes);
+    return frame->count > 0 && mapping_is_readable(frame->compressed, frame->compressed_bytes);
 }
 
 bool frame_verify(const Frame *frame, void *content)

@@ -1,4 +1,4 @@
-/* The frames in the database, by number. Private to the store. Calls return LMDB's status. */
+/* The frames in the database, by number. Private to cow-store. Calls return LMDB's status. */
 #pragma once
 
 #include "cow-store/store/database.h"

@@ -12,7 +12,7 @@ typedef struct {
     uint32_t count;
 } FrameHeader;
 
-/* What a thread keeps between compressions, since it is dear to set up. */
+/* What a thread keeps between compressions, since it is costly to set up. */
 typedef struct {
     ZSTD_CCtx *context;
     uint8_t *content;

@@ -1,4 +1,4 @@
-/* The way from an id to its frame. Private to the store. */
+/* The index from an id to its frame. Private to cow-store. Calls block. */
 #pragma once
 
 #include "cow-store/store/frame-table.h"

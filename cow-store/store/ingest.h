@@ -1,4 +1,4 @@
-/* The way into the store for new pages, which the functions of tree.h feed. An ingest leaves out
+/* An ingest adds new pages to the store; the functions of tree.h feed it. It leaves out
  * what the store has, and compresses the rest on all cores. A large one commits as it goes; what
  * remains becomes durable, and readable through the Store, with records_commit().
  *

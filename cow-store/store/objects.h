@@ -1,9 +1,15 @@
-/* Objects in and out of the store, for the trees. An object is a page or, at any smaller size, a
- * node, which is a list of ids. A reader says which size it expects, so the one can never pass for
- * the other. */
+/* What a Store and an Ingest offer to the rest of cow-store. Their rules on threads and blocking
+ * apply.
+ *
+ * An object is a page or, at any smaller size, a node, which is a list of ids. A reader says which
+ * size it expects, so the one can never pass for the other. */
 #pragma once
 
+#include "cow-store/store/database.h"
 #include "cow-store/store/ingest.h"
+#include "cow-store/store/use-tracker.h"
+
+/* Ingest */
 
 /* Takes in `count` objects that lie one after the other, and gives their ids. */
 bool ingest_add(Ingest *ingest, const void *objects, size_t object_bytes, size_t count, PageId *ids,
@@ -21,6 +27,18 @@ void ingest_note_made(Ingest *ingest, const Tree *tree);
  * yet to commit. */
 bool ingest_read_nodes(Ingest *ingest, const PageId *ids, size_t count, void *out,
                        size_t node_bytes, GError **error);
+
+/* Commits what `ingest` holds, and what `also` writes, in one transaction. */
+bool ingest_commit(Ingest *ingest, WriteFunc also, void *data, GError **error);
+
+/* Store */
+
+const char *store_directory(const Store *store);
+Database *store_database(const Store *store);
+UseTracker *store_use_tracker(const Store *store);
+
+/* Fails with TINE_ERROR_EXHAUSTED if that much more would pass the quota. */
+bool store_check_quota(Store *store, uint64_t more_bytes, GError **error);
 
 bool store_read_object(Store *store, const PageId *id, void *out, size_t size, GError **error);
 

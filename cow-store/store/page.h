@@ -31,8 +31,7 @@ GHashTable *page_id_set_new(GDestroyNotify free_member);
 char *page_id_to_text(const PageId *id);
 
 /* Room for `count` pages, which is not cleared. It is aligned, since some processors copy pages
- * five times slower to where malloc() puts a large block. `auto_pages void *room = pages_new(8);`
- */
+ * five times slower to where malloc() puts a large block. Declare it `auto_pages`. */
 void *pages_new(size_t count);
 void pages_clear(void *pointer_to_pages);
 #define auto_pages __attribute__((cleanup(pages_clear)))

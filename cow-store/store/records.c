@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "cow-store/store/store-private.h"
+#include "cow-store/store/objects.h"
 
 enum {
     MAX_NAME_BYTES = 500
@@ -57,7 +57,7 @@ typedef void (*RecordVisitor)(const MDB_val *key, const MDB_val *stored, void *d
  * records after it. */
 static bool records_visit(Store *store, RecordVisitor visit, void *data, GError **error)
 {
-    g_autoptr(Transaction) transaction = transaction_begin_read(store->database, error);
+    g_autoptr(Transaction) transaction = transaction_begin_read(store_database(store), error);
     if (!transaction)
         return false;
     size_t count;
@@ -167,7 +167,7 @@ bool records_commit(Store *store, const RecordBatch *batch, Ingest *ingest, GErr
 {
     if (ingest)
         return ingest_commit(ingest, batch_write, (void *)batch, error);
-    return database_write(store->database, SPEND_RESERVE, batch_write, (void *)batch, error);
+    return database_write(store_database(store), SPEND_RESERVE, batch_write, (void *)batch, error);
 }
 
 /* Damaged records */
@@ -215,5 +215,5 @@ static bool named_delete(Transaction *transaction, void *wanted, GError **error)
 
 bool records_remove_damaged(Store *store, const char *name, GError **error)
 {
-    return database_write(store->database, SPEND_RESERVE, named_delete, (void *)name, error);
+    return database_write(store_database(store), SPEND_RESERVE, named_delete, (void *)name, error);
 }

@@ -7,7 +7,7 @@
 
 enum {
     RESERVE_BYTES = 16 << 20,
-    /* What is released is anybody's, and guests that wait for room are quick to take it. */
+    /* A little at a time, since guests that wait for room take whatever is released. */
     RELEASE_BYTES = 2 << 20,
     REFILL_BYTES = 256 << 10,
 };

@@ -1,6 +1,6 @@
-/* Space that the store keeps from everybody, itself included, in a file of no content. Removing a
- * record or a frame takes room before it frees any, and on a full disk this is that room. Private
- * to the store. Any thread may call. */
+/* Disk space that the store sets aside, in a file of no content. Removing a record or a frame takes
+ * room before it frees any, and on a full disk that room comes from here. Private to cow-store. Any
+ * thread may call. */
 #pragma once
 
 #include "cow-store/base/error.h"

@@ -1,5 +1,6 @@
-/* Pages, named by their content; docs/store.md gives the format. Calls block, so keep them off the
- * loop thread. Any number of threads may share a Store, but a process opens a folder only once. */
+/* Pages, named by their content; docs/internals/store.md gives the format. Calls block, so keep
+ * them off the loop thread. Any number of threads may share a Store, but a process opens a folder
+ * only once. */
 #pragma once
 
 #include "cow-store/base/error.h"

@@ -3,6 +3,7 @@
  * batch, which keeps neighbouring nodes together in their frames. */
 #include "cow-store/tree/editor.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "cow-store/base/file.h"
@@ -65,7 +66,7 @@ static bool row_rewrite(TreeEditor *editor, Row *row, unsigned height, GError **
     size_t room = MIN(row->count * FANOUT, editor->numbers->len);
     g_autofree uint64_t *positions = g_new(uint64_t, room);
     g_autofree PageId *ids = g_new(PageId, room);
-    g_autofree PageId **homes = g_new(PageId *, room); /* where each id lies in `nodes` */
+    g_autofree PageId **slots = g_new(PageId *, room); /* where each id lies in `nodes` */
     size_t count = 0;
     for (size_t i = 0, parent = 0; i < editor->numbers->len; i++) {
         uint64_t position = g_array_index(editor->numbers, uint64_t, i) / span_at(height - 1);
@@ -74,15 +75,15 @@ static bool row_rewrite(TreeEditor *editor, Row *row, unsigned height, GError **
         if (row->positions[parent] != position / FANOUT)
             parent++;
         positions[count] = position;
-        homes[count] = &nodes[parent].children[position % FANOUT];
-        ids[count] = *homes[count];
+        slots[count] = &nodes[parent].children[position % FANOUT];
+        ids[count] = *slots[count];
         count++;
     }
 
     if (!row_rewrite(editor, &(Row){count, positions, ids}, height - 1, error))
         return false;
     for (size_t i = 0; i < count; i++)
-        *homes[i] = ids[i];
+        *slots[i] = ids[i];
     return ingest_add(editor->ingest, nodes, sizeof(Node), row->count, row->ids, error);
 }
 
@@ -96,8 +97,9 @@ static bool changes_apply(TreeEditor *editor, GError **error)
     return true;
 }
 
-bool tree_editor_put(TreeEditor *editor, const uint64_t *numbers, const void *pages, size_t count,
-                     GError **error)
+/* As tree_update(), for arguments that are known to be right. It must not overtake staged pages. */
+static bool tree_editor_put(TreeEditor *editor, const uint64_t *numbers, const void *pages,
+                            size_t count, GError **error)
 {
     if (count == 0)
         return true;
@@ -142,4 +144,68 @@ bool tree_editor_finish(TreeEditor *editor, Tree *out, GError **error)
     ingest_note_made(editor->ingest, &editor->tree);
     *out = editor->tree;
     return true;
+}
+
+/* The functions of tree.h that make a tree from memory */
+
+static bool update_check(const Tree *base, const uint64_t *numbers, const uint8_t *pages,
+                         size_t count, GError **error)
+{
+    if (count == 0)
+        return true;
+    for (size_t i = 1; i < count; i++)
+        if (numbers[i] <= numbers[i - 1])
+            return fail(error, TINE_ERROR_INVALID, "page %" PRIu64 " is out of order", numbers[i]);
+
+    uint64_t last = numbers[count - 1];
+    if (last < page_count_for(base->size_bytes)) {
+        size_t used = MIN(base->size_bytes - last * PAGE_BYTES, PAGE_BYTES);
+        if (bytes_are_zero(pages + (count - 1) * PAGE_BYTES + used, PAGE_BYTES - used))
+            return true;
+    }
+    return fail(error, TINE_ERROR_INVALID,
+                "page %" PRIu64 " goes past the end of %" PRIu64 " bytes", last, base->size_bytes);
+}
+
+bool tree_update(Ingest *ingest, const Tree *base, const uint64_t *numbers, const void *pages,
+                 size_t count, Tree *out, GError **error)
+{
+    g_autoptr(TreeEditor) editor = tree_editor_new(ingest, base);
+    return update_check(base, numbers, pages, count, error) &&
+           tree_editor_put(editor, numbers, pages, count, error) &&
+           tree_editor_finish(editor, out, error);
+}
+
+bool tree_grow(Ingest *ingest, const Tree *base, uint64_t size_bytes, Tree *out, GError **error)
+{
+    if (size_bytes < base->size_bytes)
+        return fail(error, TINE_ERROR_INVALID, "cannot shrink %" PRIu64 " bytes to %" PRIu64,
+                    base->size_bytes, size_bytes);
+    ingest_build_on(ingest, base);
+    Tree grown = {base->root, size_bytes};
+    for (unsigned height = tree_height(base); height < tree_height(&grown); height++) {
+        Node parent = {.children = {grown.root}};
+        if (!ingest_add(ingest, &parent, sizeof parent, 1, &grown.root, error))
+            return false;
+    }
+    ingest_note_made(ingest, &grown);
+    *out = grown;
+    return true;
+}
+
+bool tree_from_bytes(Ingest *ingest, const void *data, size_t size, Tree *out, GError **error)
+{
+    size_t whole = size / PAGE_BYTES, rest = size % PAGE_BYTES;
+    g_autofree uint64_t *numbers = g_new(uint64_t, whole + 1);
+    for (size_t i = 0; i <= whole; i++)
+        numbers[i] = i;
+    uint8_t last[PAGE_BYTES] = {0};
+    if (rest > 0)
+        memcpy(last, (const uint8_t *)data + whole * PAGE_BYTES, rest);
+
+    Tree empty = tree_empty(size);
+    g_autoptr(TreeEditor) editor = tree_editor_new(ingest, &empty);
+    return tree_editor_put(editor, numbers, data, whole, error) &&
+           tree_editor_put(editor, &numbers[whole], last, rest > 0, error) &&
+           tree_editor_finish(editor, out, error);
 }

@@ -4,10 +4,9 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
-#include "cow-store/base/scope.h"
 #include "cow-store/store/objects.h"
 #include "cow-store/tree/editor.h"
-#include "cow-store/tree/walk.h"
+#include "cow-store/tree/tree.h"
 
 enum {
     PAGES_PER_REPORT = 2048,
@@ -131,7 +130,8 @@ bool tree_export(Store *store, const Tree *tree, int fd, Task *task, const char 
         .step = step,
         .reporter = pthread_self(),
     };
-    if (!tree_walk(store, tree, 0, page_count_for(tree->size_bytes), output_add, &output, error) ||
+    if (!tree_visit_pages(store, tree, 0, page_count_for(tree->size_bytes), output_add, &output,
+                          error) ||
         !output_drain(&output, error))
         return false;
     task_report(task, step, tree->size_bytes, tree->size_bytes);

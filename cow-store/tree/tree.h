@@ -28,6 +28,18 @@ GBytes *tree_to_bytes(Store *store, const Tree *tree, GError **error);
 bool tree_read(Store *store, const Tree *tree, void *out, size_t size, uint64_t offset,
                GError **error);
 
+/* Adds the pages from `first` up to `end` to a pipe, without copying them. Fails, rather than wait,
+ * if the pipe is full. After a failure it may hold some of them. */
+bool tree_splice(Store *store, const Tree *tree, uint64_t first, uint64_t end, int pipe_fd,
+                 GError **error);
+
+/* Returning false ends the walk, which then returns false too. */
+typedef bool (*PageVisitor)(uint64_t number, const PageId *id, void *data, GError **error);
+
+/* Visits the pages from `first` up to `end` that are not zero, in order. It reads only nodes. */
+bool tree_visit_pages(Store *store, const Tree *tree, uint64_t first, uint64_t end,
+                      PageVisitor visit, void *data, GError **error);
+
 /* The content of a regular file. Holes are skipped. Progress is reported as `step`, in bytes. */
 bool tree_import(Ingest *ingest, int fd, Task *task, const char *step, Tree *out, GError **error);
 

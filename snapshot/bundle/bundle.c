@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "snapshot/bundle/envelope.h"
 #include "snapshot/bundle/manifest.h"
+#include "snapshot/bundle/stream.h"
 #include "snapshot/content.h"
 #include "snapshot/name.h"
 
@@ -47,19 +47,19 @@ static Bundle *bundle_new(GBytes *manifest, GBytes *base, GError **error)
     return NULL;
 }
 
-static Pack pack_of(const GArray *trees, const Census *base, Task *task, const char *step)
+static Pack pack_of(const GArray *trees, const ObjectSet *base, Task *task, const char *step)
 {
     return (Pack){(const Tree *)(void *)trees->data, trees->len, base, task, step};
 }
 
 /* The base */
 
-/* Its evidence is left out, since that is in one home a record, and in another a tree. */
+/* The entry's evidence is left out, since it is a record in one home, and a tree in another. */
 static GArray *list_base_trees(Entry *entry)
 {
     Record__Entry bare = *entry;
     bare.evidence = NULL;
-    return manifest_list_trees(&bare);
+    return entry_list_trees(&bare);
 }
 
 static GBytes *describe_base(Entry *entry)
@@ -92,25 +92,25 @@ bool bundle_fits_base(const Bundle *bundle, Entry *entry)
     return true;
 }
 
-/* Of nothing, for a bundle without a base. */
-static Census *survey_base(const Bundle *bundle, Store *store, Task *task, GError **error)
+/* The set is empty for a bundle without a base. */
+static ObjectSet *read_base_objects(const Bundle *bundle, Store *store, Task *task, GError **error)
 {
     Tree trees[MAX_BASE_TREES];
     size_t count = bundle->base ? bundle->base->n_trees : 0;
     for (size_t i = 0; i < count; i++)
         trees[i] = tree_from_record(bundle->base->trees[i]);
-    return census_take(store, trees, count, task, error);
+    return object_set_of_trees(store, trees, count, task, error);
 }
 
 /* Writing */
 
-static bool write_section(EnvelopeWriter *writer, GBytes *section, GError **error)
+static bool write_section(BundleWriter *writer, GBytes *section, GError **error)
 {
     size_t size = g_bytes_get_size(section);
     if (size > MAX_SECTION_BYTES)
         return fail(error, TINE_ERROR_EXHAUSTED, "its manifest is larger than 2 MiB");
-    return envelope_write(&(uint32_t){GUINT32_TO_LE(size)}, sizeof(uint32_t), writer, error) &&
-           envelope_write(g_bytes_get_data(section, NULL), size, writer, error);
+    return bundle_writer_write(&(uint32_t){GUINT32_TO_LE(size)}, sizeof(uint32_t), writer, error) &&
+           bundle_writer_write(g_bytes_get_data(section, NULL), size, writer, error);
 }
 
 Bundle *bundle_write(Store *store, GBytes *manifest, Entry *base, PackWrite write, void *data,
@@ -118,25 +118,26 @@ Bundle *bundle_write(Store *store, GBytes *manifest, Entry *base, PackWrite writ
 {
     g_autoptr(GBytes) base_section = describe_base(base);
     g_autoptr(Bundle) bundle = bundle_new(manifest, base_section, error);
-    g_autoptr(Census) census = bundle ? survey_base(bundle, store, task, error) : NULL;
-    if (!census)
+    g_autoptr(ObjectSet) base_objects =
+        bundle ? read_base_objects(bundle, store, task, error) : NULL;
+    if (!base_objects)
         return NULL;
-    g_autoptr(GArray) trees = manifest_list_trees(bundle->entry);
-    Pack pack = pack_of(trees, census, task, "Writing the bundle");
-    g_autoptr(EnvelopeWriter) writer = envelope_writer_new(write, data);
+    g_autoptr(GArray) trees = entry_list_trees(bundle->entry);
+    Pack pack = pack_of(trees, base_objects, task, "Writing the bundle");
+    g_autoptr(BundleWriter) writer = bundle_writer_new(write, data);
     return write_section(writer, manifest, error) && write_section(writer, base_section, error) &&
-                   pack_write(&pack, store, envelope_write, writer, error) &&
-                   envelope_seal(writer, &bundle->size_bytes, error)
+                   pack_write(&pack, store, bundle_writer_write, writer, error) &&
+                   bundle_writer_finish(writer, &bundle->size_bytes, error)
                ? g_steal_pointer(&bundle)
                : NULL;
 }
 
 /* Reading */
 
-static GBytes *read_section(EnvelopeReader *reader, GError **error)
+static GBytes *read_section(BundleReader *reader, GError **error)
 {
     uint32_t size;
-    if (!envelope_read(&size, sizeof size, reader, error))
+    if (!bundle_reader_read(&size, sizeof size, reader, error))
         return NULL;
     size = GUINT32_FROM_LE(size);
     if (size > MAX_SECTION_BYTES) {
@@ -144,12 +145,12 @@ static GBytes *read_section(EnvelopeReader *reader, GError **error)
         return NULL;
     }
     g_autofree void *section = g_malloc(size);
-    return envelope_read(section, size, reader, error)
+    return bundle_reader_read(section, size, reader, error)
                ? g_bytes_new_take(g_steal_pointer(&section), size)
                : NULL;
 }
 
-static Bundle *read_content(EnvelopeReader *reader, const Census *census, Ingest *ingest,
+static Bundle *read_content(BundleReader *reader, const ObjectSet *base_objects, Ingest *ingest,
                             Task *task, GError **error)
 {
     g_autoptr(GBytes) manifest = read_section(reader, error);
@@ -157,11 +158,12 @@ static Bundle *read_content(EnvelopeReader *reader, const Census *census, Ingest
     g_autoptr(Bundle) bundle = base ? bundle_new(manifest, base, error) : NULL;
     if (!bundle)
         return NULL;
-    g_autoptr(GArray) trees = manifest_list_trees(bundle->entry);
-    Pack pack = pack_of(trees, census, task, ingest ? "Storing the bundle" : "Checking the bundle");
+    g_autoptr(GArray) trees = entry_list_trees(bundle->entry);
+    Pack pack =
+        pack_of(trees, base_objects, task, ingest ? "Storing the bundle" : "Checking the bundle");
     bool left_out;
-    if (!pack_read(&pack, envelope_read, reader, ingest, &left_out, error) ||
-        !envelope_expect_end(reader, error))
+    if (!pack_read(&pack, bundle_reader_read, reader, ingest, &left_out, error) ||
+        !bundle_reader_expect_end(reader, error))
         return NULL;
     if (bundle->base || !left_out)
         return g_steal_pointer(&bundle);
@@ -171,14 +173,14 @@ static Bundle *read_content(EnvelopeReader *reader, const Census *census, Ingest
 
 Bundle *bundle_verify(int fd, Task *task, GError **error)
 {
-    g_autoptr(EnvelopeReader) reader = envelope_reader_new(fd, task, error);
+    g_autoptr(BundleReader) reader = bundle_reader_new(fd, task, error);
     if (!reader)
         return NULL;
     g_autoptr(GError) cause = NULL;
     g_autoptr(Bundle) bundle = read_content(reader, NULL, NULL, task, &cause);
-    /* A broken seal explains whatever else is wrong. */
+    /* A wrong checksum explains whatever else is wrong. */
     uint64_t size_bytes;
-    if (!envelope_check_seal(reader, &size_bytes, error))
+    if (!bundle_reader_verify(reader, &size_bytes, error))
         return NULL;
     if (bundle)
         bundle->size_bytes = size_bytes;
@@ -195,12 +197,14 @@ bool bundle_check_hash(const Bundle *bundle, const char *expected, GError **erro
                 actual);
 }
 
-static bool read_again(int fd, const Census *census, Ingest *ingest, Task *task, GError **error)
+static bool read_again(int fd, const ObjectSet *base_objects, Ingest *ingest, Task *task,
+                       GError **error)
 {
     if (lseek(fd, 0, SEEK_SET) < 0)
         return fail_errno(error, "cannot read it again");
-    g_autoptr(EnvelopeReader) reader = envelope_reader_new(fd, task, error);
-    g_autoptr(Bundle) same = reader ? read_content(reader, census, ingest, task, error) : NULL;
+    g_autoptr(BundleReader) reader = bundle_reader_new(fd, task, error);
+    g_autoptr(Bundle) same =
+        reader ? read_content(reader, base_objects, ingest, task, error) : NULL;
     return same != NULL;
 }
 
@@ -208,7 +212,7 @@ bool bundle_load(const Bundle *bundle, int fd, Store *store, Ingest *ingest, Tas
                  GError **error)
 {
     /* A large ingest commits as it goes, so it gets nothing until all is known to be there. */
-    g_autoptr(Census) census = survey_base(bundle, store, task, error);
-    return census && (!bundle->base || read_again(fd, census, NULL, task, error)) &&
-           read_again(fd, census, ingest, task, error);
+    g_autoptr(ObjectSet) base_objects = read_base_objects(bundle, store, task, error);
+    return base_objects && (!bundle->base || read_again(fd, base_objects, NULL, task, error)) &&
+           read_again(fd, base_objects, ingest, task, error);
 }

@@ -1,5 +1,5 @@
-/* An image, snapshot or recording as one stream, under one hash. docs/formats.md gives the format.
- * Calls block. */
+/* An image, snapshot or recording as one stream, under one hash. docs/internals/formats.md gives
+ * the format. Calls block. */
 #pragma once
 
 #include "cow-store/pack/pack.h"

@@ -41,12 +41,12 @@ static void copy_recording(Record__Recording *copy, const Record__Recording *rec
     copy->duration_ms = recording->duration_ms;
 }
 
-/* It names what is kept, so that a field that is added later stays at home until it is named. */
-void traveller_init(Traveller *traveller, Entry *entry)
+/* Fields are copied by name, so that one which is added later is not exported by accident. */
+void traveller_init(Traveller *portable, Entry *entry)
 {
-    *traveller = (Traveller){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT,
-                             RECORD__RECORDING__INIT};
-    Record__Entry *copy = &traveller->entry;
+    *portable = (Traveller){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT,
+                            RECORD__RECORDING__INIT};
+    Record__Entry *copy = &portable->entry;
     copy->id = entry->id;
     copy->name = entry->name;
     copy->labels = entry->labels;
@@ -56,19 +56,19 @@ void traveller_init(Traveller *traveller, Entry *entry)
     copy->evidence = entry->evidence;
     copy->kind_case = entry->kind_case;
     if (entry_kind(entry) == KIND_IMAGE) {
-        copy->image = &traveller->image;
+        copy->image = &portable->image;
         copy->image->boot = entry->image->boot;
         copy->image->disk = entry->image->disk;
         copy->image->prestart = entry->image->prestart;
     } else if (entry_kind(entry) == KIND_SNAPSHOT) {
-        copy->snapshot = &traveller->snapshot;
+        copy->snapshot = &portable->snapshot;
         copy->snapshot->profile = entry->snapshot->profile;
         copy->snapshot->content = entry->snapshot->content;
         copy->snapshot->pause_us = entry->snapshot->pause_us;
         copy->snapshot->vm_name = entry->snapshot->vm_name;
         copy->snapshot->needs_identity = entry->snapshot->needs_identity;
     } else if (entry_kind(entry) == KIND_RECORDING) {
-        copy->recording = &traveller->recording;
+        copy->recording = &portable->recording;
         copy_recording(copy->recording, entry->recording);
     } else {
         copy->kind_case = RECORD__ENTRY__KIND__NOT_SET;
@@ -174,9 +174,9 @@ static bool check_form(Entry *entry, GBytes *bytes, GError **error)
 {
     if (entry_has_unknown_fields(entry))
         return fail(error, TINE_ERROR_UNSUPPORTED, "it was written by a newer Tine");
-    Traveller traveller;
-    traveller_init(&traveller, entry);
-    g_autoptr(GBytes) allowed = entry_serialize(&traveller.entry);
+    Traveller portable;
+    traveller_init(&portable, entry);
+    g_autoptr(GBytes) allowed = entry_serialize(&portable.entry);
     return (g_bytes_equal(allowed, bytes) && evidence_is_whole(entry->evidence)) ||
            fail(error, TINE_ERROR_DAMAGED, "its manifest has what no bundle may bring");
 }
@@ -193,10 +193,4 @@ Entry *manifest_parse(GBytes *bytes, GError **error)
                    check_kind(entry, error) && check_parts(entry, error)
                ? g_steal_pointer(&entry)
                : NULL;
-}
-
-GArray *manifest_list_trees(Entry *entry)
-{
-    g_autoptr(GArray) parts = entry_list_parts(entry);
-    return entry_parts_to_trees(parts);
 }

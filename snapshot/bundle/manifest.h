@@ -17,11 +17,8 @@ typedef struct {
     Record__Recording recording;
 } Traveller;
 
-void traveller_init(Traveller *traveller, Entry *entry);
+void traveller_init(Traveller *portable, Entry *entry);
 
 /* `bytes` may be anything. Fails unless they are a manifest, in its one encoding, with nothing that
  * could harm the engine that takes it in or starts it. */
 Entry *manifest_parse(GBytes *bytes, GError **error);
-
-/* The Trees that an entry names, in the order of a bundle. */
-GArray *manifest_list_trees(Entry *entry);

@@ -15,7 +15,7 @@ struct MemoryCache {
     ImageFolder *folder;
     Store *store;
     uint64_t budget_bytes;
-    /* Making an image takes every core, and may give those who wait what they came for. */
+    /* One image is made at a time: it takes every core, and a waiter may need the same one. */
     pthread_mutex_t making;
     atomic_uint_least64_t made_count;
 };
@@ -92,7 +92,7 @@ uint64_t memory_cache_drop_orphans(MemoryCache *cache, GHashTable *roots, int64_
     return bytes;
 }
 
-/* Taking a file in hashes it, and finds the pages that the store lacks. */
+/* Importing the file hashes it, and finds the pages that the store lacks. */
 static bool check_image(MemoryCache *cache, const Tree *tree, ImageCheck *check, Task *task,
                         GError **error)
 {

@@ -31,8 +31,8 @@ typedef struct {
     uint64_t mended_bytes; /* put back into the store */
 } ImageCheck;
 
-/* Hashes every image, and removes those that do not match their names. A sound one gives back to
- * the store what that has lost of its tree. */
+/* Hashes every image, and removes those that do not match their names. Pages of a sound image's
+ * tree that the store has lost are stored again. */
 bool memory_cache_check(MemoryCache *cache, ImageCheck *check, Task *task, GError **error);
 
 /* Uses the nearest cached image that differs from `memory` in at most `max_patch_pages`, and makes

@@ -78,8 +78,8 @@ void memory_image_free(MemoryImage *image)
     g_free(image);
 }
 
-/* Waiting for any range reports the whole file's error. The kernel tells that once, so the file's
- * time keeps it for the image's other users, and for the next engine. */
+/* Waiting for any range reports the whole file's error. The kernel reports it only once, so the
+ * file's time keeps it for the image's other users, and for the next engine. */
 bool memory_image_is_lost(int fd)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -10,6 +10,5 @@
  * `address`. Fails with errno set. */
 bool pagemap_list_written(int fd, uint64_t address, uint64_t page_count, GArray *numbers);
 
-/* The same, in the way that every kernel offers. It takes time for each page that was never used.
- */
+/* The same, in the way that every kernel offers. Pages that were never used take time too. */
 bool pagemap_read_written(int fd, uint64_t address, uint64_t page_count, GArray *numbers);

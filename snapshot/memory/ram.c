@@ -1,10 +1,17 @@
+/* The mapper, a thread inside QEMU, changes which image is mapped (mapper/protocol.h). All else is
+ * done from outside, through a ProcessMemory: finding the mapping, listing the pages that were
+ * written, and copying pages in and out. */
 #include "snapshot/memory/ram.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/mapper/client.h"
-#include "snapshot/memory/reach.h"
+#include "snapshot/memory/mapper/protocol.h"
+#include "snapshot/memory/process-memory.h"
+#include "snapshot/memory/unix-socket.h"
 
 /* What QEMU calls the empty RAM that it starts with. */
 #define BLANK_NAME "memfd:memory-backend-memfd"
@@ -16,14 +23,78 @@ enum {
 
 struct Ram {
     int mapper_fd;
-    Reach *reach;
+    ProcessMemory *memory;
     uint64_t address;
     uint64_t page_count;
     Store *store;
     Tree image;
-    Pin *pin;     /* of that, whose file may be gone from the cache */
+    Pin *pin;     /* on `image`, whose file may be gone from the cache */
     int image_fd; /* -1 for blank RAM, or if the file was gone when the process was adopted */
 };
+
+/* The engine's end of the mapper's protocol */
+
+static bool fail_gone(GError **error)
+{
+    return fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended, or has no " MAPPER_LIBRARY);
+}
+
+static void proc_files_clear(MapperProcFiles *files)
+{
+    fd_clear(&files->maps);
+    fd_clear(&files->pagemap);
+    fd_clear(&files->mem);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MapperProcFiles, proc_files_clear)
+
+/* The kernel closes the descriptors that there is no room for: all of them, without a `files`. */
+static bool receive_word(int fd, void *word, MapperProcFiles *files, GError **error)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof *files)];
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){word, sizeof(uint32_t)},
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = files ? sizeof control : 0,
+    };
+    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC));
+    const struct cmsghdr *header = files && size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        memcpy(files, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+    return size == sizeof(uint32_t) || fail_gone(error);
+}
+
+/* For a new connection. Returns once the mapper serves it. A file that it has not passed is -1. */
+static bool mapper_await(int fd, MapperProcFiles *files, GError **error)
+{
+    *files = (MapperProcFiles){-1, -1, -1};
+    uint32_t version;
+    return receive_word(fd, &version, files, error) &&
+           (version == MAPPER_VERSION ||
+            fail(error, TINE_ERROR_WRONG_STATE, "QEMU was started by another release of Tine"));
+}
+
+/* `fds.held` may be -1. After a failure the RAM is as it was, or the process has ended. */
+static bool mapper_ask(int fd, const MapperRequest *request, MapperDescriptors fds,
+                       const void *kept, GError **error)
+{
+    if (!unix_socket_send(fd, request, sizeof *request, (int[]){fds.image, fds.held},
+                          fds.held < 0 ? 1 : 2) ||
+        !unix_socket_send(fd, kept, request->kept_count * sizeof(uint64_t), NULL, 0)) {
+        fail_errno(error, "cannot give QEMU a memory image");
+        /* The mapper drops a request that is cut short, and nothing may pass for the rest. */
+        shutdown(fd, SHUT_RDWR);
+        return false;
+    }
+    int32_t cause;
+    if (!receive_word(fd, &cause, NULL, error))
+        return false;
+    errno = cause;
+    return cause == 0 || fail_errno(error, "QEMU cannot map a memory image");
+}
+
+/* Opening */
 
 /* Whether a line of /proc/PID/maps is of guest RAM. If so, it sets what the file holds. */
 static bool is_guest_ram(char *line, Tree *image)
@@ -69,13 +140,13 @@ Ram *ram_open(Store *store, pid_t pid, int mapper_fd, uint64_t size_bytes, GErro
         .image = tree_empty(size_bytes),
         .image_fd = -1,
     };
-    g_auto(MapperLoan) loan;
-    if (mapper_await(mapper_fd, &loan, error))
-        ram->reach = reach_open(pid, &loan, error);
-    if (!ram->reach)
+    g_auto(MapperProcFiles) files;
+    if (mapper_await(mapper_fd, &files, error))
+        ram->memory = process_memory_open(pid, &files, error);
+    if (!ram->memory)
         return NULL;
 
-    g_autofree char *maps = reach_take_maps(ram->reach);
+    g_autofree char *maps = process_memory_take_maps(ram->memory);
     if (!find_mapping(ram, maps)) {
         fail(error, TINE_ERROR_FAILED, "QEMU (process %d) has not mapped the guest's RAM", pid);
         return NULL;
@@ -88,7 +159,7 @@ void ram_free(Ram *ram)
 {
     fd_clear(&ram->mapper_fd);
     fd_clear(&ram->image_fd);
-    g_clear_pointer(&ram->reach, reach_free);
+    g_clear_pointer(&ram->memory, process_memory_free);
     g_clear_pointer(&ram->pin, pin_free);
     g_free(ram);
 }
@@ -97,6 +168,8 @@ const Tree *ram_image(const Ram *ram)
 {
     return &ram->image;
 }
+
+/* Capturing and moving */
 
 /* A guest that may have read wrong pages is neither saved nor moved off them. */
 static GArray *list_changed(Ram *ram, GError **error)
@@ -107,7 +180,7 @@ static GArray *list_changed(Ram *ram, GError **error)
              "wrong; stop and resume it, or use 'tine rollback --discard'");
         return NULL;
     }
-    return reach_list_written(ram->reach, ram->address, ram->page_count, error);
+    return process_memory_list_written(ram->memory, ram->address, ram->page_count, error);
 }
 
 RamPages *ram_make_room(Ram *ram, GError **error)
@@ -126,7 +199,8 @@ RamPages *ram_copy_changed(Ram *ram, RamPages *room, GError **error)
     if (!set)
         return NULL;
     ram_pages_set_numbers(set, (uint64_t *)(void *)numbers->data, numbers->len);
-    return reach_read(ram->reach, ram->address, set, error) ? g_steal_pointer(&set) : NULL;
+    return process_memory_read(ram->memory, ram->address, set, error) ? g_steal_pointer(&set)
+                                                                      : NULL;
 }
 
 static bool map_image(Ram *ram, const MemoryImage *image, const GArray *kept, int held_fd,
@@ -150,7 +224,7 @@ bool ram_load(Ram *ram, const MemoryImage *image, GError **error)
     for (size_t i = 0; i < image->patch->count; i++)
         g_assert(image->patch->numbers[i] < ram->page_count);
     return map_image(ram, image, NULL, -1, error) &&
-           reach_write(ram->reach, ram->address, image->patch, error);
+           process_memory_write(ram->memory, ram->address, image->patch, error);
 }
 
 /* A page that is neither changed nor in `between` is the same in the guest and in both images. */

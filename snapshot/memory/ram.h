@@ -25,8 +25,7 @@ const Tree *ram_image(const Ram *ram);
 /* Replaces all of the content. The guest must not have started. */
 bool ram_load(Ram *ram, const MemoryImage *image, GError **error);
 
-/* An empty set that is likely to hold what ram_copy_changed() will find. The guest may be running.
- */
+/* An empty set, likely to be large enough for ram_copy_changed(). The guest may be running. */
 RamPages *ram_make_room(Ram *ram, GError **error);
 
 /* Every page that was written since the image was mapped. The guest must be paused. The result is a

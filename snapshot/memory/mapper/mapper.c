@@ -92,32 +92,32 @@ static int32_t replace_ram(int engine, const MapperRequest *request, int image)
     return cause;
 }
 
-static void greet(int engine)
+static void send_version(int engine)
 {
-    MapperLoan loan = {
+    MapperProcFiles files = {
         .maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC),
         .pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
         .mem = open("/proc/self/mem", O_RDWR | O_CLOEXEC),
     };
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof loan)] = {0};
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof files)] = {0};
     struct cmsghdr *header = (struct cmsghdr *)control;
-    *header = (struct cmsghdr){CMSG_LEN(sizeof loan), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &loan, sizeof loan);
+    *header = (struct cmsghdr){CMSG_LEN(sizeof files), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &files, sizeof files);
     struct msghdr message = {
         .msg_iov = &(struct iovec){&(uint32_t){MAPPER_VERSION}, sizeof(uint32_t)},
         .msg_iovlen = 1,
         .msg_control = control,
-        .msg_controllen = loan.maps < 0 || loan.pagemap < 0 || loan.mem < 0 ? 0 : sizeof control,
+        .msg_controllen = files.maps < 0 || files.pagemap < 0 || files.mem < 0 ? 0 : sizeof control,
     };
     sendmsg(engine, &message, MSG_NOSIGNAL);
-    close(loan.maps);
-    close(loan.pagemap);
-    close(loan.mem);
+    close(files.maps);
+    close(files.pagemap);
+    close(files.mem);
 }
 
 static void serve_engine(int engine)
 {
-    greet(engine);
+    send_version(engine);
     MapperRequest request;
     MapperDescriptors fds;
     while (receive_request(engine, &request, &fds)) {

@@ -1,10 +1,11 @@
 /* What the engine and the mapper agree on. A QEMU process can outlive the engine that started it,
- * so a later engine must go on speaking every version.
+ * so a later engine must go on speaking every version that was released. The first of those is 2.
  *
  * The mapper serves one connection at a time, and begins each by sending MAPPER_VERSION as a
- * uint32_t, from version 2 on with MapperLoan. A request is a MapperRequest with MapperDescriptors,
- * followed by `kept_count` page numbers, each a uint64_t. The reply is an errno as an int32_t, 0
- * for success. A request takes effect whole or not at all, whatever becomes of the engine. */
+ * uint32_t, with MapperProcFiles unless it cannot open those files. A request is a MapperRequest
+ * with MapperDescriptors, followed by `kept_count` page numbers, each a uint64_t. The reply is an
+ * errno as an int32_t, 0 for success. A request takes effect whole or not at all, whatever becomes
+ * of the engine. */
 #pragma once
 
 #include <stdint.h>
@@ -25,7 +26,7 @@ typedef struct {
     int maps;
     int pagemap;
     int mem;
-} MapperLoan;
+} MapperProcFiles;
 
 /* Maps the image privately in place of the guest's RAM. The kept pages keep their content. */
 typedef struct {

@@ -6,8 +6,8 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
 #include "snapshot/bundle/bundle.h"
-#include "snapshot/bundle/envelope.h"
 #include "snapshot/bundle/manifest.h"
+#include "snapshot/bundle/stream.h"
 #include "snapshot/content.h"
 #include "tests/unit/cow-store/fixture.h"
 
@@ -112,7 +112,7 @@ static bool import(Fixture *fixture, const GByteArray *file, GError **error)
 
 static void assert_same_content(Fixture *from, Fixture *to, Entry *entry)
 {
-    g_autoptr(GArray) trees = manifest_list_trees(entry);
+    g_autoptr(GArray) trees = entry_list_trees(entry);
     g_assert_cmpuint(trees->len, ==, 5);
     for (const Tree *tree = (Tree *)(void *)trees->data, *end = tree + trees->len; tree < end;
          tree++)
@@ -174,20 +174,20 @@ static void test_every_cut_and_every_changed_byte_is_refused(void)
     assert_refused(file->data, file->len, "cut short or altered");
 }
 
-/* A bundle with a good seal, whatever it holds. */
+/* A bundle with a good checksum, whatever it holds. */
 static GByteArray *forge(Entry *entry, const Record__Base *base, const void *pack, size_t size)
 {
     GByteArray *file = g_byte_array_new();
-    g_autoptr(EnvelopeWriter) writer = envelope_writer_new(append, file);
+    g_autoptr(BundleWriter) writer = bundle_writer_new(append, file);
     const ProtobufCMessage *sections[] = {&entry->base, base ? &base->base : NULL};
     for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
         g_autofree uint8_t *packed = g_malloc(3 * MIB);
         uint32_t length = sections[i] ? protobuf_c_message_pack(sections[i], packed) : 0;
-        assert_ok(envelope_write(&length, sizeof length, writer, &error) &&
-                  envelope_write(packed, length, writer, &error));
+        assert_ok(bundle_writer_write(&length, sizeof length, writer, &error) &&
+                  bundle_writer_write(packed, length, writer, &error));
     }
-    assert_ok(envelope_write(pack, size, writer, &error) &&
-              envelope_seal(writer, &(uint64_t){0}, &error));
+    assert_ok(bundle_writer_write(pack, size, writer, &error) &&
+              bundle_writer_finish(writer, &(uint64_t){0}, &error));
     return file;
 }
 

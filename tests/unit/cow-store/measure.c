@@ -1,4 +1,4 @@
-/* Prints the figures of docs/store.md. This is not a test. */
+/* Prints the figures of docs/internals/store.md. This is not a test. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>

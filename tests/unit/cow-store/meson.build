@@ -1,15 +1,25 @@
 store_fixture = declare_dependency(
   link_with: static_library(
     'store-fixture',
-    'chores.c',
     'fixture.c',
-    'served.c',
+    'server.c',
+    'space.c',
     dependencies: [cow_store, dependency('libnbd')],
   ),
   dependencies: [cow_store, lmdb, unix_socket, dependency('libnbd')],
 )
 
-foreach name : ['store', 'head', 'frame-cache', 'tree', 'disk', 'nbd', 'collect', 'check', 'space']
+foreach name : [
+  'store',
+  'meta-pages',
+  'frame-cache',
+  'tree',
+  'disk',
+  'nbd',
+  'collect',
+  'check',
+  'space',
+]
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: store_fixture),

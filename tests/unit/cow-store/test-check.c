@@ -4,7 +4,8 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/index.h"
-#include "tests/unit/cow-store/chores.h"
+#include "cow-store/store/repair.h"
+#include "tests/unit/cow-store/space.h"
 
 enum {
     BYTES = 40 * PAGE_BYTES,
@@ -38,16 +39,16 @@ static void pair_clear(Pair *pair)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pair, pair_clear)
 
-static StoreCheck assert_harm(Pair *pair, Harm expected)
+static StoreCheck assert_damage(Pair *pair, TreeDamage expected)
 {
-    Harm harms[2];
-    StoreCheck check = fixture_check(pair->fixture, pair->trees, harms, 2);
-    g_assert_cmpint(harms[0], ==, expected);
-    g_assert_cmpint(harms[1], ==, HARM_NONE);
+    TreeDamage damages[2];
+    StoreCheck check = fixture_check(pair->fixture, pair->trees, damages, 2);
+    g_assert_cmpint(damages[0], ==, expected);
+    g_assert_cmpint(damages[1], ==, TREE_DAMAGE_NONE);
     return check;
 }
 
-static void assert_ingest_heals(Pair *pair)
+static void assert_ingest_restores(Pair *pair)
 {
     fixture_put(pair->fixture, pair->data[0], BYTES);
     assert_tree_survives(pair->fixture, &pair->trees[0], pair->data[0]);
@@ -83,14 +84,14 @@ static void test_a_damaged_page_is_found_past_the_cache_and_stored_again(void)
     assert_tree_holds(pair.fixture->store, &pair.trees[0], pair.data[0], BYTES);
     overwrite_near(&pair, pair.data[0], 32, 0, "garbage", 7);
 
-    faults_arm("store.mend", "fail");
-    g_assert_cmpuint(assert_harm(&pair, HARM_PAGES).damaged_frames, ==, 1);
-    g_assert_cmpuint(assert_harm(&pair, HARM_PAGES).damaged_frames, ==, 1);
-    g_assert_cmpuint(assert_harm(&pair, HARM_PAGES).damaged_frames, ==, 0);
+    faults_arm("store.repair", "fail");
+    g_assert_cmpuint(assert_damage(&pair, TREE_DAMAGE_PAGES).damaged_frames, ==, 1);
+    g_assert_cmpuint(assert_damage(&pair, TREE_DAMAGE_PAGES).damaged_frames, ==, 1);
+    g_assert_cmpuint(assert_damage(&pair, TREE_DAMAGE_PAGES).damaged_frames, ==, 0);
 
     g_autofree char *saved = fixture_path(pair.fixture, "store/damaged/frame-1");
     g_assert_true(g_file_test(saved, G_FILE_TEST_EXISTS));
-    assert_ingest_heals(&pair);
+    assert_ingest_restores(&pair);
 }
 
 static void test_a_frame_that_a_read_found_damaged_is_not_trusted(void)
@@ -98,7 +99,7 @@ static void test_a_frame_that_a_read_found_damaged_is_not_trusted(void)
     g_auto(Pair) pair = pair_new();
     fixture_damage(pair.fixture, pair.data[0], 32);
     assert_fails(tree_to_bytes(pair.fixture->store, &pair.trees[0], &error), TINE_ERROR_DAMAGED);
-    assert_ingest_heals(&pair);
+    assert_ingest_restores(&pair);
 }
 
 static void test_an_ingest_that_relied_on_a_damaged_frame_fails(void)
@@ -108,9 +109,32 @@ static void test_an_ingest_that_relied_on_a_damaged_frame_fails(void)
     g_autoptr(Ingest) ingest = ingest_new(pair.fixture->store);
     assert_ok(tree_from_bytes(ingest, pair.data[0], BYTES, &(Tree){0}, &error));
 
-    assert_harm(&pair, HARM_PAGES);
+    assert_damage(&pair, TREE_DAMAGE_PAGES);
 
     assert_fails(records_commit(pair.fixture->store, NULL, ingest, &error), TINE_ERROR_DAMAGED);
+}
+
+static void *repair_first_frame(void *store)
+{
+    assert_ok(frame_repair(store, 1, &error));
+    return NULL;
+}
+
+/* The repair has committed, so other writers can, but it has not returned. */
+static void test_such_an_ingest_cannot_commit_right_after_the_repair(void)
+{
+    g_auto(Pair) pair = pair_new();
+    fixture_damage(pair.fixture, pair.data[0], 32);
+    g_autoptr(Ingest) ingest = ingest_new(pair.fixture->store);
+    assert_ok(tree_from_bytes(ingest, pair.data[0], BYTES, &(Tree){0}, &error));
+    faults_arm("store.repaired", "wait");
+    GThread *repair = g_thread_new("repair", repair_first_frame, pair.fixture->store);
+    faults_await("store.repaired");
+
+    assert_fails(records_commit(pair.fixture->store, NULL, ingest, &error), TINE_ERROR_DAMAGED);
+
+    faults_release("store.repaired");
+    g_thread_join(repair);
 }
 
 /* The frames of a dead tree hold the page, so that nothing else keeps them. */
@@ -152,16 +176,16 @@ static void test_a_damaged_node_stops_collection(void)
         uint8_t zstd_magic[4];
     } root = {pair.trees[0].root, {0x28, 0xb5, 0x2f, 0xfd}};
     fixture_damage(pair.fixture, &root, sizeof root);
-    Pin *harmed = pin_new(pair.fixture->store, &pair.trees[0], 1);
+    Pin *damaged = pin_new(pair.fixture->store, &pair.trees[0], 1);
     g_autoptr(Pin) sound = pin_new(pair.fixture->store, &pair.trees[1], 1);
     uint64_t before = fixture_bytes_in_use(pair.fixture);
 
     assert_fails(fixture_try_collect(pair.fixture, NULL, NULL, &error), TINE_ERROR_DAMAGED);
     g_assert_cmpuint(fixture_bytes_in_use(pair.fixture), ==, before);
-    assert_harm(&pair, HARM_NODES);
+    assert_damage(&pair, TREE_DAMAGE_NODES);
     assert_fails(fixture_try_collect(pair.fixture, NULL, NULL, &error), TINE_ERROR_DAMAGED);
 
-    pin_free(harmed);
+    pin_free(damaged);
     g_assert_cmpuint(fixture_collect(pair.fixture).freed_objects, >, 80);
     assert_tree_survives(pair.fixture, &pair.trees[1], pair.data[1]);
 }
@@ -194,14 +218,14 @@ static void test_a_frame_that_lmdb_cannot_free_is_retired(void)
     const uint32_t garbage[] = {2, 0, 4 << 16, 100, 7, 7};
     overwrite_near_ids(&pair, -(off_t)sizeof garbage, garbage, sizeof garbage);
 
-    g_assert_cmpuint(assert_harm(&pair, HARM_PAGES).damaged_frames, ==, 1);
+    g_assert_cmpuint(assert_damage(&pair, TREE_DAMAGE_PAGES).damaged_frames, ==, 1);
     assert_ok(store_compact(pair.fixture->store, NULL, &(uint64_t){0}, &error));
 
-    assert_ingest_heals(&pair);
+    assert_ingest_restores(&pair);
     assert_tree_survives(pair.fixture, &pair.trees[1], pair.data[1]);
 }
 
-/* Whether any damage showed. What is not said to be harmed must read. */
+/* Whether any damage showed. What is not said to be damaged must read. */
 static bool damage_shows(Pair *pair, const char *content, size_t size)
 {
     Fixture *fixture = pair->fixture;
@@ -217,10 +241,10 @@ static bool damage_shows(Pair *pair, const char *content, size_t size)
     }
     for (int i = 0; i < 2; i++)
         g_bytes_unref(tree_to_bytes(fixture->store, &pair->trees[i], NULL));
-    Harm harms[2];
-    StoreCheck check = fixture_check(fixture, pair->trees, harms, 2);
+    TreeDamage damages[2];
+    StoreCheck check = fixture_check(fixture, pair->trees, damages, 2);
     for (int i = 0; i < 2; i++)
-        if (harms[i] == HARM_NONE)
+        if (damages[i] == TREE_DAMAGE_NONE)
             assert_tree_holds(fixture->store, &pair->trees[i], pair->data[i], BYTES);
     return check.damaged_frames + check.mended_index_entries + check.unreadable_places > 0;
 }
@@ -258,6 +282,8 @@ int main(int argc, char **argv)
                     test_a_frame_that_a_read_found_damaged_is_not_trusted);
     g_test_add_func("/check/an-ingest-that-relied-on-a-damaged-frame-fails",
                     test_an_ingest_that_relied_on_a_damaged_frame_fails);
+    g_test_add_func("/check/such-an-ingest-cannot-commit-right-after-the-repair",
+                    test_such_an_ingest_cannot_commit_right_after_the_repair);
     g_test_add_func("/check/a-page-whose-id-is-damaged-is-kept-and-restored",
                     test_a_page_whose_id_is_damaged_is_kept_and_restored);
     g_test_add_func("/check/a-page-whose-index-entry-is-damaged-is-kept-and-restored",

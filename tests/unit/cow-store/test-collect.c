@@ -4,8 +4,8 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/disk/disk.h"
-#include "tests/unit/cow-store/chores.h"
-#include "tests/unit/cow-store/served.h"
+#include "tests/unit/cow-store/server.h"
+#include "tests/unit/cow-store/space.h"
 
 enum {
     PAGES = 1536, /* more frames than a collection repacks at once */
@@ -106,12 +106,12 @@ static void test_a_tree_that_comes_back_during_a_collection_is_kept(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
     g_auto(Halves) halves = halves_new(fixture);
-    g_autoptr(Survey) survey = survey_begin(fixture->store, NULL, NULL);
+    g_autoptr(Marker) marker = marker_begin(fixture->store, NULL, NULL);
 
     Tree revived = fixture_put(fixture, halves.dead, BYTES);
-    assert_ok(survey_collect(survey, &(Collected){0}, &error));
+    assert_ok(space_collect(marker, &(Collected){0}, &error));
 
-    g_clear_pointer(&survey, survey_free);
+    g_clear_pointer(&marker, marker_free);
     assert_tree_survives(fixture, &revived, halves.dead);
 }
 

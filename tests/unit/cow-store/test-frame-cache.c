@@ -33,7 +33,7 @@ static GBytes *encode(const uint8_t *pages, const uint8_t *content, Frame *frame
 }
 
 /* Checks and returns what was borrowed, if anything was. */
-static bool settle(const void *page, const Sample *sample, size_t slot)
+static bool check_and_return(const void *page, const Sample *sample, size_t slot)
 {
     if (!page)
         return false;
@@ -44,12 +44,14 @@ static bool settle(const void *page, const Sample *sample, size_t slot)
 
 static bool is_cached(FrameCache *cache, const Sample *sample, size_t slot)
 {
-    return settle(frame_cache_borrow(cache, &sample->frame.ids[slot], PAGE_BYTES), sample, slot);
+    return check_and_return(frame_cache_borrow(cache, &sample->frame.ids[slot], PAGE_BYTES), sample,
+                            slot);
 }
 
 static void load(FrameCache *cache, const Sample *sample, size_t slot)
 {
-    g_assert_true(settle(frame_cache_load(cache, &sample->frame, slot, PAGE_BYTES), sample, slot));
+    g_assert_true(
+        check_and_return(frame_cache_load(cache, &sample->frame, slot, PAGE_BYTES), sample, slot));
 }
 
 static void test_the_budget_goes_to_what_is_used(void)
@@ -72,7 +74,7 @@ static void test_an_idle_cache_takes_no_memory(void)
         while (frame_cache_bytes(cache) > 0)
             g_usleep(1000);
         g_assert_false(is_cached(cache, &samples[0], 0));
-        g_assert_true(settle(page, &samples[0], 0));
+        g_assert_true(check_and_return(page, &samples[0], 0));
     }
 }
 

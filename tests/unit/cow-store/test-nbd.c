@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/unix-socket.h"
 #include "cow-store/nbd/wire.h"
-#include "tests/unit/cow-store/served.h"
+#include "snapshot/memory/unix-socket.h"
+#include "tests/unit/cow-store/server.h"
 
 #define DISK_BYTES (8 * MIB)
 
@@ -15,58 +15,58 @@ typedef struct {
     uint8_t *content;
     Disk *disk;
     Client *client;
-} Rig;
+} ServedDisk;
 
-static void rig_scatter(Rig *rig)
+static void served_scatter(ServedDisk *served)
 {
     for (int i = 0; i < 50; i++) {
         size_t size = 1 + random_below(30000), offset = random_below(DISK_BYTES - size);
-        uint8_t *place = memset(rig->content + offset, i % 5, size);
-        assert_nbd(i % 5 ? nbd_pwrite(rig->client, place, size, offset, 0)
-                         : nbd_zero(rig->client, size, offset, 0));
+        uint8_t *place = memset(served->content + offset, i % 5, size);
+        assert_nbd(i % 5 ? nbd_pwrite(served->client, place, size, offset, 0)
+                         : nbd_zero(served->client, size, offset, 0));
     }
 }
 
-static void rig_set_up(Rig *rig, const void *data)
+static void served_set_up(ServedDisk *served, const void *data)
 {
-    rig->server = server_new();
-    rig->content = random_bytes(DISK_BYTES);
+    served->server = server_new();
+    served->content = random_bytes(DISK_BYTES);
     for (size_t hole = 0; hole < 40; hole++)
-        memset(rig->content + random_below(DISK_BYTES - 50000), 0, 50000);
-    Tree base = fixture_put(rig->server->fixture, rig->content, DISK_BYTES);
-    rig->disk = server_create_disk(rig->server, "disk", &base);
-    rig->client = server_attach(rig->server, rig->disk);
-    assert_nbd(nbd_set_strict_mode(rig->client, 0));
-    rig_scatter(rig);
-    disk_seal(rig->disk);
-    rig_scatter(rig);
+        memset(served->content + random_below(DISK_BYTES - 50000), 0, 50000);
+    Tree base = fixture_put(served->server->fixture, served->content, DISK_BYTES);
+    served->disk = server_create_disk(served->server, "disk", &base);
+    served->client = server_attach(served->server, served->disk);
+    assert_nbd(nbd_set_strict_mode(served->client, 0));
+    served_scatter(served);
+    disk_seal(served->disk);
+    served_scatter(served);
 }
 
-static void rig_tear_down(Rig *rig, const void *data)
+static void served_tear_down(ServedDisk *served, const void *data)
 {
-    assert_client_reads(rig->client, rig->content + MIB, MIB, MIB);
-    nbd_close(rig->client);
-    disk_free(rig->disk);
-    g_free(rig->content);
-    server_free(rig->server);
+    assert_client_reads(served->client, served->content + MIB, MIB, MIB);
+    nbd_close(served->client);
+    disk_free(served->disk);
+    g_free(served->content);
+    server_free(served->server);
 }
 
-static void test_reads_of_any_shape_agree(Rig *rig, const void *data)
+static void test_reads_of_any_shape_agree(ServedDisk *served, const void *data)
 {
     const size_t sizes[] = {1, 4096, 28672, 32768, 32769, 262144, 262145, MIB, MIB + 4096, 4 * MIB};
     for (size_t round = 0; round < 10 * G_N_ELEMENTS(sizes); round++) {
         size_t size = sizes[round / 10], unit = round % 3 ? PAGE_BYTES : 1;
         size_t offset = random_below((DISK_BYTES - size) / unit) * unit;
-        assert_client_reads(rig->client, rig->content + offset, size, offset);
+        assert_client_reads(served->client, served->content + offset, size, offset);
     }
 }
 
-static void test_a_long_write_arrives_whole(Rig *rig, const void *data)
+static void test_a_long_write_arrives_whole(ServedDisk *served, const void *data)
 {
     g_autofree uint8_t *written = random_bytes(3 * MIB);
-    assert_nbd(nbd_pwrite(rig->client, written, 3 * MIB, 1001, 0));
-    memcpy(rig->content + 1001, written, 3 * MIB);
-    assert_client_reads(rig->client, rig->content, DISK_BYTES, 0);
+    assert_nbd(nbd_pwrite(served->client, written, 3 * MIB, 1001, 0));
+    memcpy(served->content + 1001, written, 3 * MIB);
+    assert_client_reads(served->client, served->content, DISK_BYTES, 0);
 }
 
 static void assert_invalid(int result)
@@ -75,42 +75,43 @@ static void assert_invalid(int result)
     g_assert_cmpint(nbd_get_errno(), ==, EINVAL);
 }
 
-static void test_a_wrong_request_changes_nothing(Rig *rig, const void *data)
+static void test_a_wrong_request_changes_nothing(ServedDisk *served, const void *data)
 {
     g_autofree uint8_t *buffer = random_bytes(MIB);
     const uint64_t offsets[] = {DISK_BYTES - MIB + 1, DISK_BYTES, UINT64_MAX - 5};
     for (size_t i = 0; i < G_N_ELEMENTS(offsets); i++) {
-        assert_invalid(nbd_pwrite(rig->client, buffer, MIB, offsets[i], 0));
-        assert_invalid(nbd_pread(rig->client, buffer, MIB, offsets[i], 0));
-        assert_invalid(nbd_trim(rig->client, MIB, offsets[i], 0));
-        assert_invalid(nbd_zero(rig->client, MIB, offsets[i], 0));
+        assert_invalid(nbd_pwrite(served->client, buffer, MIB, offsets[i], 0));
+        assert_invalid(nbd_pread(served->client, buffer, MIB, offsets[i], 0));
+        assert_invalid(nbd_trim(served->client, MIB, offsets[i], 0));
+        assert_invalid(nbd_zero(served->client, MIB, offsets[i], 0));
     }
-    assert_invalid(nbd_cache(rig->client, MIB, 0, 0));
-    assert_client_reads(rig->client, rig->content, DISK_BYTES, 0);
+    assert_invalid(nbd_cache(served->client, MIB, 0, 0));
+    assert_client_reads(served->client, served->content, DISK_BYTES, 0);
 }
 
 /* There are more of them than pipes. Those that leave do so with a reply half sent. */
-static void test_clients_that_do_not_read_hold_up_no_other(Rig *rig, const void *data)
+static void test_clients_that_do_not_read_hold_up_no_other(ServedDisk *served, const void *data)
 {
     g_autofree uint8_t *buffer = g_malloc(MIB);
     Client *stalled[24];
     for (size_t i = 0; i < G_N_ELEMENTS(stalled); i++) {
-        stalled[i] = server_attach(rig->server, rig->disk);
+        stalled[i] = server_attach(served->server, served->disk);
         for (int request = 0; request < 8; request++)
             assert_nbd(nbd_aio_pread(stalled[i], buffer, MIB, 0, NBD_NULL_COMPLETION, 0));
     }
-    rig_scatter(rig);
+    served_scatter(served);
     for (size_t i = 0; i < G_N_ELEMENTS(stalled); i++) {
-        assert_client_reads(rig->client, rig->content + 2 * MIB, MIB, 2 * MIB);
+        assert_client_reads(served->client, served->content + 2 * MIB, MIB, 2 * MIB);
         nbd_close(stalled[i]);
     }
 }
 
 /* Sends all of it after the greeting, and gives the answer to it, or 0 if the server hangs up. */
-static uint32_t answer_to(const Rig *rig, WireOption option, const void *data, size_t size)
+static uint32_t answer_to(const ServedDisk *served, WireOption option, const void *data,
+                          size_t size)
 {
     auto_fd int fd = -1;
-    assert_ok((fd = unix_socket_connect(rig->server->socket_path, &error)) >= 0);
+    assert_ok((fd = unix_socket_connect(served->server->socket_path, &error)) >= 0);
     WireGreeting greeting;
     g_assert_cmpint(recv(fd, &greeting, sizeof greeting, MSG_WAITALL), ==, sizeof greeting);
     send(fd, &(uint32_t){htobe32(WIRE_FIXED_NEWSTYLE)}, sizeof(uint32_t), MSG_NOSIGNAL);
@@ -121,7 +122,7 @@ static uint32_t answer_to(const Rig *rig, WireOption option, const void *data, s
     return be32toh(reply.answer);
 }
 
-static void test_a_wrong_handshake_is_refused(Rig *rig, const void *data)
+static void test_a_wrong_handshake_is_refused(ServedDisk *served, const void *data)
 {
     const struct {
         uint32_t option, length;
@@ -140,15 +141,15 @@ static void test_a_wrong_handshake_is_refused(Rig *rig, const void *data)
         WireOption option = {htobe64(WIRE_OPTION_MAGIC), htobe32(cases[i].option),
                              htobe32(cases[i].length)};
         uint32_t answer =
-            answer_to(rig, option, cases[i].data ?: "", cases[i].data ? cases[i].length : 0);
+            answer_to(served, option, cases[i].data ?: "", cases[i].data ? cases[i].length : 0);
         g_assert_cmphex(answer, ==, cases[i].answer);
     }
-    g_assert_cmphex(answer_to(rig, (WireOption){0}, "", 0), ==, 0);
+    g_assert_cmphex(answer_to(served, (WireOption){0}, "", 0), ==, 0);
 }
 
-static void add(const char *path, void (*test)(Rig *rig, const void *data))
+static void add(const char *path, void (*test)(ServedDisk *served, const void *data))
 {
-    g_test_add(path, Rig, NULL, rig_set_up, test, rig_tear_down);
+    g_test_add(path, ServedDisk, NULL, served_set_up, test, served_tear_down);
 }
 
 int main(int argc, char **argv)

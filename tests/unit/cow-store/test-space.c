@@ -6,9 +6,9 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/index.h"
-#include "cow-store/store/store-private.h"
-#include "tests/unit/cow-store/chores.h"
-#include "tests/unit/cow-store/served.h"
+#include "cow-store/store/objects.h"
+#include "tests/unit/cow-store/server.h"
+#include "tests/unit/cow-store/space.h"
 
 static uint64_t compact(Fixture *fixture)
 {
@@ -46,7 +46,7 @@ static void test_compaction_spares_what_a_reader_still_sees(void)
     g_autoptr(Fixture) fixture = fixture_new();
     g_autofree uint8_t *data = random_bytes(MIB);
     fixture_put(fixture, data, MIB);
-    g_autoptr(Transaction) reader = transaction_begin_read(fixture->store->database, NULL);
+    g_autoptr(Transaction) reader = transaction_begin_read(store_database(fixture->store), NULL);
 
     fixture_collect(fixture);
     g_assert_cmpuint(compact(fixture), <, MIB / 8);
@@ -98,9 +98,9 @@ static void test_usage_tells_shared_from_exclusive(void)
     g_array_append_vals(owners->pdata[1], &second, 1);
 
     Usage usages[3], total;
-    g_autoptr(Survey) survey = survey_begin(fixture->store, NULL, NULL);
-    assert_ok(survey_measure(survey, owners, usages, &total, &error));
-    g_clear_pointer(&survey, survey_free);
+    g_autoptr(Marker) marker = marker_begin(fixture->store, NULL, NULL);
+    assert_ok(space_measure(marker, owners, usages, &total, &error));
+    g_clear_pointer(&marker, marker_free);
 
     g_assert_cmpuint(usages[0].logical_bytes, ==, 4 * MIB);
     g_assert_cmpuint(usages[1].logical_bytes, ==, 2 * MIB);

@@ -6,9 +6,9 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/store/database-private.h"
+#include "cow-store/store/database.h"
 #include "cow-store/store/index.h"
-#include "cow-store/store/store-private.h"
+#include "cow-store/store/objects.h"
 #include "tests/unit/cow-store/fixture.h"
 
 static void test_a_page_is_named_by_its_sha256(void)
@@ -112,7 +112,7 @@ static void test_ids_with_one_prefix_stay_apart(void)
     g_autoptr(GPtrArray) frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_ptr_array_add(frames, frame_compress(objects, 2, PAGE_BYTES));
     g_autoptr(Transaction) transaction = NULL;
-    assert_ok(transaction = transaction_begin_write(fixture->store->database, &error));
+    assert_ok(transaction = transaction_begin_write(store_database(fixture->store), &error));
     assert_ok(index_add_frames(transaction, frames, &(uint64_t){0}, &error));
 
     for (size_t i = 0; i < G_N_ELEMENTS(ids); i++) {
@@ -265,7 +265,7 @@ static void test_a_dead_reader_pins_nothing(void)
     pid_t reader = fork();
     if (reader == 0) {
         Store *store = store_open_read_only(fixture->directory, NULL);
-        _exit(store && transaction_begin_read(store->database, NULL) ? 0 : 1);
+        _exit(store && transaction_begin_read(store_database(store), NULL) ? 0 : 1);
     }
     int status;
     g_assert_no_errno(waitpid(reader, &status, 0));
@@ -289,7 +289,7 @@ static void test_a_full_disk_is_named_and_loses_nothing(void)
     assert_fails(records_commit(fixture->store, NULL, ingest, &error), TINE_ERROR_EXHAUSTED);
     assert_tree_holds(fixture->store, &kept, data, MIB);
 
-    /* A load that was lost on the way fails the final commit, however small that is. */
+    /* A background commit that failed also fails the final commit, however small that is. */
     g_autofree uint8_t *load = random_bytes(32 * MIB);
     g_autoptr(Ingest) large = ingest_new(fixture->store);
     assert_ok(tree_from_bytes(large, load, 32 * MIB, &lost, &error));

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "tests/unit/cow-store/chores.h"
+#include "tests/unit/cow-store/space.h"
 
 enum {
     WRITERS = 3,

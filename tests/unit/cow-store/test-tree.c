@@ -5,7 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/tree/node.h"
-#include "cow-store/tree/splice.h"
+#include "cow-store/tree/tree.h"
 #include "tests/unit/cow-store/fixture.h"
 
 static int file_new(const Fixture *fixture, const char *name)
@@ -33,7 +33,7 @@ static void test_any_length_comes_back(void)
     }
 }
 
-/* The root is worked out here from docs/store.md alone. */
+/* The root is worked out here from docs/internals/store.md alone. */
 static void test_the_root_is_as_documented(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();

@@ -8,15 +8,15 @@ foreach name : ['catalog', 'memory']
   )
 endforeach
 
-household = declare_dependency(
-  link_with: static_library('household', 'household.c', dependencies: [snapshot, store_fixture]),
+home_fixture = declare_dependency(
+  link_with: static_library('home-fixture', 'home.c', dependencies: [snapshot, store_fixture]),
   dependencies: [snapshot, store_fixture],
 )
 
 foreach name : ['inventory', 'model', 'format-1']
   test(
     name,
-    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: household),
+    executable('test-' + name, 'test-@0@.c'.format(name), dependencies: home_fixture),
     depends: disk_server,
     env: {
       'DISK_SERVER': disk_server.full_path(),

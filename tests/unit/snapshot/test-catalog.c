@@ -2,6 +2,7 @@
 #include "snapshot/catalog.h"
 #include "snapshot/content.h"
 #include "snapshot/label.h"
+#include "snapshot/name.h"
 #include "snapshot/profile.h"
 #include "tests/unit/cow-store/fixture.h"
 
@@ -64,15 +65,15 @@ static void test_a_reference_means_one_entry_or_fails(void)
     assert_fails(catalog_resolve(catalog, "vm/first", KIND_SNAPSHOT, &error), TINE_ERROR_INVALID);
 }
 
-static void test_a_claimed_name_is_taken_until_it_is_let_go(void)
+static void test_a_reserved_name_is_taken_until_it_is_released(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(Catalog) catalog = open_catalog(fixture);
 
-    Claim *claim = catalog_claim(catalog, KIND_VM, "web", NULL, NULL);
+    Claim *reservation = catalog_claim(catalog, KIND_VM, "web", NULL, NULL);
     assert_fails(catalog_claim(catalog, KIND_VM, "web", NULL, &error), TINE_ERROR_EXISTS);
     g_autoptr(Claim) other_kind = catalog_claim(catalog, KIND_SNAPSHOT, "web", NULL, NULL);
-    claim_free(claim);
+    claim_free(reservation);
     g_autoptr(Claim) again = catalog_claim(catalog, KIND_VM, "web", NULL, NULL);
 
     g_assert_nonnull(other_kind);
@@ -231,11 +232,19 @@ static void test_a_profile_cannot_carry_an_argument_or_a_newer_version(void)
     assert_fails(profile_check(&profile, &error), TINE_ERROR_UNSUPPORTED);
 }
 
+static void test_a_bad_name_is_shown_on_one_line(void)
+{
+    g_autoptr(GError) error = NULL;
+    g_assert_false(name_check("a\n\033[31m\xff", &error));
+    g_assert_true(g_str_has_prefix(error->message, "'a\\n\\x1b[31m\\xff' cannot be a name"));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/catalog/references", test_a_reference_means_one_entry_or_fails);
-    g_test_add_func("/catalog/claims", test_a_claimed_name_is_taken_until_it_is_let_go);
+    g_test_add_func("/catalog/bad-name", test_a_bad_name_is_shown_on_one_line);
+    g_test_add_func("/catalog/reservations", test_a_reserved_name_is_taken_until_it_is_released);
     g_test_add_func("/catalog/numbers", test_numbered_names_go_on_and_always_fit);
     g_test_add_func("/catalog/lineage", test_children_of_a_removed_snapshot_become_its_parents);
     g_test_add_func("/catalog/images", test_an_image_that_goes_takes_only_its_own_boots);

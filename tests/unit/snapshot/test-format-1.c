@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cow-store/base/file.h"
-#include "tests/unit/snapshot/household.h"
+#include "tests/unit/snapshot/home.h"
 
 /* Page N reads "WORD N", and then zeros. Every fifth is all zeros. */
 static uint8_t *pattern_new(const char *word, size_t size)
@@ -16,23 +16,22 @@ static uint8_t *pattern_new(const char *word, size_t size)
     return bytes;
 }
 
-static void assert_pattern(Household *home, const Record__Tree *record, const char *word,
-                           size_t size)
+static void assert_pattern(Home *home, const Record__Tree *record, const char *word, size_t size)
 {
     Tree tree = tree_from_record(record);
     g_autofree uint8_t *expected = pattern_new(word, size);
     assert_tree_holds(home->fixture->store, &tree, expected, size);
 }
 
-static void assert_boot(Household *home, const Record__Boot *boot)
+static void assert_boot(Home *home, const Record__Boot *boot)
 {
     assert_pattern(home, boot->kernel, "kernel", 10000);
     assert_pattern(home, boot->initramfs, "initramfs", 100);
     g_assert_cmpstr(boot->command_line, ==, "root=/dev/vda");
 }
 
-static void assert_guest(Household *home, const Record__Profile *profile,
-                         const Record__Content *content, const char *memory, size_t pages)
+static void assert_guest(Home *home, const Record__Profile *profile, const Record__Content *content,
+                         const char *memory, size_t pages)
 {
     g_assert_cmpuint(profile->cpus, ==, 2);
     g_assert_cmpint(profile->accelerator, ==, RECORD__ACCELERATOR__ACCELERATOR_TCG);
@@ -45,7 +44,7 @@ static void assert_guest(Household *home, const Record__Profile *profile,
 }
 
 /* Its overlay has three pages written, and one trimmed. It is from another boot of the host. */
-static void assert_live_disk(Household *home, const char *id)
+static void assert_live_disk(Home *home, const char *id)
 {
     g_autofree uint8_t *expected = pattern_new("base", 20 * PAGE_BYTES);
     g_autofree uint8_t *written = pattern_new("overlay", 3 * PAGE_BYTES);
@@ -62,9 +61,9 @@ static void assert_live_disk(Household *home, const char *id)
     assert_tree_holds(home->fixture->store, &tree, expected, 20 * PAGE_BYTES);
 }
 
-static void assert_everything(Household *home)
+static void assert_everything(Home *home)
 {
-    assert_household_sound(home);
+    assert_home_sound(home);
     g_autoptr(GPtrArray) entries = catalog_list(home->catalog, KIND_ANY);
     const char *names[] = {"image", "snapshot", "suspended", "stopped"};
     g_assert_cmpuint(entries->len, ==, G_N_ELEMENTS(names));
@@ -95,13 +94,13 @@ static void test_a_store_of_the_first_format_is_read_whole(void)
                            &error));
     g_assert_cmpint(status, ==, 0);
     fixture_reopen(fixture);
-    g_auto(Household) home = household_open(fixture);
+    g_auto(Home) home = home_open(fixture);
 
     assert_everything(&home);
 
-    g_assert_cmpuint(household_collect(&home).freed_objects, >, 0);
+    g_assert_cmpuint(home_collect(&home).freed_objects, >, 0);
     assert_ok(store_compact(fixture->store, NULL, &(uint64_t){0}, &error));
-    household_reopen(&home);
+    home_reopen(&home);
     assert_everything(&home);
 }
 

@@ -12,12 +12,12 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/unix-socket.h"
 #include "snapshot/memory/cache.h"
-#include "snapshot/memory/mapper/client.h"
+#include "snapshot/memory/mapper/protocol.h"
 #include "snapshot/memory/pagemap.h"
+#include "snapshot/memory/process-memory.h"
 #include "snapshot/memory/ram.h"
-#include "snapshot/memory/reach.h"
+#include "snapshot/memory/unix-socket.h"
 #include "tests/unit/cow-store/fixture.h"
 
 enum {
@@ -198,9 +198,8 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     g_assert_cmpint(socketpair(AF_UNIX, SOCK_STREAM, 0, port), ==, 0);
     int fd = unix_socket_connect(mapper_path, NULL);
     MapperRequest request = {(uintptr_t)guest, SIZE, 2};
-    g_auto(MapperLoan) loan;
-    g_assert_true(mapper_await(fd, &loan, NULL) &&
-                  unix_socket_send(fd, &request, sizeof request, (int[]){image->fd, port[0]}, 2) &&
+    g_assert_cmpint(recv(fd, &(uint32_t){0}, sizeof(uint32_t), MSG_WAITALL), ==, sizeof(uint32_t));
+    g_assert_true(unix_socket_send(fd, &request, sizeof request, (int[]){image->fd, port[0]}, 2) &&
                   unix_socket_send(fd, &(uint64_t){0}, sizeof(uint64_t), NULL, 0));
 
     /* QEMU sees its port close only once the mapper is done. */
@@ -213,6 +212,20 @@ static void test_the_next_engine_finds_the_image_after_a_request_cut_short(void)
     g_autoptr(Ram) ram = open_ram(fixture);
     g_assert_true(tree_equal(ram_image(ram), &base));
     capture(fixture, ram, 1);
+}
+
+static void test_a_mapper_of_another_version_is_refused(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    const uint32_t versions[] = {MAPPER_VERSION - 1, MAPPER_VERSION + 1};
+    for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
+        int ends[2];
+        g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+        auto_fd int mapper = ends[1];
+        g_assert_true(file_write(mapper, &versions[i], sizeof versions[i]));
+        assert_fails(ram_open(fixture->store, getpid(), ends[0], SIZE, &error),
+                     TINE_ERROR_WRONG_STATE);
+    }
 }
 
 /* As a container's filter does. It holds for the calling thread, and those that it starts. */
@@ -259,16 +272,16 @@ static void *work_without_direct_copies(void *unused)
     test_a_capture_is_exactly_what_was_written();
     test_a_near_image_and_its_patch_give_the_memory();
 
-    /* Nothing but the process's own memory is taken as a loan. */
-    MapperLoan loan = {-1, -1, memfd_create("other", 0)};
+    /* No file but the process's own /proc/PID/mem is accepted. */
+    MapperProcFiles files = {-1, -1, memfd_create("other", 0)};
     g_autoptr(GError) error = NULL;
-    g_assert_null(reach_open(getpid(), &loan, &error));
+    g_assert_null(process_memory_open(getpid(), &files, &error));
     g_assert_error(error, TINE_ERROR, TINE_ERROR_DENIED);
-    mapper_loan_clear(&loan);
+    fd_clear(&files.mem);
     return NULL;
 }
 
-static void test_an_engine_that_may_not_debug_goes_through_the_loan(void)
+static void test_an_engine_that_may_not_debug_uses_the_mappers_files(void)
 {
     g_thread_join(g_thread_new("forbidden", work_without_direct_copies, NULL));
 }
@@ -349,6 +362,30 @@ static void test_an_image_that_is_missing_or_changed_is_rebuilt(void)
     assert_gives(fixture, cache, &tree);
 }
 
+static void evict_unused(const char *step, uint64_t done, uint64_t total, void *cache)
+{
+    memory_cache_drop_unused(cache);
+}
+
+/* The check lists both images. While it reads the first, which is thus in use, the other goes. */
+static void test_an_image_that_is_evicted_during_a_check_is_not_damaged(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree trees[] = {put_distinct(fixture), put_distinct(fixture)};
+    memory_image_free(get(cache, &trees[0], 0));
+    memory_image_free(get(cache, &trees[1], 0));
+    g_autoptr(Task) task = task_new(evict_unused, cache);
+    g_autoptr(GArray) changed = g_array_new(false, false, sizeof(Tree));
+    ImageCheck check = {.changed = changed};
+
+    assert_ok(memory_cache_check(cache, &check, task, &error));
+
+    g_assert_cmpuint(changed->len, ==, 0);
+    g_assert_cmpuint(check.checked_count, ==, 1);
+    g_assert_cmpuint(count_images(fixture), ==, 1);
+}
+
 static void test_orphans_go_unless_they_are_in_use(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
@@ -375,10 +412,12 @@ int main(int argc, char **argv)
     g_test_add_func("/ram/lost", test_an_image_that_was_not_written_back_is_neither_saved_nor_used);
     g_test_add_func("/ram/move", test_a_move_keeps_the_content_and_forgets_old_changes);
     g_test_add_func("/ram/adopt", test_the_next_engine_finds_the_image_after_a_request_cut_short);
-    g_test_add_func("/ram/loan", test_an_engine_that_may_not_debug_goes_through_the_loan);
+    g_test_add_func("/ram/proc-files", test_an_engine_that_may_not_debug_uses_the_mappers_files);
+    g_test_add_func("/ram/version", test_a_mapper_of_another_version_is_refused);
     g_test_add_func("/cache/patch", test_a_near_image_and_its_patch_give_the_memory);
     g_test_add_func("/cache/budget", test_the_budget_spares_images_in_use);
     g_test_add_func("/cache/rebuilt", test_an_image_that_is_missing_or_changed_is_rebuilt);
+    g_test_add_func("/cache/evicted", test_an_image_that_is_evicted_during_a_check_is_not_damaged);
     g_test_add_func("/cache/orphans", test_orphans_go_unless_they_are_in_use);
     g_test_add_func("/cache/stale", test_images_of_an_earlier_boot_are_dropped);
 

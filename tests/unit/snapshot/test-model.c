@@ -2,8 +2,8 @@
  * which `--seed` takes; `-m thorough` runs longer. */
 #include <string.h>
 
-#include "tests/unit/cow-store/served.h"
-#include "tests/unit/snapshot/household.h"
+#include "tests/unit/cow-store/server.h"
+#include "tests/unit/snapshot/home.h"
 
 enum {
     STEPS = 600,
@@ -39,10 +39,10 @@ typedef struct {
 
 typedef struct {
     Server *server;
-    Household home;
+    Home home;
     Saved snapshots[SLOTS];
     Guest guests[SLOTS];
-} World;
+} State;
 
 static uint8_t *model_render(const Model *model)
 {
@@ -57,24 +57,24 @@ static Tree saved_tree(const Saved *saved)
     return tree_from_record(saved->entry->snapshot->content->disk);
 }
 
-static void world_verify(World *world)
+static void state_verify(State *state)
 {
     for (size_t i = 0; i < SLOTS; i++) {
-        g_autofree uint8_t *live = model_render(&world->guests[i].model);
-        g_autofree uint8_t *saved = model_render(&world->snapshots[i].model);
-        if (world->guests[i].entry)
-            assert_client_reads(world->guests[i].client, live, BYTES, 0);
-        if (!world->snapshots[i].entry)
+        g_autofree uint8_t *live = model_render(&state->guests[i].model);
+        g_autofree uint8_t *saved = model_render(&state->snapshots[i].model);
+        if (state->guests[i].entry)
+            assert_client_reads(state->guests[i].client, live, BYTES, 0);
+        if (!state->snapshots[i].entry)
             continue;
-        Tree tree = saved_tree(&world->snapshots[i]);
-        assert_tree_holds(world->home.fixture->store, &tree, saved, BYTES);
+        Tree tree = saved_tree(&state->snapshots[i]);
+        assert_tree_holds(state->home.fixture->store, &tree, saved, BYTES);
     }
-    assert_household_sound(&world->home);
+    assert_home_sound(&state->home);
 }
 
 /* Each of these is given a random guest and a random snapshot, which may be free slots. */
 
-static void do_write(World *world, Guest *guest, Saved *saved)
+static void do_write(State *state, Guest *guest, Saved *saved)
 {
     if (!guest->entry)
         return;
@@ -89,98 +89,98 @@ static void do_write(World *world, Guest *guest, Saved *saved)
 }
 
 /* Its first pass removes the snapshot, and its second lets go of it. */
-static void do_delete_snapshot(World *world, Guest *guest, Saved *saved)
+static void do_delete_snapshot(State *state, Guest *guest, Saved *saved)
 {
     if (saved->removed)
         g_clear_pointer(&saved->entry, entry_unref);
     else if (saved->entry)
-        assert_ok(catalog_remove(world->home.catalog, saved->entry->id, &error));
+        assert_ok(catalog_remove(state->home.catalog, saved->entry->id, &error));
     saved->removed = saved->entry != NULL;
 }
 
-static void saved_drop(World *world, Saved *saved)
+static void saved_drop(State *state, Saved *saved)
 {
     while (saved->entry)
-        do_delete_snapshot(world, NULL, saved);
+        do_delete_snapshot(state, NULL, saved);
 }
 
 /* Its first pass ingests, and its second commits, so that anything can come between. */
-static void do_snapshot(World *world, Guest *guest, Saved *saved)
+static void do_snapshot(State *state, Guest *guest, Saved *saved)
 {
     if (guest->ingest) {
-        saved_drop(world, saved);
-        saved->entry = household_add_snapshot(&world->home, "snapshot",
-                                              &(Content){.disk = guest->captured}, guest->ingest);
+        saved_drop(state, saved);
+        saved->entry = home_add_snapshot(&state->home, "snapshot",
+                                         &(Content){.disk = guest->captured}, guest->ingest);
         saved->model = guest->captured_model;
         assert_ok(disk_rebase(guest->disk, &error));
         g_clear_pointer(&guest->ingest, ingest_free);
     } else if (guest->entry) {
-        guest->ingest = ingest_new(world->home.fixture->store);
+        guest->ingest = ingest_new(state->home.fixture->store);
         guest->captured_model = guest->model;
         disk_seal(guest->disk);
         assert_ok(disk_ingest(guest->disk, guest->ingest, &guest->captured, &error));
     }
 }
 
-static void do_fork(World *world, Guest *guest, Saved *saved)
+static void do_fork(State *state, Guest *guest, Saved *saved)
 {
     if (guest->entry)
         return;
     Tree base = saved->entry ? saved_tree(saved) : tree_empty(BYTES);
     guest->model = saved->entry ? saved->model : (Model){0};
-    guest->disk = household_add_disk(&world->home, &base);
-    guest->entry = household_add_vm(&world->home, "vm", guest->disk);
-    guest->client = server_attach(world->server, guest->disk);
+    guest->disk = home_add_disk(&state->home, &base);
+    guest->entry = home_add_vm(&state->home, "vm", guest->disk);
+    guest->client = server_attach(state->server, guest->disk);
 }
 
-static void do_delete_guest(World *world, Guest *guest, Saved *saved)
+static void do_delete_guest(State *state, Guest *guest, Saved *saved)
 {
     if (!guest->entry)
         return;
     g_clear_pointer(&guest->ingest, ingest_free);
     nbd_close(guest->client);
-    assert_ok(catalog_remove(world->home.catalog, guest->entry->id, &error));
+    assert_ok(catalog_remove(state->home.catalog, guest->entry->id, &error));
     assert_ok(disk_delete(disk_directory(guest->disk), &error));
     disk_free(guest->disk);
     g_clear_pointer(&guest->entry, entry_unref);
 }
 
-static void do_collect(World *world, Guest *guest, Saved *saved)
+static void do_collect(State *state, Guest *guest, Saved *saved)
 {
-    household_collect(&world->home);
-    assert_household_sound(&world->home);
+    home_collect(&state->home);
+    assert_home_sound(&state->home);
 }
 
-static void do_compact(World *world, Guest *guest, Saved *saved)
+static void do_compact(State *state, Guest *guest, Saved *saved)
 {
-    assert_ok(store_compact(world->home.fixture->store, NULL, &(uint64_t){0}, &error));
+    assert_ok(store_compact(state->home.fixture->store, NULL, &(uint64_t){0}, &error));
 }
 
 /* Operations under way are lost, and so are both caches. */
-static void do_reopen(World *world, Guest *unused_guest, Saved *unused_saved)
+static void do_reopen(State *state, Guest *unused_guest, Saved *unused_saved)
 {
-    for (Guest *guest = world->guests; guest < world->guests + SLOTS; guest++)
+    for (Guest *guest = state->guests; guest < state->guests + SLOTS; guest++)
         g_clear_pointer(&guest->ingest, ingest_free);
-    household_reopen(&world->home);
-    server_kill_and_restart(world->server);
-    for (Saved *saved = world->snapshots; saved < world->snapshots + SLOTS; saved++) {
+    home_reopen(&state->home);
+    server_kill_and_restart(state->server);
+    for (Saved *saved = state->snapshots; saved < state->snapshots + SLOTS; saved++) {
         g_autoptr(Entry) old = saved->entry;
-        saved->entry = old ? catalog_get(world->home.catalog, old->id) : NULL;
+        saved->entry = old ? catalog_get(state->home.catalog, old->id) : NULL;
         g_assert_cmpint(saved->entry != NULL, ==, old && !saved->removed);
         saved->removed = false;
     }
-    for (Guest *guest = world->guests; guest < world->guests + SLOTS; guest++) {
+    for (Guest *guest = state->guests; guest < state->guests + SLOTS; guest++) {
         if (!guest->entry)
             continue;
         nbd_close(guest->client);
         disk_reopen(&guest->disk);
-        guest->client = server_attach(world->server, guest->disk);
+        guest->client = server_attach(state->server, guest->disk);
     }
-    world_verify(world);
+    state_verify(state);
 }
 
 static const struct {
-    void (*run)(World *world, Guest *guest, Saved *saved);
+    void (*run)(State *state, Guest *guest, Saved *saved);
     size_t percent;
 } OPERATIONS[] = {
     {do_write, 32},       {do_snapshot, 28}, {do_fork, 10},   {do_delete_snapshot, 10},
@@ -190,26 +190,26 @@ static const struct {
 static void test_the_store_agrees_with_a_plain_model(void)
 {
     g_autoptr(Server) server = server_new();
-    g_autofree World *world = g_new0(World, 1);
-    world->server = server;
-    world->home = household_open(server->fixture);
+    g_autofree State *state = g_new0(State, 1);
+    state->server = server;
+    state->home = home_open(server->fixture);
     for (int step = 0; step < (g_test_thorough() ? THOROUGH_STEPS : STEPS); step++) {
         size_t chosen = 0;
         for (size_t roll = random_below(100); roll >= OPERATIONS[chosen].percent; chosen++)
             roll -= OPERATIONS[chosen].percent;
-        Guest *guest = &world->guests[random_below(SLOTS)];
-        OPERATIONS[chosen].run(world, guest, &world->snapshots[random_below(SLOTS)]);
+        Guest *guest = &state->guests[random_below(SLOTS)];
+        OPERATIONS[chosen].run(state, guest, &state->snapshots[random_below(SLOTS)]);
     }
-    do_reopen(world, NULL, NULL);
+    do_reopen(state, NULL, NULL);
 
     for (size_t i = 0; i < SLOTS; i++) {
-        do_delete_guest(world, &world->guests[i], NULL);
-        saved_drop(world, &world->snapshots[i]);
+        do_delete_guest(state, &state->guests[i], NULL);
+        saved_drop(state, &state->snapshots[i]);
     }
-    household_collect(&world->home);
-    g_autoptr(Findings) findings = household_check(&world->home);
+    home_collect(&state->home);
+    g_autoptr(Findings) findings = home_check(&state->home);
     g_assert_cmpuint(findings->store.frames, ==, 0);
-    household_close(&world->home);
+    home_close(&state->home);
 }
 
 int main(int argc, char **argv)
