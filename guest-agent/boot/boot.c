@@ -1,25 +1,120 @@
+/* The kernel starts the agent as /init. It mounts /dev, /proc and /sys, loads the modules, copies
+ * itself into its home and switches to the root disk. Then it forks the keeper, and execs the
+ * image's init once the host asks for that. In an image without an init, it becomes the keeper
+ * itself. */
 #include "guest-agent/boot/boot.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <net/if.h>
+#include <net/route.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <termios.h>
 
-#include "guest-agent/boot/leftovers.h"
 #include "guest-agent/boot/mounts.h"
-#include "guest-agent/boot/network.h"
+#include "guest-agent/core/address.h"
+#include "guest-agent/core/failure.h"
 #include "guest-agent/core/home.h"
-#include "guest-agent/core/options.h"
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
-#include "guest-agent/life/keeper.h"
-#include "guest-agent/life/standby.h"
+#include "guest-agent/files/ownership.h"
+#include "guest-agent/files/tree-reader.h"
+#include "guest-agent/files/tree-writer.h"
+#include "guest-agent/keeper/keeper.h"
 #include "guest-agent/machine/init.h"
 #include "guest-agent/process/cgroup.h"
-#include "guest-agent/process/config.h"
+#include "guest-agent/process/environment.h"
+
+#define TMPFILES "/run/tmpfiles.d"
+#define UNITS "/run/systemd/system"
+
+/* The network */
+
+static struct sockaddr address_parse(const char *text)
+{
+    union {
+        struct sockaddr_in inet;
+        struct sockaddr any;
+    } address = {.inet.sin_family = AF_INET};
+    inet_pton(AF_INET, text, &address.inet.sin_addr);
+    return address.any;
+}
+
+static bool interface_set_up(int control, const char *name)
+{
+    struct ifreq request = {0};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
+    if (ioctl(control, SIOCGIFFLAGS, &request) < 0)
+        return false;
+    request.ifr_flags |= IFF_UP;
+    return ioctl(control, SIOCSIFFLAGS, &request) == 0;
+}
+
+/* Brings up the loopback, then the NIC with its address and default route. */
+static bool network_configure(Failure *failure)
+{
+    scoped_fd control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (!interface_set_up(control, "lo"))
+        return failure_from_errno(failure, "cannot bring up the loopback");
+
+    struct ifreq address = {.ifr_name = GUEST_INTERFACE, .ifr_addr = address_parse(GUEST_ADDRESS)};
+    struct ifreq mask = {.ifr_name = GUEST_INTERFACE, .ifr_netmask = address_parse(GUEST_NETMASK)};
+    struct rtentry route = {
+        .rt_dst = address_parse("0.0.0.0"),
+        .rt_genmask = address_parse("0.0.0.0"),
+        .rt_gateway = address_parse(GUEST_GATEWAY),
+        .rt_flags = RTF_UP | RTF_GATEWAY,
+    };
+    if (ioctl(control, SIOCSIFADDR, &address) < 0 || ioctl(control, SIOCSIFNETMASK, &mask) < 0 ||
+        !interface_set_up(control, GUEST_INTERFACE) || ioctl(control, SIOCADDRT, &route) < 0)
+        return failure_from_errno(failure, "cannot configure " GUEST_INTERFACE);
+    return true;
+}
+
+/* A container's /run and /tmp
+ *
+ * A container's programs expect the files that its build left in /run and /tmp, but an init starts
+ * with both empty. So for an image that has a config, those files are kept. */
+
+/* A socket that was left behind has nobody listening. */
+static bool take_all_but_sockets(const Agent__TreePart *part, void *writer, Failure *failure)
+{
+    return (part->part_case == AGENT__TREE_PART__PART_ENTRY &&
+            part->entry->type == AGENT__FILE_TYPE__FILE_TYPE_OTHER) ||
+           tree_writer_take(part, writer, failure);
+}
+
+/* Copies into /run what is in `folder`, the /run of the disk, which a mount now covers. */
+static bool run_copy_from_disk(int folder, Failure *failure)
+{
+    const Path path = path_from_text("/run");
+    scoped_at_path copy = AT_PATH_INIT;
+    if (!at_path_open(&copy, path, "write", failure))
+        return false;
+    scoped(tree_writer_free) TreeWriter *writer = tree_writer_new(&copy, path, (WriteOptions){0});
+    const ReadOptions options = {.holes = true};
+    Agent__UploadResponse totals;
+    return tree_read(&(AtPath){folder, "."}, path, options, take_all_but_sockets, writer,
+                     failure) &&
+           tree_writer_finish(writer, &totals, failure);
+}
+
+/* Has systemd neither empty /tmp nor mount over it, unless the image's /etc says otherwise. */
+static bool tmp_preserve(Failure *failure)
+{
+    return (folder_make_all(path_from_text(TMPFILES), NULL) &&
+            text_file_write(TMPFILES "/tmp.conf", "d /tmp 1777 root root -\n") &&
+            folder_make_all(path_from_text(UNITS), NULL) &&
+            symlink("/dev/null", UNITS "/tmp.mount") == 0) ||
+           failure_from_errno(failure, "cannot keep systemd from emptying /tmp");
+}
+
+/* The boot */
 
 static _Noreturn void boot_fail(const Failure *failure)
 {
@@ -28,7 +123,7 @@ static _Noreturn void boot_fail(const Failure *failure)
     _exit(1);
 }
 
-/* A module that is missed shows as a missing device, if it was needed. */
+/* A failure is only logged. If the module was needed, its device will be missing. */
 static void module_load(const char *name)
 {
     char path[PATH_MAX];
@@ -55,7 +150,7 @@ static void modules_load(void)
 }
 
 /* To these watchdogs, a VM that was paused or starved by its host looks like a stuck kernel. */
-static void watchdogs_silence(void)
+static void watchdogs_disable(void)
 {
     text_file_set("/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress", "1");
     text_file_set("/sys/module/workqueue/parameters/watchdog_thresh", "0");
@@ -63,7 +158,7 @@ static void watchdogs_silence(void)
     text_file_set("/proc/sys/kernel/hung_task_timeout_secs", "0");
 }
 
-/* The initramfs goes out of reach, and the agent will be started again. */
+/* The initramfs is unreachable after the switch of root, and the agent needs these files later. */
 static bool file_move_home(const char *from, const char *to, Failure *failure)
 {
     scoped_fd source = open(from, O_RDONLY | O_CLOEXEC);
@@ -86,14 +181,14 @@ static bool init_is_systemd(const char *init)
     return target && strcmp(basename(target), "systemd") == 0;
 }
 
-static bool run_prepare(bool with_leftovers, Failure *failure)
+static bool run_prepare(bool keeps_files, Failure *failure)
 {
-    scoped_fd on_disk = with_leftovers ? open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    scoped_fd on_disk = keeps_files ? open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (!mounts_make_run(failure))
         return false;
-    if (on_disk < 0 || leftovers_copy_run(on_disk, failure))
+    if (on_disk < 0 || run_copy_from_disk(on_disk, failure))
         return true;
-    /* They may have filled it. */
+    /* The copy may have filled /run. */
     failure_log(failure);
     umount2("/run", MNT_DETACH);
     return mounts_make_run(failure);
@@ -105,7 +200,7 @@ static _Noreturn void init_start(const char *init)
     bool has_config = access(CONFIG_FILE, F_OK) == 0;
     if (!run_prepare(has_config, &failure) || !init_hold(&failure))
         boot_fail(&failure);
-    if (has_config && init_is_systemd(init) && !leftovers_keep_tmp(&failure))
+    if (has_config && init_is_systemd(init) && !tmp_preserve(&failure))
         failure_log(&failure);
     if (init_is_systemd(init) && !standby_install(&failure))
         failure_log(&failure);
@@ -129,7 +224,7 @@ void boot(void)
     if (!mounts_make_early(&failure))
         boot_fail(&failure);
     modules_load();
-    watchdogs_silence();
+    watchdogs_disable();
     if (!file_move_home("/init", HOME_PATH "/" HOME_PROGRAM, &failure) ||
         !file_move_home("/" CONFIG_FILE, HOME_PATH "/" CONFIG_FILE, &failure) ||
         !mounts_enter_root(&failure) || !cgroups_create(&failure))

@@ -10,8 +10,8 @@
 
 #include "guest-agent/core/clock.h"
 #include "guest-agent/core/home.h"
-#include "guest-agent/core/options.h"
 #include "guest-agent/core/scope.h"
+#include "guest-agent/core/text-file.h"
 
 #define NEW_ROOT "/sysroot"
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)

@@ -1,4 +1,4 @@
-/* Every guest has the same place on a network of its own. */
+/* Every guest is on a network of its own, so all have the same addresses. */
 #pragma once
 
 #define GUEST_INTERFACE "eth0"

@@ -8,8 +8,8 @@
 /* The program, as it is next to be started. */
 #define HOME_PROGRAM "./tine-agent"
 
-/* The version of everything that one agent leaves to the next: the files here, the ledger and the
- * logs within them, the inherited descriptors and the cgroups. */
+/* The version of everything that one agent leaves to the next: the files here, the layouts of the
+ * process records and the logs, the inherited descriptors and the cgroups. */
 #define HOME_FORMAT "1"
 
 /* Exists if the guest's init is systemd. */

@@ -9,15 +9,15 @@
 #include "guest-agent/core/scope.h"
 
 enum {
-    /* Between looks at the descriptors, which bounds what a busy job can make others wait. */
-    JOBS_PER_TURN = 16,
-    EVENTS_PER_TURN = 64,
+    /* This bounds how long a busy job can keep the loop from its descriptors. */
+    JOBS_PER_POLL = 16,
+    EVENTS_PER_POLL = 64,
 };
 
 pthread_mutex_t loop_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static int epoll;
-static int doorbell; /* rung by other threads, and never read */
+static int wakeup_fd; /* an eventfd that other threads write to, and nobody reads */
 static bool asleep;
 static TAILQ_HEAD(, Job) woken = TAILQ_HEAD_INITIALIZER(woken);
 static LIST_HEAD(, Job) timed;
@@ -26,16 +26,16 @@ void loop_init(void)
 {
     pthread_mutex_lock(&loop_mutex);
     epoll = epoll_create1(EPOLL_CLOEXEC);
-    doorbell = eventfd(0, EFD_CLOEXEC);
+    wakeup_fd = eventfd(0, EFD_CLOEXEC);
     struct epoll_event event = {.events = EPOLLIN | EPOLLET};
-    if (epoll_ctl(epoll, EPOLL_CTL_ADD, doorbell, &event) < 0)
+    if (epoll_ctl(epoll, EPOLL_CTL_ADD, wakeup_fd, &event) < 0)
         err(1, "cannot make an event loop");
 }
 
-static void loop_rouse(void)
+static void loop_interrupt(void)
 {
     if (asleep)
-        eventfd_write(doorbell, 1);
+        eventfd_write(wakeup_fd, 1);
     asleep = false;
 }
 
@@ -45,7 +45,7 @@ void job_wake(Job *job)
         return;
     job->woken = true;
     TAILQ_INSERT_TAIL(&woken, job, in_woken);
-    loop_rouse();
+    loop_interrupt();
 }
 
 void job_wake_at(Job *job, int64_t uptime_ms)
@@ -55,7 +55,7 @@ void job_wake_at(Job *job, int64_t uptime_ms)
     if (!job->due_ms)
         LIST_INSERT_HEAD(&timed, job, in_timed);
     job->due_ms = uptime_ms;
-    loop_rouse();
+    loop_interrupt();
 }
 
 void job_watch(Job *job, int fd)
@@ -116,10 +116,10 @@ static int loop_check_timers(void)
 static void loop_poll(void)
 {
     int sleep_ms = loop_check_timers();
-    struct epoll_event events[EVENTS_PER_TURN];
+    struct epoll_event events[EVENTS_PER_POLL];
     asleep = sleep_ms != 0;
     pthread_mutex_unlock(&loop_mutex);
-    int count = epoll_wait(epoll, events, EVENTS_PER_TURN, sleep_ms);
+    int count = epoll_wait(epoll, events, EVENTS_PER_POLL, sleep_ms);
     pthread_mutex_lock(&loop_mutex);
     asleep = false;
     for (int i = 0; i < count; i++)
@@ -131,7 +131,7 @@ void loop_run(void)
 {
     for (;;) {
         loop_poll();
-        for (int i = 0; i < JOBS_PER_TURN && !TAILQ_EMPTY(&woken); i++) {
+        for (int i = 0; i < JOBS_PER_POLL && !TAILQ_EMPTY(&woken); i++) {
             Job *job = TAILQ_FIRST(&woken);
             job_cancel_wake(job);
             job->run(job->data);

@@ -7,7 +7,8 @@
 #include "guest-agent/core/scope.h"
 
 enum {
-    /* For one run of a job. A virtio-serial port gives a page to a read, and takes 32 KiB. */
+    /* Limits for one run of a job. A virtio-serial port reads a page at a time, and writes 32 KiB.
+     */
     READS_MAX = 32,
     WRITES_MAX = 4,
     READ_BYTES = 16 * 1024,
@@ -130,7 +131,7 @@ static void server_write(void *data)
         if (size == 0)
             return;
         ssize_t written = write(server.fd, bytes, size);
-        if (written < 0 && errno != EAGAIN) /* ENOMEM, whose end no event announces */
+        if (written < 0 && errno != EAGAIN) /* ENOMEM: no event will say when to retry */
             job_wake_at(&server.writing, clock_uptime_ms() + RETRY_MS);
         if (written <= 0)
             return;

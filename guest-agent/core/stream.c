@@ -19,7 +19,7 @@ bool stream_is_cancelled(const Stream *stream)
 static void stream_run(void *data)
 {
     Stream *stream = data;
-    if (stream_is_open(stream) || stream->lingers)
+    if (stream_is_open(stream) || stream->outlives_host)
         stream->step(stream);
     else
         stream_finish(stream, NULL);
@@ -47,16 +47,16 @@ Received stream_receive(Stream *stream, const ProtobufCMessageDescriptor *type,
                         const void **message, Failure *failure)
 {
     stream_drop_received(stream);
-    scoped_memory Parcel *parcel = channel_take(stream->channel);
-    if (parcel && parcel->frame.type == FRAME_CLOSE)
+    scoped_memory Parcel *owned = channel_take(stream->channel);
+    if (owned && owned->frame.type == FRAME_CLOSE)
         stream->input_closed = true;
     if (stream->input_closed)
         return RECEIVED_CLOSE;
-    if (!parcel)
+    if (!owned)
         return RECEIVED_NOTHING;
 
     job_wake(stream->flush); /* for the credit */
-    stream->received = frame_unpack(&parcel->frame, type);
+    stream->received = frame_unpack(&owned->frame, type);
     if (!stream->received) {
         failure_set(failure, AGENT__CODE__CODE_INVALID, "malformed %s", type->short_name);
         return RECEIVED_FAILURE;

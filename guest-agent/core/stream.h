@@ -24,7 +24,7 @@ struct Stream {
     void *state;
     void (*free_state)(Stream *stream);
     /* Steps go on after the host has gone, until the stream is finished. */
-    bool lingers;
+    bool outlives_host;
 
     /* Private. */
     Channel *channel;
@@ -33,8 +33,8 @@ struct Stream {
     bool input_closed;
 };
 
-/* Takes up a new channel. `request` is NULL if it is malformed, and the caller sets `step`. `flush`
- * is woken whenever there may be something to write to the host. */
+/* Takes over a new channel. `request` is NULL if it is malformed, and the caller sets `step`.
+ * `flush` is woken whenever there may be something to write to the host. */
 Stream *stream_new(Channel *channel, Job *flush);
 
 /* Whether the host still listens, and if not, whether that is because it cancelled. */
@@ -64,6 +64,5 @@ void stream_reply(Stream *stream, const ProtobufCMessage *message);
 
 extern const Agent__Empty empty_message;
 
-/* Writes to a non-blocking `fd` until `*rest` is empty, which returns true, or errno says why not.
- */
+/* Writes `*rest` to a non-blocking `fd`, and advances it. Fails with errno set if any is left. */
 bool bytes_drain(ProtobufCBinaryData *rest, int fd);

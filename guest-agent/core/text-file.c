@@ -57,3 +57,16 @@ bool text_file_write(const char *path, const char *text)
     return fd >= 0 && descriptor_write(fd, text, size) &&
            (lseek(fd, 0, SEEK_END) == (off_t)size || ftruncate(fd, (off_t)size) == 0);
 }
+
+char *kernel_option(const char *name, const char *fallback)
+{
+    char line[4096] = "";
+    text_file_read("/proc/cmdline", line, sizeof line);
+
+    const char *value = fallback;
+    size_t length = strlen(name);
+    for (char *rest = line, *word; (word = strsep(&rest, " "));)
+        if (strncmp(word, name, length) == 0 && word[length] == '=')
+            value = word + length + 1;
+    return value ? allocated(strdup(value)) : NULL;
+}

@@ -18,3 +18,7 @@ bool text_file_write(const char *path, const char *text);
 
 /* Writes all of `data`. */
 bool descriptor_write(int fd, const void *data, size_t size);
+
+/* The value of the last `name=` in /proc/cmdline, or a copy of `fallback`, which may be NULL. Free
+ * with free(). */
+char *kernel_option(const char *name, const char *fallback);

@@ -11,9 +11,9 @@ struct Worker {
     Stream *stream;
     Work work;
     pthread_cond_t woken;
-    bool has_news;
+    bool has_event;
     int watched;
-    Job *afterwards;
+    Job *on_finish;
     bool done;
     bool succeeded;
     Failure failure;
@@ -47,7 +47,7 @@ static void worker_step(Stream *stream)
         stream_finish(stream, worker->succeeded ? NULL : &worker->failure);
         return;
     }
-    worker->has_news = true;
+    worker->has_event = true;
     pthread_cond_signal(&worker->woken);
 }
 
@@ -55,8 +55,8 @@ static void worker_free(Stream *stream)
 {
     Worker *worker = stream->state;
     job_close_watched(&worker->watched);
-    if (worker->afterwards)
-        job_wake(worker->afterwards);
+    if (worker->on_finish)
+        job_wake(worker->on_finish);
     pthread_cond_destroy(&worker->woken);
     free(worker);
 }
@@ -69,7 +69,7 @@ void worker_start(Stream *stream, Work work)
     stream->state = worker;
     stream->free_state = worker_free;
     stream->step = worker_step;
-    stream->lingers = true;
+    stream->outlives_host = true;
 
     pthread_t thread;
     errno = thread_start(&thread, worker_run, worker);
@@ -119,9 +119,9 @@ void worker_watch(Worker *worker, int fd)
     pthread_mutex_unlock(&loop_mutex);
 }
 
-void worker_wake_afterwards(Worker *worker, Job *job)
+void worker_wake_on_finish(Worker *worker, Job *job)
 {
-    worker->afterwards = job;
+    worker->on_finish = job;
 }
 
 bool worker_pause(Worker *worker, int timeout_ms, Failure *failure)
@@ -129,8 +129,8 @@ bool worker_pause(Worker *worker, int timeout_ms, Failure *failure)
     pthread_mutex_lock(&loop_mutex);
     if (timeout_ms >= 0)
         job_wake_at(&worker->stream->job, clock_uptime_ms() + timeout_ms);
-    while (!worker->has_news && stream_is_open(worker->stream))
+    while (!worker->has_event && stream_is_open(worker->stream))
         pthread_cond_wait(&worker->woken, &loop_mutex);
-    worker->has_news = false;
+    worker->has_event = false;
     return worker_unlock(worker, failure);
 }

@@ -20,14 +20,15 @@ bool worker_send(Worker *worker, const ProtobufCMessage *message, Failure *failu
 bool worker_receive(Worker *worker, const ProtobufCMessageDescriptor *type, const void **message,
                     Failure *failure);
 
-/* Takes over one descriptor, whose news then ends a pause. */
+/* Takes over one descriptor. An event on it then ends worker_pause(). */
 void worker_watch(Worker *worker, int fd);
 
-/* Waits for news, or until `timeout_ms` has passed if that is not negative. */
+/* Waits for an event on the stream or the watched descriptor, or until `timeout_ms` has passed if
+ * that is not negative. */
 bool worker_pause(Worker *worker, int timeout_ms, Failure *failure);
 
 /* Wakes `job` once the stream has finished. */
-void worker_wake_afterwards(Worker *worker, Job *job);
+void worker_wake_on_finish(Worker *worker, Job *job);
 
 /* A thread with a small stack. Returns 0 or an error number. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *data);

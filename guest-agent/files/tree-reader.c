@@ -7,14 +7,13 @@
 
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/stream.h"
-#include "guest-agent/files/info.h"
 #include "guest-agent/files/walk.h"
 #include "guest-agent/inode/attributes.h"
 #include "guest-agent/inode/holes.h"
 
 enum {
     /* Past this, a file's further names are sent as copies. */
-    ORIGINALS_BYTES_MAX = 16 * 1024 * 1024,
+    FIRST_LINKS_BYTES_MAX = 16 * 1024 * 1024,
 };
 
 /* The first name that was sent of a file that has several. */
@@ -23,42 +22,42 @@ typedef struct {
     ino_t inode;
     size_t path_size;
     uint8_t path[];
-} Original;
+} FirstLink;
 
 typedef struct {
     ReadOptions options;
     TreeSink sink;
     void *data;
-    void *originals;
-    size_t originals_bytes;
-    Info info;
+    void *first_links;
+    size_t first_links_bytes;
+    FileInfo info;
     AttributeReader attributes;
     uint8_t chunk[STREAM_CHUNK_BYTES];
 } Reader;
 
-static int original_compare(const void *first, const void *second)
+static int first_link_compare(const void *first, const void *second)
 {
-    return memcmp(first, second, offsetof(Original, path_size));
+    return memcmp(first, second, offsetof(FirstLink, path_size));
 }
 
-static const Original *reader_find_original(Reader *reader, const struct stat *status)
+static const FirstLink *reader_find_first_link(Reader *reader, const struct stat *status)
 {
-    const Original key = {status->st_dev, status->st_ino, 0};
-    Original **found = tfind(&key, &reader->originals, original_compare);
+    const FirstLink key = {status->st_dev, status->st_ino, 0};
+    FirstLink **found = tfind(&key, &reader->first_links, first_link_compare);
     return found ? *found : NULL;
 }
 
-static void reader_note_original(Reader *reader, const WalkEntry *entry)
+static void reader_note_first_link(Reader *reader, const WalkEntry *entry)
 {
-    size_t size = sizeof(Original) + entry->relative.len;
+    size_t size = sizeof(FirstLink) + entry->relative.len;
     if (entry->status.st_nlink < 2 || entry->relative.len == 0 ||
-        reader->originals_bytes + size > ORIGINALS_BYTES_MAX)
+        reader->first_links_bytes + size > FIRST_LINKS_BYTES_MAX)
         return;
-    reader->originals_bytes += size;
-    Original *original = allocated(malloc(size));
-    *original = (Original){entry->status.st_dev, entry->status.st_ino, entry->relative.len};
-    memcpy(original->path, entry->relative.data, entry->relative.len);
-    allocated(tsearch(original, &reader->originals, original_compare));
+    reader->first_links_bytes += size;
+    FirstLink *first_link = allocated(malloc(size));
+    *first_link = (FirstLink){entry->status.st_dev, entry->status.st_ino, entry->relative.len};
+    memcpy(first_link->path, entry->relative.data, entry->relative.len);
+    allocated(tsearch(first_link, &reader->first_links, first_link_compare));
 }
 
 static bool reader_send_entry(Reader *reader, Failure *failure)
@@ -111,7 +110,7 @@ static bool reader_send_attributes(Reader *reader, int fd, const WalkEntry *entr
 }
 
 /* True if the entry could not be opened only because it has been removed meanwhile. */
-static bool entry_excuse(const WalkEntry *entry, Failure *failure)
+static bool entry_skip_or_fail(const WalkEntry *entry, Failure *failure)
 {
     return (errno == ENOENT && entry->relative.len > 0) || path_fail(failure, "read", entry->path);
 }
@@ -120,10 +119,10 @@ static bool reader_send_file(Reader *reader, const WalkEntry *entry, Failure *fa
 {
     scoped_fd fd = openat(entry->parent, entry->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
-        return entry_excuse(entry, failure);
+        return entry_skip_or_fail(entry, failure);
     if (!reader_send_entry(reader, failure))
         return false;
-    reader_note_original(reader, entry);
+    reader_note_first_link(reader, entry);
     return reader_send_content(reader, fd, entry, failure) &&
            (!reader->options.attributes || reader_send_attributes(reader, fd, entry, failure));
 }
@@ -138,7 +137,7 @@ static bool reader_send_other(Reader *reader, const WalkEntry *entry, Failure *f
     int flags = S_ISDIR(mode) ? O_RDONLY | O_DIRECTORY : O_PATH | (S_ISLNK(mode) ? O_NOFOLLOW : 0);
     scoped_fd fd = openat(entry->parent, entry->name, flags | O_CLOEXEC);
     if (fd < 0)
-        return entry_excuse(entry, failure);
+        return entry_skip_or_fail(entry, failure);
     return reader_send_entry(reader, failure) && reader_send_attributes(reader, fd, entry, failure);
 }
 
@@ -149,19 +148,19 @@ static bool reader_visit(const WalkEntry *entry, void *data, Failure *failure)
         errno = ENAMETOOLONG;
         return path_fail(failure, "read", entry->path);
     }
-    info_fill(&reader->info, entry->parent, entry->name, &entry->status, entry->relative);
+    file_info_fill(&reader->info, entry->parent, entry->name, &entry->status, entry->relative);
     if (!S_ISREG(entry->status.st_mode))
         return reader_send_other(reader, entry, failure);
 
-    const Original *original = reader_find_original(reader, &entry->status);
-    if (!original)
+    const FirstLink *first_link = reader_find_first_link(reader, &entry->status);
+    if (!first_link)
         return reader_send_file(reader, entry, failure);
     reader->info.message.type = AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK;
-    reader->info.message.link_target = (Path){original->path_size, (uint8_t *)original->path};
+    reader->info.message.link_target = (Path){first_link->path_size, (uint8_t *)first_link->path};
     return reader_send_entry(reader, failure);
 }
 
-bool tree_read(const Place *top, Path path, ReadOptions options, TreeSink sink, void *data,
+bool tree_read(const AtPath *top, Path path, ReadOptions options, TreeSink sink, void *data,
                Failure *failure)
 {
     scoped_memory Reader *reader = allocated(calloc(1, sizeof *reader));
@@ -170,6 +169,6 @@ bool tree_read(const Place *top, Path path, ReadOptions options, TreeSink sink, 
     reader->data = data;
     const Visitor visitor = {.verb = "read", .follow = options.follow, .before = reader_visit};
     bool succeeded = walk(top, path, &visitor, reader, failure);
-    tdestroy(reader->originals, free);
+    tdestroy(reader->first_links, free);
     return succeeded;
 }

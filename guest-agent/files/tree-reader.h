@@ -1,7 +1,7 @@
-/* From files to a run of TreeParts. */
+/* Reads files as a sequence of TreeParts. Calls block. */
 #pragma once
 
-#include "guest-agent/files/place.h"
+#include "guest-agent/files/path.h"
 
 typedef bool (*TreeSink)(const Agent__TreePart *part, void *data, Failure *failure);
 
@@ -12,5 +12,5 @@ typedef struct {
 } ReadOptions;
 
 /* `path` is what messages call `top`. */
-bool tree_read(const Place *top, Path path, ReadOptions options, TreeSink sink, void *data,
+bool tree_read(const AtPath *top, Path path, ReadOptions options, TreeSink sink, void *data,
                Failure *failure);

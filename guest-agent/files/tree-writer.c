@@ -1,5 +1,6 @@
-/* Memory does not grow with the tree. A folder gets its mode and time as it is made, which does not
- * hinder root, and gets its time back whenever the writer has added to it and moves on.
+/* The writer remembers only the latest entry, so its memory does not grow with the tree. A folder
+ * therefore gets its mode and time as soon as it is made; a read-only mode does not hinder root.
+ * Adding entries changes that time, so it is restored whenever the writer moves to another folder.
  *
  * Changing a file's owner or content clears its set-id bits and capabilities. So it gets its owner
  * as it is made, then its content, its extended attributes and its mode. Those go through a
@@ -22,7 +23,7 @@ enum {
 };
 
 struct TreeWriter {
-    const Place *top;
+    const AtPath *top;
     Path top_path;
     WriteOptions options;
     int top_folder;
@@ -37,15 +38,15 @@ struct TreeWriter {
     /* The latest entry. Its `path` and `link_target` are not kept. */
     Agent__FileInfo info;
     PathBuffer path; /* for messages */
-    Place place;
+    AtPath at;
     struct timespec parent_time; /* UTIME_OMIT if it is not to be given back */
     PathBuffer parent;           /* relative to the top */
-    char passing_name[NAME_MAX + 1];
+    char temporary_name[NAME_MAX + 1];
     int fd; /* -1 for a hard link, and for what is left out or left as it is */
     bool takes_content;
 };
 
-void passing_name_generate(char name[NAME_MAX + 1])
+void temporary_name_generate(char name[NAME_MAX + 1])
 {
     uint64_t number = 0;
     if (getrandom(&number, sizeof number, GRND_INSECURE) < 0)
@@ -53,7 +54,7 @@ void passing_name_generate(char name[NAME_MAX + 1])
     snprintf(name, NAME_MAX + 1, ".tine-%016" PRIx64, number);
 }
 
-TreeWriter *tree_writer_new(const Place *top, Path path, WriteOptions options)
+TreeWriter *tree_writer_new(const AtPath *top, Path path, WriteOptions options)
 {
     TreeWriter *writer = allocated(malloc(sizeof *writer));
     *writer = (TreeWriter){
@@ -62,7 +63,7 @@ TreeWriter *tree_writer_new(const Place *top, Path path, WriteOptions options)
         .options = options,
         .drops_inherited_acls = !options.owner,
         .top_folder = -1,
-        .place = PLACE_INIT,
+        .at = AT_PATH_INIT,
         .parent_time.tv_nsec = UTIME_OMIT,
         .fd = -1,
     };
@@ -77,18 +78,18 @@ static bool time_set(int parent, const char *name, struct timespec modified, int
 
 static void writer_leave_parent(TreeWriter *writer)
 {
-    if (writer->place.parent >= 0)
-        time_set(writer->place.parent, ".", writer->parent_time, 0);
+    if (writer->at.parent >= 0)
+        time_set(writer->at.parent, ".", writer->parent_time, 0);
     writer->parent_time.tv_nsec = UTIME_OMIT;
-    place_close(&writer->place);
+    at_path_close(&writer->at);
 }
 
 void tree_writer_free(TreeWriter **pointer)
 {
     TreeWriter *writer = *pointer;
     descriptor_close(&writer->fd);
-    if (*writer->passing_name)
-        unlinkat(writer->place.parent, writer->passing_name, 0);
+    if (*writer->temporary_name)
+        unlinkat(writer->at.parent, writer->temporary_name, 0);
     writer_leave_parent(writer);
     descriptor_close(&writer->top_folder);
     path_buffer_clear(&writer->path);
@@ -105,13 +106,13 @@ static bool writer_fail(const TreeWriter *writer, Failure *failure)
 
 static bool writer_set_owner(const TreeWriter *writer)
 {
-    const Place *place = &writer->place;
+    const AtPath *at = &writer->at;
     const Agent__FileInfo *info = &writer->info;
     const Owner *owner = writer->options.owner ?: &(Owner){info->uid, info->gid, .is_named = true};
     struct stat old;
-    bool replaces = *writer->passing_name &&
-                    fstatat(place->parent, place->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
-    return owner_give(owner, writer->fd, place->parent, replaces ? &old : NULL);
+    bool replaces =
+        *writer->temporary_name && fstatat(at->parent, at->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    return owner_give(owner, writer->fd, at->parent, replaces ? &old : NULL);
 }
 
 static bool writer_drop_inherited_acls(const TreeWriter *writer)
@@ -123,7 +124,8 @@ static bool writer_drop_inherited_acls(const TreeWriter *writer)
              attribute_remove(writer->fd, ATTRIBUTE_DEFAULT_ACL)));
 }
 
-/* A program that ran as one user must not come to run as another, unless root made it so. */
+/* A set-id bit is dropped if the copy has another owner or group than the original, unless the
+ * original's was root. */
 static bool writer_set_mode(const TreeWriter *writer)
 {
     const Agent__FileInfo *info = &writer->info;
@@ -145,26 +147,26 @@ static struct timespec writer_entry_time(const TreeWriter *writer)
     return (struct timespec){writer->info.modified_unix_s, writer->info.modified_ns};
 }
 
-/* Gives the latest entry its name, if it has yet to get it. */
+/* Renames the latest entry from its temporary name, if it has one. */
 static bool writer_complete_entry(TreeWriter *writer, Failure *failure)
 {
     writer->takes_content = false;
-    if (!*writer->passing_name) {
+    if (!*writer->temporary_name) {
         descriptor_close(&writer->fd);
         return true;
     }
-    int parent = writer->place.parent;
+    int parent = writer->at.parent;
     bool is_link = writer->info.type == AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK;
     bool is_whole =
         is_link ||
         (writer_set_mode(writer) && close(descriptor_take(&writer->fd)) == 0 &&
-         time_set(parent, writer->passing_name, writer_entry_time(writer), AT_SYMLINK_NOFOLLOW));
-    if (!is_whole || renameat(parent, writer->passing_name, parent, writer->place.name) < 0)
+         time_set(parent, writer->temporary_name, writer_entry_time(writer), AT_SYMLINK_NOFOLLOW));
+    if (!is_whole || renameat(parent, writer->temporary_name, parent, writer->at.name) < 0)
         return writer_fail(writer, failure);
     /* Renaming one of a file's names to another does nothing. */
     if (is_link)
-        unlinkat(parent, writer->passing_name, 0);
-    *writer->passing_name = '\0';
+        unlinkat(parent, writer->temporary_name, 0);
+    *writer->temporary_name = '\0';
     return true;
 }
 
@@ -182,14 +184,13 @@ static bool writer_set_attribute(TreeWriter *writer, const char *name, const voi
     return may_skip;
 }
 
-/* Those of the file that the latest entry replaces, if that is wanted. What is in `security.` was
- * granted to its old content. */
+/* Copies the extended attributes of the file that the latest entry replaces, if that is wanted.
+ * Those in `security.` were granted to the old content, and are left out. */
 static bool writer_take_over_attributes(TreeWriter *writer, Failure *failure)
 {
     if (!writer->options.keeps_attributes || !writer->takes_content)
         return true;
-    scoped_fd old =
-        openat(writer->place.parent, writer->place.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    scoped_fd old = openat(writer->at.parent, writer->at.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (old < 0)
         return errno == ENOENT || writer_fail(writer, failure);
     scoped_memory AttributeReader *found = allocated(malloc(sizeof *found));
@@ -222,16 +223,15 @@ static bool writer_move_to(TreeWriter *writer, Path path)
     const uint8_t *slash = memrchr(path.data, '/', path.len);
     const Path parent = {slash ? slash - path.data + 1 : 0, path.data};
     const Path name = {path.len - parent.len, path.data + parent.len};
-    if (writer->place.parent >= 0 && path_equal(parent, writer->parent.path) &&
-        name.len <= NAME_MAX) {
-        *(char *)mempcpy(writer->place.name, name.data, name.len) = '\0';
+    if (writer->at.parent >= 0 && path_equal(parent, writer->parent.path) && name.len <= NAME_MAX) {
+        *(char *)mempcpy(writer->at.name, name.data, name.len) = '\0';
         return true;
     }
 
     writer_leave_parent(writer);
     struct stat status;
-    if (!place_open_at(&writer->place, writer->top_folder, path) ||
-        fstat(writer->place.parent, &status) < 0)
+    if (!at_path_open_from(&writer->at, writer->top_folder, path) ||
+        fstat(writer->at.parent, &status) < 0)
         return false;
     if (parent.len > 0 || !writer->top_existed)
         writer->parent_time = status.st_mtim;
@@ -254,11 +254,11 @@ static bool writer_describe_folder(const TreeWriter *writer, bool existed)
  * that a copy into /tmp does not change the mode of /tmp. */
 static bool writer_make_folder(TreeWriter *writer, bool is_top)
 {
-    const Place *place = &writer->place;
-    bool existed = mkdirat(place->parent, place->name, 0700) < 0;
+    const AtPath *at = &writer->at;
+    bool existed = mkdirat(at->parent, at->name, 0700) < 0;
     if (existed && errno != EEXIST)
         return false;
-    writer->fd = openat(place->parent, place->name,
+    writer->fd = openat(at->parent, at->name,
                         O_RDONLY | O_DIRECTORY | O_CLOEXEC | (existed ? 0 : O_NOFOLLOW));
     if (writer->fd < 0)
         return false;
@@ -279,31 +279,31 @@ static bool writer_make_symlink(TreeWriter *writer, Path target)
     errno = target.len >= sizeof text ? ENAMETOOLONG : EINVAL;
     return snprintf(text, sizeof text, "%.*s", PATH_TEXT(target)) == (int)target.len &&
            target.len > 0 && target.len < sizeof text &&
-           symlinkat(text, writer->place.parent, writer->passing_name) == 0;
+           symlinkat(text, writer->at.parent, writer->temporary_name) == 0;
 }
 
 static bool writer_make_hard_link(TreeWriter *writer, Path target)
 {
-    scoped_place original = PLACE_INIT;
+    scoped_at_path original = AT_PATH_INIT;
     errno = EINVAL;
     return writer->top_folder >= 0 && path_is_below_top(target) &&
-           place_open_at(&original, writer->top_folder, target) &&
-           linkat(original.parent, original.name, writer->place.parent, writer->passing_name, 0) ==
+           at_path_open_from(&original, writer->top_folder, target) &&
+           linkat(original.parent, original.name, writer->at.parent, writer->temporary_name, 0) ==
                0;
 }
 
-/* Opens what has just been made under the passing name. */
+/* Opens what has just been made under the temporary name. */
 static bool writer_open_leaf(TreeWriter *writer, int flags)
 {
     writer->fd =
-        openat(writer->place.parent, writer->passing_name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
+        openat(writer->at.parent, writer->temporary_name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
     return writer->fd >= 0 && writer_set_owner(writer) && writer_drop_inherited_acls(writer);
 }
 
 /* For all but a folder. */
 static bool writer_make_leaf(TreeWriter *writer, const Agent__FileInfo *entry)
 {
-    passing_name_generate(writer->passing_name);
+    temporary_name_generate(writer->temporary_name);
     switch (entry->type) {
     case AGENT__FILE_TYPE__FILE_TYPE_FILE:
         return writer_open_leaf(writer, O_WRONLY | O_CREAT | O_EXCL);
@@ -312,7 +312,7 @@ static bool writer_make_leaf(TreeWriter *writer, const Agent__FileInfo *entry)
     case AGENT__FILE_TYPE__FILE_TYPE_HARD_LINK:
         return writer_make_hard_link(writer, entry->link_target);
     case AGENT__FILE_TYPE__FILE_TYPE_FIFO:
-        return mkfifoat(writer->place.parent, writer->passing_name, 0600) == 0 &&
+        return mkfifoat(writer->at.parent, writer->temporary_name, 0600) == 0 &&
                writer_open_leaf(writer, O_RDONLY | O_NONBLOCK);
     default:
         errno = EINVAL;
@@ -323,22 +323,22 @@ static bool writer_make_leaf(TreeWriter *writer, const Agent__FileInfo *entry)
 static bool writer_check_entry(const TreeWriter *writer, const Agent__FileInfo *entry,
                                Failure *failure)
 {
-    const char *fault = NULL;
+    const char *problem = NULL;
     if (writer->entries == 0 && entry->path.len > 0)
-        fault = "the first entry of a tree is its top, whose path is empty";
+        problem = "the first entry of a tree is its top, whose path is empty";
     else if (writer->entries > 0 && !path_is_below_top(entry->path))
-        fault = "an entry's path must lead down from the top of its tree";
+        problem = "an entry's path must lead down from the top of its tree";
     else if (writer->entries > 0 && writer->top_folder < 0)
-        fault = "the top of the tree is not a folder";
+        problem = "the top of the tree is not a folder";
     else if (entry->modified_ns >= NS_PER_S)
-        fault = "its time has too many nanoseconds";
+        problem = "its time has too many nanoseconds";
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_UNSPECIFIED)
-        fault = "it has no type";
+        problem = "it has no type";
     else if (entry->type == AGENT__FILE_TYPE__FILE_TYPE_OTHER &&
              (!writer->options.owner || writer->entries == 0))
-        fault = "sockets and devices cannot be copied";
-    return !fault || failure_set(failure, AGENT__CODE__CODE_INVALID, "cannot write '%.*s': %s",
-                                 PATH_TEXT(path_shorten(writer->path.path)), fault);
+        problem = "sockets and devices cannot be copied";
+    return !problem || failure_set(failure, AGENT__CODE__CODE_INVALID, "cannot write '%.*s': %s",
+                                   PATH_TEXT(path_shorten(writer->path.path)), problem);
 }
 
 static bool writer_begin_entry(TreeWriter *writer, const Agent__FileInfo *entry, Failure *failure)
@@ -354,8 +354,8 @@ static bool writer_begin_entry(TreeWriter *writer, const Agent__FileInfo *entry,
     writer->info = *entry;
     bool is_top = writer->entries++ == 0;
     if (is_top) {
-        writer->place = *writer->top;
-        writer->place.parent = fcntl(writer->top->parent, F_DUPFD_CLOEXEC, 0);
+        writer->at = *writer->top;
+        writer->at.parent = fcntl(writer->top->parent, F_DUPFD_CLOEXEC, 0);
     } else if (!writer_move_to(writer, entry->path)) {
         return writer_fail(writer, failure);
     }

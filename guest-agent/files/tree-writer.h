@@ -1,9 +1,9 @@
-/* From a run of TreeParts to files. Folders are merged, and all else is made under a passing name
- * and renamed once it is whole. */
+/* Writes a sequence of TreeParts as files. Calls block. Folders are merged, and all else is made
+ * under a temporary name and renamed once it is whole. */
 #pragma once
 
 #include "guest-agent/files/ownership.h"
-#include "guest-agent/files/place.h"
+#include "guest-agent/files/path.h"
 
 typedef struct TreeWriter TreeWriter;
 
@@ -15,7 +15,7 @@ typedef struct {
 } WriteOptions;
 
 /* `top`, `path`, which messages call it, and the owner must outlive the writer. */
-TreeWriter *tree_writer_new(const Place *top, Path path, WriteOptions options);
+TreeWriter *tree_writer_new(const AtPath *top, Path path, WriteOptions options);
 
 /* For scoped(). Removes a file that is not whole. */
 void tree_writer_free(TreeWriter **pointer);
@@ -26,5 +26,5 @@ bool tree_writer_take(const Agent__TreePart *part, void *data, Failure *failure)
 /* `totals` borrows from the writer. */
 bool tree_writer_finish(TreeWriter *writer, Agent__UploadResponse *totals, Failure *failure);
 
-/* Fills `name` with one that is not in use, short of great bad luck. */
-void passing_name_generate(char name[NAME_MAX + 1]);
+/* Fills `name` with a random one. */
+void temporary_name_generate(char name[NAME_MAX + 1]);

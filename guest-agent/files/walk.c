@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "guest-agent/core/scope.h"
 
@@ -9,7 +10,7 @@
 typedef struct Level {
     struct Level *above;
     DIR *directory;
-    WalkEntry entry; /* its paths are good for their lengths only */
+    WalkEntry entry; /* only the lengths of its paths are valid */
 } Level;
 
 typedef struct {
@@ -65,8 +66,8 @@ static bool walk_call(Walk *state, Visit visit, WalkEntry *entry, Failure *failu
     return !visit || visit(entry, state->data, failure);
 }
 
-/* True if the error in errno may be passed over. */
-static bool walk_excuse(const Walk *state, Failure *failure)
+/* True if the error in errno only means that the entry is skipped. */
+static bool walk_skip_or_fail(const Walk *state, Failure *failure)
 {
     return (state->level && (errno == ENOENT || state->visitor->lenient)) ||
            path_fail(failure, state->visitor->verb, state->path.path);
@@ -77,7 +78,7 @@ static bool walk_enter(Walk *state, int parent, const char *name, Failure *failu
     bool follow = !state->level && state->visitor->follow;
     WalkEntry entry = {.parent = parent, .name = name};
     if (fstatat(parent, name, &entry.status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
-        return walk_excuse(state, failure);
+        return walk_skip_or_fail(state, failure);
     if (!walk_call(state, state->visitor->before, &entry, failure))
         return false;
     if (!S_ISDIR(entry.status.st_mode))
@@ -85,7 +86,7 @@ static bool walk_enter(Walk *state, int parent, const char *name, Failure *failu
 
     DIR *directory = directory_open(parent, name, follow);
     if (!directory)
-        return walk_excuse(state, failure);
+        return walk_skip_or_fail(state, failure);
     Level *level = allocated(malloc(sizeof *level));
     *level = (Level){state->level, directory, entry};
     state->level = level;
@@ -103,16 +104,16 @@ static bool walk_step(Walk *state, Failure *failure)
         path_buffer_join(&state->relative, path_from_text(name));
         return walk_enter(state, dirfd(level->directory), name, failure);
     }
-    if (errno && !walk_excuse(state, failure))
+    if (errno && !walk_skip_or_fail(state, failure))
         return false;
 
-    /* The folder's name is still good, since the one above has not been read since. */
+    /* The folder's name is still valid: there has been no readdir() on its parent since. */
     WalkEntry entry = level->entry;
     walk_pop(state);
     return walk_call(state, state->visitor->after, &entry, failure);
 }
 
-bool walk(const Place *top, Path path, const Visitor *visitor, void *data, Failure *failure)
+bool walk(const AtPath *top, Path path, const Visitor *visitor, void *data, Failure *failure)
 {
     scoped(walk_clear) Walk state = {.visitor = visitor, .data = data};
     path_buffer_join(&state.path, path);
@@ -125,4 +126,39 @@ bool walk(const Place *top, Path path, const Visitor *visitor, void *data, Failu
 bool status_is_same_file(const struct stat *first, const struct stat *second)
 {
     return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
+}
+
+static Agent__FileType type_from_mode(mode_t mode)
+{
+    switch (mode & S_IFMT) {
+    case S_IFREG:
+        return AGENT__FILE_TYPE__FILE_TYPE_FILE;
+    case S_IFDIR:
+        return AGENT__FILE_TYPE__FILE_TYPE_DIRECTORY;
+    case S_IFLNK:
+        return AGENT__FILE_TYPE__FILE_TYPE_SYMLINK;
+    case S_IFIFO:
+        return AGENT__FILE_TYPE__FILE_TYPE_FIFO;
+    default:
+        return AGENT__FILE_TYPE__FILE_TYPE_OTHER;
+    }
+}
+
+void file_info_fill(FileInfo *info, int parent, const char *name, const struct stat *status,
+                    Path path)
+{
+    Agent__FileInfo *message = &info->message;
+    agent__file_info__init(message);
+    message->path = path;
+    message->type = type_from_mode(status->st_mode);
+    message->mode = status->st_mode & ALLPERMS;
+    message->size_bytes = status->st_size;
+    message->modified_unix_s = status->st_mtim.tv_sec;
+    message->modified_ns = status->st_mtim.tv_nsec;
+    message->uid = status->st_uid;
+    message->gid = status->st_gid;
+    if (S_ISLNK(status->st_mode)) {
+        ssize_t size = readlinkat(parent, name, info->target, sizeof info->target);
+        message->link_target = (Path){size < 0 ? 0 : size, (uint8_t *)info->target};
+    }
 }

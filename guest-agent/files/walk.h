@@ -5,7 +5,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
-#include "guest-agent/files/place.h"
+#include "guest-agent/files/path.h"
 
 typedef struct {
     int parent;
@@ -29,7 +29,7 @@ typedef struct {
 } Visitor;
 
 /* `path` is what messages call `top`. */
-bool walk(const Place *top, Path path, const Visitor *visitor, void *data, Failure *failure);
+bool walk(const AtPath *top, Path path, const Visitor *visitor, void *data, Failure *failure);
 
 /* The next name but "." and "..". At the end, returns NULL with errno 0. */
 const char *directory_next(DIR *directory);
@@ -38,3 +38,13 @@ const char *directory_next(DIR *directory);
 DIR *directory_open(int parent, const char *name, bool follow);
 
 bool status_is_same_file(const struct stat *first, const struct stat *second);
+
+/* A FileInfo message, and room for a symlink's target. */
+typedef struct {
+    Agent__FileInfo message;
+    char target[PATH_MAX];
+} FileInfo;
+
+/* Describes `name` in `parent`, whose status is known, under `path`, which is not copied. */
+void file_info_fill(FileInfo *info, int parent, const char *name, const struct stat *status,
+                    Path path);

@@ -1,20 +1,22 @@
-/* Watch, by inotify. The top's parent is watched too: inotify follows files and not names, so only
- * there can it be seen that the top was replaced, or was removed while still in use. Events wait in
- * the kernel's queue while the host is slow, and that reports its own overflow. */
+/* Each watched folder has an inotify watch, called a mark here as it is in the kernel. The top's
+ * parent is watched too: inotify follows files and not names, so only there can it be seen that the
+ * top was replaced, or was removed while still in use. Events wait in the kernel's queue while the
+ * host is slow, and that reports its own overflow. */
+#include "guest-agent/files/watch.h"
+
 #include <fcntl.h>
 #include <search.h>
 #include <string.h>
 #include <sys/inotify.h>
 
 #include "guest-agent/core/scope.h"
-#include "guest-agent/files/requests.h"
 #include "guest-agent/files/walk.h"
 
 enum {
-    ARRIVALS = IN_CREATE | IN_MOVED_TO,
-    DEPARTURES = IN_DELETE | IN_MOVED_FROM,
+    ADDITIONS = IN_CREATE | IN_MOVED_TO,
+    REMOVALS = IN_DELETE | IN_MOVED_FROM,
     MODIFICATIONS = IN_MODIFY | IN_ATTRIB,
-    EVENTS = ARRIVALS | DEPARTURES | MODIFICATIONS | IN_MOVE_SELF | IN_EXCL_UNLINK,
+    EVENTS = ADDITIONS | REMOVALS | MODIFICATIONS | IN_MOVE_SELF | IN_EXCL_UNLINK,
 };
 
 /* A watched file or folder. */
@@ -27,14 +29,14 @@ typedef struct Mark {
 typedef struct {
     Worker *worker;
     const Agent__WatchRequest *request;
-    Place top;
+    AtPath top;
     struct stat top_status;
     int inotify;
     int parent_descriptor;
     int top_descriptor;
     LIST_HEAD(, Mark) marks;
     void *marks_by_descriptor;
-    bool announces; /* what is found in a new folder */
+    bool reports_existing; /* what is found in a new folder */
     bool gone;
 } Watch;
 
@@ -78,7 +80,7 @@ static void watch_unmark_within(Watch *watch, const Path *folder)
 static void watch_clear(Watch *watch)
 {
     watch_unmark_within(watch, NULL);
-    place_close(&watch->top);
+    at_path_close(&watch->top);
 }
 
 static bool watch_report(Watch *watch, Agent__FileChange change, Path path, Failure *failure)
@@ -128,7 +130,7 @@ static bool mark_fail(Path path, Failure *failure)
 static bool watch_visit(const WalkEntry *entry, void *data, Failure *failure)
 {
     Watch *watch = data;
-    if (watch->announces && entry->relative.len > 0 &&
+    if (watch->reports_existing && entry->relative.len > 0 &&
         !watch_report(watch, AGENT__FILE_CHANGE__FILE_CHANGE_CREATED, entry->path, failure))
         return false;
     if (!S_ISDIR(entry->status.st_mode))
@@ -137,15 +139,15 @@ static bool watch_visit(const WalkEntry *entry, void *data, Failure *failure)
            errno != ENOSPC || mark_fail(entry->path, failure);
 }
 
-/* Short of running out of marks, a folder that cannot be read has gone, and an event will say so.
- */
+/* Fails only if inotify has no more watches to give. A folder that cannot be read has been removed,
+ * and an event will report that. */
 static bool watch_mark_below(Watch *watch, Path path, bool follow, Failure *failure)
 {
     const Visitor visitor = {
         .verb = "watch", .follow = follow, .before = watch_visit, .lenient = true};
-    scoped_place place = PLACE_INIT;
-    return !watch->request->recursive || !place_open(&place, path, "watch", failure) ||
-           walk(&place, path, &visitor, watch, failure) ||
+    scoped_at_path at = AT_PATH_INIT;
+    return !watch->request->recursive || !at_path_open(&at, path, "watch", failure) ||
+           walk(&at, path, &visitor, watch, failure) ||
            failure->code != AGENT__CODE__CODE_EXHAUSTED;
 }
 
@@ -158,7 +160,8 @@ static bool watch_mark_top(Watch *watch, Failure *failure)
     return watch_mark_below(watch, path, true, failure);
 }
 
-/* A file that is gone may have left its inode number to its successor, so `replaced` says more. */
+/* A new file may reuse the inode number of the old one, so the caller says if it knows that the top
+ * was `replaced`. */
 static bool watch_check_top(Watch *watch, bool replaced, Failure *failure)
 {
     const Path path = watch->request->path;
@@ -181,14 +184,14 @@ static bool watch_handle_entry(Watch *watch, const Mark *mark, const struct inot
     path_buffer_join(&buffer, mark->path.path);
     path_buffer_join(&buffer, path_from_text(event->name));
     const Path path = buffer.path;
-    if (event->mask & ARRIVALS)
+    if (event->mask & ADDITIONS)
         return watch_report(watch, AGENT__FILE_CHANGE__FILE_CHANGE_CREATED, path, failure) &&
                (!(event->mask & IN_ISDIR) || watch_mark_below(watch, path, false, failure));
     if (event->mask & IN_MOVED_FROM && event->mask & IN_ISDIR)
         watch_unmark_within(watch, &path);
     return watch_report(watch,
-                        event->mask & DEPARTURES ? AGENT__FILE_CHANGE__FILE_CHANGE_REMOVED
-                                                 : AGENT__FILE_CHANGE__FILE_CHANGE_MODIFIED,
+                        event->mask & REMOVALS ? AGENT__FILE_CHANGE__FILE_CHANGE_REMOVED
+                                               : AGENT__FILE_CHANGE__FILE_CHANGE_MODIFIED,
                         path, failure);
 }
 
@@ -196,9 +199,9 @@ static bool watch_handle_entry(Watch *watch, const Mark *mark, const struct inot
 static bool watch_handle_overflow(Watch *watch, Failure *failure)
 {
     const Path path = watch->request->path;
-    watch->announces = false;
+    watch->reports_existing = false;
     bool marked = watch_mark_below(watch, path, true, failure);
-    watch->announces = true;
+    watch->reports_existing = true;
     return marked && watch_report(watch, AGENT__FILE_CHANGE__FILE_CHANGE_OVERFLOW, path, failure) &&
            watch_check_top(watch, false, failure);
 }
@@ -246,8 +249,8 @@ bool watch_work(Worker *worker, const Agent__Request *request, Failure *failure)
 {
     const Path path = request->watch->path;
     scoped(watch_clear)
-        Watch watch = {.worker = worker, .request = request->watch, .top = PLACE_INIT};
-    if (!place_open(&watch.top, path, "watch", failure))
+        Watch watch = {.worker = worker, .request = request->watch, .top = AT_PATH_INIT};
+    if (!at_path_open(&watch.top, path, "watch", failure))
         return false;
     watch.inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (watch.inotify < 0)
@@ -255,12 +258,12 @@ bool watch_work(Worker *worker, const Agent__Request *request, Failure *failure)
     worker_watch(worker, watch.inotify);
 
     watch.parent_descriptor =
-        inotify_add_at(watch.inotify, watch.top.parent, ".", ARRIVALS | DEPARTURES);
+        inotify_add_at(watch.inotify, watch.top.parent, ".", ADDITIONS | REMOVALS);
     if (fstatat(watch.top.parent, watch.top.name, &watch.top_status, 0) < 0)
         return path_fail(failure, "watch", path);
     if (!watch_mark_top(&watch, failure))
         return false;
-    watch.announces = true;
+    watch.reports_existing = true;
     return watch_report(&watch, AGENT__FILE_CHANGE__FILE_CHANGE_WATCHING, path, failure) &&
            watch_run(&watch, failure);
 }

@@ -1,5 +1,6 @@
-/* The calls that take a descriptor refuse one that is only a path, with EBADF. Its link in /proc
- * leads to the very file, even if that is a symlink. */
+/* fgetxattr() and its kin refuse an O_PATH descriptor with EBADF. The calls that take a path are
+ * then used on the descriptor's link in /proc, which leads to the file itself even if that is a
+ * symlink. */
 #include "guest-agent/inode/attributes.h"
 
 #include <errno.h>

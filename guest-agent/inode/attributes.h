@@ -12,7 +12,7 @@
 
 /* It is large, so keep it off a small stack. */
 typedef struct {
-    /* The one at hand. */
+    /* The current attribute. */
     const char *name;
     char value[XATTR_SIZE_MAX];
     size_t value_size;

@@ -30,22 +30,22 @@ typedef struct {
     char *argument;
     struct dirent **entries;
     int count;
-} Round;
+} HookRun;
 
-static void round_free(Round *round)
+static void hook_run_free(HookRun *run)
 {
-    for (int i = 0; i < round->count; i++)
-        free(round->entries[i]);
-    free(round->entries);
-    free(round->argument);
-    free(round);
+    for (int i = 0; i < run->count; i++)
+        free(run->entries[i]);
+    free(run->entries);
+    free(run->argument);
+    free(run);
 }
 
-static void round_pass(const Round *round, const char *argument, int log)
+static void hook_run_pass(const HookRun *run, const char *argument, int log)
 {
-    for (int i = 0; i < round->count; i++) {
+    for (int i = 0; i < run->count; i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", round->kind->folder, round->entries[i]->d_name);
+        snprintf(path, sizeof path, "%s/%s", run->kind->folder, run->entries[i]->d_name);
         struct stat file;
         if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || !(file.st_mode & 0111))
             continue;
@@ -55,15 +55,14 @@ static void round_pass(const Round *round, const char *argument, int log)
     }
 }
 
-static void *round_run(void *data)
+static void *hook_run_thread(void *data)
 {
-    Round *round = data;
-    scoped_fd log =
-        open(round->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
-    if (round->first_argument)
-        round_pass(round, round->first_argument, log);
-    round_pass(round, round->argument, log);
-    round_free(round);
+    HookRun *run = data;
+    scoped_fd log = open(run->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+    if (run->first_argument)
+        hook_run_pass(run, run->first_argument, log);
+    hook_run_pass(run, run->argument, log);
+    hook_run_free(run);
     return NULL;
 }
 
@@ -72,16 +71,16 @@ static int entry_is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-static void round_start(const HookKind *kind, const char *first_argument, const char *argument)
+static void hook_run_start(const HookKind *kind, const char *first_argument, const char *argument)
 {
-    Round *round = allocated(calloc(1, sizeof *round));
-    round->kind = kind;
-    round->first_argument = first_argument;
-    round->argument = allocated(strdup(argument));
-    round->count = scandir(kind->folder, &round->entries, entry_is_visible, alphasort);
+    HookRun *run = allocated(calloc(1, sizeof *run));
+    run->kind = kind;
+    run->first_argument = first_argument;
+    run->argument = allocated(strdup(argument));
+    run->count = scandir(kind->folder, &run->entries, entry_is_visible, alphasort);
     pthread_t thread;
-    if (round->count <= 0 || thread_start(&thread, round_run, round) != 0) {
-        round_free(round);
+    if (run->count <= 0 || thread_start(&thread, hook_run_thread, run) != 0) {
+        hook_run_free(run);
         return;
     }
     const struct timespec limit = timespec_from_ns((clock_uptime_ms() + kind->wait_ms) * 1000000);
@@ -96,10 +95,10 @@ bool hooks_exist(void)
 
 void hooks_run(const char *event, bool ends_boot)
 {
-    round_start(&start_hooks, ends_boot && strcmp(event, "boot") != 0 ? "boot" : NULL, event);
+    hook_run_start(&start_hooks, ends_boot && strcmp(event, "boot") != 0 ? "boot" : NULL, event);
 }
 
-void hooks_announce_authority(const char *certificate_path)
+void hooks_run_for_authority(const char *certificate_path)
 {
-    round_start(&trust_hooks, NULL, certificate_path);
+    hook_run_start(&trust_hooks, NULL, certificate_path);
 }

@@ -1,3 +1,4 @@
+/* Programs of the image that run at events in a VM's life. Any thread may call. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,4 +12,4 @@ bool hooks_exist(void);
 void hooks_run(const char *event, bool ends_boot);
 
 /* The same for /etc/tine/trust.d, whose programs fill trust stores that the agent does not know. */
-void hooks_announce_authority(const char *certificate_path);
+void hooks_run_for_authority(const char *certificate_path);

@@ -12,7 +12,7 @@
 #define MACHINE_ID_FILE "/etc/machine-id"
 #define DBUS_ID_FILE "/var/lib/dbus/machine-id"
 #define JOURNALS "/var/log/journal/"
-/* Where Debian has a host's own name lead. */
+/* The address that Debian gives a host's own name. */
 #define OWN_ADDRESS "127.0.1.1"
 
 enum {
@@ -96,7 +96,7 @@ bool identity_set_machine_id(const char *id, Failure *failure)
     if (strlen(id) != MACHINE_ID_LENGTH || strspn(id, "0123456789abcdef") != MACHINE_ID_LENGTH)
         return failure_set(failure, AGENT__CODE__CODE_INVALID, "'%s' is no machine id", id);
     journal_alias(id);
-    /* On a first boot, systemd mounts a passing id over the file. */
+    /* On a first boot, systemd mounts a transient id over the file. */
     umount2(MACHINE_ID_FILE, MNT_DETACH);
     line_update(MACHINE_ID_FILE, id);
 

@@ -1,5 +1,5 @@
-/* What tells a fork from its parent. A file that cannot be written is only logged, so that a guest
- * with a full or read-only disk can still be forked. */
+/* The hostname and machine id, which tell a fork from its parent. A file that cannot be written is
+ * only logged, so that a guest with a full or read-only disk can still be forked. */
 #pragma once
 
 #include "guest-agent/core/failure.h"

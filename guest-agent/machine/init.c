@@ -7,20 +7,19 @@
 #include "guest-agent/core/home.h"
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
-#include "guest-agent/machine/requests.h"
 #include "guest-agent/machine/services.h"
 #include "guest-agent/process/spawn.h"
 
 /* In the agent's home. */
 #define HELD_MARK "held"
-/* It may arrive after the exec, and no init minds this one. */
+/* The signal may arrive after the exec, so it must be one that is harmless to any init. */
 #define RELEASE_SIGNAL SIGCONT
 
 enum {
     POLL_MS = 50,
     /* Later than this, a missing socket was removed, or systemd is broken. */
     START_UPTIME_MAX_MS = 90 * 1000,
-    QUESTION_TIMEOUT_MS = 10 * 1000,
+    SYSTEMCTL_TIMEOUT_MS = 10 * 1000,
     JOURNAL_TIMEOUT_MS = 120 * 1000,
 };
 
@@ -54,7 +53,7 @@ static void init_release(void)
         kill(1, RELEASE_SIGNAL);
 }
 
-/* What another init would start is not known. */
+/* An init other than systemd is assumed to start some. */
 static bool init_starts_services(void)
 {
     scoped_fd root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -80,23 +79,23 @@ bool systemd_await_start(Worker *worker, Failure *failure)
     return true;
 }
 
-/* Without an answer in time it is asked again, so that a host that has gone is noticed. */
+/* The timeout lets the caller notice that the host has gone, before it asks again. */
 static bool systemd_has_booted(void)
 {
-    char *const question[] = {"systemctl", "is-system-running", "--wait", NULL};
+    char *const command[] = {"systemctl", "is-system-running", "--wait", NULL};
     static const char *const answers[] = {"running\n", "degraded\n", "maintenance\n", NULL};
-    return program_answers(question, answers, QUESTION_TIMEOUT_MS);
+    return program_prints(command, answers, SYSTEMCTL_TIMEOUT_MS);
 }
 
 /* A job that timed out, as for a device, leaves no failed unit to find. */
 static bool systemd_has_timed_out(void)
 {
-    char *const question[] = {
+    char *const command[] = {
         "journalctl",         "--quiet", "--lines=1",           "--output=export",
         "JOB_RESULT=timeout", "+",       "UNIT_RESULT=timeout", NULL,
     };
     static const char *const answers[] = {"__CURSOR=", NULL};
-    return program_answers(question, answers, JOURNAL_TIMEOUT_MS);
+    return program_prints(command, answers, JOURNAL_TIMEOUT_MS);
 }
 
 bool await_boot_work(Worker *worker, const Agent__Request *request, Failure *failure)

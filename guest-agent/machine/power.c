@@ -1,4 +1,5 @@
-/* The requests that end all commands. */
+#include "guest-agent/machine/power.h"
+
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <signal.h>
@@ -9,7 +10,6 @@
 #include "guest-agent/core/clock.h"
 #include "guest-agent/core/scope.h"
 #include "guest-agent/machine/init.h"
-#include "guest-agent/machine/requests.h"
 #include "guest-agent/machine/trust.h"
 #include "guest-agent/process/cgroup.h"
 #include "guest-agent/process/spawn.h"
@@ -29,7 +29,8 @@ static void work_await_end(void)
         clock_sleep_ms(POLL_MS);
 }
 
-/* No init knows of these processes, and systemd would wait for them for a minute and a half. */
+/* Ends the host's commands. No init knows of them, and systemd would wait for them for a minute and
+ * a half. */
 static void work_end(void)
 {
     cgroups_signal_work(SIGTERM);
@@ -60,7 +61,7 @@ static void *power_off(void *data)
     return NULL;
 }
 
-/* This runs after the answer is written, which the power might otherwise cut off. */
+/* This runs after the answer is written, which the shutdown might otherwise cut off. */
 static void power_off_begin(void *data)
 {
     pthread_t thread;
@@ -75,7 +76,7 @@ bool power_off_work(Worker *worker, const Agent__Request *request, Failure *fail
     if (!systemd_await_start(worker, failure))
         return false;
     static Job beginning = {.run = power_off_begin};
-    worker_wake_afterwards(worker, &beginning);
+    worker_wake_on_finish(worker, &beginning);
     return worker_send(worker, &empty_message.base, failure);
 }
 

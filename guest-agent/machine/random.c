@@ -23,12 +23,12 @@ enum {
     PAGE_BYTES = 4096,
     /* A process has one for each copy of the library that it has loaded. */
     PAGES_MAX = 8,
-    /* Between scans that no start waits for. They keep that of a start short. */
+    /* Between background scans, which leave little for the scan during a resume or fork. */
     SCAN_INTERVAL_MS = 10 * 1000,
 };
 
-typedef struct Scanned {
-    LIST_ENTRY(Scanned) in_list;
+typedef struct ScannedProcess {
+    LIST_ENTRY(ScannedProcess) in_list;
     pid_t pid;
     bool is_listed;      /* in /proc, by the scan under way */
     bool has_no_mapping; /* as a kernel thread */
@@ -37,9 +37,9 @@ typedef struct Scanned {
     int memory;
     off_t pages[PAGES_MAX];
     size_t page_count;
-} Scanned;
+} ScannedProcess;
 
-static LIST_HEAD(, Scanned) processes;
+static LIST_HEAD(, ScannedProcess) processes;
 
 /* New entropy alone would reach the generator only at its next reseeding, up to a minute later. */
 static bool kernel_reseed(ProtobufCBinaryData entropy, Failure *failure)
@@ -50,14 +50,14 @@ static bool kernel_reseed(ProtobufCBinaryData entropy, Failure *failure)
         int bits;
         int size;
         uint8_t bytes[ENTROPY_BYTES_MAX];
-    } gift = {.bits = (int)entropy.len * 8, .size = (int)entropy.len};
-    memcpy(gift.bytes, entropy.data, entropy.len);
+    } pool_info = {.bits = (int)entropy.len * 8, .size = (int)entropy.len};
+    memcpy(pool_info.bytes, entropy.data, entropy.len);
 
     /* The device is opened once, so that a guest that removes it can still be forked. */
     static int device = -1;
     if (device < 0)
         device = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-    if (ioctl(device, RNDADDENTROPY, &gift) < 0 || ioctl(device, RNDRESEEDCRNG) < 0)
+    if (ioctl(device, RNDADDENTROPY, &pool_info) < 0 || ioctl(device, RNDRESEEDCRNG) < 0)
         return failure_from_errno(failure, "cannot reseed the VM's kernel");
     return true;
 }
@@ -70,14 +70,14 @@ static bool page_is_set(int memory, off_t address)
            memcmp(page, set, sizeof page) == 0;
 }
 
-static int process_open(const Scanned *process, const char *file, int flags)
+static int process_open(const ScannedProcess *process, const char *file, int flags)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/%s", process->pid, file);
     return open(path, flags | O_CLOEXEC);
 }
 
-static void process_consider_page(Scanned *process, off_t address)
+static void process_consider_page(ScannedProcess *process, off_t address)
 {
     if (process->memory < 0)
         process->memory = process_open(process, "mem", O_RDWR);
@@ -86,7 +86,7 @@ static void process_consider_page(Scanned *process, off_t address)
 }
 
 /* A mapping's lines begin with one for its addresses, and end with one for its flags. */
-static void process_find_pages(Scanned *process)
+static void process_find_pages(ScannedProcess *process)
 {
     descriptor_close(&process->memory);
     process->page_count = 0;
@@ -111,7 +111,7 @@ static void process_find_pages(Scanned *process)
         descriptor_close(&process->memory);
 }
 
-static void process_update(Scanned *process)
+static void process_update(ScannedProcess *process)
 {
     uint8_t byte;
     if (process->page_count > 0 && pread(process->memory, &byte, 1, process->pages[0]) == 1)
@@ -128,7 +128,7 @@ static void process_update(Scanned *process)
     process->cpu_ns = cpu_ns;
 }
 
-static void process_clear_pages(const Scanned *process)
+static void process_clear_pages(const ScannedProcess *process)
 {
     static const uint32_t zero = 0;
     for (size_t i = 0; i < process->page_count; i++)
@@ -137,14 +137,14 @@ static void process_clear_pages(const Scanned *process)
             warn("cannot renew the random state of process %d", process->pid);
 }
 
-static Scanned *processes_get(pid_t pid)
+static ScannedProcess *processes_get(pid_t pid)
 {
-    Scanned *process;
+    ScannedProcess *process;
     LIST_FOREACH(process, &processes, in_list)
     if (process->pid == pid)
         return process;
     process = allocated(malloc(sizeof *process));
-    *process = (Scanned){.pid = pid, .cpu_ns = -1, .memory = -1};
+    *process = (ScannedProcess){.pid = pid, .cpu_ns = -1, .memory = -1};
     LIST_INSERT_HEAD(&processes, process, in_list);
     return process;
 }
@@ -153,7 +153,7 @@ static Scanned *processes_get(pid_t pid)
 static bool processes_drop_unlisted(void)
 {
     bool has_pages = false;
-    for (Scanned *process = LIST_FIRST(&processes), *next; process; process = next) {
+    for (ScannedProcess *process = LIST_FIRST(&processes), *next; process; process = next) {
         next = LIST_NEXT(process, in_list);
         if (process->is_listed) {
             process->is_listed = false;
@@ -180,7 +180,7 @@ static bool processes_scan(bool clears)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         if (pid <= 0 || pid == agent)
             continue;
-        Scanned *process = processes_get(pid);
+        ScannedProcess *process = processes_get(pid);
         process->is_listed = true;
         process_update(process);
         if (clears)

@@ -1,4 +1,4 @@
-/* Gives a guest that goes on from a snapshot random numbers of its own. Loop thread only. */
+/* Gives a guest that is restored from a snapshot random numbers of its own. Loop thread only. */
 #pragma once
 
 #include "guest-agent/core/failure.h"
@@ -8,5 +8,5 @@
  * kernel before its next draw. */
 bool random_renew(ProtobufCBinaryData entropy, Failure *failure);
 
-/* Looks for such processes in a few seconds. It only saves random_renew() that work. */
+/* Looks for such processes in a few seconds. This only leaves random_renew() less to do. */
 void random_scan_later(void);

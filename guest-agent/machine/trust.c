@@ -40,7 +40,7 @@ static bool tail_has(int fd, off_t file_size, size_t size, const char *text)
            memmem(tail, size, text, strlen(text));
 }
 
-/* It is nearly always at the very end, and then the rest need not be read. */
+/* `text` is nearly always at the very end of the file, and then the rest need not be read. */
 static bool file_has(const char *path, const char *text)
 {
     scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -102,7 +102,7 @@ void trust_add(const char *certificate, uint32_t subject_hash, FILE *presets)
         failure_log(&failure);
     }
     if (!is_known)
-        hooks_announce_authority(store->anchor);
+        hooks_run_for_authority(store->anchor);
 
     fprintf(presets, "NODE_EXTRA_CA_CERTS=%s%c", store->anchor, '\0');
     for (size_t i = 0; has_bundle && i < LENGTH(bundle_variables); i++)

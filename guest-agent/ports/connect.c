@@ -15,7 +15,7 @@ static const char *const addresses[] = {"127.0.0.1", "::1", GUEST_ADDRESS};
 typedef struct {
     int fd;
     size_t address_index;
-    int refusal; /* errno, from the first address */
+    int first_error; /* errno, from the first address */
     bool connected;
     ProtobufCBinaryData input; /* the rest of the message last received */
     uint64_t input_bytes;
@@ -40,21 +40,21 @@ static void relay_free(Stream *stream)
 static int relay_try(Stream *stream, Relay *relay, uint16_t port)
 {
     const char *text = addresses[relay->address_index];
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons(port)};
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
-    bool is_six = inet_pton(AF_INET6, text, &six.sin6_addr) == 1;
-    inet_pton(AF_INET, text, &four.sin_addr);
+    struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    bool is_ipv6 = inet_pton(AF_INET6, text, &ipv6.sin6_addr) == 1;
+    inet_pton(AF_INET, text, &ipv4.sin_addr);
 
     if (relay->fd < 0) {
         relay->fd =
-            socket(is_six ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+            socket(is_ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (relay->fd < 0)
             return errno;
         setsockopt(relay->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         job_watch(&stream->job, relay->fd);
     }
-    int result = is_six ? connect(relay->fd, (struct sockaddr *)&six, sizeof six)
-                        : connect(relay->fd, (struct sockaddr *)&four, sizeof four);
+    int result = is_ipv6 ? connect(relay->fd, (struct sockaddr *)&ipv6, sizeof ipv6)
+                         : connect(relay->fd, (struct sockaddr *)&ipv4, sizeof ipv4);
     return result == 0 || errno == EISCONN ? 0 : errno;
 }
 
@@ -79,11 +79,11 @@ static bool relay_connect(Stream *stream, Relay *relay, Failure *failure)
             relay_send(stream, NULL, 0);
             return true;
         }
-        if (!relay->refusal)
-            relay->refusal = result;
+        if (!relay->first_error)
+            relay->first_error = result;
         job_close_watched(&relay->fd);
     }
-    errno = relay->refusal;
+    errno = relay->first_error;
     return failure_from_errno(failure, "cannot connect to port %u in the VM", port);
 }
 

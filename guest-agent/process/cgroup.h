@@ -1,6 +1,6 @@
 /* The agent's cgroups, beside systemd's:
  *
- *   tine/agent          the keeper and the agent, with first call on the CPU
+ *   tine/agent          the keeper and the agent, with a high CPU weight
  *   tine/work/ID        a process and all that it starts
  *   tine/work/helpers   hooks, and programs that the agent runs for itself
  *
@@ -11,7 +11,7 @@
 
 #include "guest-agent/core/failure.h"
 
-/* In place of a process's id. */
+/* As an `id`, this names tine/work/helpers. */
 #define CGROUP_HELPERS 0
 
 bool cgroups_create(Failure *failure);
@@ -25,6 +25,6 @@ void cgroup_signal(uint64_t id, int signal);
 /* Loop thread. Removes the groups of processes that have left nothing running. */
 void cgroups_sweep(void);
 
-/* Of all in tine/work. */
+/* These cover every process in tine/work. */
 void cgroups_signal_work(int signal);
 bool cgroups_have_work(void);

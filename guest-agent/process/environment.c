@@ -1,26 +1,56 @@
 #include "guest-agent/process/environment.h"
 
+#include <err.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "guest-agent/core/scope.h"
-#include "guest-agent/process/config.h"
-#include "guest-agent/process/presets.h"
+#include "guest-agent/core/text-file.h"
+
+#define PRESETS_FILE "presets"
+#define PRESETS_TEMPORARY "presets.new"
+
+static const Agent__Config nothing = AGENT__CONFIG__INIT;
+static const Agent__Config *config;
+
+void config_load(void)
+{
+    size_t size;
+    scoped_memory char *packed = text_file_load(CONFIG_FILE, &size);
+    if (packed)
+        config = agent__config__unpack(NULL, size, (const uint8_t *)packed);
+    if (packed && !config)
+        warnx("the image's configuration is malformed");
+}
+
+const Agent__Config *config_get(void)
+{
+    return config ? config : &nothing;
+}
+
+bool presets_save(const char *text, size_t size, Failure *failure)
+{
+    scoped_fd fd = open(PRESETS_TEMPORARY, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0 || !descriptor_write(fd, text, size) || rename(PRESETS_TEMPORARY, PRESETS_FILE) < 0)
+        return failure_from_errno(failure, "cannot keep the variables for commands");
+    return true;
+}
 
 static void environment_set(char ***environment, const char *name, const char *value)
 {
     size_t length = strlen(name);
     char **variables = *environment;
-    size_t place = 0;
-    while (variables[place] &&
-           !(strncmp(variables[place], name, length) == 0 && variables[place][length] == '='))
-        place++;
-    if (!variables[place]) {
-        variables = *environment = allocated(reallocarray(variables, place + 2, sizeof(char *)));
-        variables[place + 1] = NULL;
+    size_t index = 0;
+    while (variables[index] &&
+           !(strncmp(variables[index], name, length) == 0 && variables[index][length] == '='))
+        index++;
+    if (!variables[index]) {
+        variables = *environment = allocated(reallocarray(variables, index + 2, sizeof(char *)));
+        variables[index + 1] = NULL;
     }
-    free(variables[place]);
-    variables[place] = allocated(malloc(length + strlen(value) + 2));
-    sprintf(variables[place], "%s=%s", name, value);
+    free(variables[index]);
+    variables[index] = allocated(malloc(length + strlen(value) + 2));
+    sprintf(variables[index], "%s=%s", name, value);
 }
 
 /* `assignment` is NAME=VALUE. */
@@ -35,7 +65,7 @@ static void environment_assign(char ***environment, const char *assignment)
 
 static void environment_add_presets(char ***environment)
 {
-    scoped_file *presets = presets_open();
+    scoped_file *presets = fopen(PRESETS_FILE, "re");
     scoped_memory char *preset = NULL;
     size_t capacity = 0;
     while (presets && getdelim(&preset, &capacity, '\0', presets) > 0)

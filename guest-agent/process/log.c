@@ -83,19 +83,20 @@ static size_t bits_skip(const uint64_t *words, size_t first, size_t end, bool va
 
 ssize_t log_fill(Log *log, uint64_t offset, int fd, size_t size, bool from_stderr)
 {
-    size_t place = offset % LOG_BYTES;
-    ssize_t filled = read(fd, log->ring + place, MIN(size, LOG_BYTES - place));
+    size_t position = offset % LOG_BYTES;
+    ssize_t filled = read(fd, log->ring + position, MIN(size, LOG_BYTES - position));
     if (filled > 0)
-        bits_set(log->from_stderr, place, place + filled, from_stderr);
+        bits_set(log->from_stderr, position, position + filled, from_stderr);
     return filled;
 }
 
 void log_read(Log *log, uint64_t offset, size_t size, Agent__Output *output)
 {
-    size_t place = offset % LOG_BYTES;
-    bool from_stderr = log->from_stderr[place / WORD_BITS] >> place % WORD_BITS & 1;
-    size_t end = bits_skip(log->from_stderr, place, MIN(place + size, LOG_BYTES), from_stderr);
+    size_t position = offset % LOG_BYTES;
+    bool from_stderr = log->from_stderr[position / WORD_BITS] >> position % WORD_BITS & 1;
+    size_t end =
+        bits_skip(log->from_stderr, position, MIN(position + size, LOG_BYTES), from_stderr);
     output->offset = offset;
-    output->data = (ProtobufCBinaryData){end - place, log->ring + place};
+    output->data = (ProtobufCBinaryData){end - position, log->ring + position};
     output->stderr = from_stderr;
 }

@@ -3,6 +3,7 @@
 #include "guest-agent/process/process.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -14,32 +15,32 @@
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/stream.h"
 #include "guest-agent/process/cgroup.h"
-#include "guest-agent/process/launch.h"
-#include "guest-agent/process/plumbing.h"
-#include "guest-agent/process/status.h"
+#include "guest-agent/process/environment.h"
+#include "guest-agent/process/spawn.h"
+#include "guest-agent/process/standard-io.h"
 
 enum {
-    /* More than a terminal holds. Unlike a pipe, it cannot be asked. */
+    /* More than a terminal buffers. FIONREAD gives the exact amount only for a pipe. */
     TERMINAL_BUFFER_BYTES = 128 * 1024,
-    /* A terminal has no lasting end of input, so the character is typed again and again. */
-    TERMINAL_END_INTERVAL_MS = 200,
+    /* A terminal has no lasting end of input, so its EOF character is sent repeatedly. */
+    TERMINAL_EOF_INTERVAL_MS = 200,
 };
 
 struct Process {
     uint64_t id;
-    Record *record;
+    ProcessRecord *record;
     Log *log;
     Job job;
     Job *on_end;
     LIST_HEAD(, Observer) observers;
 
-    int report; /* until the child is set up */
+    int report; /* a pipe that carries a Failure, until the child is set up */
     Failure *failure;
     int pidfd;        /* until it has exited */
-    size_t unread[3]; /* of what was written before that */
+    size_t unread[3]; /* bytes that were in its pipes at the exit */
     bool out_of_room;
     bool stderr_first;
-    int64_t next_terminal_end_ms;
+    int64_t next_eof_ms;
 };
 
 ProcessState process_state(const Process *process)
@@ -47,7 +48,7 @@ ProcessState process_state(const Process *process)
     if (process->report >= 0)
         return PROCESS_STARTING;
     if (process->failure)
-        return PROCESS_STILLBORN;
+        return PROCESS_FAILED;
     if (process->pidfd >= 0 || process->unread[STDOUT_FILENO] || process->unread[STDERR_FILENO])
         return PROCESS_RUNNING;
     return PROCESS_ENDED;
@@ -66,10 +67,10 @@ static void process_check_report(Process *process)
 
 static void process_note_exit(Process *process)
 {
-    Record *record = process->record;
-    status_collect(record);
+    ProcessRecord *record = process->record;
+    record_collect_status(record);
     job_close_watched(&process->pidfd);
-    plumbing_close(process->id, record, STDIN_FILENO);
+    stdio_close(process->id, record, STDIN_FILENO);
     for (int index = STDOUT_FILENO; index <= STDERR_FILENO; index++) {
         int waiting = 0;
         if (record->fds[index] >= 0 && record->terminal)
@@ -81,9 +82,9 @@ static void process_note_exit(Process *process)
     job_wake(process->on_end);
 }
 
-static void process_keep_time(Process *process)
+static void process_check_timers(Process *process)
 {
-    Record *record = process->record;
+    ProcessRecord *record = process->record;
     if (record->deadline_uptime_ms && !record->timed_out) {
         record->timed_out = clock_uptime_ms() >= record->deadline_uptime_ms;
         if (record->timed_out)
@@ -92,15 +93,15 @@ static void process_keep_time(Process *process)
             job_wake_at(&process->job, record->deadline_uptime_ms);
     }
     if (record->terminal && record->input != INPUT_OPEN) {
-        if (clock_uptime_ms() >= process->next_terminal_end_ms) {
-            terminal_type_end(record->fds[STDOUT_FILENO], record->input == INPUT_CLOSED);
-            process->next_terminal_end_ms = clock_uptime_ms() + TERMINAL_END_INTERVAL_MS;
+        if (clock_uptime_ms() >= process->next_eof_ms) {
+            terminal_send_eof(record->fds[STDOUT_FILENO], record->input == INPUT_CLOSED);
+            process->next_eof_ms = clock_uptime_ms() + TERMINAL_EOF_INTERVAL_MS;
         }
-        job_wake_at(&process->job, process->next_terminal_end_ms);
+        job_wake_at(&process->job, process->next_eof_ms);
     }
 }
 
-/* How much can be read without overwriting what a lossless observer has yet to take. */
+/* How much output can be read without overwriting what a lossless observer has yet to take. */
 static size_t process_room(const Process *process)
 {
     size_t room = STREAM_CHUNK_BYTES;
@@ -112,7 +113,7 @@ static size_t process_room(const Process *process)
 
 static void process_read(Process *process, int index)
 {
-    Record *record = process->record;
+    ProcessRecord *record = process->record;
     if (record->fds[index] < 0)
         return;
 
@@ -128,7 +129,7 @@ static void process_read(Process *process, int index)
     /* Closing a terminal would hang up on a command that has only redirected its output. */
     bool finished = record->terminal ? errno == EIO && process->pidfd < 0 : size == 0;
     if (finished) {
-        plumbing_close(process->id, record, index);
+        stdio_close(process->id, record, index);
         job_wake(process->on_end);
     }
 }
@@ -156,7 +157,7 @@ static void process_run(void *data)
         if (poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) > 0)
             process_note_exit(process);
         else
-            process_keep_time(process);
+            process_check_timers(process);
     }
     for (Observer *each = LIST_FIRST(&process->observers); each; each = LIST_NEXT(each, in_process))
         job_wake(each->job);
@@ -164,7 +165,7 @@ static void process_run(void *data)
     process_read_both(process);
 }
 
-static Process *process_new(uint64_t id, Record *record, Job *on_end, Failure *failure)
+static Process *process_new(uint64_t id, ProcessRecord *record, Job *on_end, Failure *failure)
 {
     Log *log = log_open(process_file_name(id, "log").text, failure);
     if (!log)
@@ -196,7 +197,79 @@ static void process_watch(Process *process)
         job_watch(&process->job, process->pidfd);
 }
 
-Process *process_start(const Agent__Start *start, Record *record, Job *on_end, Failure *failure)
+static void plan_close(Spawn *plan)
+{
+    for (size_t i = 0; i < LENGTH(plan->fds); i++)
+        descriptor_close(&plan->fds[i]);
+}
+
+static void record_begin(ProcessRecord *record, const Agent__Start *start)
+{
+    *record = (ProcessRecord){
+        .started_unix_ms = clock_read_ns(CLOCK_REALTIME) / 1000000,
+        .fds = {-1, -1, -1},
+        .terminal = start->terminal != NULL,
+        .input = start->stdin ? INPUT_OPEN : INPUT_NONE,
+    };
+    if (start->timeout_ms > 0 && start->timeout_ms < INT64_MAX / 2)
+        record->deadline_uptime_ms = clock_uptime_ms() + (int64_t)start->timeout_ms;
+}
+
+/* NULL for the user's home. */
+static char *directory_choose(const char *wanted)
+{
+    const char *base = *wanted == '/' ? "" : config_get()->directory;
+    if (!*base && !*wanted)
+        return NULL;
+    char *path = allocated(malloc(strlen(base) + strlen(wanted) + 2));
+    sprintf(path, "%s%s%s", base, *base && *wanted ? "/" : "", wanted);
+    return path;
+}
+
+/* Fills `record` but for its id, and keeps the command in `log`. Returns a pidfd, or -1, in which
+ * case the descriptors in `record` are still the caller's to close. `report` is as for spawn(). */
+static int child_launch(uint64_t id, const Agent__Start *start, ProcessRecord *record, Log *log,
+                        int report, Failure *failure)
+{
+    record_begin(record, start);
+    scoped(user_clear) User user = {0};
+    const char *name = *start->user ? start->user : config_get()->user;
+    if (!user_find(name, USER_PASSWD_FILE, USER_GROUP_FILE, &user, failure))
+        return -1;
+    scoped(environment_free) char **environment = environment_new(start, &user, failure);
+    if (!environment)
+        return -1;
+
+    scoped_memory char **arguments = allocated(calloc(start->n_command + 2, sizeof *arguments));
+    char login_name[NAME_MAX];
+    if (start->n_command > 0) {
+        memcpy(arguments, start->command, start->n_command * sizeof *arguments);
+        log_set_command(log, arguments, start->n_command);
+    } else {
+        snprintf(login_name, sizeof login_name, "-%s", basename(user.shell));
+        arguments[0] = login_name;
+        log_set_command(log, &user.shell, 1);
+    }
+
+    scoped_memory char *directory = directory_choose(start->directory);
+    scoped(plan_close) Spawn plan = {
+        .program = start->n_command > 0 ? arguments[0] : user.shell,
+        .arguments = arguments,
+        .environment = environment,
+        .user = &user,
+        .directory = directory,
+        .fds = {-1, -1, -1},
+        .terminal = record->terminal,
+        .cgroup = id,
+        .report = report,
+    };
+    if (!stdio_open(id, start, &user, record, plan.fds, failure))
+        return -1;
+    return spawn(&plan, &record->pid, failure);
+}
+
+Process *process_start(const Agent__Start *start, ProcessRecord *record, Job *on_end,
+                       Failure *failure)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0) {
@@ -205,10 +278,10 @@ Process *process_start(const Agent__Start *start, Record *record, Job *on_end, F
     }
     scoped_fd report_reader = ends[0];
     scoped_fd report_writer = ends[1];
-    Process *process = process_new(ledger_next_id(), record, on_end, failure);
+    Process *process = process_new(records_next_id(), record, on_end, failure);
     if (!process)
         return NULL;
-    process->pidfd = launch(process->id, start, record, process->log, report_writer, failure);
+    process->pidfd = child_launch(process->id, start, record, process->log, report_writer, failure);
     if (process->pidfd < 0) {
         process_free(process);
         return NULL;
@@ -221,12 +294,12 @@ Process *process_start(const Agent__Start *start, Record *record, Job *on_end, F
     return process;
 }
 
-Process *process_adopt(Record *record, Job *on_end, Failure *failure)
+Process *process_adopt(ProcessRecord *record, Job *on_end, Failure *failure)
 {
     Process *process = process_new(record->id, record, on_end, failure);
     if (!process)
         return NULL;
-    plumbing_reopen(record);
+    stdio_reopen(record);
     if (!record->exited)
         process->pidfd = pidfd_open(record->pid, 0);
     if (process->pidfd < 0)
@@ -235,7 +308,7 @@ Process *process_adopt(Record *record, Job *on_end, Failure *failure)
     return process;
 }
 
-bool process_is_spent(const Process *process)
+bool process_is_finished(const Process *process)
 {
     return process->report < 0 && process->pidfd < 0 && LIST_EMPTY(&process->observers) &&
            process->record->fds[STDOUT_FILENO] < 0 && process->record->fds[STDERR_FILENO] < 0;
@@ -245,7 +318,7 @@ void process_free(Process *process)
 {
     process->record->id = 0;
     for (int index = 0; index < 3; index++)
-        plumbing_close(process->id, process->record, index);
+        stdio_close(process->id, process->record, index);
     job_forget(&process->job);
     log_close(process->log);
     unlink(process_file_name(process->id, "log").text);
@@ -280,7 +353,7 @@ uint64_t process_output_end(const Process *process)
 
 Agent__Exit process_exit(const Process *process)
 {
-    return status_describe(process->record);
+    return record_describe_exit(process->record);
 }
 
 void process_describe(const Process *process, ProcessDescription *description)
@@ -310,7 +383,7 @@ void process_signal(Process *process, int signal)
 
 bool process_write_input(Process *process, ProtobufCBinaryData *rest)
 {
-    const Record *record = process->record;
+    const ProcessRecord *record = process->record;
     int fd = record->fds[record->terminal ? STDOUT_FILENO : STDIN_FILENO];
     if (record->input == INPUT_OPEN && !bytes_drain(rest, fd) && errno == EAGAIN)
         return false;
@@ -323,7 +396,7 @@ void process_close_input(Process *process)
     if (process->record->input != INPUT_OPEN)
         return;
     process->record->input = INPUT_CLOSED;
-    plumbing_close(process->id, process->record, STDIN_FILENO);
+    stdio_close(process->id, process->record, STDIN_FILENO);
     job_wake(&process->job);
 }
 

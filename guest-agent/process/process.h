@@ -2,33 +2,34 @@
 #pragma once
 
 #include "guest-agent/core/loop.h"
-#include "guest-agent/process/ledger.h"
 #include "guest-agent/process/log.h"
+#include "guest-agent/process/records.h"
 
 typedef struct Process Process;
 
 /* Fills the free `record`. `on_end` is woken whenever something of the process has ended. */
-Process *process_start(const Agent__Start *start, Record *record, Job *on_end, Failure *failure);
+Process *process_start(const Agent__Start *start, ProcessRecord *record, Job *on_end,
+                       Failure *failure);
 
 /* Takes over what an earlier agent left in `record`. */
-Process *process_adopt(Record *record, Job *on_end, Failure *failure);
+Process *process_adopt(ProcessRecord *record, Job *on_end, Failure *failure);
 
 /* Whether it has ended, nobody observes it, and nothing more can be written to its log. */
-bool process_is_spent(const Process *process);
+bool process_is_finished(const Process *process);
 
-/* Frees a spent process, with its record and its log. */
+/* Frees a finished process, with its record and its log. */
 void process_free(Process *process);
 
 typedef enum {
     PROCESS_STARTING,
-    PROCESS_STILLBORN, /* it could not be set up */
+    PROCESS_FAILED, /* it could not be set up */
     PROCESS_RUNNING,
     PROCESS_ENDED, /* and all that it wrote before is in its log */
 } ProcessState;
 
 ProcessState process_state(const Process *process);
 
-/* Why it is stillborn. */
+/* Why its state is PROCESS_FAILED. */
 const Failure *process_failure(const Process *process);
 
 uint64_t process_id(const Process *process);
@@ -45,7 +46,7 @@ typedef struct {
 void process_describe(const Process *process, ProcessDescription *description);
 Agent__Exit process_exit(const Process *process);
 
-/* Of the process and all that it started. */
+/* Signals the process and all that it started. */
 void process_signal(Process *process, int signal);
 
 /* False if the process takes no more for now. Input that nobody will ever read is dropped. */

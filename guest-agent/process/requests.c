@@ -10,11 +10,12 @@ enum {
     LIST_BATCH = 16,
 };
 
-/* A stream's hold on a process. The one that started it is its lossless observer. */
+/* A stream that is attached to a process. The stream that started the process loses none of its
+ * output: the process waits for it. */
 typedef struct {
     Process *process;
     Observer observer;
-    bool introduced;
+    bool sent_started;
     uint64_t last_offset; /* where the stream stops, once that is known */
     bool reports_exit;
     bool ends_with_input;
@@ -58,21 +59,21 @@ static void event_send(Stream *stream, Agent__ProcessEvent__EventCase kind, void
 }
 
 /* Sends `started` once. False while that must wait, or if it has finished the stream instead. */
-static bool attachment_introduce(Stream *stream, Attachment *attachment)
+static bool attachment_send_started(Stream *stream, Attachment *attachment)
 {
-    if (attachment->introduced)
+    if (attachment->sent_started)
         return true;
     ProcessState state = process_state(attachment->process);
-    if (state == PROCESS_STILLBORN)
+    if (state == PROCESS_FAILED)
         stream_finish(stream, process_failure(attachment->process));
-    if (state == PROCESS_STILLBORN || state == PROCESS_STARTING)
+    if (state == PROCESS_FAILED || state == PROCESS_STARTING)
         return false;
 
     ProcessDescription description;
     process_describe(attachment->process, &description);
     event_send(stream, AGENT__PROCESS_EVENT__EVENT_STARTED, &description.message);
     free(description.message.command);
-    attachment->introduced = true;
+    attachment->sent_started = true;
     return true;
 }
 
@@ -157,7 +158,7 @@ void exec_step(Stream *stream)
             return;
         attachment->observer.lossless = true;
     }
-    if (!attachment_introduce(stream, attachment))
+    if (!attachment_send_started(stream, attachment))
         return;
     if (stream->request->exec->detach)
         stream_finish(stream, NULL);
@@ -179,7 +180,7 @@ void attach_step(Stream *stream)
         if (!request->follow && process_state(attachment->process) != PROCESS_ENDED)
             attachment->last_offset = process_output_end(attachment->process);
     }
-    if (attachment_introduce(stream, attachment))
+    if (attachment_send_started(stream, attachment))
         attachment_step(stream, attachment);
 }
 
@@ -193,7 +194,7 @@ void wait_step(Stream *stream)
     if (!attachment)
         return;
 
-    if (process_state(attachment->process) == PROCESS_STILLBORN) {
+    if (process_state(attachment->process) == PROCESS_FAILED) {
         stream_finish(stream, process_failure(attachment->process));
     } else if (process_state(attachment->process) == PROCESS_ENDED) {
         ProcessDescription description;
@@ -210,7 +211,7 @@ static size_t list_send_batch(Stream *stream, size_t index)
     Agent__Process *messages[LIST_BATCH];
     size_t count = 0;
     for (Process *process; count < LIST_BATCH && (process = table_at(index)); index++) {
-        if (process_state(process) == PROCESS_STILLBORN)
+        if (process_state(process) == PROCESS_FAILED)
             continue;
         process_describe(process, &descriptions[count]);
         messages[count] = &descriptions[count].message;

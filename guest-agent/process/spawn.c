@@ -101,7 +101,7 @@ int spawn(const Spawn *plan, pid_t *pid, Failure *failure)
         .exit_signal = SIGCHLD,
         .cgroup = cgroup,
     };
-    /* The child must not write to `*pid`, which may lie in the shared ledger. */
+    /* The child must not write to `*pid`, which may lie in a shared process record. */
     pid_t child = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
     if (child == 0)
         child_run(plan);
@@ -140,7 +140,7 @@ bool program_run(char *const *arguments, int output, int timeout_ms)
     return waitpid(pid, &status, 0) == pid && status == 0;
 }
 
-bool program_answers(char *const *arguments, const char *const *answers, int timeout_ms)
+bool program_prints(char *const *arguments, const char *const *answers, int timeout_ms)
 {
     scoped_fd output = memfd_create("output", MFD_CLOEXEC);
     program_run(arguments, output, timeout_ms);

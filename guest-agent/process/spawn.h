@@ -1,4 +1,5 @@
-/* Starts programs, with none of the agent's privileges over memory and CPU. Any thread may call. */
+/* Starts programs, without the agent's CPU weight or its protection from the OOM killer. Any thread
+ * may call. */
 #pragma once
 
 #include "guest-agent/core/user.h"
@@ -26,4 +27,4 @@ int spawn(const Spawn *plan, pid_t *pid, Failure *failure);
 bool program_run(char *const *arguments, int output, int timeout_ms);
 
 /* Whether it printed one of `answers`, which end with NULL. */
-bool program_answers(char *const *arguments, const char *const *answers, int timeout_ms);
+bool program_prints(char *const *arguments, const char *const *answers, int timeout_ms);

@@ -1,12 +1,12 @@
-/* How to use the static program that describes a guest, which the engine puts into a throwaway copy
- * of that guest, or into libguestfs's appliance:
+/* How to run tine-scan, the static program that lists what is in a guest. The engine uploads it
+ * into a throwaway copy of that guest, or into libguestfs's appliance:
  *
  *     tine-scan live|booted FOLLOW [git] [PATH...]
  *     tine-scan ROOT FOLLOW [git] [PATH...]
  *
  * The first form stops every other program for good, writes the guest's files to its disk, and
  * prints Findings. Only `live` reports processes and ports. The second looks at a disk that is
- * mounted on the folder ROOT, and writes its Findings to the file SURVEY_OUTPUT.
+ * mounted on the folder ROOT, and writes its Findings to the file SCAN_OUTPUT.
  *
  * FOLLOW is `follow` or `stay`, for a PATH that is a symlink. A PATH is absolute, and one that does
  * not exist is passed over. With `git`, it also reports the files that tell what git ignores at and
@@ -14,7 +14,7 @@
 #pragma once
 
 #define SCAN_PROGRAM "tine-scan"
-#define SURVEY_OUTPUT "/findings"
+#define SCAN_OUTPUT "/findings"
 
 #define SURVEY_LIVE "live"
 #define SURVEY_BOOTED "booted"

@@ -12,6 +12,8 @@ enum {
     MARK = 0xc1,
     START = 'S',
     LITERAL = 'L',
+    /* What flow control charges for a frame besides its payload. */
+    FRAME_OVERHEAD = 64,
 };
 
 typedef struct {
@@ -151,4 +153,71 @@ bool frame_decode(FrameDecoder *decoder, const uint8_t **input, const uint8_t *e
         }
     }
     return false;
+}
+
+/* Frames that own their payload */
+
+static Parcel *owned_frame_new(const Frame *frame)
+{
+    Parcel *owned = allocated(malloc(sizeof *owned + frame->size));
+    owned->next = NULL;
+    owned->frame = *frame;
+    owned->frame.payload = owned->bytes;
+    return owned;
+}
+
+Parcel *parcel_copy(const Frame *frame)
+{
+    Parcel *owned = owned_frame_new(frame);
+    if (frame->size > 0)
+        memcpy(owned->bytes, frame->payload, frame->size);
+    return owned;
+}
+
+Parcel *parcel_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message)
+{
+    size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
+    if (size > FRAME_PAYLOAD_MAX)
+        return NULL;
+    Parcel *owned = owned_frame_new(&(Frame){.type = type, .stream = stream, .size = size});
+    if (message)
+        protobuf_c_message_pack(message, owned->bytes);
+    return owned;
+}
+
+void *frame_unpack(const Frame *frame, const ProtobufCMessageDescriptor *type)
+{
+    return protobuf_c_message_unpack(type, NULL, frame->size, frame->payload);
+}
+
+size_t frame_cost(const Frame *frame)
+{
+    return FRAME_OVERHEAD + (size_t)frame->size;
+}
+
+void parcel_queue_push(ParcelQueue *queue, Parcel *owned)
+{
+    owned->next = NULL;
+    if (queue->first)
+        queue->last->next = owned;
+    else
+        queue->first = owned;
+    queue->last = owned;
+    queue->cost += frame_cost(&owned->frame);
+}
+
+Parcel *parcel_queue_pop(ParcelQueue *queue)
+{
+    Parcel *owned = queue->first;
+    if (owned) {
+        queue->first = owned->next;
+        queue->cost -= frame_cost(&owned->frame);
+    }
+    return owned;
+}
+
+void parcel_queue_clear(ParcelQueue *queue)
+{
+    while (queue->first)
+        free(parcel_queue_pop(queue));
 }

@@ -1,6 +1,7 @@
 /* Frames, and their form on a byte stream that may be cut anywhere. No I/O is done here. */
 #pragma once
 
+#include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -50,3 +51,32 @@ void frame_decoder_reset(FrameDecoder *decoder);
 /* Moves `*input` towards `end`, and returns true as soon as a frame is whole. Its payload lasts
  * until the next call. Whatever is not a whole frame is skipped. */
 bool frame_decode(FrameDecoder *decoder, const uint8_t **input, const uint8_t *end, Frame *frame);
+
+/* A frame that owns its payload and can wait in a queue. Free one with free(). */
+typedef struct Parcel {
+    struct Parcel *next;
+    Frame frame;
+    uint8_t bytes[];
+} Parcel;
+
+Parcel *parcel_copy(const Frame *frame);
+
+/* A NULL message gives an empty payload. Returns NULL if the message is too large for a frame. */
+Parcel *parcel_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message);
+
+/* Returns NULL for a malformed payload. Free with protobuf_c_message_free_unpacked(). */
+void *frame_unpack(const Frame *frame, const ProtobufCMessageDescriptor *type);
+
+/* What a frame counts for in flow control. An empty one takes memory too. */
+size_t frame_cost(const Frame *frame);
+
+/* Empty when zeroed. */
+typedef struct {
+    Parcel *first;
+    Parcel *last;
+    size_t cost;
+} ParcelQueue;
+
+void parcel_queue_push(ParcelQueue *queue, Parcel *owned);
+Parcel *parcel_queue_pop(ParcelQueue *queue);
+void parcel_queue_clear(ParcelQueue *queue);

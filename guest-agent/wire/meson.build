@@ -1,5 +1,5 @@
 agent_proto = custom_target(input: 'agent.proto', kwargs: compile_proto)
-wire_sources = [agent_proto, files('frame.c', 'outbox.c', 'parcel.c', 'session.c')]
+wire_sources = [agent_proto, files('frame.c', 'outbox.c', 'session.c')]
 
 # The host's build of the wire format. The agent compiles the same sources for itself.
 wire = declare_dependency(

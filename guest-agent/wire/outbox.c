@@ -5,13 +5,14 @@
 enum {
     /* Small frames are gathered up to this size, since each write costs the guest an exit. */
     BATCH_BYTES = 32 * 1024,
-    /* An acknowledgement travels with other frames, and alone only once this much has arrived. */
+    /* An acknowledgement is sent along with other frames. It is sent alone only once this much has
+     * arrived. */
     ACK_AFTER_COST = 128 * 1024,
 };
 
 struct Outbox {
     bool started;
-    Parcel *greeting;
+    Parcel *handshake;
 
     ParcelQueue kept;
     Parcel *unsent; /* in `kept` */
@@ -33,7 +34,7 @@ Outbox *outbox_new(void)
 
 void outbox_clear(Outbox *outbox)
 {
-    free(outbox->greeting);
+    free(outbox->handshake);
     free(outbox->batch);
     parcel_queue_clear(&outbox->kept);
     *outbox = (Outbox){0};
@@ -62,16 +63,16 @@ void outbox_start(Outbox *outbox)
 
 void outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message)
 {
-    free(outbox->greeting);
-    outbox->greeting = parcel_pack(type, 0, message);
+    free(outbox->handshake);
+    outbox->handshake = parcel_pack(type, 0, message);
 }
 
-void outbox_push(Outbox *outbox, Parcel *parcel)
+void outbox_push(Outbox *outbox, Parcel *owned)
 {
-    parcel->frame.sequence = outbox->next_sequence++;
-    parcel_queue_push(&outbox->kept, parcel);
+    owned->frame.sequence = outbox->next_sequence++;
+    parcel_queue_push(&outbox->kept, owned);
     if (!outbox->unsent)
-        outbox->unsent = parcel;
+        outbox->unsent = owned;
 }
 
 void outbox_note_arrival(Outbox *outbox, const Frame *frame)
@@ -111,10 +112,10 @@ static void batch_fill(Outbox *outbox)
 {
     outbox->batch_size = 0;
     outbox->batch_written = 0;
-    if (outbox->greeting) {
-        batch_append(outbox, &outbox->greeting->frame);
-        free(outbox->greeting);
-        outbox->greeting = NULL;
+    if (outbox->handshake) {
+        batch_append(outbox, &outbox->handshake->frame);
+        free(outbox->handshake);
+        outbox->handshake = NULL;
     }
     if (!outbox->started)
         return;

@@ -1,8 +1,9 @@
-/* One side's frames on their way out. Numbered frames are kept until they are acknowledged, so
- * that they can be sent again on a new connection. No I/O is done here. */
+/* One side's send queue. Numbered frames are kept until they are acknowledged, so that they can be
+ * sent again on a new connection. Handshake frames (Hello, Welcome and Reset) have no number, and
+ * go first. It does no I/O and takes no lock. */
 #pragma once
 
-#include "guest-agent/wire/parcel.h"
+#include "guest-agent/wire/frame.h"
 
 typedef struct Outbox Outbox;
 
@@ -13,7 +14,7 @@ void outbox_free(Outbox *outbox);
 /* Drops everything, stops, and numbers from 0 again. */
 void outbox_clear(Outbox *outbox);
 
-/* Sends greetings only, and abandons a frame that is partly written. */
+/* Sends only handshake frames, and abandons a frame that is partly written. */
 void outbox_stop(Outbox *outbox);
 
 /* Sends numbered frames, from the oldest that is not acknowledged. */
@@ -22,8 +23,8 @@ void outbox_start(Outbox *outbox);
 /* Sends a Hello, Welcome or Reset ahead of all else, in place of one that still waits. */
 void outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message);
 
-/* Takes the parcel and numbers it. */
-void outbox_push(Outbox *outbox, Parcel *parcel);
+/* Takes over the frame and numbers it. */
+void outbox_push(Outbox *outbox, Parcel *owned);
 
 /* Notes a numbered frame from the peer, which will be acknowledged in time. */
 void outbox_note_arrival(Outbox *outbox, const Frame *frame);

@@ -1,3 +1,10 @@
+/* Every frame of a channel has a sequence number, counted across the whole session. The receiver
+ * takes frames only in order and ignores those that it has seen, so after a reconnection the sender
+ * can simply repeat all that was not acknowledged.
+ *
+ * Flow control is by credit, for each channel and direction. Sending a message uses credit, and the
+ * receiver gives it back once the channel's owner has taken the message. So a slow reader holds up
+ * only its own channel. */
 #include "guest-agent/wire/session.h"
 
 #include <endian.h>
@@ -135,7 +142,8 @@ void session_restart(Session *session)
     outbox_clear(session->outbox);
 }
 
-/* Moves on what credit allows. A released channel is freed with its last parcel. */
+/* Moves as much of the backlog to the outbox as credit allows. A released channel is freed once its
+ * backlog is empty. */
 static void channel_flush(Channel *channel)
 {
     while (channel->backlog.first) {
@@ -272,11 +280,11 @@ void *channel_owner(const Channel *channel)
 
 Parcel *channel_take(Channel *channel)
 {
-    Parcel *parcel = parcel_queue_pop(&channel->inbox);
-    if (!parcel || parcel->frame.type != FRAME_MESSAGE || channel->state != CHANNEL_OPEN)
-        return parcel;
+    Parcel *owned = parcel_queue_pop(&channel->inbox);
+    if (!owned || owned->frame.type != FRAME_MESSAGE || channel->state != CHANNEL_OPEN)
+        return owned;
 
-    channel->taken_cost += frame_cost(&parcel->frame);
+    channel->taken_cost += frame_cost(&owned->frame);
     if (channel->taken_cost >= CREDIT_STEP) {
         const uint32_t amount = htole32(channel->taken_cost);
         const Frame credit = {
@@ -289,18 +297,18 @@ Parcel *channel_take(Channel *channel)
         channel->peer_credit += channel->taken_cost;
         channel->taken_cost = 0;
     }
-    return parcel;
+    return owned;
 }
 
 bool channel_send(Channel *channel, FrameType type, const ProtobufCMessage *message)
 {
     if (channel->state != CHANNEL_OPEN || (channel->closed && type != FRAME_END))
         return true;
-    Parcel *parcel = parcel_pack(type, channel->id, message);
-    if (!parcel)
+    Parcel *owned = parcel_pack(type, channel->id, message);
+    if (!owned)
         return false;
     channel->closed = type != FRAME_MESSAGE;
-    parcel_queue_push(&channel->backlog, parcel);
+    parcel_queue_push(&channel->backlog, owned);
     channel_flush(channel);
     return true;
 }

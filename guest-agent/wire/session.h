@@ -29,22 +29,22 @@ void session_free(Session *session);
 /* Clears the outbox and starts over. Channels that the peer has not ended are lost. */
 void session_restart(Session *session);
 
-/* Takes any frame but a greeting. False means that the peer broke the protocol. */
+/* Takes any frame but those of the handshake. False means that the peer broke the protocol. */
 bool session_accept(Session *session, const Frame *frame);
 
-/* Each channel that has news since it was last returned, then NULL. On the guest's side, a new
- * channel has no owner, and its first parcel is the request. */
+/* Each channel that has changed since it was last returned, then NULL. On the guest's side, a new
+ * channel has no owner, and its first frame is the request. */
 Channel *session_next_changed(Session *session);
 bool session_has_changed(const Session *session);
 
 size_t session_count_open(const Session *session);
 
-/* Host. Takes a FRAME_OPEN parcel. Returns NULL if too much is open or unacknowledged. */
+/* Host. Takes over a FRAME_OPEN frame. Returns NULL if too much is open or unacknowledged. */
 Channel *session_open(Session *session, Parcel *request);
 
 typedef enum {
     CHANNEL_OPEN,
-    CHANNEL_ENDED,     /* by the guest; the last of its parcels says how */
+    CHANNEL_ENDED,     /* by the guest; the last of its frames says how */
     CHANNEL_CANCELLED, /* by the host */
     CHANNEL_LOST,      /* with its session */
 } ChannelState;
@@ -56,7 +56,8 @@ void *channel_owner(const Channel *channel);
 /* Has session_next_changed() return the channel. */
 void channel_mark_changed(Channel *channel);
 
-/* The oldest OPEN, MESSAGE, CLOSE or END parcel, or NULL. Taking gives the peer credit. */
+/* The oldest OPEN, MESSAGE, CLOSE or END frame, or NULL. The caller frees it. Taking a message
+ * gives the peer credit. */
 Parcel *channel_take(Channel *channel);
 
 /* Queues a MESSAGE, CLOSE or END, or drops it if the channel is not open. Fails only for a message

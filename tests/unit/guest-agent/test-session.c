@@ -73,9 +73,9 @@ static void send_filled(Channel *channel, int value, size_t size)
 
 static void expect_filled(Channel *channel, int value)
 {
-    g_autofree Parcel *parcel = channel_take(channel);
-    g_assert_nonnull(parcel);
-    g_assert_cmpint(parcel->bytes[parcel->frame.size - 1], ==, value);
+    g_autofree Parcel *owned = channel_take(channel);
+    g_assert_nonnull(owned);
+    g_assert_cmpint(owned->bytes[owned->frame.size - 1], ==, value);
 }
 
 /* Returns whether the cut fell within what there was to send. */

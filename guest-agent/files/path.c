@@ -1,4 +1,4 @@
-#include "guest-agent/files/place.h"
+#include "guest-agent/files/path.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -33,7 +33,7 @@ static int folder_open(int base, const char *path, size_t size)
     return descriptor_take(&folder);
 }
 
-bool place_open_at(Place *place, int base, Path path)
+bool at_path_open_from(AtPath *at, int base, Path path)
 {
     const char *text = path.len ? (const char *)path.data : "";
     size_t end = path.len;
@@ -48,24 +48,24 @@ bool place_open_at(Place *place, int base, Path path)
         errno = ENAMETOOLONG;
     if (errno)
         return false;
-    snprintf(place->name, sizeof place->name, "%.*s", end ? (int)(end - start) : 1,
+    snprintf(at->name, sizeof at->name, "%.*s", end ? (int)(end - start) : 1,
              end ? text + start : ".");
-    place_close(place);
-    place->parent = folder_open(base, text, start);
-    return place->parent >= 0;
+    at_path_close(at);
+    at->parent = folder_open(base, text, start);
+    return at->parent >= 0;
 }
 
-bool place_open(Place *place, Path path, const char *verb, Failure *failure)
+bool at_path_open(AtPath *at, Path path, const char *verb, Failure *failure)
 {
     if (path.len == 0)
         return failure_set(failure, AGENT__CODE__CODE_INVALID, "cannot %s an empty path", verb);
     scoped_fd root = open("/", FOLDER_FLAGS);
-    return place_open_at(place, root, path) || path_fail(failure, verb, path);
+    return at_path_open_from(at, root, path) || path_fail(failure, verb, path);
 }
 
-void place_close(Place *place)
+void at_path_close(AtPath *at)
 {
-    descriptor_close(&place->parent);
+    descriptor_close(&at->parent);
 }
 
 bool path_fail(Failure *failure, const char *verb, Path path)

@@ -1,4 +1,4 @@
-/* A path of any length, as its parent folder and its last name, for the *at() calls. */
+/* Paths as the host sends them: bytes with no final NUL, and perhaps longer than PATH_MAX. */
 #pragma once
 
 #include <limits.h>
@@ -15,26 +15,27 @@ enum {
 /* For "%.*s". */
 #define PATH_TEXT(path) (int)(path).len, (path).len ? (const char *)(path).data : ""
 
+/* A path as the *at() calls take it: an open parent folder, and the last name. */
 typedef struct {
     int parent;
     char name[NAME_MAX + 1]; /* "." for the root */
-} Place;
+} AtPath;
 
-#define scoped_place __attribute__((cleanup(place_close))) Place
-#define PLACE_INIT \
+#define scoped_at_path __attribute__((cleanup(at_path_close))) AtPath
+#define AT_PATH_INIT \
     { \
         .parent = -1 \
     }
 
 /* `path` starts at the folder `base` even if it begins with a slash. Fails with errno set. */
-bool place_open_at(Place *place, int base, Path path);
+bool at_path_open_from(AtPath *at, int base, Path path);
 
 /* From the root. The failure reads "cannot `verb` 'path'". */
-bool place_open(Place *place, Path path, const char *verb, Failure *failure);
+bool at_path_open(AtPath *at, Path path, const char *verb, Failure *failure);
 
-void place_close(Place *place);
+void at_path_close(AtPath *at);
 
-/* Fails with errno, in the same words. */
+/* Fails with "cannot `verb` 'path'" and the text of errno. */
 bool path_fail(Failure *failure, const char *verb, Path path);
 
 /* A growing path. Empty when zeroed; free `data` with free(). */

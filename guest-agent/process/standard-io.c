@@ -1,6 +1,7 @@
-/* Output goes through named pipes that the child holds open for reading too. So nothing is ever
- * killed by SIGPIPE, and a new agent finds the pipes even if every descriptor was lost. */
-#include "guest-agent/process/plumbing.h"
+/* Output goes through named pipes that the child holds open for reading too. So it never gets
+ * SIGPIPE while the agent restarts, and a new agent finds the pipes even if every descriptor was
+ * lost. */
+#include "guest-agent/process/standard-io.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,21 +22,21 @@ enum {
     DEFAULT_COLUMNS = 80,
 };
 
-HomeName process_file_name(uint64_t id, const char *suffix)
+FileName process_file_name(uint64_t id, const char *suffix)
 {
-    HomeName name;
+    FileName name;
     snprintf(name.text, sizeof name.text, "%" PRIu64 ".%s", id, suffix);
     return name;
 }
 
-static HomeName pipe_name(uint64_t id, int index)
+static FileName pipe_name(uint64_t id, int index)
 {
     return process_file_name(id, index == STDOUT_FILENO ? "stdout" : "stderr");
 }
 
-static bool output_open(uint64_t id, int index, Record *record, int child[3])
+static bool output_open(uint64_t id, int index, ProcessRecord *record, int child[3])
 {
-    const HomeName name = pipe_name(id, index);
+    const FileName name = pipe_name(id, index);
     if (mkfifo(name.text, 0600) < 0)
         return false;
     record->fds[index] = open(name.text, READER_FLAGS);
@@ -44,7 +45,7 @@ static bool output_open(uint64_t id, int index, Record *record, int child[3])
 }
 
 /* Without input this is a pipe all the same, so that its owner can be changed with the others. */
-static bool input_open(bool wanted, Record *record, int child[3])
+static bool input_open(bool wanted, ProcessRecord *record, int child[3])
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -56,7 +57,7 @@ static bool input_open(bool wanted, Record *record, int child[3])
     return fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0;
 }
 
-static bool terminal_open(const Agent__TerminalSize *size, Record *record, int child[3])
+static bool terminal_open(const Agent__TerminalSize *size, ProcessRecord *record, int child[3])
 {
     int terminal = open("/dev/ptmx", TERMINAL_FLAGS | O_NONBLOCK);
     record->fds[STDOUT_FILENO] = terminal;
@@ -74,8 +75,8 @@ static bool terminal_open(const Agent__TerminalSize *size, Record *record, int c
     return true;
 }
 
-bool plumbing_open(uint64_t id, const Agent__Start *start, const User *user, Record *record,
-                   int child[3], Failure *failure)
+bool stdio_open(uint64_t id, const Agent__Start *start, const User *user, ProcessRecord *record,
+                int child[3], Failure *failure)
 {
     bool opened = start->terminal ? terminal_open(start->terminal, record, child)
                                   : input_open(start->stdin, record, child) &&
@@ -87,16 +88,16 @@ bool plumbing_open(uint64_t id, const Agent__Start *start, const User *user, Rec
     return opened || failure_from_errno(failure, "cannot make the process's input and output");
 }
 
-void plumbing_reopen(Record *record)
+void stdio_reopen(ProcessRecord *record)
 {
     for (int index = STDOUT_FILENO; index <= STDERR_FILENO; index++)
         if (record->fds[index] < 0)
             record->fds[index] = open(pipe_name(record->id, index).text, READER_FLAGS);
 }
 
-void plumbing_close(uint64_t id, Record *record, int index)
+void stdio_close(uint64_t id, ProcessRecord *record, int index)
 {
-    /* The ledger never names a closed descriptor, whose number might be used again. */
+    /* A record never names a closed descriptor, whose number might be used again. */
     int fd = descriptor_take(&record->fds[index]);
     job_close_watched(&fd);
     if (index != STDIN_FILENO)
@@ -112,7 +113,7 @@ void terminal_resize(int terminal, const Agent__TerminalSize *size)
     ioctl(terminal, TIOCSWINSZ, &window);
 }
 
-void terminal_type_end(int terminal, bool even_raw)
+void terminal_send_eof(int terminal, bool even_raw)
 {
     struct termios settings;
     if (tcgetattr(terminal, &settings) < 0 || !(even_raw || settings.c_lflag & ICANON))
