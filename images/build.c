@@ -7,10 +7,8 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
-#include "images/appliance/host.h"
-#include "images/assembler.h"
 #include "images/debian/bootstrap.h"
+#include "images/programs/program.h"
 
 bool image_check_host(GError **error)
 {

@@ -1,26 +1,14 @@
 /* Builds a recipe into the files that a VM boots from. */
 #pragma once
 
-#include <sys/types.h>
-
-#include "cow-store/base/task.h"
-#include "images/recipe.h"
-
-typedef struct {
-    /* An existing folder of the caller's, with about 2 GiB free. It may be private. */
-    const char *directory;
-    /* KVM is known to work. Otherwise libguestfs emulates. */
-    bool kvm;
-    /* Whom tine-assemble runs as when the caller is root, and then not 0. */
-    uid_t uid;
-    gid_t gid;
-} ImageBuildOptions;
+#include "images/programs/assembler.h"
+#include "images/recipes/recipe.h"
 
 /* Paths in the build's folder. The files belong to the caller, who also removes them. */
 typedef struct {
     char *disk;    /* sparse and raw: one ext4 with 4 KiB blocks, and no partition table */
     char *kernel;  /* the image's own */
-    char *modules; /* see images/initramfs.h */
+    char *modules; /* see images/formats/initramfs.h */
 } ImageFiles;
 
 void image_files_free(ImageFiles *files);

@@ -2,7 +2,7 @@
  * at the source does so in another process, which is confined. */
 #pragma once
 
-#include "images/assembler.h"
+#include "images/programs/assembler.h"
 #include "snapshot/records.pb-c.h"
 
 /* The files in the import's folder: the caller puts in two of `base`'s, and takes the third. */

@@ -1,7 +1,7 @@
 subdir('programs')
 
 images_dependencies = [
-  json_glib,
+  jansson,
   programs,
   snapshot,
   dependency('com_err'),
@@ -12,46 +12,48 @@ images_dependencies = [
 ]
 
 images_sources = files(
-  'appliance/host.c',
   'appliance/kernel.c',
-  'assemble/modules.c',
   'assemble/workspace.c',
-  'assembler.c',
   'build.c',
   'debian/bootstrap.c',
   'debian/mirrors.c',
-  'debian/overlay.c',
   'debian/progress.c',
   'debian/sources.c',
+  'formats/initramfs.c',
+  'formats/packer.c',
+  'formats/sparse.c',
   'import.c',
-  'initramfs.c',
-  'packer.c',
-  'recipe.c',
-  'sparse.c',
-  'tool.c',
+  'programs/assembler.c',
+  'programs/tool.c',
+  'recipes/base.c',
+  'recipes/browser.c',
+  'recipes/build.c',
+  'recipes/recipe.c',
 )
 
 # Only tine-assemble reads what users import.
-confine_source = files('assemble/confine.c')
-assemble_sources = confine_source + files(
+assemble_sources = files(
   'appliance/appliance.c',
   'assemble/disk.c',
   'assemble/ignored.c',
   'assemble/main.c',
-  'assemble/survey.c',
-  'rootfs/attributes.c',
+  'assemble/scan.c',
+  'import/adapt.c',
+  'import/base-modules.c',
+  'import/container.c',
+  'import/disk.c',
+  'import/kind.c',
+  'import/members.c',
+  'import/pull.c',
+  'import/source.c',
   'rootfs/decoder.c',
-  'rootfs/ext4-writer.c',
   'rootfs/ext4.c',
-  'rootfs/paths.c',
   'rootfs/rootfs.c',
   'rootfs/unpack.c',
 )
 
 subdir('dockerfile')
 subdir('git')
-subdir('import')
-subdir('recipes')
 
 images = declare_dependency(
   link_with: static_library('images', images_sources, dependencies: images_dependencies),

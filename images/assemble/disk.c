@@ -4,11 +4,12 @@
 
 #include "cow-store/base/scope.h"
 #include "images/appliance/appliance.h"
-#include "images/sparse.h"
+#include "images/formats/sparse.h"
 
 #define DEVICE "/dev/sda"
 #define ARCHIVE "archive.raw"
-/* Inside the appliance, letters go to drives in the order in which they answer. */
+/* By its SCSI address, since the appliance gives drive letters in the order in which the drives
+ * answer. */
 #define ARCHIVE_DEVICE "/dev/disk/by-path/*-scsi-0:0:1:0"
 
 enum {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "cow-store/base/file.h"
-#include "images/assembler-contract.h"
 #include "images/git/repository.h"
+#include "images/programs/assembler.h"
 
 /* Git never sees the guest's config. Only the length of the index's hashes is taken from it. */
 static bool put_config(const Repository *repository, const char *given, size_t size, GError **error)
@@ -50,7 +50,7 @@ static bool put_files(const Repository *repository, GVariant *files, GError **er
     return true;
 }
 
-/* Without the index, any file may be tracked. */
+/* If the index cannot be read, any file may be tracked, so none counts as ignored. */
 static bool write_answers(int fd, const Repository *repository, const char **given, GError **error)
 {
     g_autoptr(GPtrArray) paths = g_ptr_array_new();

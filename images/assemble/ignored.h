@@ -1,4 +1,4 @@
-/* tine-assemble --ignored: see images/assembler-contract.h. */
+/* tine-assemble --ignored: see images/programs/assembler.h. */
 #pragma once
 
 #include "cow-store/base/error.h"

@@ -1,4 +1,4 @@
-/* tine-assemble: see images/assembler-contract.h. It opens its files and then gives up root, so the
+/* tine-assemble: see images/programs/assembler.h. It opens its files and then gives up root, so the
  * user that QEMU runs as needs no way into the caller's folder, and root touches none of that
  * user's files. */
 #include <fcntl.h>
@@ -10,17 +10,16 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "images/assemble/confine.h"
 #include "images/assemble/disk.h"
 #include "images/assemble/ignored.h"
-#include "images/assemble/modules.h"
-#include "images/assemble/survey.h"
+#include "images/assemble/scan.h"
 #include "images/assemble/workspace.h"
-#include "images/assembler-contract.h"
+#include "images/formats/initramfs.h"
+#include "images/formats/sparse.h"
 #include "images/import/source.h"
+#include "images/programs/assembler.h"
 #include "images/rootfs/ext4.h"
 #include "images/rootfs/unpack.h"
-#include "images/sparse.h"
 
 typedef struct {
     bool importing;
@@ -28,8 +27,8 @@ typedef struct {
     bool partial;
     bool finds_ignored;
     bool direct;
-    Source source;     /* of a build, only `fd`, `disk_bytes` and `kvm` */
-    SurveyPlan survey; /* if it has a count */
+    Source source; /* of a build, only `fd`, `disk_bytes` and `kvm` */
+    ScanPlan scan; /* if it has a count */
     int disk_fd;
     int kernel_fd;
     int modules_fd;
@@ -40,7 +39,7 @@ typedef struct {
 
 static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
 {
-    gint64 surveyed = 0, size = 0, uid = 0, gid = 0;
+    gint64 scanned = 0, size = 0, uid = 0, gid = 0;
     gboolean kvm = false, importing = false, direct = false, insecure = false;
     gboolean identifying = false, partial = false, ignored = false;
     char *tag = NULL, *pull = NULL;
@@ -54,7 +53,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         {"identify", 0, 0, G_OPTION_ARG_NONE, &identifying, "Check how a source begins", NULL},
         {"partial", 0, 0, G_OPTION_ARG_NONE, &partial, "More of it is to come", NULL},
         {"ignored", 0, 0, G_OPTION_ARG_NONE, &ignored, "Tell which files git ignores", NULL},
-        {"survey", 0, 0, G_OPTION_ARG_INT64, &surveyed, "List the files of disks", "COUNT"},
+        {"survey", 0, 0, G_OPTION_ARG_INT64, &scanned, "List the files of disks", "COUNT"},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
         {"pull", 0, 0, G_OPTION_ARG_FILENAME, &pull, "Take it from a registry", "REFERENCE"},
@@ -72,7 +71,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         .finds_ignored = ignored,
         .direct = direct,
         .source = {.fd = STDIN_FILENO, .tag = tag ?: "", .disk_bytes = (uint64_t)size, .kvm = kvm},
-        .survey = {.count = (size_t)surveyed, .arguments = argv + 1, .kvm = kvm},
+        .scan = {.count = (size_t)scanned, .arguments = argv + 1, .kvm = kvm},
         .uid = (uid_t)uid,
         .gid = (gid_t)gid,
     };
@@ -80,9 +79,9 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         job->source.pull = (Pull){pull, insecure, pull_load_logins()};
     else
         g_free(pull);
-    if (surveyed < 0 || surveyed > SURVEY_MAX_DISKS)
-        return fail(error, TINE_ERROR_INVALID, "--survey takes up to %d disks", SURVEY_MAX_DISKS);
-    if ((argc > 1 && !surveyed) || size < 0)
+    if (scanned < 0 || scanned > SCAN_MAX_DISKS)
+        return fail(error, TINE_ERROR_INVALID, "--survey takes up to %d disks", SCAN_MAX_DISKS);
+    if ((argc > 1 && !scanned) || size < 0)
         return fail(error, TINE_ERROR_INVALID,
                     "expected only options, and a size that is positive");
     if (geteuid() == 0 && (job->uid == 0 || job->gid == 0))
@@ -96,7 +95,7 @@ static bool open_file(int *fd, const char *name, int flags, GError **error)
     return *fd >= 0 || fail_errno(error, "cannot open %s", name);
 }
 
-static bool open_survey_files(SurveyPlan *plan, GError **error)
+static bool open_scan_files(ScanPlan *plan, GError **error)
 {
     plan->program_fd = STDIN_FILENO;
     for (size_t i = 0; i < plan->count; i++) {
@@ -114,8 +113,8 @@ static bool open_files(Job *job, GError **error)
 {
     if (job->identifying || job->finds_ignored)
         return true;
-    if (job->survey.count > 0)
-        return open_survey_files(&job->survey, error);
+    if (job->scan.count > 0)
+        return open_scan_files(&job->scan, error);
     int create = O_WRONLY | O_CREAT | O_EXCL;
     if (!open_file(&job->disk_fd, ASSEMBLE_DISK, create, error))
         return false;
@@ -140,19 +139,6 @@ static bool give_up_root(const Job *job, GError **error)
     return true;
 }
 
-/* Whatever the programs that we start keep, they keep in `directory`. */
-static bool move_in(const Job *job, const char *directory, GError **error)
-{
-    if (chdir(directory) < 0)
-        return fail_errno(error, "cannot enter %s", directory);
-    const char *homes[] = {"DOCKER_CONFIG",   "HOME",          "TMPDIR",         "XDG_CACHE_HOME",
-                           "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"};
-    for (size_t i = 0; i < G_N_ELEMENTS(homes); i++)
-        g_setenv(homes[i], directory, true);
-    g_setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
-    return process_confine(directory, job->source.pull.reference != NULL, error);
-}
-
 static void print_progress(const char *step, uint64_t done, uint64_t total, void *data)
 {
     dprintf(STDOUT_FILENO, ASSEMBLE_PROGRESS "%" PRIu64 " %" PRIu64 " %s\n", done, total, step);
@@ -169,7 +155,7 @@ static bool write_boot_files(const Job *job, const Kernel *kernel, GError **erro
 {
     size_t size;
     g_autofree char *image = file_load(kernel->path, &size, error);
-    g_autoptr(GBytes) modules = image ? modules_pack(kernel->modules, error) : NULL;
+    g_autoptr(GBytes) modules = image ? initramfs_wrap_modules(kernel->modules, error) : NULL;
     if (!modules)
         return false;
     if (!file_write(job->kernel_fd, image, size) ||
@@ -227,8 +213,8 @@ static bool do_job(const Job *job, const char *directory, Task *task, GError **e
         return ignored_answer(STDIN_FILENO, directory, error);
     if (job->identifying)
         return source_identify(&job->source, !job->partial, error);
-    if (job->survey.count > 0)
-        return survey_disks(&job->survey, task, error);
+    if (job->scan.count > 0)
+        return scan_disks(&job->scan, task, error);
     return (job->importing ? import : build)(job, directory, task, error) &&
            deliver_disk(job, error);
 }
@@ -238,7 +224,8 @@ static int work(const char *directory, void *data)
     const Job *job = data;
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(print_progress, NULL);
-    return move_in(job, directory, &error) && do_job(job, directory, task, &error)
+    return workspace_enter(directory, job->source.pull.reference != NULL, &error) &&
+                   do_job(job, directory, task, &error)
                ? EXIT_SUCCESS
                : print_error(error);
 }

@@ -6,6 +6,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "images/programs/confinement.h"
 
 /* libguestfs resolves every path in full, and makes sockets. So the folder must have a short name
  * that any user can reach, on a disk; neither the build's folder nor TMPDIR need be such. */
@@ -77,4 +78,34 @@ int workspace_run(WorkspaceFunc work, void *data, GError **error)
     int status = supervise(work, directory, data, error);
     path_remove(directory, NULL);
     return status;
+}
+
+static bool confine(const char *directory, bool network, GError **error)
+{
+    /* supermin makes its appliance of installed packages. resolv.conf may be a link out of /etc. */
+    const PathRule rules[] = {
+        {directory, PATH_ACCESS_OWN},
+        {g_getenv("SSL_CERT_FILE"), PATH_ACCESS_READ},
+        {g_getenv("SSL_CERT_DIR"), PATH_ACCESS_READ},
+        {"/etc/resolv.conf", PATH_ACCESS_READ},
+        {"/proc", PATH_ACCESS_READ},
+        {"/var/lib/dpkg", PATH_ACCESS_READ},
+        {"/dev/kvm", PATH_ACCESS_USE},
+        /* Names may be looked up through a service of the host's. */
+        {network ? "/run" : NULL, PATH_ACCESS_CONNECT},
+    };
+    return confinement_enter(rules, G_N_ELEMENTS(rules), network) ||
+           fail_errno(error, "cannot confine the work");
+}
+
+bool workspace_enter(const char *directory, bool network, GError **error)
+{
+    if (chdir(directory) < 0)
+        return fail_errno(error, "cannot enter %s", directory);
+    const char *homes[] = {"DOCKER_CONFIG",   "HOME",          "TMPDIR",         "XDG_CACHE_HOME",
+                           "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"};
+    for (size_t i = 0; i < G_N_ELEMENTS(homes); i++)
+        g_setenv(homes[i], directory, true);
+    g_setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
+    return confine(directory, network, error);
 }

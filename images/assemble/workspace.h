@@ -1,4 +1,5 @@
-/* Runs work in a child process with a temporary folder, and outlives it to clean up. */
+/* The process in which tine-assemble works: a confined child with a temporary folder. The parent
+ * outlives it, to clean up. */
 #pragma once
 
 #include "cow-store/base/error.h"
@@ -10,3 +11,10 @@ typedef int (*WorkspaceFunc)(const char *directory, void *data);
  * ended, and the folder is gone. SIGTERM, SIGINT, SIGHUP or the death of our parent end the work
  * early. It takes over the process's signals, so call it from main(), before any thread starts. */
 int workspace_run(WorkspaceFunc work, void *data, GError **error);
+
+/* For the child. Makes `directory` the current folder, and the home of every program that it
+ * starts. From now on the process gains no privilege, and without `network` it cannot use the
+ * network. Where the kernel has Landlock, it can open only `directory` and, for reading, the
+ * system's programs and settings. Newer kernels also keep it from signalling others. Call it before
+ * any thread starts. */
+bool workspace_enter(const char *directory, bool network, GError **error);

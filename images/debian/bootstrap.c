@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
 #include "images/debian/mirrors.h"
-#include "images/debian/overlay.h"
 #include "images/debian/progress.h"
 #include "images/debian/sources.h"
-#include "images/tool.h"
+#include "images/programs/program.h"
+#include "images/programs/tool.h"
+#include "images/recipes/recipe.h"
 
 /* Covered by the tmpfs. Every host has it, apt's sandbox can reach it, and it hides nothing that a
  * build needs. */
@@ -112,7 +112,7 @@ static bool write_input(const char *directory, const char *name, const void *dat
 static bool write_inputs(const Recipe *recipe, const Mirrors *mirrors, const char *directory,
                          GError **error)
 {
-    g_autoptr(GBytes) overlay = overlay_pack(recipe, mirrors->guest_sources, error);
+    g_autoptr(GBytes) overlay = recipe_pack_overlay(recipe, mirrors->guest_sources, error);
     return overlay &&
            write_input(directory, OVERLAY_FILE, g_bytes_get_data(overlay, NULL),
                        g_bytes_get_size(overlay), error) &&

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cow-store/base/task.h"
-#include "images/recipe.h"
+#include "images/recipes/recipe.h"
 
 /* Fails, naming what is missing, if this user cannot run bootstrap_run(). */
 bool bootstrap_check_host(GError **error);

@@ -5,7 +5,7 @@
 
 #include "cow-store/base/file.h"
 #include "images/debian/sources.h"
-#include "images/tool.h"
+#include "images/programs/tool.h"
 
 typedef struct {
     GPtrArray *sources;
@@ -99,8 +99,7 @@ static bool lists_suite(const HostApt *apt, const char *suite)
     return false;
 }
 
-/* The host's own release if it is listed. Vendors call their suites "stable" too, so that is last.
- */
+/* Prefers the host's own release. Vendors call their suites "stable" too, so that comes last. */
 static char *choose_suite(const HostApt *apt, GError **error)
 {
     g_autofree char *own = g_get_os_info(G_OS_INFO_KEY_VERSION_CODENAME);
@@ -114,7 +113,7 @@ static char *choose_suite(const HostApt *apt, GError **error)
     return NULL;
 }
 
-/* Fetches and verifies one source's release file, with an apt whose world is `directory`. */
+/* Fetches and verifies one source's release file, with apt keeping all its state in `directory`. */
 static bool probe(const HostApt *apt, const char *line, const char *directory, Task *task,
                   GError **error)
 {

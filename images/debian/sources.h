@@ -9,7 +9,7 @@
 typedef struct {
     char *uri; /* may hold a password */
     char *suite;
-    bool ignore_dates; /* an archive of the past, whose signatures have run out */
+    bool ignore_dates; /* a dated snapshot of the archive, whose release files have expired */
 } Source;
 
 /* An empty array of Source, which owns them. */

@@ -52,7 +52,7 @@ static bool read_directives(GStrv lines, char *escape, GError **error)
     return true;
 }
 
-static bool says_nothing(const char *line)
+static bool is_blank_or_comment(const char *line)
 {
     line += strspn(line, BLANKS);
     return !*line || *line == '#';
@@ -95,14 +95,14 @@ GPtrArray *lines_read_instructions(const void *text, size_t size, char *escape, 
         return NULL;
     g_autoptr(GPtrArray) instructions = g_ptr_array_new_with_free_func(instruction_free);
     for (unsigned next = 0; lines[next];) {
-        if (says_nothing(lines[next])) {
+        if (is_blank_or_comment(lines[next])) {
             next++;
             continue;
         }
         unsigned first = next + 1;
         g_autoptr(GString) joined = g_string_new(NULL);
         for (bool continues = true; continues && lines[next]; next++)
-            continues = says_nothing(lines[next]) || join(joined, lines[next], *escape);
+            continues = is_blank_or_comment(lines[next]) || join(joined, lines[next], *escape);
         if (!g_utf8_validate(joined->str, -1, NULL)) {
             fail(error, TINE_ERROR_INVALID, "it is not UTF-8");
             fail_on_line(error, first);

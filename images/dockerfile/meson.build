@@ -5,4 +5,4 @@ dockerfile_text = declare_dependency(
 )
 
 images_dependencies += dockerfile_text
-images_sources += files('actions.c', 'apt-route.c', 'plan.c', 'settings.c', 'syntax.c', 'words.c')
+images_sources += files('apt-route.c', 'dockerfile.c', 'words.c')

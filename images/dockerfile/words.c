@@ -1,6 +1,6 @@
 #include "images/dockerfile/words.h"
 
-#include <json-glib/json-glib.h>
+#include <jansson.h>
 
 #define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 
@@ -146,24 +146,22 @@ char *word_expand(const char *word, char escape, GStrv variables, GError **error
     return expand_until(&expansion, '\0', out, error) ? g_strdup(out->str) : NULL;
 }
 
-/* json-glib forgives much, such as single quotes, that makes Docker take a line for the shell's. So
- * the form is checked first. A comment may follow it. */
+static bool is_end_or_comment(const char *rest)
+{
+    return !*rest || (g_ascii_isspace(*rest) && rest[strspn(rest, " \t\f\v")] == '#');
+}
+
 GStrv words_from_json(const char *text)
 {
-    g_autoptr(GRegex) form = g_regex_new(
-        "^(\\[\\s*(?:(\"(?:[^\"\\\\]++|\\\\[\"\\\\/bfnrt]|\\\\u(?!0000)[[:xdigit:]]{4})*+\")"
-        "(?:\\s*,\\s*(?2))*+)?\\s*\\])(?:\\s+#.*)?$",
-        0, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match(form, text, 0, &match))
+    json_error_t end;
+    json_auto_t *array = json_loads(text, JSON_DISABLE_EOF_CHECK, &end);
+    if (!json_is_array(array) || !is_end_or_comment(text + end.position))
         return NULL;
-    g_autofree char *json = g_match_info_fetch(match, 1);
-    g_autoptr(JsonNode) root = json_from_string(json, NULL);
-    if (!root)
-        return NULL;
-    JsonArray *array = json_node_get_array(root);
-    GStrv words = g_new0(char *, json_array_get_length(array) + 1);
-    for (unsigned i = 0; i < json_array_get_length(array); i++)
-        words[i] = g_utf8_make_valid(json_array_get_string_element(array, i), -1);
-    return words;
+    g_auto(GStrv) words = g_new0(char *, json_array_size(array) + 1);
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        words[i] = g_strdup(json_string_value(json_array_get(array, i)));
+        if (!words[i])
+            return NULL;
+    }
+    return g_steal_pointer(&words);
 }

@@ -13,5 +13,5 @@ GStrv words_split(const char *text, char escape);
 /* Takes out quotes and escapes, and puts in `variables`, each of which is NAME=VALUE. */
 char *word_expand(const char *word, char escape, GStrv variables, GError **error);
 
-/* The strings of a JSON array, or NULL if `text` is anything else. */
+/* The strings of a JSON array, which a comment may follow, or NULL if `text` is anything else. */
 GStrv words_from_json(const char *text);

@@ -8,19 +8,19 @@
 #include <sys/wait.h>
 
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
+#include "images/programs/program.h"
 
-/* What a run of git reads, prints and complains of. Files in memory cannot fill up as pipes do. */
+/* Git's stdin, stdout and stderr. Files in memory cannot fill up as pipes do. */
 typedef struct {
-    int input, output, complaint;
+    int input, output, errors;
 } Streams;
 
 static void streams_clear(Streams *streams)
 {
     fd_clear(&streams->input);
     fd_clear(&streams->output);
-    fd_clear(&streams->complaint);
+    fd_clear(&streams->errors);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Streams, streams_clear)
 
@@ -28,7 +28,7 @@ static bool streams_open(Streams *streams, const GString *input, GError **error)
 {
     *streams = (Streams){memfd_create("git", MFD_CLOEXEC), memfd_create("git", MFD_CLOEXEC),
                          memfd_create("git", MFD_CLOEXEC)};
-    return (streams->input >= 0 && streams->output >= 0 && streams->complaint >= 0 &&
+    return (streams->input >= 0 && streams->output >= 0 && streams->errors >= 0 &&
             (!input || file_write_at(streams->input, input->str, input->len, 0))) ||
            fail_errno(error, "cannot run git");
 }
@@ -81,7 +81,7 @@ static bool spawn(const Repository *repository, const char *const *arguments,
     g_autoptr(GError) failure = NULL;
     if (!g_spawn_async_with_fds(repository ? repository->work_tree : "/", argv, environment,
                                 G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, &pid, streams->input,
-                                streams->output, streams->complaint, &failure))
+                                streams->output, streams->errors, &failure))
         return fail(error, TINE_ERROR_FAILED, "cannot run git: %s", failure->message);
     return TEMP_FAILURE_RETRY(waitpid(pid, status, 0)) == pid ||
            fail_errno(error, "cannot wait for git");
@@ -89,7 +89,7 @@ static bool spawn(const Repository *repository, const char *const *arguments,
 
 /* A status of 1 means "none". Git only warns of rules that it cannot read, and would then call
  * their files not ignored. */
-static bool check_end(int status, const char *complaint, GError **error)
+static bool check_end(int status, const char *errors, GError **error)
 {
     bool succeeded = WIFEXITED(status) && WEXITSTATUS(status) <= 1;
     g_autoptr(GRegex) serious =
@@ -97,7 +97,7 @@ static bool check_end(int status, const char *complaint, GError **error)
                               : "^(fatal|error): \\K.*",
                     G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match(serious, complaint, 0, &match))
+    if (!g_regex_match(serious, errors, 0, &match))
         return succeeded || fail(error, TINE_ERROR_FAILED, "git failed, and gave no reason");
     g_autofree char *reason = g_match_info_fetch(match, 0);
     return fail(error, TINE_ERROR_INVALID, "git says: %s", reason);
@@ -111,8 +111,8 @@ GStrv repository_run(const Repository *repository, const char *const *arguments,
     if (!streams_open(&streams, input, error) ||
         !spawn(repository, arguments, &streams, &status, error))
         return NULL;
-    g_auto(GStrv) complaint = stream_read_words(streams.complaint, error);
-    return complaint && check_end(status, *complaint ?: "", error)
+    g_auto(GStrv) errors = stream_read_words(streams.errors, error);
+    return errors && check_end(status, *errors ?: "", error)
                ? stream_read_words(streams.output, error)
                : NULL;
 }
@@ -136,7 +136,7 @@ bool repository_find(const char *work_tree, Repository **found, GError **error)
     return true;
 }
 
-static bool furnish(const char *directory, const char *excludes, GError **error)
+static bool populate(const char *directory, const char *excludes, GError **error)
 {
     for (const char **name = (const char *[]){"info", "objects", "refs", "empty", NULL}; *name;
          name++) {
@@ -163,7 +163,7 @@ Repository *repository_new_temporary(const char *work_tree, const char *excludes
     }
     repository->work_tree =
         work_tree ? g_strdup(work_tree) : g_build_filename(directory, "empty", NULL);
-    return furnish(directory, excludes, error) ? g_steal_pointer(&repository) : NULL;
+    return populate(directory, excludes, error) ? g_steal_pointer(&repository) : NULL;
 }
 
 void repository_free(Repository *repository)

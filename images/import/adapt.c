@@ -3,7 +3,7 @@
 #include <elf.h>
 
 #include "cow-store/base/file.h"
-#include "images/initramfs.h"
+#include "images/formats/initramfs.h"
 
 #define INIT "/sbin/init"
 #define UNITS "/etc/systemd/system/"
@@ -20,7 +20,7 @@ static bool put_text(Rootfs *rootfs, const char *path, const char *text, GError 
            fail_context(error, "cannot add %s", path);
 }
 
-/* A tarball or a disk does not say what it is for, but its shell does. */
+/* A tarball or a disk does not name its architecture, so this reads the ELF header of its shell. */
 static bool check_architecture(Rootfs *rootfs, GError **error)
 {
     const Inode *program = rootfs_find(rootfs, "/bin/sh", true) ?: rootfs_find(rootfs, INIT, true);
@@ -131,7 +131,8 @@ static void words_clear(char **words, size_t *count)
         g_free(words[--*count]);
 }
 
-/* An image whose program is systemd gets it as its init, and only that once. */
+/* If the image's ENTRYPOINT or CMD is systemd, that becomes its init, and is not run a second time
+ * as a command. */
 static bool promote_systemd(Rootfs *rootfs, Record__Config *config, GError **error)
 {
     const char *program = config->n_entrypoint ? config->entrypoint[0]

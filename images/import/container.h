@@ -8,4 +8,4 @@
 /* Checks every digest, and lays the layers over each other. `tag` may be empty. Blocks. Free the
  * result with record__config__free_unpacked(). */
 Record__Config *container_read(Members *members, const char *tag, Rootfs *rootfs,
-                               Allowance *allowance, Task *task, GError **error);
+                               UnpackLimit *limit, Task *task, GError **error);

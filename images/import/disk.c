@@ -5,9 +5,9 @@
 
 #include "cow-store/base/scope.h"
 #include "images/appliance/appliance.h"
-#include "images/appliance/host.h"
+#include "images/programs/assembler.h"
+#include "images/programs/tool.h"
 #include "images/rootfs/unpack.h"
-#include "images/tool.h"
 #include "snapshot/name.h"
 
 #define ARCHIVE "files.tar"
@@ -16,7 +16,7 @@ static void note_corruption(const char *line, void *first)
 {
     if (!*(char **)first &&
         (g_str_has_prefix(line, "ERROR") || g_str_has_prefix(line, "qemu-img:")))
-        *(char **)first = g_utf8_make_valid(line, -1);
+        *(char **)first = g_strdup(line);
 }
 
 /* QEMU would read what is cut off as zeros. The check also fails for leaks, which do no harm. */
@@ -47,7 +47,7 @@ static int compare_pairs(const void *first, const void *second)
     return strcmp(*(char *const *)first, *(char *const *)second);
 }
 
-/* Those that fstab expects on other disks are left out, and so is the firmware's. */
+/* Mounts what fstab lists, except file systems on other disks and the EFI partition. */
 static bool mount_system(guestfs_h *guestfs, const char *root, GStrv file_systems, GError **error)
 {
     g_auto(GStrv) mounts = guestfs_inspect_get_mountpoints(guestfs, root);
@@ -101,23 +101,21 @@ static bool mount_all(guestfs_h *guestfs, GError **error)
 /* Copying */
 
 /* ACLs come as attributes, which have ids where tar's text would have names. */
-static bool save_archive(guestfs_h *guestfs, const Allowance *allowance, GError **error)
+static bool save_archive(guestfs_h *guestfs, const UnpackLimit *limit, GError **error)
 {
     struct rlimit own;
     getrlimit(RLIMIT_FSIZE, &own);
-    setrlimit(RLIMIT_FSIZE,
-              &(struct rlimit){MIN(allowance->limit_bytes, own.rlim_cur), own.rlim_max});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIN(limit->max_bytes, own.rlim_cur), own.rlim_max});
     int status = guestfs_tar_out_opts(guestfs, "/", ARCHIVE, GUESTFS_TAR_OUT_OPTS_NUMERICOWNER,
                                       true, GUESTFS_TAR_OUT_OPTS_XATTRS, true, -1);
     setrlimit(RLIMIT_FSIZE, &own);
     struct stat archive;
-    if (stat(ARCHIVE, &archive) == 0 && (uint64_t)archive.st_size >= allowance->limit_bytes)
-        return allowance_refuse(allowance, error);
+    if (stat(ARCHIVE, &archive) == 0 && (uint64_t)archive.st_size >= limit->max_bytes)
+        return unpack_limit_fail(limit, error);
     return status == 0 || fail_guestfs(guestfs, "read the disk's files", error);
 }
 
-static bool copy_out(const DiskSource *source, const Allowance *allowance, Task *task,
-                     GError **error)
+static bool copy_out(const DiskSource *source, const UnpackLimit *limit, Task *task, GError **error)
 {
     const char *format = source->kind == SOURCE_QCOW2 ? "qcow2" : "raw";
     g_autoptr(guestfs_h) guestfs = appliance_start(
@@ -125,20 +123,20 @@ static bool copy_out(const DiskSource *source, const Allowance *allowance, Task 
     if (!guestfs)
         return false;
     task_report(task, "Reading the disk", 0, 0);
-    return mount_all(guestfs, error) && save_archive(guestfs, allowance, error);
+    return mount_all(guestfs, error) && save_archive(guestfs, limit, error);
 }
 
-bool disk_read(const DiskSource *source, Rootfs *rootfs, Allowance *allowance, Task *task,
+bool disk_read(const DiskSource *source, Rootfs *rootfs, UnpackLimit *limit, Task *task,
                GError **error)
 {
     if (!appliance_check_host(error) ||
         (source->kind == SOURCE_QCOW2 && !check_qcow2(source->path, task, error)) ||
-        !copy_out(source, allowance, task, error))
+        !copy_out(source, limit, task, error))
         return false;
     unlink(source->path);
     auto_fd int fd = open(ARCHIVE, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || unlink(ARCHIVE) < 0)
         return fail_errno(error, "cannot open the disk's files");
-    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), allowance, task, "Unpacking");
+    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), limit, task, "Unpacking");
     return rootfs_unpack(rootfs, decoder, ARCHIVE_OF_ROOT, error);
 }

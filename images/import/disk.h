@@ -14,5 +14,5 @@ typedef struct {
 
 /* Takes the root file system, and those that its fstab mounts. The appliance keeps its files in the
  * current folder. Blocks, and changes the environment: call it in a process of its own. */
-bool disk_read(const DiskSource *source, Rootfs *rootfs, Allowance *allowance, Task *task,
+bool disk_read(const DiskSource *source, Rootfs *rootfs, UnpackLimit *limit, Task *task,
                GError **error);

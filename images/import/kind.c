@@ -1,7 +1,7 @@
 #include "images/import/kind.h"
 
 #include "cow-store/base/file.h"
-#include "images/assembler-contract.h"
+#include "images/programs/assembler.h"
 #include "snapshot/bundle/envelope.h"
 
 #define MARK(offset, bytes) (offset), (bytes), sizeof(bytes) - 1
@@ -59,19 +59,19 @@ static uint64_t number_at(const uint8_t *head, size_t offset, size_t size)
 static bool check_qcow2_header(const uint8_t *head, GError **error)
 {
     uint64_t version = number_at(head, QCOW2_VERSION, 4);
-    const char *fault = NULL;
+    const char *problem = NULL;
     if (version != 2 && version != 3)
-        fault = "has an unknown version of qcow";
+        problem = "has an unknown version of qcow";
     else if (number_at(head, QCOW2_BACKING_FILE, 8))
-        fault = "has a backing file";
+        problem = "has a backing file";
     else if (version == 3 &&
              (number_at(head, QCOW2_INCOMPATIBLE_FEATURES, 8) & QCOW2_DATA_FILE_FEATURE))
-        fault = "has an external data file";
+        problem = "has an external data file";
     else if (number_at(head, QCOW2_ENCRYPTION, 4))
-        fault = "is encrypted";
-    return !fault ||
+        problem = "is encrypted";
+    return !problem ||
            fail(error, TINE_ERROR_UNSUPPORTED,
-                "the disk %s; if you trust it, make a plain one with qemu-img convert", fault);
+                "the disk %s; if you trust it, make a plain one with qemu-img convert", problem);
 }
 
 /* The oldest tar has no magic number, but every header has a checksum. */

@@ -1,4 +1,4 @@
-/* What a source is, from its first bytes. */
+/* Tells the format of an import's source from its first bytes. */
 #pragma once
 
 #include "images/rootfs/decoder.h"

@@ -50,7 +50,7 @@ static char *key_of(const char *name)
     return g_canonicalize_filename(name + strspn(name, "/"), "/");
 }
 
-/* Whether `docker save` or a layout could have it. A root file system has other things. */
+/* Whether `docker save` or an OCI layout could have a member of this name. */
 static bool is_container_member(const char *key)
 {
     static const char *const names[] = {"/blobs",      "/index.json",   "/manifest.json",
@@ -73,7 +73,7 @@ static Member *member_new(int fd, TarReader *reader, struct archive_entry *entry
     return member;
 }
 
-/* Whether it begins as that of `docker save` does. */
+/* Whether manifest.json begins as that of `docker save` does. */
 static bool has_saved_manifest(Members *members)
 {
     static const char start[] = "[{\"Config\":";

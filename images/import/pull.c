@@ -4,7 +4,7 @@
 
 #include "cow-store/base/file.h"
 #include "images/programs/program.h"
-#include "images/tool.h"
+#include "images/programs/tool.h"
 
 #define LOGINS_FILE "auth.json"
 
@@ -13,12 +13,12 @@ char *pull_load_logins(void)
     const char *runtime = g_getenv("XDG_RUNTIME_DIR"), *docker = g_getenv("DOCKER_CONFIG");
     g_autofree char *own = runtime ? g_build_filename(runtime, "containers/auth.json", NULL)
                                    : g_strdup_printf("/run/containers/%u/auth.json", getuid());
-    g_autofree char *lasting =
+    g_autofree char *persistent =
         g_build_filename(g_get_user_config_dir(), "containers/auth.json", NULL);
     g_autofree char *dockers =
         docker ? g_build_filename(docker, "config.json", NULL)
                : g_build_filename(g_get_home_dir(), ".docker/config.json", NULL);
-    const char *paths[] = {g_getenv("REGISTRY_AUTH_FILE") ?: own, lasting, dockers};
+    const char *paths[] = {g_getenv("REGISTRY_AUTH_FILE") ?: own, persistent, dockers};
     char *logins = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(paths) && !logins; i++)
         logins = file_load(paths[i], NULL, NULL);
@@ -34,9 +34,8 @@ static void note_cause(const char *line, void *cause)
         return;
     start += strlen(marker);
     g_autofree char *quoted = g_strndup(start, strlen(start) - g_str_has_suffix(start, "\""));
-    g_autofree char *text = g_strdelimit(g_strcompress(quoted), "\n\r", ' ');
     g_free(*(char **)cause);
-    *(char **)cause = g_utf8_make_valid(text, -1);
+    *(char **)cause = g_strcompress(quoted);
 }
 
 bool pull_run(const Pull *pull, const char *layout, Task *task, GError **error)

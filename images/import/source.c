@@ -4,12 +4,12 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "images/formats/sparse.h"
 #include "images/import/adapt.h"
 #include "images/import/base-modules.h"
 #include "images/import/container.h"
 #include "images/import/disk.h"
 #include "images/rootfs/unpack.h"
-#include "images/sparse.h"
 
 /* In the current folder. */
 #define LAYOUT "layout"
@@ -17,7 +17,7 @@
 #define KERNEL "vmlinuz"
 #define MODULES "modules"
 
-#define DEFAULT_ALLOWANCE_BYTES (UINT64_C(8) << 30)
+#define DEFAULT_LIMIT_BYTES (UINT64_C(8) << 30)
 
 enum {
     /* Real systems compress by 2 to 6. */
@@ -28,29 +28,29 @@ typedef struct {
     const Source *source;
     Rootfs *rootfs;
     Task *task;
-    Allowance allowance;
+    UnpackLimit limit;
     Kernel *kernel;
     Record__Boot *boot;
-} Reading;
+} Import;
 
-static Allowance allowance_for(const Source *source, uint64_t size_bytes)
+static UnpackLimit unpack_limit_for(const Source *source, uint64_t size_bytes)
 {
-    uint64_t least = source->disk_bytes ?: DEFAULT_ALLOWANCE_BYTES;
-    return (Allowance){.limit_bytes = MAX(least, MAX_EXPANSION * size_bytes)};
+    uint64_t least = source->disk_bytes ?: DEFAULT_LIMIT_BYTES;
+    return (UnpackLimit){.max_bytes = MAX(least, MAX_EXPANSION * size_bytes)};
 }
 
-static bool take_modules(Reading *reading, GError **error)
+static bool take_modules(Import *import, GError **error)
 {
     g_autofree char *directory = g_canonicalize_filename(MODULES, NULL);
-    return reading->kernel->modules ||
-           base_modules_extract(reading->source->base_disk_fd, directory, reading->kernel, error);
+    return import->kernel->modules ||
+           base_modules_extract(import->source->base_disk_fd, directory, import->kernel, error);
 }
 
-/* The copy has an allowance of its own. */
-static bool decompress(const Reading *reading, Slice slice, int fd, GError **error)
+/* What is decompressed here does not count against the later unpacking. */
+static bool decompress(const Import *import, Slice slice, int fd, GError **error)
 {
-    Allowance allowance = reading->allowance;
-    g_autoptr(Decoder) decoder = decoder_new(slice, &allowance, reading->task, "Decompressing");
+    UnpackLimit limit = import->limit;
+    g_autoptr(Decoder) decoder = decoder_new(slice, &limit, import->task, "Decompressing");
     const void *data;
     for (size_t size, offset = 0; decoder_read(decoder, &data, &size, error); offset += size) {
         if (size == 0 ? ftruncate(fd, (off_t)offset) < 0 : !sparse_write(fd, data, size, offset))
@@ -61,11 +61,11 @@ static bool decompress(const Reading *reading, Slice slice, int fd, GError **err
     return false;
 }
 
-static bool read_container(Reading *reading, Members *members, const char *tag, GError **error)
+static bool read_container(Import *import, Members *members, const char *tag, GError **error)
 {
-    reading->boot->config =
-        container_read(members, tag, reading->rootfs, &reading->allowance, reading->task, error);
-    return reading->boot->config != NULL;
+    import->boot->config =
+        container_read(members, tag, import->rootfs, &import->limit, import->task, error);
+    return import->boot->config != NULL;
 }
 
 static uint64_t folder_size(const char *path)
@@ -80,24 +80,24 @@ static uint64_t folder_size(const char *path)
     return size_bytes;
 }
 
-static bool read_registry(Reading *reading, GError **error)
+static bool read_registry(Import *import, GError **error)
 {
-    if (!pull_run(&reading->source->pull, LAYOUT, reading->task, error))
+    if (!pull_run(&import->source->pull, LAYOUT, import->task, error))
         return false;
-    reading->allowance = allowance_for(reading->source, folder_size(LAYOUT "/blobs/sha256"));
+    import->limit = unpack_limit_for(import->source, folder_size(LAYOUT "/blobs/sha256"));
     g_autoptr(Members) members = members_of_folder(LAYOUT);
-    return read_container(reading, members, "", error) && path_remove(LAYOUT, error);
+    return read_container(import, members, "", error) && path_remove(LAYOUT, error);
 }
 
-static bool read_disk(Reading *reading, int fd, SourceKind kind, GError **error)
+static bool read_disk(Import *import, int fd, SourceKind kind, GError **error)
 {
-    reading->kernel->path = g_canonicalize_filename(KERNEL, NULL);
+    import->kernel->path = g_canonicalize_filename(KERNEL, NULL);
     g_autofree char *path = g_canonicalize_filename(PLAIN_COPY, NULL);
-    DiskSource disk = {path, kind, reading->kernel, reading->source->kvm};
-    return (fd != reading->source->fd || sparse_copy_to_name(fd, PLAIN_COPY, error)) &&
-           sparse_copy_to_name(reading->source->base_kernel_fd, KERNEL, error) &&
-           take_modules(reading, error) &&
-           disk_read(&disk, reading->rootfs, &reading->allowance, reading->task, error);
+    DiskSource disk = {path, kind, import->kernel, import->source->kvm};
+    return (fd != import->source->fd || sparse_copy_to_name(fd, PLAIN_COPY, error)) &&
+           sparse_copy_to_name(import->source->base_kernel_fd, KERNEL, error) &&
+           take_modules(import, error) &&
+           disk_read(&disk, import->rootfs, &import->limit, import->task, error);
 }
 
 static bool check_untagged(const Source *source, GError **error)
@@ -113,7 +113,7 @@ bool source_identify(const Source *source, bool is_whole, GError **error)
            (kind == SOURCE_TAR || check_untagged(source, error));
 }
 
-static bool read_plain(Reading *reading, int fd, GError **error)
+static bool read_plain(Import *import, int fd, GError **error)
 {
     SourceKind kind;
     g_autoptr(Members) members = NULL;
@@ -121,25 +121,25 @@ static bool read_plain(Reading *reading, int fd, GError **error)
         (kind == SOURCE_TAR && !members_index(fd, &members, error)))
         return false;
     if (members)
-        return read_container(reading, members, reading->source->tag, error);
-    if (!check_untagged(reading->source, error))
+        return read_container(import, members, import->source->tag, error);
+    if (!check_untagged(import->source, error))
         return false;
     if (kind != SOURCE_TAR)
-        return read_disk(reading, fd, kind, error);
-    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), NULL, reading->task, "Unpacking");
-    return rootfs_unpack(reading->rootfs, decoder, ARCHIVE_OF_ROOT, error);
+        return read_disk(import, fd, kind, error);
+    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), NULL, import->task, "Unpacking");
+    return rootfs_unpack(import->rootfs, decoder, ARCHIVE_OF_ROOT, error);
 }
 
-static bool read_file(Reading *reading, GError **error)
+static bool read_file(Import *import, GError **error)
 {
-    Slice slice = slice_of_file(reading->source->fd);
-    reading->allowance = allowance_for(reading->source, slice.size_bytes);
+    Slice slice = slice_of_file(import->source->fd);
+    import->limit = unpack_limit_for(import->source, slice.size_bytes);
     if (!slice_is_compressed(slice))
-        return read_plain(reading, slice.fd, error);
+        return read_plain(import, slice.fd, error);
     auto_fd int fd = open(PLAIN_COPY, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_errno(error, "cannot make " PLAIN_COPY);
-    return decompress(reading, slice, fd, error) && read_plain(reading, fd, error) &&
+    return decompress(import, slice, fd, error) && read_plain(import, fd, error) &&
            path_remove(PLAIN_COPY, error);
 }
 
@@ -148,10 +148,10 @@ Record__Boot *source_read(const Source *source, Rootfs *rootfs, Task *task, GErr
     g_autoptr(Kernel) kernel = g_new0(Kernel, 1);
     Record__Boot *boot = g_new(Record__Boot, 1);
     record__boot__init(boot);
-    Reading reading = {
+    Import import = {
         .source = source, .rootfs = rootfs, .task = task, .kernel = kernel, .boot = boot};
-    if ((source->pull.reference ? read_registry : read_file)(&reading, error) &&
-        rootfs_adapt(rootfs, boot, error) && take_modules(&reading, error) &&
+    if ((source->pull.reference ? read_registry : read_file)(&import, error) &&
+        rootfs_adapt(rootfs, boot, error) && take_modules(&import, error) &&
         base_modules_install(kernel, rootfs, error))
         return boot;
     record__boot__free_unpacked(boot, NULL);

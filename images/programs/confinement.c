@@ -51,11 +51,13 @@ static const uint64_t access_of[] = {
     [PATH_ACCESS_OWN] = UINT64_MAX,
 };
 
-static const PathRule usual[] = {
-    {"/bin", PATH_ACCESS_READ},     {"/etc", PATH_ACCESS_READ},        {"/lib", PATH_ACCESS_READ},
-    {"/lib64", PATH_ACCESS_READ},   {"/sbin", PATH_ACCESS_READ},       {"/sys", PATH_ACCESS_READ},
-    {"/usr", PATH_ACCESS_READ},     {"/dev/random", PATH_ACCESS_READ}, {"/dev/urandom", PATH_ACCESS_READ},
-    {"/dev/null", PATH_ACCESS_USE}, {"/dev/zero", PATH_ACCESS_USE},
+static const PathRule base_rules[] = {
+    {"/bin", PATH_ACCESS_READ},         {"/etc", PATH_ACCESS_READ},
+    {"/lib", PATH_ACCESS_READ},         {"/lib64", PATH_ACCESS_READ},
+    {"/sbin", PATH_ACCESS_READ},        {"/sys", PATH_ACCESS_READ},
+    {"/usr", PATH_ACCESS_READ},         {"/dev/random", PATH_ACCESS_READ},
+    {"/dev/urandom", PATH_ACCESS_READ}, {"/dev/null", PATH_ACCESS_USE},
+    {"/dev/zero", PATH_ACCESS_USE},
 };
 
 int landlock_version(void)
@@ -64,21 +66,21 @@ int landlock_version(void)
     return version < 0 ? 0 : (int)version;
 }
 
-static bool open_gate(int ruleset, uint64_t handled, const PathRule *gate)
+static bool ruleset_allow(int ruleset, uint64_t handled, const PathRule *rule)
 {
-    int fd = gate->path ? open(gate->path, O_PATH | O_CLOEXEC) : -1;
+    int fd = rule->path ? open(rule->path, O_PATH | O_CLOEXEC) : -1;
     if (fd < 0)
         return true;
     struct stat status;
     bool is_folder = fstat(fd, &status) == 0 && S_ISDIR(status.st_mode);
-    struct landlock_path_beneath_attr rule = {
-        .allowed_access = access_of[gate->kind] & handled & (is_folder ? UINT64_MAX : OF_A_FILE),
+    struct landlock_path_beneath_attr beneath = {
+        .allowed_access = access_of[rule->kind] & handled & (is_folder ? UINT64_MAX : OF_A_FILE),
         .parent_fd = fd,
     };
-    bool opened = !rule.allowed_access || syscall(SYS_landlock_add_rule, ruleset,
-                                                  LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
+    bool added = !beneath.allowed_access || syscall(SYS_landlock_add_rule, ruleset,
+                                                    LANDLOCK_RULE_PATH_BENEATH, &beneath, 0) == 0;
     close(fd);
-    return opened;
+    return added;
 }
 
 static Ruleset ruleset_of(int version, bool allow_tcp)
@@ -117,11 +119,12 @@ bool confinement_may_apply(pid_t pid)
     return strcmp(hard, "0") == 0;
 }
 
-/* Landlock knows TCP only from Linux 6.7, and a private port would take such a process for its
- * owner. io_uring, and the calls of another architecture, can make sockets too. */
+/* A seccomp filter, since Landlock covers TCP only from Linux 6.7. Without it, a confined process
+ * could connect to a port that is private to its user. io_uring and the system calls of another
+ * architecture can make sockets too, so they are refused. */
 static bool forbid_network(void)
 {
-    struct sock_filter steps[] = {
+    struct sock_filter instructions[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCHITECTURE, 0, 3),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -135,11 +138,11 @@ static bool forbid_network(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    const struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
+    const struct sock_fprog filter = {sizeof instructions / sizeof *instructions, instructions};
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
 }
 
-bool confinement_enter(const PathRule *gates, unsigned count, bool allow_tcp)
+bool confinement_enter(const PathRule *rules, unsigned count, bool allow_tcp)
 {
     confinement_mark(0);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || !(allow_tcp || forbid_network()))
@@ -152,12 +155,12 @@ bool confinement_enter(const PathRule *gates, unsigned count, bool allow_tcp)
     int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset < 0)
         return false;
-    bool raised = true;
-    for (unsigned i = 0; raised && i < sizeof usual / sizeof *usual; i++)
-        raised = open_gate(ruleset, handled.files, &usual[i]);
-    for (unsigned i = 0; raised && i < count; i++)
-        raised = open_gate(ruleset, handled.files, &gates[i]);
-    raised = raised && syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
+    bool succeeded = true;
+    for (unsigned i = 0; succeeded && i < sizeof base_rules / sizeof *base_rules; i++)
+        succeeded = ruleset_allow(ruleset, handled.files, &base_rules[i]);
+    for (unsigned i = 0; succeeded && i < count; i++)
+        succeeded = ruleset_allow(ruleset, handled.files, &rules[i]);
+    succeeded = succeeded && syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
     close(ruleset);
-    return raised;
+    return succeeded;
 }

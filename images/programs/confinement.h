@@ -1,7 +1,8 @@
-/* Confining a process, and all that it starts, with Landlock. Behind the fence it can open only
- * what was allowed, and can debug or signal only its own kind. A kernel enforces as much of this as
- * it knows, which may be nothing. On any kernel the process is marked, so that our own sockets can
- * refuse it, and can be kept off the network. This needs only libc. */
+/* Confines a process, and all that it starts, with Landlock and seccomp. A confined process can
+ * open only the paths that its rules allow, and can trace or signal only processes that are
+ * confined with it. A kernel enforces as much of Landlock as it knows, which may be nothing. On any
+ * kernel the process can be kept off the network, and is marked so that our own sockets can refuse
+ * it. This needs only libc. */
 #pragma once
 
 #include <stdbool.h>
@@ -34,7 +35,7 @@ int landlock_version(void);
 
 /* Also allows what any program needs: to read the system's programs, libraries and settings. Call
  * it before there is a second thread. Fails with errno set. */
-bool confinement_enter(const PathRule *gates, unsigned count, bool allow_tcp);
+bool confinement_enter(const PathRule *rules, unsigned count, bool allow_tcp);
 
 /* Gives the mark to a process that an earlier release confined without it. */
 void confinement_mark(pid_t pid);

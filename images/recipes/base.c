@@ -1,4 +1,4 @@
-#include "images/recipes/recipes.h"
+#include "images/recipes/recipe.h"
 
 static const char *const packages[] = {
     "apt",

@@ -1,7 +1,7 @@
 /* Chromium's headless shell has the whole web platform and none of the desktop around it. It starts
  * for a fraction of the full browser's work, leaves less memory to capture, and asks nothing of the
  * network by itself. */
-#include "images/recipes/recipes.h"
+#include "images/recipes/recipe.h"
 
 static const char *const packages[] = {
     "chromium-headless-shell", "fontconfig",

@@ -1,4 +1,6 @@
-/* libarchive undoes every compression but gzip, whose checksum it does not test. */
+/* libarchive decompresses bzip2, xz and zstd. gzip goes to zlib directly, since libarchive does not
+ * check gzip's CRC. Decompression is a step of its own, before the tar reader, since a source may
+ * be a compressed disk, and a layer's digest covers its decompressed bytes. */
 #include "images/rootfs/decoder.h"
 
 #include <archive.h>
@@ -23,7 +25,7 @@ struct Decoder {
     Slice slice;
     uint64_t position;
     bool reached_end;
-    Allowance *allowance;
+    UnpackLimit *limit;
     Task *task;
     const char *step;
     void (*observe)(const void *, size_t, void *);
@@ -63,18 +65,18 @@ bool slice_is_compressed(Slice slice)
     return compression_of(slice) != COMPRESSION_NONE;
 }
 
-bool allowance_refuse(const Allowance *allowance, GError **error)
+bool unpack_limit_fail(const UnpackLimit *limit, GError **error)
 {
-    g_autofree char *limit = g_format_size_full(allowance->limit_bytes, G_FORMAT_SIZE_IEC_UNITS);
+    g_autofree char *size = g_format_size_full(limit->max_bytes, G_FORMAT_SIZE_IEC_UNITS);
     return fail(error, TINE_ERROR_EXHAUSTED,
-                "it unpacks to more than %s; if it should, give a larger --disk", limit);
+                "it unpacks to more than %s; if it should, give a larger --disk", size);
 }
 
-Decoder *decoder_new(Slice slice, Allowance *allowance, Task *task, const char *step)
+Decoder *decoder_new(Slice slice, UnpackLimit *limit, Task *task, const char *step)
 {
     Decoder *decoder = g_new0(Decoder, 1);
     decoder->slice = slice;
-    decoder->allowance = allowance;
+    decoder->limit = limit;
     decoder->task = task;
     decoder->step = step;
     decoder->compression = compression_of(slice);
@@ -192,9 +194,9 @@ bool decoder_read(Decoder *decoder, const void **data, size_t *size, GError **er
     *data = decoder->compression == COMPRESSION_NONE ? decoder->input : decoder->output;
     if (decoder->observe)
         decoder->observe(*data, *size, decoder->observer);
-    Allowance *allowance = decoder->allowance;
-    return !allowance || (allowance->used_bytes += *size) <= allowance->limit_bytes ||
-           allowance_refuse(allowance, error);
+    UnpackLimit *limit = decoder->limit;
+    return !limit || (limit->used_bytes += *size) <= limit->max_bytes ||
+           unpack_limit_fail(limit, error);
 }
 
 bool decoder_reached_end(const Decoder *decoder)

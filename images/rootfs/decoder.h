@@ -14,19 +14,19 @@ Slice slice_of_file(int fd);
 
 bool slice_is_compressed(Slice slice);
 
-/* How much some decoders may give between them, which is what stops a decompression bomb. */
+/* A limit on the output of one or more decoders together, which stops a decompression bomb. */
 typedef struct {
-    uint64_t limit_bytes;
+    uint64_t max_bytes;
     uint64_t used_bytes;
-} Allowance;
+} UnpackLimit;
 
 /* Fails with the error for going past the limit. */
-bool allowance_refuse(const Allowance *allowance, GError **error);
+bool unpack_limit_fail(const UnpackLimit *limit, GError **error);
 
 typedef struct Decoder Decoder;
 
-/* `allowance` may be NULL. Progress through the slice is reported as `step`, which is borrowed. */
-Decoder *decoder_new(Slice slice, Allowance *allowance, Task *task, const char *step);
+/* `limit` may be NULL. Progress through the slice is reported as `step`, which is borrowed. */
+Decoder *decoder_new(Slice slice, UnpackLimit *limit, Task *task, const char *step);
 void decoder_free(Decoder *decoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
 

@@ -1,6 +1,7 @@
-/* A root file system on its way to a disk. Its folders and attributes are in memory, and its files'
- * content is in one spool. No name in it is ever given to the host, so a hostile path or link has
- * nothing to reach, and owners and devices need no privilege. For one thread; calls may block. */
+/* A root file system that is being put together for a disk. Its folders and attributes are in
+ * memory, and its files' content is in one temporary file, the spool. No name in it is ever given
+ * to the host, so a hostile path or link has nothing to reach, and owners and devices need no
+ * privilege. For one thread; calls may block. */
 #pragma once
 
 #include <stdint.h>

@@ -197,6 +197,11 @@ static void test_only_strict_json_bypasses_the_shell(void)
 {
     static const char *const cases[][2] = {
         {"CMD [\"a b\",\"$X\\t\\\"\", \"\"]", "a b|$X\t\"|"},
+        {"CMD [\"\\ud83d\\ude00\"]\t# x", "\U0001f600"},
+        {"CMD [\"a\"]#x", "/bin/sh|-c|[\"a\"]#x"},
+        {"CMD [\"a\", 1]", "/bin/sh|-c|[\"a\", 1]"},
+        {"CMD [\"\\ud800A\"]", "/bin/sh|-c|[\"\\ud800A\"]"},
+        {"CMD [\"\\u0000\"]", "/bin/sh|-c|[\"\\u0000\"]"},
         {"CMD ['a']", "/bin/sh|-c|['a']"},
         {"CMD [\"a\",]", "/bin/sh|-c|[\"a\",]"},
         {"CMD [ \"$X\" ] && y", "/bin/sh|-c|[ \"$X\" ] && y"},

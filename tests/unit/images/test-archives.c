@@ -1,5 +1,5 @@
-#include "images/debian/overlay.h"
-#include "images/initramfs.h"
+#include "images/formats/initramfs.h"
+#include "images/recipes/recipe.h"
 #include "tests/unit/images/fixture.h"
 
 static void test_agent_becomes_init(void)
@@ -34,7 +34,7 @@ static void test_recipe_is_laid_over_its_parent(void)
         .files = (const RecipeFile[]){{"/etc/motd", "new"}, {NULL, NULL}},
     };
 
-    g_autoptr(GBytes) archive = overlay_pack(&child, "sources", NULL);
+    g_autoptr(GBytes) archive = recipe_pack_overlay(&child, "sources", NULL);
 
     g_autofree char *entries = describe_archive(archive);
     g_assert_cmpstr(entries, ==,

@@ -5,8 +5,8 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "images/appliance/kernel.h"
-#include "images/assemble/modules.h"
-#include "images/packer.h"
+#include "images/formats/initramfs.h"
+#include "images/formats/packer.h"
 #include "tests/unit/images/fixture.h"
 
 /* Each file of the root file system holds its own name. The last `cut` bytes are lost. */
@@ -91,7 +91,7 @@ static void test_modules_follow_what_they_need(void)
     scratch_write_text(scratch, "k/virtio_pci.ko", "pci");
     write_xz(scratch, "k/virtio_blk.ko.xz", "blk");
 
-    g_autoptr(GBytes) archive = modules_pack(scratch, NULL);
+    g_autoptr(GBytes) archive = initramfs_wrap_modules(scratch, NULL);
 
     g_autofree char *entries = describe_archive(archive);
     g_assert_cmpstr(entries, ==,
@@ -108,7 +108,7 @@ static void test_missing_driver_is_named(void)
     scratch_write_text(scratch, "modules.builtin", "k/virtio_pci.ko\n");
     scratch_write_text(scratch, "modules.dep", "");
     g_autoptr(GError) error = NULL;
-    g_assert_null(modules_pack(scratch, &error));
+    g_assert_null(initramfs_wrap_modules(scratch, &error));
     assert_error_says(error, TINE_ERROR_UNSUPPORTED, "virtio_blk");
 }
 

@@ -1,4 +1,4 @@
-#include "images/tool.h"
+#include "images/programs/tool.h"
 #include "tests/unit/images/fixture.h"
 
 typedef struct {

@@ -1,7 +1,3 @@
 test('origin', executable('test-origin', 'test-origin.c', dependencies: cli), suite: 'import')
 
-test(
-  'confine',
-  executable('test-confine', 'test-confine.c', confine_source, dependencies: images_fixture),
-  suite: 'import',
-)
+test('confine', executable('test-confine', 'test-confine.c', dependencies: images_fixture), suite: 'import')

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "cow-store/base/scope.h"
-#include "images/assemble/confine.h"
+#include "images/assemble/workspace.h"
 #include "tests/unit/images/fixture.h"
 
 static bool can_open(const char *folder, const char *name, int flags)
@@ -27,14 +27,14 @@ static bool can_bind(void)
 static void check_confined(const Scratch *own, const Scratch *other)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-    g_assert_true(process_confine(own, false, NULL));
+    g_assert_true(workspace_enter(own, false, NULL));
 
     g_assert_cmpint(prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0), ==, 1);
     g_assert_true(can_open(own, "new", O_RDWR | O_CREAT));
     g_assert_true(can_open("/bin", "sh", O_RDONLY));
     g_assert_cmpint(can_open(other, "secret", O_RDONLY), ==, version < 1);
     g_assert_cmpint(can_open(other, "new", O_WRONLY | O_CREAT), ==, version < 1);
-    g_assert_cmpint(can_bind(), ==, version < 4);
+    g_assert_false(can_bind());
     g_assert_cmpint(kill(getppid(), 0) == 0, ==, version < 6);
 }
 

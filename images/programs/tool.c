@@ -1,5 +1,5 @@
 /* A tool gets a session of its own, so one signal reaches all that it started. */
-#include "images/tool.h"
+#include "images/programs/tool.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "cow-store/base/scope.h"
+#include "cow-store/base/text.h"
 
 enum {
     POLL_INTERVAL_MS = 100,
@@ -23,8 +24,8 @@ typedef struct {
     pid_t pid;
     char line[LINE_MAX_BYTES]; /* the one being read; the rest of a longer one is dropped */
     size_t line_length;
-    char quote[LINE_MAX_BYTES];
-    bool quote_is_error;
+    char cause[LINE_MAX_BYTES]; /* the line that an error will quote */
+    bool cause_is_error;
 } Run;
 
 static int stop_signal(const Tool *tool)
@@ -81,9 +82,9 @@ static void end_line(Run *run)
     const char *line = g_strstrip(run->line);
     if (!*line)
         return;
-    if (!run->quote_is_error) {
-        g_strlcpy(run->quote, line, sizeof run->quote);
-        run->quote_is_error = is_error_line(line);
+    if (!run->cause_is_error) {
+        g_strlcpy(run->cause, line, sizeof run->cause);
+        run->cause_is_error = is_error_line(line);
     }
     if (run->tool->on_line)
         run->tool->on_line(line, run->tool->data);
@@ -149,13 +150,13 @@ static bool check_status(const Run *run, int status, GError **error)
                     WTERMSIG(status), g_strsignal(WTERMSIG(status)));
     if (WEXITSTATUS(status) == 0)
         return true;
-    if (!*run->quote)
+    if (!*run->cause)
         return fail(error, TINE_ERROR_FAILED, "%s failed with status %d", name,
                     WEXITSTATUS(status));
-    g_autofree char *quote = g_utf8_make_valid(run->quote, -1);
-    bool full = strstr(quote, "No space left on device");
+    g_autofree char *cause = text_escape(run->cause, strlen(run->cause));
+    bool full = strstr(cause, "No space left on device");
     return fail(error, full ? TINE_ERROR_EXHAUSTED : TINE_ERROR_FAILED, "%s failed: %s", name,
-                quote);
+                cause);
 }
 
 bool tool_run(const Tool *tool, Task *task, GError **error)

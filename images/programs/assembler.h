@@ -1,4 +1,5 @@
-/* How to use the program that makes the disk of an image:
+/* Runs tine-assemble, the helper that makes the disks of images. It runs confined and never as
+ * root, so other work on untrusted disks and files is done there too.
  *
  *     tine-assemble --size=BYTES [--direct] [--uid=N --gid=N] [--kvm]
  *
@@ -17,8 +18,8 @@
  *
  *     tine-assemble --survey=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
  *
- * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-scan,
- * on SURVEYED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
+ * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-scan, on
+ * SCANNED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
  * replayed.
  *
  *     tine-assemble --ignored [--uid=N --gid=N] <> QUERY
@@ -31,6 +32,10 @@
  * files. */
 #pragma once
 
+#include <sys/types.h>
+
+#include "cow-store/base/task.h"
+
 #define ASSEMBLE_PROGRAM "tine-assemble"
 
 #define ASSEMBLE_ROOTFS "rootfs.tar"
@@ -39,7 +44,7 @@
 #define ASSEMBLE_KERNEL "vmlinuz"
 #define ASSEMBLE_MODULES "modules.cpio"
 #define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
-#define ASSEMBLE_SURVEYED_DISK "surveyed-%zu.raw"
+#define ASSEMBLE_SURVEYED_DISK "scanned-%zu.raw"
 #define ASSEMBLE_FINDINGS "findings-%zu"
 
 #define ASSEMBLE_IGNORE_QUERY "(a(ayay)aay)"
@@ -48,7 +53,25 @@
 #define ASSEMBLE_HEAD_BYTES ((size_t)68 * 1024)
 #define ASSEMBLE_NEEDS_MORE TINE_ERROR_UNAVAILABLE
 
-/* These start lines of its output. The first goes on "DONE TOTAL STEP", and the second with a
+/* These start lines of its output. The first is followed by "DONE TOTAL STEP", and the second by a
  * TineError's number, a space and the message. */
 #define ASSEMBLE_PROGRESS "progress "
 #define ASSEMBLE_FAILURE "failure "
+
+typedef struct {
+    /* An existing folder of the caller's, with about 2 GiB free. It may be private. */
+    const char *directory;
+    /* KVM is known to work. Otherwise libguestfs emulates. */
+    bool kvm;
+    /* Whom tine-assemble runs as when the caller is root, and then not 0. */
+    uid_t uid;
+    gid_t gid;
+} ImageBuildOptions;
+
+/* Runs tine-assemble in the options' folder. `arguments` end with NULL, and come after those that
+ * the options make. An `input_fd` of 0 is none. Blocks. */
+bool assemble_run(const ImageBuildOptions *options, const char *const *arguments, int input_fd,
+                  Task *task, GError **error);
+
+/* Fails, naming what is missing, unless tine-assemble can start libguestfs on this host. */
+bool appliance_check_host(GError **error);

@@ -4,20 +4,20 @@
 #include "cow-store/base/task.h"
 
 enum {
-    SURVEY_MAX_DISKS = 2
+    SCAN_MAX_DISKS = 2
 };
 
 typedef struct {
     size_t count;
-    int disk_fds[SURVEY_MAX_DISKS];
-    int findings_fds[SURVEY_MAX_DISKS];
+    int disk_fds[SCAN_MAX_DISKS];
+    int findings_fds[SCAN_MAX_DISKS];
     int program_fd;
     char **arguments; /* those after the root */
     int base_disk_fd;
     int kernel_fd;
     bool kvm;
-} SurveyPlan;
+} ScanPlan;
 
 /* Keeps its files in the current folder. Each disk is left as the appliance saw it, which is with
  * its journal replayed. */
-bool survey_disks(const SurveyPlan *plan, Task *task, GError **error);
+bool scan_disks(const ScanPlan *plan, Task *task, GError **error);

@@ -1,4 +1,4 @@
-#include "images/sparse.h"
+#include "images/formats/sparse.h"
 
 #include <fcntl.h>
 #include <sys/sendfile.h>

@@ -1,4 +1,4 @@
-#include "images/assemble/survey.h"
+#include "images/assemble/scan.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -6,8 +6,8 @@
 #include "cow-store/base/scope.h"
 #include "guest-agent/scan/contract.h"
 #include "images/appliance/appliance.h"
+#include "images/formats/sparse.h"
 #include "images/import/base-modules.h"
-#include "images/sparse.h"
 
 #define KERNEL "kernel"
 #define MODULES "modules"
@@ -16,7 +16,7 @@
 
 static const struct {
     const char *file, *device, *folder;
-} slots[SURVEY_MAX_DISKS] = {{"a.raw", "/dev/sda", "/a"}, {"b.raw", "/dev/sdb", "/b"}};
+} slots[SCAN_MAX_DISKS] = {{"a.raw", "/dev/sda", "/a"}, {"b.raw", "/dev/sdb", "/b"}};
 
 static bool move_out(const char *name, int fd, GError **error)
 {
@@ -25,7 +25,7 @@ static bool move_out(const char *name, int fd, GError **error)
            fail_errno(error, "cannot hand over %s", name);
 }
 
-static guestfs_h *start(const SurveyPlan *plan, Task *task, GError **error)
+static guestfs_h *start(const ScanPlan *plan, Task *task, GError **error)
 {
     g_autoptr(Kernel) kernel = g_new0(Kernel, 1);
     kernel->path = g_canonicalize_filename(KERNEL, NULL);
@@ -34,7 +34,7 @@ static guestfs_h *start(const SurveyPlan *plan, Task *task, GError **error)
         !sparse_copy_to_name(plan->program_fd, SCAN_PROGRAM, error) ||
         !base_modules_extract(plan->base_disk_fd, modules, kernel, error))
         return NULL;
-    const char *disks[SURVEY_MAX_DISKS + 1] = {NULL};
+    const char *disks[SCAN_MAX_DISKS + 1] = {NULL};
     for (size_t i = 0; i < plan->count; i++) {
         disks[i] = slots[i].file;
         if (!sparse_copy_to_name(plan->disk_fds[i], disks[i], error))
@@ -44,7 +44,7 @@ static guestfs_h *start(const SurveyPlan *plan, Task *task, GError **error)
 }
 
 /* The disks lie beside the program, so that no path to it leads through one of them. */
-static bool furnish(guestfs_h *guestfs, size_t count, GError **error)
+static bool mount_disks_and_upload(guestfs_h *guestfs, size_t count, GError **error)
 {
     for (size_t i = 0; i < count; i++)
         if (guestfs_mkmountpoint(guestfs, slots[i].folder) < 0 ||
@@ -53,7 +53,7 @@ static bool furnish(guestfs_h *guestfs, size_t count, GError **error)
             return fail_guestfs(guestfs, "mount the disk", error);
     if (guestfs_upload(guestfs, SCAN_PROGRAM, PROGRAM_IN_APPLIANCE) < 0 ||
         guestfs_chmod(guestfs, 0700, PROGRAM_IN_APPLIANCE) < 0)
-        return fail_guestfs(guestfs, "take " SCAN_PROGRAM, error);
+        return fail_guestfs(guestfs, "upload " SCAN_PROGRAM, error);
     return true;
 }
 
@@ -62,12 +62,12 @@ static bool fetch_findings(guestfs_h *guestfs)
     struct rlimit own;
     getrlimit(RLIMIT_FSIZE, &own);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIN(SURVEY_MAX_BYTES, own.rlim_cur), own.rlim_max});
-    int status = guestfs_download(guestfs, SURVEY_OUTPUT, FINDINGS);
+    int status = guestfs_download(guestfs, SCAN_OUTPUT, FINDINGS);
     setrlimit(RLIMIT_FSIZE, &own);
     return status == 0;
 }
 
-static bool survey_disk(guestfs_h *guestfs, const SurveyPlan *plan, size_t index, GError **error)
+static bool scan_disk(guestfs_h *guestfs, const ScanPlan *plan, size_t index, GError **error)
 {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_strv_builder_add_many(builder, PROGRAM_IN_APPLIANCE, slots[index].folder, NULL);
@@ -79,16 +79,16 @@ static bool survey_disk(guestfs_h *guestfs, const SurveyPlan *plan, size_t index
     return move_out(FINDINGS, plan->findings_fds[index], error);
 }
 
-bool survey_disks(const SurveyPlan *plan, Task *task, GError **error)
+bool scan_disks(const ScanPlan *plan, Task *task, GError **error)
 {
     g_autoptr(guestfs_h) guestfs = start(plan, task, error);
-    if (!guestfs || !furnish(guestfs, plan->count, error))
+    if (!guestfs || !mount_disks_and_upload(guestfs, plan->count, error))
         return false;
     for (size_t i = 0; i < plan->count; i++)
-        if (!survey_disk(guestfs, plan, i, error))
+        if (!scan_disk(guestfs, plan, i, error))
             return false;
     if (guestfs_shutdown(guestfs) < 0)
-        return fail_guestfs(guestfs, "let go of the disk", error);
+        return fail_guestfs(guestfs, "close the disk", error);
     for (size_t i = 0; i < plan->count; i++)
         if (!move_out(slots[i].file, plan->disk_fds[i], error))
             return false;

@@ -1,8 +1,22 @@
-#include "images/debian/overlay.h"
+#include "images/recipes/recipe.h"
 
 #include "cow-store/base/file.h"
+#include "images/formats/packer.h"
 #include "images/programs/program.h"
-#include "images/packer.h"
+
+const Recipe *const *recipe_list(void)
+{
+    static const Recipe *const recipes[] = {&recipe_base, &recipe_browser, &recipe_build, NULL};
+    return recipes;
+}
+
+const Recipe *recipe_find(const char *name)
+{
+    for (const Recipe *const *recipe = recipe_list(); *recipe; recipe++)
+        if (g_str_equal((*recipe)->name, name))
+            return *recipe;
+    return NULL;
+}
 
 static void add_text(Packer *packer, const char *path, const char *text)
 {
@@ -36,7 +50,7 @@ static bool add_recipe(Packer *packer, const Recipe *recipe, GError **error)
     return true;
 }
 
-GBytes *overlay_pack(const Recipe *recipe, const char *sources, GError **error)
+GBytes *recipe_pack_overlay(const Recipe *recipe, const char *sources, GError **error)
 {
     g_autoptr(Packer) packer = packer_new(PACKER_TAR);
     add_text(packer, "/etc/apt/sources.list", sources);

@@ -1,7 +1,8 @@
-#include "images/assembler.h"
+#include "images/programs/assembler.h"
 
+#include "cow-store/base/text.h"
 #include "images/programs/program.h"
-#include "images/tool.h"
+#include "images/programs/tool.h"
 
 typedef struct {
     Task *task;
@@ -18,7 +19,8 @@ static void take_line(const char *line, void *data)
         task_report(listener->task, rest + strspn(rest, " "), done, total);
     } else if (g_str_has_prefix(line, ASSEMBLE_FAILURE) && !listener->failure) {
         uint64_t code = g_ascii_strtoull(line + strlen(ASSEMBLE_FAILURE), &rest, 10);
-        g_autofree char *message = g_utf8_make_valid(rest + strspn(rest, " "), -1);
+        rest += strspn(rest, " ");
+        g_autofree char *message = text_escape(rest, strlen(rest));
         fail(&listener->failure, code < TINE_ERROR_CANCELLED ? (TineError)code : TINE_ERROR_FAILED,
              "%s", message);
     }
@@ -54,4 +56,16 @@ bool assemble_run(const ImageBuildOptions *options, const char *const *arguments
         g_propagate_error(error, g_steal_pointer(&failure));
     }
     return succeeded;
+}
+
+bool appliance_check_host(GError **error)
+{
+    if (!program_check("supermin", "supermin", error) ||
+        !program_check("qemu-system-x86_64", "qemu-system-x86", error) ||
+        !program_check("qemu-img", "qemu-utils", error))
+        return false;
+    /* supermin 5.2 copies this folder's mode, even when the modules come from elsewhere. */
+    return g_file_test("/lib/modules", G_FILE_TEST_IS_DIR) ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "libguestfs needs the folder /lib/modules, even if empty; make it as root");
 }

@@ -1,9 +1,10 @@
-#include "images/assemble/modules.h"
+#include "images/formats/initramfs.h"
 
 #include <archive.h>
+#include <sys/sysmacros.h>
 
 #include "cow-store/base/file.h"
-#include "images/packer.h"
+#include "images/formats/packer.h"
 
 static const char *const boot_modules[] = {
     "virtio_pci", "virtio_blk", "virtio_console", "virtio_net", "virtio-rng", "pvpanic-mmio",
@@ -35,7 +36,7 @@ static void add_in_load_order(GPtrArray *paths, GStrv line)
             g_ptr_array_add(paths, g_strdup(line[i]));
 }
 
-static GPtrArray *resolve(const char *directory, GError **error)
+static GPtrArray *resolve_boot_modules(const char *directory, GError **error)
 {
     g_autofree char *loadable = load_index(directory, "modules.dep", error);
     g_autofree char *built_in = loadable ? load_index(directory, "modules.builtin", error) : NULL;
@@ -76,9 +77,9 @@ static GByteArray *load_uncompressed(const char *path, GError **error)
     return size < 0 ? NULL : g_steal_pointer(&content);
 }
 
-GBytes *modules_pack(const char *directory, GError **error)
+GBytes *initramfs_wrap_modules(const char *directory, GError **error)
 {
-    g_autoptr(GPtrArray) paths = resolve(directory, error);
+    g_autoptr(GPtrArray) paths = resolve_boot_modules(directory, error);
     if (!paths)
         return NULL;
     g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
@@ -93,5 +94,25 @@ GBytes *modules_pack(const char *directory, GError **error)
             g_strdup_printf("modules/%02u-%.*s.ko", i, (int)strcspn(file, "."), file);
         packer_add_file(packer, name, 0644, content->data, content->len);
     }
+    return packer_finish(packer, error);
+}
+
+GBytes *initramfs_wrap_agent(const char *agent_path, GError **error)
+{
+    size_t size;
+    g_autofree char *agent = file_load(agent_path, &size, error);
+    if (!agent)
+        return NULL;
+    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
+    packer_add_directory(packer, "dev");
+    packer_add_character_device(packer, "dev/console", makedev(5, 1));
+    packer_add_file(packer, "init", 0755, agent, size);
+    return packer_finish(packer, error);
+}
+
+GBytes *initramfs_wrap_config(const void *config, size_t size, GError **error)
+{
+    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
+    packer_add_file(packer, "config", 0600, config, size);
     return packer_finish(packer, error);
 }

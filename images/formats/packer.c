@@ -1,4 +1,4 @@
-#include "images/packer.h"
+#include "images/formats/packer.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,1 +1,0 @@
-images_sources += files('base.c', 'browser.c', 'build.c')
