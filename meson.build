@@ -81,7 +81,7 @@ tine_assemble = executable(
 executable(
   'tine-view',
   viewer_sources,
-  dependencies: [cli, viewer_dependencies],
+  dependencies: [client_common, jansson, dependency('libsoup-3.0')],
   install: true,
   install_dir: helper_dir,
 )
@@ -89,7 +89,7 @@ executable(
 executable(
   'tine-mcp',
   mcp_sources,
-  dependencies: [cli, json_glib, threads],
+  dependencies: [cli, jansson, threads],
   install: true,
   install_dir: helper_dir,
 )
@@ -98,6 +98,14 @@ executable(
   'tine-connect',
   connector_sources,
   dependencies: [protobuf_c, tls],
+  install: true,
+  install_dir: helper_dir,
+)
+
+executable(
+  'tine-tar',
+  tar_sources,
+  dependencies: [cli, dependency('libarchive')],
   install: true,
   install_dir: helper_dir,
 )
@@ -119,7 +127,7 @@ disk_server = executable(
   install_dir: helper_dir,
 )
 
-# It is static and never sanitized, since it runs in guests. Its symbols would only fill their memory.
+# The agent runs in guests, so it is static, never sanitized, and stripped to save their memory.
 tine_agent = executable(
   'tine-agent',
   agent_sources,
@@ -131,7 +139,7 @@ tine_agent = executable(
   install_dir: helper_dir,
 )
 
-# The same goes for this one, which is sent into a guest each time it is used.
+# tine-scan is built in the same way. It is sent into a guest each time it is used.
 executable(
   'tine-scan',
   scan_sources,

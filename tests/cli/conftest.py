@@ -14,6 +14,8 @@ def home(tmp_path_factory):
 @pytest.fixture
 def tine(home):
     """A copy with no tined beside it, so that no test can start a real engine."""
+    for helper in "tine-mcp", "tine-tar":
+        shutil.copy(BUILD / helper, home.parent)
     with closing(Tine(home, shutil.copy(BUILD / "tine", home.parent))) as runner:
         yield runner
 

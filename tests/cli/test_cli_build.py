@@ -52,6 +52,32 @@ def test_the_context_arrives_whole(tine, builder, tmp_path):
     assert archive.getmember("fifo").isfifo()
 
 
+def test_user_attributes_of_any_name_are_sent(tine, builder, tmp_path):
+    write(tmp_path, {"Dockerfile": COPYING, "folder/file": ""})
+    os.setxattr(tmp_path / "folder/file", b"user.a=%\xe9", b"\0\xff\n")
+    os.setxattr(tmp_path / "folder", "user.empty", b"")
+
+    tine("image", "build", tmp_path)
+
+    records = {member.name: member.pax_headers for member in received(builder)[1]}
+    assert records["folder/file"]["LIBARCHIVE.xattr.user.a%3D%25%E9"] == "AP8K"
+    assert records["folder"]["LIBARCHIVE.xattr.user.empty"] == ""
+
+
+def test_a_file_that_shrinks_while_it_is_sent_fails_the_build(tine, engine, tmp_path):
+    write(tmp_path, {"Dockerfile": COPYING, "large": ""})
+    os.truncate(tmp_path / "large", 1 << 30)
+
+    def shrink(requests, context):
+        for request in requests:
+            if request.data.count(0) > 20_000:  # more than headers and padding have
+                os.truncate(tmp_path / "large", 0)
+        return [IMAGE]
+    engine["Images.Build"] = shrink
+
+    assert f"{tmp_path}/large changed its size" in tine.error("image", "build", tmp_path)
+
+
 def test_what_is_ignored_is_never_sent(tine, builder, tmp_path):
     write(tmp_path, {"Dockerfile": COPYING, "other": COPYING, "other.dockerignore": "*\n!a.key",
                      ".dockerignore": "**/*.key\nbuild\n!build/*/keep\nother*\n.docker*",

@@ -93,4 +93,4 @@ def test_output_that_cannot_be_written_is_a_failure(tine):
 def test_links_none_of_the_engines_libraries(tine):
     libraries = subprocess.check_output(["ldd", tine.program], text=True)
     assert "nghttp2" in libraries
-    assert not re.search("libvirt|guestfs|lmdb", libraries)
+    assert not re.search("libvirt|guestfs|lmdb|libarchive", libraries)

@@ -2,10 +2,11 @@
 
 #include <string.h>
 
-#include "grpc-api/clients/cli/branches/branches.h"
-#include "grpc-api/clients/cli/mcp/verb.h"
-#include "grpc-api/clients/cli/spelling.h"
+#include "grpc-api/clients/cli/arguments/spelling.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 static const struct {
     const Command *command;
@@ -94,7 +95,7 @@ bool commands_has_group(const char *word)
 /* NULL if no verb is near enough. */
 static const char *commands_suggest(const char *typed)
 {
-    Guess guess = {.typed = typed};
+    Suggestion suggestion = {.typed = typed};
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         const char *name = commands[i].command->name;
         g_auto(GStrv) other_names = g_strsplit(commands[i].other_names, " ", -1);
@@ -102,9 +103,9 @@ static const char *commands_suggest(const char *typed)
             return name;
         g_autofree char *compared =
             g_strndup(name, strchr(typed, ' ') ? strlen(name) : strcspn(name, " "));
-        guess_consider(&guess, g_intern_string(compared));
+        suggestion_consider(&suggestion, g_intern_string(compared));
     }
-    return guess.nearest;
+    return suggestion.nearest;
 }
 
 const Command *commands_find(char **words, size_t *used, GError **error)
@@ -127,4 +128,49 @@ const Command *commands_find(char **words, size_t *used, GError **error)
     else
         fail(error, TINE_ERROR_INVALID, "'%s' is not a verb; see 'tine help'", typed);
     return NULL;
+}
+
+static void print_heading(FILE *stream, const char *heading)
+{
+    g_autofree char *painted = colour_paint(stream, COLOUR_BOLD, heading);
+    fprintf(stream, "\n%s:\n", painted);
+}
+
+void help_print_verbs(FILE *stream, const char *group)
+{
+    fputs("Usage: tine " HELP_SYNOPSIS "\n\n", stream);
+    if (!group)
+        fputs(HELP_SUMMARY ".\n", stream);
+    for (size_t i = 0; commands_get(i); i++) {
+        const Command *command = commands_get(i);
+        if (!group && commands_get_heading(i))
+            print_heading(stream, commands_get_heading(i));
+        if (!group || command_is_in_group(command, group))
+            fprintf(stream, "  %-14s %s\n", command->name, command->summary);
+    }
+    fputs("\n" HELP_NOTES "\n", stream);
+}
+
+char *help_synopsis(const Command *command)
+{
+    return g_strchomp(g_strconcat("[OPTIONS] ", command->arguments, NULL));
+}
+
+void help_print_command(const Command *command)
+{
+    g_autofree char *synopsis = help_synopsis(command);
+    printf("Usage: tine %s %s\n\n%s.\n", command->name, synopsis, command->summary);
+    print_heading(stdout, "Options");
+    g_autoptr(Table) table = table_new();
+    for (const Option *const *each = command->options; *each; each++) {
+        const Option *option = *each;
+        const char letter[] = {'-', option->letter, ',', '\0'};
+        g_autofree char *spelling =
+            g_strdup_printf("  %3s --%s %s", option->letter ? letter : "", option->name,
+                            option->value ? option->value : "");
+        table_add(table, g_strchomp(spelling), option->help, NULL);
+    }
+    table_print(table);
+    print_heading(stdout, "Example");
+    printf("  %s\n", command->example);
 }

@@ -5,13 +5,12 @@
 #include <unistd.h>
 
 #include "grpc-api/clients/cli/commands.h"
-#include "grpc-api/clients/cli/help/completion.h"
-#include "grpc-api/clients/cli/help/help.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/cli/completion.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
-/* A standard stream that arrives closed must not become the engine's socket. What fills its place
- * reads as empty, and cannot be written. */
+/* If stdin, stdout or stderr is closed, the engine's socket could get its number. So it is opened
+ * on /dev/null, read-only: reads are empty, and writes fail. */
 static void reserve_standard_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

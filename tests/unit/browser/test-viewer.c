@@ -1,29 +1,29 @@
 #include "engine/operations/browser/json.h"
-#include "grpc-api/clients/cli/browser/viewer/admission.h"
-#include "grpc-api/clients/cli/browser/viewer/request.h"
+#include "grpc-api/clients/web/access.h"
+#include "grpc-api/clients/web/request.h"
 #include "grpc-api/server/browser/input.h"
 #include "grpc-api/transport/message.h"
 
 static void test_only_the_whole_token_admits(void)
 {
-    g_assert_cmpstr(admission_check("abc", "/abc/view.js", "127.0.0.1:80", NULL), ==, "/view.js");
-    g_assert_cmpstr(admission_check("abc", "/abc", "127.0.0.1:80", NULL), ==, "");
+    g_assert_cmpstr(access_check("abc", "/abc/view.js", "127.0.0.1:80", NULL), ==, "/view.js");
+    g_assert_cmpstr(access_check("abc", "/abc", "127.0.0.1:80", NULL), ==, "");
     const char *paths[] = {"", "*", "/", "/ab", "/ab/", "/abd/", "/abcd/", "//abc/", "/ABC/"};
     for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
-        g_assert_null(admission_check("abc", paths[i], "127.0.0.1:80", NULL));
+        g_assert_null(access_check("abc", paths[i], "127.0.0.1:80", NULL));
 }
 
 static void test_other_sites_are_refused_even_with_the_token(void)
 {
-    g_assert_nonnull(admission_check("abc", "/abc/", "localhost:81", "http://localhost:81"));
-    g_assert_nonnull(admission_check("abc", "/abc/", "[::1]", NULL));
+    g_assert_nonnull(access_check("abc", "/abc/", "localhost:81", "http://localhost:81"));
+    g_assert_nonnull(access_check("abc", "/abc/", "[::1]", NULL));
     const char *hosts[] = {
         NULL, "", "example.com", "localhost.example.com", "127.0.0.1:80\n", "127a0b0c1", "\xff"};
     for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++)
-        g_assert_null(admission_check("abc", "/abc/", hosts[i], NULL));
+        g_assert_null(access_check("abc", "/abc/", hosts[i], NULL));
     const char *origins[] = {"", "null", "http://localhost:82", "http://localhost:81.example.com"};
     for (size_t i = 0; i < G_N_ELEMENTS(origins); i++)
-        g_assert_null(admission_check("abc", "/abc/", "localhost:81", origins[i]));
+        g_assert_null(access_check("abc", "/abc/", "localhost:81", origins[i]));
 }
 
 /* Takes JSON with ' for ", through the helper's parser and the engine's translation. */

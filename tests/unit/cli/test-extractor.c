@@ -1,5 +1,5 @@
 /* Each test runs in a fresh folder that holds `outside/secret`, and extracts into `in`. */
-#include "grpc-api/clients/cli/copy/extractor.h"
+#include "grpc-api/clients/common/copy/extractor.h"
 
 #include <string.h>
 #include <sys/stat.h>

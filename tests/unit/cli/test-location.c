@@ -1,4 +1,4 @@
-#include "grpc-api/clients/cli/copy/location.h"
+#include "grpc-api/clients/common/copy/location.h"
 
 static void test_a_colon_names_a_vm_unless_the_path_is_plainly_local(void)
 {

@@ -1,9 +1,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/output/text.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/output/text.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "grpc-api/clients/cli/mcp/pager.h"
+#include "grpc-api/clients/mcp/tools/pager.h"
 
 static void test_no_cut_falls_inside_a_character(void)
 {

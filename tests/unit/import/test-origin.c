@@ -1,6 +1,6 @@
 #include <glib/gstdio.h>
 
-#include "grpc-api/clients/cli/import/origin.h"
+#include "grpc-api/clients/cli/image/origin.h"
 
 static void test_only_what_names_a_registry_is_pulled(void)
 {

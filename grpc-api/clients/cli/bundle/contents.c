@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/output/text.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/output/text.h"
 
 enum {
     ANCESTORS_SHOWN = 5
@@ -63,12 +62,6 @@ static void add_lineage(Table *table, const Tine__V1__Bundle *bundle)
         table_add(table, "lineage", text->str, NULL);
 }
 
-static void add_size(Table *table, const char *name, uint64_t bytes)
-{
-    g_autofree char *size = size_format(bytes);
-    table_add(table, name, size, NULL);
-}
-
 void bundle_describe(const Tine__V1__Bundle *bundle)
 {
     g_autoptr(Table) table = table_new();
@@ -76,8 +69,8 @@ void bundle_describe(const Tine__V1__Bundle *bundle)
     add_content(table, bundle->content);
     add_lineage(table, bundle);
     for (size_t i = 0; i < bundle->n_parts; i++)
-        add_size(table, bundle->parts[i]->name, bundle->parts[i]->size_bytes);
-    add_size(table, "as a file", bundle->size_bytes);
+        table_add_size(table, bundle->parts[i]->name, bundle->parts[i]->size_bytes);
+    table_add_size(table, "as a file", bundle->size_bytes);
     g_autofree char *text = table_format(table);
     fputs(text, stderr);
     if (*bundle->base_name)

@@ -1,4 +1,4 @@
-/* What the verbs of bundles share. */
+/* Opening a bundle's file and describing its contents, for `tine` and tine-verify. */
 #pragma once
 
 #include "cow-store/base/error.h"

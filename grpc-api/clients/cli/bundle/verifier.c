@@ -1,11 +1,12 @@
-/* tine-verify FILE HASH text|json: what `tine verify` becomes. It needs no engine and no home. */
+/* tine-verify FILE HASH text|json: the program that `tine verify` executes. It needs no engine and
+ * no home. */
 #include <stdio.h>
 
 #include "cow-store/base/scope.h"
+#include "grpc-api/clients/cli/arguments/invocation.h"
 #include "grpc-api/clients/cli/bundle/contents.h"
-#include "grpc-api/clients/cli/invocation.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 #include "grpc-api/server/bundles/summary.h"
 
 static bool verify(const char *path, const char *expected_hash, bool as_json, GError **error)

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/text.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/text.h"
 
 /* Quoted as for a shell, so that a guest's text cannot pass for the words around it. */
 static void line_add_word(GString *line, const char *before, const char *word)

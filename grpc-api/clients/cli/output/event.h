@@ -8,6 +8,6 @@
 /* Its time, its VM and what happened. */
 char *event_describe(const Tine__V1__Event *event);
 
-/* For a denied look-up or connection: what it was, and how to allow it. That is for the next
- * run where the VM does not last. */
+/* For a denied look-up or connection: what it was, and how to allow it. Unless `vm_lasts`, the
+ * advice is for the next `tine run`. */
 char *denial_describe(const Tine__V1__Event *event, bool vm_lasts);

@@ -5,8 +5,8 @@
 #include "grpc-api/clients/cli/output/lineage.h"
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
 
 typedef struct Node Node;
 struct Node {
@@ -175,15 +175,15 @@ static void node_draw(const Node *node, const char *margin, Table *table)
 }
 
 /* The child that goes on in the same column, if any. */
-static const Node *node_heir(const Node *node)
+static const Node *node_main_child(const Node *node)
 {
-    const Node *heir = NULL;
+    const Node *main_child = NULL;
     for (GList *link = node->children.head; link; link = link->next) {
         const Node *child = link->data;
-        if (node_is_snapshot(child) && (!heir || child->weight >= heir->weight))
-            heir = child;
+        if (node_is_snapshot(child) && (!main_child || child->weight >= main_child->weight))
+            main_child = child;
     }
-    return heir;
+    return main_child;
 }
 
 /* `first_margin` leads to the column's first node, and `margin` stands before every later line. */
@@ -192,16 +192,16 @@ static void column_draw(const Node *node, const char *first_margin, const char *
 {
     for (const char *lead = first_margin; node; lead = margin) {
         node_draw(node, lead, table);
-        const Node *heir = node_heir(node);
+        const Node *main_child = node_main_child(node);
         for (GList *link = node->children.head; link; link = link->next) {
-            if (link->data == heir)
+            if (link->data == main_child)
                 continue;
-            bool last = !heir && !link->next;
+            bool last = !main_child && !link->next;
             g_autofree char *branch = g_strconcat(margin, last ? "└─" : "├─", NULL);
             g_autofree char *beside = g_strconcat(margin, last ? "  " : "│ ", NULL);
             column_draw(link->data, branch, beside, table);
         }
-        node = heir;
+        node = main_child;
     }
 }
 

@@ -7,11 +7,11 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "grpc-api/clients/cli/last-act.h"
+#include "grpc-api/clients/common/signals.h"
 
 struct OutputFile {
     char *path;
-    char *draft; /* NULL where it is written through */
+    char *temporary; /* NULL where `path` is written directly */
     int fd;
 };
 
@@ -27,19 +27,19 @@ bool output_file_check(Invocation *invocation, const char *what, GError **error)
     return true;
 }
 
-static void remove_draft(void *path)
+static void remove_temporary(void *path)
 {
     unlink(path);
 }
 
-static int open_draft(OutputFile *file, mode_t mode)
+static int open_temporary(OutputFile *file, mode_t mode)
 {
     g_autofree char *folder = g_path_get_dirname(file->path);
-    g_autofree char *draft = g_build_filename(folder, ".tine-XXXXXX", NULL);
-    int fd = g_mkstemp_full(draft, O_WRONLY | O_CLOEXEC, (int)mode);
+    g_autofree char *temporary = g_build_filename(folder, ".tine-XXXXXX", NULL);
+    int fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, (int)mode);
     if (fd >= 0) {
-        file->draft = g_steal_pointer(&draft);
-        last_act_set(remove_draft, file->draft);
+        file->temporary = g_steal_pointer(&temporary);
+        signal_cleanup_set(remove_temporary, file->temporary);
     }
     return fd;
 }
@@ -49,7 +49,8 @@ static bool fail_writing(const OutputFile *file, GError **error)
     return fail_errno(error, "cannot write %s", file->path);
 }
 
-/* A symlink stays, and the file behind it is replaced. Those to descriptors are written through. */
+/* A symlink stays, and the file behind it is replaced. Those in /dev and /proc are written
+ * directly. */
 static char *path_resolve(const char *path)
 {
     bool special = g_str_equal(path, "-") || g_str_has_prefix(path, "/dev/") ||
@@ -66,9 +67,9 @@ OutputFile *output_file_open(const char *path, mode_t mode, GError **error)
     if (g_str_equal(path, "-"))
         file->fd = dup(STDOUT_FILENO);
     else if (lstat(file->path, &present) < 0)
-        file->fd = open_draft(file, mode);
+        file->fd = open_temporary(file, mode);
     else if (S_ISREG(present.st_mode))
-        file->fd = open_draft(file, present.st_mode & 0777);
+        file->fd = open_temporary(file, present.st_mode & 0777);
     else
         file->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
     return file->fd >= 0 || fail_writing(file, error) ? g_steal_pointer(&file) : NULL;
@@ -81,12 +82,12 @@ bool output_file_write(OutputFile *file, const void *data, size_t size, GError *
 
 bool output_file_commit(OutputFile *file, GError **error)
 {
-    if (!file->draft)
+    if (!file->temporary)
         return true;
-    if (fdatasync(file->fd) < 0 || rename(file->draft, file->path) < 0)
+    if (fdatasync(file->fd) < 0 || rename(file->temporary, file->path) < 0)
         return fail_writing(file, error);
-    last_act_set(NULL, NULL);
-    g_clear_pointer(&file->draft, g_free);
+    signal_cleanup_set(NULL, NULL);
+    g_clear_pointer(&file->temporary, g_free);
     /* A folder that we may only write to cannot be synced, nor can any on some file systems. */
     g_autofree char *folder = g_path_get_dirname(file->path);
     auto_fd int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -95,12 +96,12 @@ bool output_file_commit(OutputFile *file, GError **error)
 
 void output_file_free(OutputFile *file)
 {
-    if (file->draft) {
-        remove_draft(file->draft);
-        last_act_set(NULL, NULL);
+    if (file->temporary) {
+        remove_temporary(file->temporary);
+        signal_cleanup_set(NULL, NULL);
     }
     fd_clear(&file->fd);
-    g_free(file->draft);
+    g_free(file->temporary);
     g_free(file->path);
     g_free(file);
 }

@@ -1,15 +1,15 @@
 /* What `-o FILE` names. A plain file is replaced in one step, so that it never holds half a result,
- * and a signal leaves nothing beside it. `-` is stdout. One may be open at a time. */
+ * and a signal leaves no temporary file. `-` is stdout. One may be open at a time. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "grpc-api/clients/cli/invocation.h"
+#include "grpc-api/clients/cli/arguments/invocation.h"
 
 typedef struct OutputFile OutputFile;
 
-/* Refuses as wrong usage a missing -o, and `what`, such as "a PNG", on a stdout that is a terminal
- * or is wanted for JSON. */
+/* A usage error if -o is missing, or is `-` while stdout is a terminal or is needed for --json.
+ * `what` names the output in the message, such as "a PNG". */
 bool output_file_check(Invocation *invocation, const char *what, GError **error);
 
 /* `mode` is for a file that is new. */

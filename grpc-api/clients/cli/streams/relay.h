@@ -2,7 +2,7 @@
  * the other. The descriptors are shared with other processes, so their flags are left alone. */
 #pragma once
 
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 typedef struct Relay Relay;
 

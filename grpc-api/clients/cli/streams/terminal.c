@@ -5,7 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "grpc-api/clients/cli/last-act.h"
+#include "grpc-api/clients/common/signals.h"
 
 static struct termios original;
 static bool is_changed;
@@ -31,7 +31,7 @@ static void terminal_change(void (*change)(struct termios *settings))
     if (is_changed || tcgetattr(STDIN_FILENO, &original) < 0)
         return;
     is_changed = true;
-    last_act_set(apply, &original);
+    signal_cleanup_set(apply, &original);
     struct termios changed = original;
     change(&changed);
     apply(&changed);
@@ -57,6 +57,6 @@ void terminal_restore(void)
     if (!is_changed)
         return;
     apply(&original);
-    last_act_set(NULL, NULL);
+    signal_cleanup_set(NULL, NULL);
     is_changed = false;
 }

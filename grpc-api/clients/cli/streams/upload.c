@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "grpc-api/clients/cli/output/progress.h"
+#include "grpc-api/clients/common/output/progress.h"
 
 enum {
     CHUNK_BYTES = 128 * 1024,

@@ -2,7 +2,7 @@
  * Freeing one that is unfinished cancels it, so nothing comes of half an input. */
 #pragma once
 
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 typedef struct Upload Upload;
 

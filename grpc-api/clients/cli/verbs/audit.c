@@ -1,19 +1,13 @@
 /* audit and events. */
-#include "grpc-api/clients/cli/verbs/audit.h"
-
 #include <stdio.h>
 #include <unistd.h>
 
 #include "grpc-api/clients/cli/output/event.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/rpc.h"
 #include "grpc-api/clients/cli/streams/output-file.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
-
-enum {
-    DENIALS_SHOWN = 3,
-};
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 typedef struct {
     bool json;
@@ -118,17 +112,3 @@ const Command command_events = {
     .most_arguments = 1,
     .run = events_run,
 };
-
-/* The command's own status matters more than a failure to explain it. */
-void denials_report(const char *vm, uint64_t process_id, bool vm_lasts)
-{
-    Tine__V1__ListDenialsRequest request = TINE__V1__LIST_DENIALS_REQUEST__INIT;
-    request.vm = (char *)vm;
-    request.process_id = process_id;
-    auto_message Tine__V1__Events *denials = rpc_call(AUDIT, "ListDenials", &request.base, NULL);
-    size_t count = denials ? denials->n_events : 0;
-    for (size_t i = count - MIN(count, DENIALS_SHOWN); i < count; i++) {
-        g_autofree char *line = denial_describe(denials->events[i], vm_lasts);
-        text_report("%s", line);
-    }
-}

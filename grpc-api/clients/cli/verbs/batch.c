@@ -1,11 +1,10 @@
-/* suspend, resume, stop and rm: one request, made of several targets at once. */
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/rpc.h"
-#include "grpc-api/clients/cli/verbs/listing.h"
-#include "grpc-api/clients/cli/verbs/result.h"
-#include "grpc-api/clients/cli/verbs/verbs.h"
-
+/* suspend, resume, stop and rm: the same request for several targets, in parallel. */
 #include <stdlib.h>
+
+#include "grpc-api/clients/cli/output/result.h"
+#include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 #define STATE(name) (1U << TINE__V1__VM_STATE__VM_STATE_##name)
 #define ANY_STATE (~0U)
@@ -21,7 +20,8 @@ typedef struct {
     unsigned states; /* of the VMs that --label selects */
 } Batch;
 
-/* Whether an idle VM still runs is a matter of timing, so one that dozes counts as both. */
+/* Whether an idle VM has been suspended yet is a matter of timing. So a VM that was suspended for
+ * idleness (`dozing`) counts as running too. */
 static unsigned states_of(const Tine__V1__Vm *vm)
 {
     return (1U << MIN((unsigned)vm->state, 31)) | (vm->dozing ? STATE(RUNNING) : 0);
@@ -30,9 +30,11 @@ static unsigned states_of(const Tine__V1__Vm *vm)
 static GStrv targets_select(Invocation *invocation, unsigned states, GError **error)
 {
     bool snapshots_too = invocation_has(invocation, "snapshots");
-    auto_message Tine__V1__ListResponse *listing = listing_fetch(
-        invocation, snapshots_too ? TINE__V1__KIND__KIND_UNSPECIFIED : TINE__V1__KIND__KIND_VM,
-        error);
+    Tine__V1__ListRequest request = TINE__V1__LIST_REQUEST__INIT;
+    request.kinds = &(Tine__V1__Kind){TINE__V1__KIND__KIND_VM};
+    request.n_kinds = snapshots_too ? 0 : 1;
+    invocation_put_pairs(invocation, &request.base, "labels", "label");
+    auto_message Tine__V1__ListResponse *listing = rpc_call(VMS, "List", &request.base, error);
     if (!listing)
         return NULL;
     GStrv targets = g_new0(char *, listing->n_vms + listing->n_snapshots + 1);
@@ -62,15 +64,13 @@ static GStrv targets_find(Invocation *invocation, unsigned states, GError **erro
     return targets;
 }
 
-/* The failure alone does not tell, since it may be something else that was not found. */
+/* NOT_FOUND alone does not show that, since the call may have missed something else. */
 static bool target_has_gone(char *target, const GError *failure)
 {
     if (!g_error_matches(failure, TINE_ERROR, TINE_ERROR_NOT_FOUND))
         return false;
-    Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
-    request.reference = target;
     g_autoptr(GError) error = NULL;
-    g_autoptr(ProtobufCMessage) found = rpc_call(VMS, "Inspect", &request.base, &error);
+    auto_message Tine__V1__Resource *found = rpc_inspect(target, &error);
     return !found && g_error_matches(error, TINE_ERROR, TINE_ERROR_NOT_FOUND);
 }
 

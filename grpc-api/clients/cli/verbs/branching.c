@@ -1,9 +1,9 @@
 /* create, snapshot, fork, rollback and undo: the verbs that add to the lineage. */
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/cli/arguments/options.h"
+#include "grpc-api/clients/cli/output/result.h"
 #include "grpc-api/clients/cli/verbs/creation.h"
-#include "grpc-api/clients/cli/verbs/result.h"
-#include "grpc-api/clients/cli/verbs/schedule.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 static bool call_and_print(const Invocation *invocation, const char *method,
                            const ProtobufCMessage *request, GError **error)

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "grpc-api/clients/cli/output/text.h"
 #include "grpc-api/clients/cli/streams/relay.h"
 #include "grpc-api/clients/cli/streams/terminal.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/text.h"
 
 enum {
     LEAVE_KEY = 0x1d, /* Ctrl-] */
@@ -46,7 +46,7 @@ static void on_keys(ProtobufCBinaryData keys, void *data)
         (ProtobufCBinaryData){leave ? (size_t)(leave - keys.data) : keys.len, keys.data};
     if (request.input.len > 0)
         rpc_send(console->rpc, &request.base);
-    /* Not at once, which would drop the keys before it. */
+    /* Leave after a delay, since cancelling at once would drop the keys that were just sent. */
     if ((leave || keys.len == 0) && !console->leaving)
         console->leaving = g_timeout_add(LEAVE_DELAY_MS, on_leave, console);
 }

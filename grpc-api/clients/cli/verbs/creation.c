@@ -1,13 +1,8 @@
 #include "grpc-api/clients/cli/verbs/creation.h"
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/verbs/schedule.h"
-
-bool count_parse(const char *text, uint64_t *count, GError **error)
-{
-    return number_parse(text, 1, UINT32_MAX, count, error);
-}
+#include "grpc-api/clients/cli/arguments/options.h"
+#include "grpc-api/clients/common/output/text.h"
 
 static bool accelerator_parse(const char *text, uint64_t *accelerator, GError **error)
 {

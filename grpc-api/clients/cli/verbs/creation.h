@@ -1,9 +1,9 @@
 /* A new VM from the options of `create`, which `run` takes too. */
 #pragma once
 
-#include "grpc-api/clients/cli/output/progress.h"
-#include "grpc-api/clients/cli/rpc.h"
-#include "grpc-api/clients/cli/verbs/policy.h"
+#include "grpc-api/clients/cli/arguments/options.h"
+#include "grpc-api/clients/common/output/progress.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 extern const Option option_vm_name, option_memory, option_cpus, option_cpu, option_disk,
     option_accel, option_cold;
@@ -24,6 +24,3 @@ bool creation_start(Creation *creation, Invocation *invocation, const char *meth
                     GError **error);
 void creation_clear(Creation *creation);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Creation, creation_clear)
-
-/* An Option.parse for a number from 1 up. */
-bool count_parse(const char *text, uint64_t *count, GError **error);

@@ -6,11 +6,11 @@
 
 #include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/remote/remote.h"
-#include "grpc-api/clients/cli/rpc.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/rpc/remote.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 enum {
     EXIT_CHECK_MS = 20

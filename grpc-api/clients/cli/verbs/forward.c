@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/remote/remote.h"
-#include "grpc-api/clients/cli/remote/tunnel.h"
-#include "grpc-api/clients/cli/rpc.h"
+#include "grpc-api/clients/cli/streams/tunnel.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/remote.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 #define UNIX_PREFIX "unix:"
 
@@ -45,7 +45,7 @@ static char *listen_address(const Invocation *invocation)
                : g_strdup(given);
 }
 
-static bool forward_from_afar(const Invocation *invocation, uint32_t port, GError **error)
+static bool forward_through_tunnel(const Invocation *invocation, uint32_t port, GError **error)
 {
     g_autofree char *address = listen_address(invocation);
     g_autoptr(Tunnels) tunnels = tunnels_open(invocation->arguments[0], port, address, error);
@@ -148,7 +148,7 @@ static bool forward_run(Invocation *invocation, GError **error)
     if (invocation_has(invocation, "remove"))
         return forward_remove(invocation, (uint32_t)port, error);
     if (engine_is_remote())
-        return forward_from_afar(invocation, (uint32_t)port, error);
+        return forward_through_tunnel(invocation, (uint32_t)port, error);
 
     Tine__V1__AddForwardRequest request = TINE__V1__ADD_FORWARD_REQUEST__INIT;
     request.vm = invocation->arguments[0];

@@ -1,15 +1,13 @@
 /* ls, inspect and tree. */
-#include "grpc-api/clients/cli/verbs/listing.h"
-
 #include <stdio.h>
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
 #include "grpc-api/clients/cli/output/lineage.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/rpc.h"
-#include "grpc-api/clients/cli/verbs/result.h"
+#include "grpc-api/clients/cli/output/result.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 enum {
     SHORT_ID_SIZE = 12 + 1
@@ -126,11 +124,6 @@ static Tine__V1__ListResponse *fetch(Invocation *invocation, Tine__V1__Kind kind
     return rpc_call(VMS, "List", &request.base, error);
 }
 
-Tine__V1__ListResponse *listing_fetch(Invocation *invocation, Tine__V1__Kind kind, GError **error)
-{
-    return fetch(invocation, kind, false, error);
-}
-
 /* Unspecified if `word` is no kind, in the singular or the plural. */
 static Tine__V1__Kind kind_parse(const char *word)
 {
@@ -192,16 +185,9 @@ const Command command_ls = {
     .run = ls_run,
 };
 
-static Tine__V1__Resource *resource_fetch(char *reference, GError **error)
-{
-    Tine__V1__InspectRequest request = TINE__V1__INSPECT_REQUEST__INIT;
-    request.reference = reference;
-    return rpc_call(VMS, "Inspect", &request.base, error);
-}
-
 static bool inspect_run(Invocation *invocation, GError **error)
 {
-    auto_message Tine__V1__Resource *resource = resource_fetch(invocation->arguments[0], error);
+    auto_message Tine__V1__Resource *resource = rpc_inspect(invocation->arguments[0], error);
     if (resource)
         json_print(&resource->base);
     return resource != NULL;
@@ -221,11 +207,11 @@ const Command command_inspect = {
 static bool tree_run(Invocation *invocation, GError **error)
 {
     auto_message Tine__V1__Resource *focus =
-        invocation->count ? resource_fetch(invocation->arguments[0], error) : NULL;
+        invocation->count ? rpc_inspect(invocation->arguments[0], error) : NULL;
     if (invocation->count && !focus)
         return false;
     auto_message Tine__V1__ListResponse *listing =
-        listing_fetch(invocation, TINE__V1__KIND__KIND_UNSPECIFIED, error);
+        fetch(invocation, TINE__V1__KIND__KIND_UNSPECIFIED, false, error);
     if (!listing)
         return false;
 

@@ -2,12 +2,12 @@
 #include <inttypes.h>
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/rpc.h"
-#include "grpc-api/clients/cli/verbs/attachment.h"
-#include "grpc-api/clients/cli/verbs/result.h"
+#include "grpc-api/clients/cli/output/result.h"
+#include "grpc-api/clients/cli/streams/attachment.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 
 static bool process_id_parse(Invocation *invocation, uint64_t *id, GError **error)
 {

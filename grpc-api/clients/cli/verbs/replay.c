@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/progress.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/remote/remote.h"
+#include "grpc-api/clients/cli/arguments/options.h"
+#include "grpc-api/clients/cli/streams/attachment.h"
 #include "grpc-api/clients/cli/streams/relay.h"
-#include "grpc-api/clients/cli/verbs/attachment.h"
-#include "grpc-api/clients/cli/verbs/policy.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/progress.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/remote.h"
 #include "grpc-api/proto/tine/v1/recordings.pb-c.h"
 
 #define RECORDINGS (&tine__v1__recordings__descriptor)
@@ -21,46 +21,47 @@ typedef struct {
     Relay *relay;
     Progress *progress; /* until the first output, which a bar would garble */
     ProtobufCMessage *result;
-} Audience;
+} ReplayCall;
 
-static void hear_progress(Audience *audience, const Tine__V1__Progress *progress)
+static void show_progress(ReplayCall *call, const Tine__V1__Progress *progress)
 {
-    if (audience->progress)
-        progress_update(audience->progress, progress->step, progress->done, progress->total);
+    if (call->progress)
+        progress_update(call->progress, progress->step, progress->done, progress->total);
 }
 
-static void hear_output(Audience *audience, const Tine__V1__Output *output)
+static void show_output(ReplayCall *call, const Tine__V1__Output *output)
 {
-    g_clear_pointer(&audience->progress, progress_free);
-    relay_write(audience->relay, output->stderr || audience->json ? STDERR_FILENO : STDOUT_FILENO,
+    g_clear_pointer(&call->progress, progress_free);
+    relay_write(call->relay, output->stderr || call->json ? STDERR_FILENO : STDOUT_FILENO,
                 output->data.data, output->data.len);
 }
 
-static void hear_result(Audience *audience, const ProtobufCMessage *result)
+static void keep_result(ReplayCall *call, const ProtobufCMessage *result)
 {
-    message_free(audience->result);
-    audience->result = message_copy(result);
+    message_free(call->result);
+    call->result = message_copy(result);
 }
 
 /* Returns the call's result, which under --json it has printed. */
-static void *attend(const Invocation *invocation, const char *method,
-                    const ProtobufCMessage *request,
-                    bool (*receive)(const void *event, void *data, GError **error), GError **error)
+static void *call_and_wait(const Invocation *invocation, const char *method,
+                           const ProtobufCMessage *request,
+                           bool (*receive)(const void *event, void *data, GError **error),
+                           GError **error)
 {
-    Audience audience = {.json = invocation_has(invocation, "json")};
-    g_auto(Rpc) rpc = {.receive = receive, .data = &audience};
+    ReplayCall call = {.json = invocation_has(invocation, "json")};
+    g_auto(Rpc) rpc = {.receive = receive, .data = &call};
     if (!rpc_ask(&rpc, RECORDINGS, method, request, error))
         return NULL;
-    g_autoptr(Relay) relay = audience.relay = relay_new(&rpc);
-    audience.progress = progress_new(PROGRESS_QUIET);
+    g_autoptr(Relay) relay = call.relay = relay_new(&rpc);
+    call.progress = progress_new(PROGRESS_QUIET);
     bool finished = relay_finish(relay, error);
-    g_clear_pointer(&audience.progress, progress_free);
-    g_autoptr(ProtobufCMessage) result = audience.result;
+    g_clear_pointer(&call.progress, progress_free);
+    g_autoptr(ProtobufCMessage) result = call.result;
     if (finished && !result)
         fail(error, TINE_ERROR_FAILED, "the engine ended the call without a result");
     if (!finished || !result)
         return NULL;
-    if (audience.json)
+    if (call.json)
         json_print(result);
     return g_steal_pointer(&result);
 }
@@ -69,12 +70,12 @@ static bool on_record_event(const void *response, void *data, GError **error)
 {
     const Tine__V1__RecordEvent *event = response;
     if (event->event_case == TINE__V1__RECORD_EVENT__EVENT_PROGRESS)
-        hear_progress(data, event->progress);
+        show_progress(data, event->progress);
     else if (event->event_case == TINE__V1__RECORD_EVENT__EVENT_OUTPUT)
-        hear_output(data, event->output);
+        show_output(data, event->output);
     else if (event->event_case == TINE__V1__RECORD_EVENT__EVENT_RECORDING &&
              event->recording->outcome)
-        hear_result(data, &event->recording->base);
+        keep_result(data, &event->recording->base);
     return true;
 }
 
@@ -95,7 +96,7 @@ static bool record_run(Invocation *invocation, GError **error)
     invocation_put_pairs(invocation, &request.base, "environment", "env");
     invocation_put_pairs(invocation, &request.base, "labels", "label");
     auto_message Tine__V1__Recording *recording =
-        attend(invocation, "Record", &request.base, on_record_event, error);
+        call_and_wait(invocation, "Record", &request.base, on_record_event, error);
     if (!recording)
         return false;
 
@@ -127,15 +128,15 @@ const Command command_record = {
 static bool on_replay_event(const void *response, void *data, GError **error)
 {
     const Tine__V1__ReplayEvent *event = response;
-    Audience *audience = data;
+    ReplayCall *call = data;
     if (event->event_case == TINE__V1__REPLAY_EVENT__EVENT_PROGRESS) {
-        hear_progress(audience, event->progress);
+        show_progress(call, event->progress);
     } else if (event->event_case == TINE__V1__REPLAY_EVENT__EVENT_OUTPUT) {
-        hear_output(audience, event->output);
+        show_output(call, event->output);
     } else if (event->event_case == TINE__V1__REPLAY_EVENT__EVENT_RESULT) {
-        hear_result(audience, &event->result->base);
+        keep_result(call, &event->result->base);
     } else if (event->event_case == TINE__V1__REPLAY_EVENT__EVENT_DEBUGGER_ADDRESS) {
-        g_clear_pointer(&audience->progress, progress_free);
+        g_clear_pointer(&call->progress, progress_free);
         text_report("waiting for a debugger%s: gdb -ex 'target remote %s'",
                     engine_is_remote() ? " on the engine's host" : "", event->debugger_address);
     }
@@ -150,7 +151,7 @@ static bool replay_run(Invocation *invocation, GError **error)
     request.debug = invocation_has(invocation, "gdb");
     request.debugger_port = (uint32_t)invocation_number(invocation, "gdb");
     auto_message Tine__V1__ReplayResult *result =
-        attend(invocation, "Replay", &request.base, on_replay_event, error);
+        call_and_wait(invocation, "Replay", &request.base, on_replay_event, error);
     if (!result)
         return false;
     if (!result->exact || !result->replayed)

@@ -3,11 +3,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/rpc.h"
 #include "grpc-api/clients/cli/streams/terminal.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 #include "grpc-api/proto/tine/v1/secrets.pb-c.h"
 
 #define SECRETS (&tine__v1__secrets__descriptor)
@@ -46,7 +46,7 @@ static bool value_read(GString *value, GError **error)
 
 static bool set_run(Invocation *invocation, GError **error)
 {
-    /* The usual complaint about an extra argument would repeat it. */
+    /* The usual error for an extra argument would print the secret. */
     if (invocation->count > 1 || strchr(invocation->arguments[0], '='))
         return invocation_misuse(invocation, error,
                                  "give the value on stdin: any user can read a command line");
@@ -102,7 +102,7 @@ const Command command_secret_ls = {
     .run = ls_run,
 };
 
-/* One that is missing does not keep the others in use. */
+/* A name that does not exist does not stop the others from being removed. */
 static bool rm_run(Invocation *invocation, GError **error)
 {
     Tine__V1__RemoveSecretRequest request = TINE__V1__REMOVE_SECRET_REQUEST__INIT;

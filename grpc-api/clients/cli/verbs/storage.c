@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "cow-store/base/quantity.h"
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/progress.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/rpc.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/progress.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 #include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
 
 #define UPKEEP (&tine__v1__upkeep__descriptor)
@@ -17,54 +17,49 @@ typedef struct {
     const char *method;
     Tine__V1__UpkeepEvent__EventCase result_case;
     void (*print)(const void *result);
-} Chore;
+} UpkeepMethod;
 
 typedef struct {
     Tine__V1__UpkeepEvent__EventCase result_case;
     Progress *progress;
     ProtobufCMessage *result;
-} Reception;
+} UpkeepCall;
 
 static bool on_event(const void *response, void *data, GError **error)
 {
     const Tine__V1__UpkeepEvent *event = response;
-    Reception *reception = data;
+    UpkeepCall *call = data;
     if (event->event_case == TINE__V1__UPKEEP_EVENT__EVENT_PROGRESS)
-        progress_update(reception->progress, event->progress->step, event->progress->done,
+        progress_update(call->progress, event->progress->step, event->progress->done,
                         event->progress->total);
-    else if (event->event_case == reception->result_case && !reception->result)
-        reception->result = message_copy(&event->usage->base); /* all are in one union */
+    else if (event->event_case == call->result_case && !call->result)
+        call->result = message_copy(&event->usage->base); /* all are in one union */
     return true;
 }
 
-static void *chore_call(const Chore *chore, const ProtobufCMessage *request, GError **error)
+static void *upkeep_call(const UpkeepMethod *upkeep, const ProtobufCMessage *request,
+                         GError **error)
 {
     g_autoptr(Progress) progress = progress_new(PROGRESS_QUIET);
-    Reception reception = {chore->result_case, progress, NULL};
-    g_auto(Rpc) rpc = {.receive = on_event, .data = &reception};
-    if (!rpc_ask(&rpc, UPKEEP, chore->method, request, error) || !rpc_finish(&rpc, error))
-        g_clear_pointer(&reception.result, message_free);
-    else if (!reception.result)
+    UpkeepCall call = {upkeep->result_case, progress, NULL};
+    g_auto(Rpc) rpc = {.receive = on_event, .data = &call};
+    if (!rpc_ask(&rpc, UPKEEP, upkeep->method, request, error) || !rpc_finish(&rpc, error))
+        g_clear_pointer(&call.result, message_free);
+    else if (!call.result)
         fail(error, TINE_ERROR_FAILED, "the engine ended the call without a result");
-    return reception.result;
+    return call.result;
 }
 
 /* Prints the result, and returns it. */
-static void *chore_run(const Chore *chore, const Invocation *invocation,
-                       const ProtobufCMessage *request, GError **error)
+static void *upkeep_run(const UpkeepMethod *upkeep, const Invocation *invocation,
+                        const ProtobufCMessage *request, GError **error)
 {
-    ProtobufCMessage *result = chore_call(chore, request, error);
+    ProtobufCMessage *result = upkeep_call(upkeep, request, error);
     if (result && invocation_has(invocation, "json"))
         json_print(result);
     else if (result)
-        chore->print(result);
+        upkeep->print(result);
     return result;
-}
-
-static void add_size(Table *table, const char *label, uint64_t bytes)
-{
-    g_autofree char *size = size_format(bytes);
-    table_add(table, label, size, NULL);
 }
 
 static void add_count(Table *table, const char *label, uint64_t count)
@@ -79,18 +74,18 @@ static void print_collection(const void *result)
     g_autoptr(Table) table = table_new();
     for (size_t i = 0; i < collection->n_removed_snapshots; i++)
         table_add(table, "removed", collection->removed_snapshots[i], NULL);
-    add_size(table, "freed in the store", collection->freed_store_bytes);
-    add_size(table, "freed in the cache", collection->freed_cache_bytes);
+    table_add_size(table, "freed in the store", collection->freed_store_bytes);
+    table_add_size(table, "freed in the cache", collection->freed_cache_bytes);
     table_print(table);
 }
 
 static bool gc_run(Invocation *invocation, GError **error)
 {
-    static const Chore chore = {"Collect", TINE__V1__UPKEEP_EVENT__EVENT_COLLECTION,
-                                print_collection};
+    static const UpkeepMethod upkeep = {"Collect", TINE__V1__UPKEEP_EVENT__EVENT_COLLECTION,
+                                        print_collection};
     Tine__V1__CollectRequest request = TINE__V1__COLLECT_REQUEST__INIT;
     request.cache = invocation_has(invocation, "cache");
-    g_autoptr(ProtobufCMessage) result = chore_run(&chore, invocation, &request.base, error);
+    g_autoptr(ProtobufCMessage) result = upkeep_run(&upkeep, invocation, &request.base, error);
     return result != NULL;
 }
 
@@ -108,17 +103,17 @@ static void print_compaction(const void *result)
 {
     const Tine__V1__Compaction *compaction = result;
     g_autoptr(Table) table = table_new();
-    add_size(table, "returned", compaction->returned_bytes);
-    add_size(table, "store, allocated", compaction->store_allocated_bytes);
+    table_add_size(table, "returned", compaction->returned_bytes);
+    table_add_size(table, "store, allocated", compaction->store_allocated_bytes);
     table_print(table);
 }
 
 static bool compact_run(Invocation *invocation, GError **error)
 {
-    static const Chore chore = {"Compact", TINE__V1__UPKEEP_EVENT__EVENT_COMPACTION,
-                                print_compaction};
+    static const UpkeepMethod upkeep = {"Compact", TINE__V1__UPKEEP_EVENT__EVENT_COMPACTION,
+                                        print_compaction};
     Tine__V1__CompactRequest request = TINE__V1__COMPACT_REQUEST__INIT;
-    g_autoptr(ProtobufCMessage) result = chore_run(&chore, invocation, &request.base, error);
+    g_autoptr(ProtobufCMessage) result = upkeep_run(&upkeep, invocation, &request.base, error);
     return result != NULL;
 }
 
@@ -161,17 +156,18 @@ static void print_usage(const void *result)
     table_print(table);
 
     g_autoptr(Table) folders = table_new();
-    add_size(folders, "store, in use", usage->store_bytes);
-    add_size(folders, "store, allocated", usage->store_allocated_bytes);
-    add_size(folders, "cache", usage->cache_bytes);
+    table_add_size(folders, "store, in use", usage->store_bytes);
+    table_add_size(folders, "store, allocated", usage->store_allocated_bytes);
+    table_add_size(folders, "cache", usage->cache_bytes);
     table_print(folders);
 }
 
 static bool df_run(Invocation *invocation, GError **error)
 {
-    static const Chore chore = {"Measure", TINE__V1__UPKEEP_EVENT__EVENT_USAGE, print_usage};
+    static const UpkeepMethod upkeep = {"Measure", TINE__V1__UPKEEP_EVENT__EVENT_USAGE,
+                                        print_usage};
     Tine__V1__MeasureRequest request = TINE__V1__MEASURE_REQUEST__INIT;
-    g_autoptr(ProtobufCMessage) result = chore_run(&chore, invocation, &request.base, error);
+    g_autoptr(ProtobufCMessage) result = upkeep_run(&upkeep, invocation, &request.base, error);
     return result != NULL;
 }
 
@@ -203,7 +199,7 @@ static void print_health(const void *result)
     add_finding(table, "unreadable places", health->unreadable_places);
     add_finding(table, "memory images dropped", health->damaged_memory_images);
     if (health->restored_bytes > 0)
-        add_size(table, "restored from the cache", health->restored_bytes);
+        table_add_size(table, "restored from the cache", health->restored_bytes);
     for (size_t i = 0; i < health->n_damaged_records; i++) {
         g_autofree char *text = g_strdup_printf("%s: it cannot be read; 'tine rm' gives it up",
                                                 health->damaged_records[i]);
@@ -227,9 +223,10 @@ static void print_health(const void *result)
 
 static bool fsck_run(Invocation *invocation, GError **error)
 {
-    static const Chore chore = {"Check", TINE__V1__UPKEEP_EVENT__EVENT_HEALTH, print_health};
+    static const UpkeepMethod upkeep = {"Check", TINE__V1__UPKEEP_EVENT__EVENT_HEALTH,
+                                        print_health};
     Tine__V1__CheckRequest request = TINE__V1__CHECK_REQUEST__INIT;
-    auto_message Tine__V1__Health *health = chore_run(&chore, invocation, &request.base, error);
+    auto_message Tine__V1__Health *health = upkeep_run(&upkeep, invocation, &request.base, error);
     if (health && !health->clean)
         invocation->status = EXIT_FAILURE;
     return health != NULL;

@@ -1,10 +1,10 @@
 /* token: who may use the engine over TCP. */
-#include "grpc-api/clients/cli/output/json.h"
-#include "grpc-api/clients/cli/output/table.h"
-#include "grpc-api/clients/cli/output/text.h"
-#include "grpc-api/clients/cli/rpc.h"
-#include "grpc-api/clients/cli/verbs/result.h"
+#include "grpc-api/clients/cli/output/result.h"
 #include "grpc-api/clients/cli/verbs/verbs.h"
+#include "grpc-api/clients/common/output/json.h"
+#include "grpc-api/clients/common/output/table.h"
+#include "grpc-api/clients/common/output/text.h"
+#include "grpc-api/clients/common/rpc/rpc.h"
 #include "grpc-api/proto/tine/v1/tokens.pb-c.h"
 
 #define TOKENS (&tine__v1__tokens__descriptor)

@@ -1,11 +1,7 @@
 /* Every verb. Each is described beside its code, and listed in commands.c. */
 #pragma once
 
-#include "grpc-api/clients/cli/invocation.h"
-
-/* exec's, which other verbs that run commands take too. */
-extern const Option option_env, option_workdir, option_user, option_interactive, option_tty,
-    option_exec_timeout;
+#include "grpc-api/clients/cli/arguments/options.h"
 
 extern const Command command_create, command_snapshot, command_fork, command_rollback, command_undo;
 extern const Command command_suspend, command_resume, command_stop, command_rm;
@@ -16,12 +12,13 @@ extern const Command command_proc_ls, command_proc_wait, command_proc_kill;
 extern const Command command_cp, command_watch, command_forward;
 extern const Command command_screenshot, command_view;
 extern const Command command_image_build, command_image_import;
-extern const Command command_policy;
-extern const Command command_set, command_gc, command_compact, command_df, command_fsck;
+extern const Command command_policy, command_set;
+extern const Command command_gc, command_compact, command_df, command_fsck;
 extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,
     command_engine_stop;
 extern const Command command_export, command_import, command_verify;
 extern const Command command_token_create, command_token_ls, command_token_rm;
 extern const Command command_record, command_replay;
-extern const Command command_run;
+extern const Command command_diff, command_explore, command_bisect;
+extern const Command command_run, command_mcp;

@@ -37,7 +37,7 @@ class Local:
     home: str
 
     def link(self, latest: Link | None, may_start: bool) -> Link:
-        """`latest`, if its engine still listens. gRPC finds that out only by failing a call."""
+        """Reuses `latest` if its engine still listens, which gRPC tests only by failing a call."""
         link = self._probe(latest)
         if not link and may_start:
             self._start()
@@ -72,7 +72,7 @@ class Local:
                 os.close(folder)
 
     def _start(self) -> None:
-        """The command settles races between clients, and leaves the engine no child of ours."""
+        """Runs `tine`, which detaches the engine and copes with clients that start it at once."""
         try:
             run = subprocess.run(["tine", "engine", "start"], stdin=subprocess.DEVNULL,
                                  env={**os.environ, "TINE_HOME": self.home, "TINE_HOST": ""},

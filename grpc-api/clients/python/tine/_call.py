@@ -1,6 +1,6 @@
 """Calls to an engine. All that is here blocks, and any thread may cancel it.
 
-Both clients stand on this. grpc.aio would tie a client to one event loop, and it can lose the
+Both clients are built on it. grpc.aio would tie a client to one event loop, and it can lose the
 status of a call that ends while it is still sending, as a command does that leaves input unread.
 """
 import functools
@@ -94,10 +94,10 @@ class Outbox(Generic[Request]):
 
 
 class _Control:
-    """What a call shares with the thread that sends for it, which must not keep the call alive."""
+    """What a Call shares with its sending thread, so that the thread holds no reference to it."""
 
     def __init__(self, outbox: Outbox[Any] | None) -> None:
-        self.lock = threading.RLock()  # the collector may cancel on a thread that holds it
+        self.lock = threading.RLock()  # the garbage collector may cancel on a thread that holds it
         self.outbox = outbox
         self.rpc: Any = None
         self.cancelled = False
@@ -116,7 +116,7 @@ class _Control:
         self.cancel()
 
     def guard(self, requests: Iterator[bytes]) -> Iterator[bytes]:
-        """Input that fails must not look as if it had ended."""
+        """Cancels the call if `requests` raises, so that the engine does not see a normal end."""
         try:
             yield from requests
         except Exception as failure:
@@ -159,7 +159,7 @@ class Call(Generic[Request, Response]):
         with control.lock:
             if control.cancelled:
                 raise _errors.CancelledError("the call was cancelled")
-            # On the wire a single response is a stream of one, so two shapes serve for all four.
+            # On the wire a single response is a stream of one, so two kinds of stub are enough.
             if self._more is None:
                 self._stub = link.channel.unary_stream(path)
                 control.rpc = self._stub(self._first, **options)
@@ -210,7 +210,7 @@ class Call(Generic[Request, Response]):
                 while not self._settled:
                     self.read()
             except _errors.TineError:
-                if not (self._settled and control.cancelled):  # by a reader that saw it settle
+                if not (self._settled and control.cancelled):  # not our own cancel, once settled
                     raise
             finally:
                 timer.cancel()

@@ -35,7 +35,7 @@ class Method(Generic[Request, Response]):
         return response
 
     def merge(self, parts: Iterable[Response]) -> Response:
-        """Packed messages, joined, are one message."""
+        """Decoding concatenated protobuf messages merges them."""
         return self.decode(b"".join(_to_message(part).SerializeToString() for part in parts))
 
 

@@ -56,7 +56,7 @@ class Decoder:
         return Output(data=piece.data, text=text, stderr=piece.stderr)
 
     def finish(self) -> list[Output]:
-        """What stands for a last character that was cut short."""
+        """The replacement for a last character that was cut short, if there is one."""
         rests = enumerate(decoder.decode(b"", final=True) for decoder in self._decoders)
         return [Output(data=b"", text=text, stderr=bool(index)) for index, text in rests if text]
 

@@ -77,7 +77,7 @@ def _plain_names(path: str) -> list[str]:
 
 
 def _stays_inside(path: str, target: str) -> bool:
-    """A `..` is believed only at the start. After a name, that name could be a link."""
+    """`..` is accepted only at the start, since a name before it could be a symlink."""
     names = [name for name in target.split("/") if name not in ("", ".")]
     climbs = names.count("..")
     return (bool(path) and not target.startswith("/") and ".." not in names[climbs:]

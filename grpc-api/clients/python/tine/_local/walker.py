@@ -68,7 +68,7 @@ class _Walker:
 
 
 def _attributes(folder: int | None, name: str, follow: bool) -> Iterator[types.TreePart]:
-    """An SELinux label is left out: it is this host's policy that gives one, and to every file."""
+    """An SELinux label is left out: this host's policy gives one to every file."""
     if not hasattr(os, "listxattr"):  # Python has these calls only on Linux
         return
     path = name if folder is None else f"/proc/self/fd/{folder}/{name}"

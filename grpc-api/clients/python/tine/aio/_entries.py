@@ -23,7 +23,7 @@ Event = TypeVar("Event", types.RecordEvent, types.ReplayEvent)
 
 
 class Entry(Generic[Info]):
-    """It goes by its id, so it never comes to mean another that takes its name."""
+    """It refers to its resource by id, so it is not affected if the name is given to another."""
 
     _kind: types.Kind
 

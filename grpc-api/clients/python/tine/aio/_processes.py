@@ -104,7 +104,7 @@ class Attachment(Stream[Output]):
         await self._send(self._outbox, [self._request(input=each) for each in inputs])
 
     async def _denials(self) -> list[types.Event]:
-        """The command's own result matters more than a failure to explain it."""
+        """Errors are ignored here, so that the command's own result still reaches the caller."""
         request = types.ListDenialsRequest(vm=self.process._vm_id, process_id=self.process.id)
         with contextlib.suppress(TineError):
             return (await ask(self.process._channel, _rpc.Audit.ListDenials, request)).events

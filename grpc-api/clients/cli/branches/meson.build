@@ -1,1 +1,0 @@
-cli_sources += files('diff.c', 'difference.c', 'race.c')

@@ -1,3 +1,0 @@
-cli_sources += files('screenshot.c', 'view.c')
-
-subdir('viewer')

@@ -1,1 +1,0 @@
-cli_sources += files('sources.c', 'tar.c', 'verb.c')

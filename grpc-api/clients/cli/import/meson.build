@@ -1,1 +1,0 @@
-cli_sources += files('origin.c', 'verb.c')
