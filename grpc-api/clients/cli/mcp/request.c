@@ -1,0 +1,1 @@
+/* DELETE with its entry in tests/fuzz/meson.build. */
