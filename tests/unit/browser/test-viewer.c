@@ -1,4 +1,5 @@
-#include "engine/operations/browser/json.h"
+#include <json-glib/json-glib.h>
+
 #include "grpc-api/clients/web/access.h"
 #include "grpc-api/clients/web/request.h"
 #include "grpc-api/server/browser/input.h"
