@@ -6,6 +6,7 @@
 #pragma once
 
 #include "grpc-api/transport/message.h"
+#include "grpc-api/transport/status.h"
 
 /* The largest message that a server accepts, and that a client does. */
 enum {
@@ -28,6 +29,9 @@ typedef struct {
     void (*ended)(Call *call, const GError *error, void *data);
 } CallHandlers;
 
+/* From now on, events go to these handlers alone. They must outlive the call. */
+void call_set_handlers(Call *call, const CallHandlers *handlers, void *data);
+
 /* Queues a copy of `message`. Does nothing once this end can send no more. */
 void call_send(Call *call, const ProtobufCMessage *message);
 
@@ -37,6 +41,13 @@ bool call_is_congested(Call *call);
 /* While paused, the call delivers no message and no `input_closed`, and soon the other end cannot
  * send on it. Other calls go on. */
 void call_set_paused(Call *call, bool paused);
+
+/* On a server: sends the status after the messages that are queued. `error` is NULL for success. Of
+ * the handlers, only `ended` is still to run. A call that has ended already is left as it is. */
+void call_finish(Call *call, const GError *error);
+
+/* The same, given a status and its text. */
+void call_finish_with_status(Call *call, Status status, const char *text);
 
 /* Ends the call at once, dropping what is queued each way. Both ends see TINE_ERROR_CANCELLED. */
 void call_cancel(Call *call);

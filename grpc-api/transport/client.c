@@ -1,19 +1,16 @@
 #include "grpc-api/transport/client.h"
 
+#include <nghttp2/nghttp2.h>
+
 #include "grpc-api/transport/connection.h"
-#include "grpc-api/transport/status.h"
 
 struct Client {
     Connection *connection;
+    GMainContext *context;
     char *authorization;
 };
 
-static void send_headers(Call *call)
-{
-    call_submit(call, false);
-}
-
-static void headers_arrived(Call *call)
+static void on_headers_arrived(Call *call, void *client)
 {
     const char *http_status = call_get_metadata(call, ":status");
     if (call_get_metadata(call, "grpc-status"))
@@ -40,11 +37,11 @@ static bool reset_explain(uint32_t reset_code, GError **error)
     }
 }
 
-static bool outcome_check(Call *call, GError **error)
+static bool outcome_check(Call *call, uint32_t reset_code, GError **error)
 {
     const char *code = call_get_metadata(call, "grpc-status");
     if (!code)
-        return reset_explain(call->reset_code, error);
+        return reset_explain(reset_code, error);
 
     uint64_t status;
     if (!g_ascii_string_to_unsigned(code, 10, 0, INT_MAX, &status, NULL))
@@ -54,25 +51,20 @@ static bool outcome_check(Call *call, GError **error)
     return status_check((Status)status, text, error);
 }
 
-static void input_ended(Call *call)
+static void on_response_ended(Call *call, uint32_t reset_code)
 {
     g_autoptr(GError) error = NULL;
-    outcome_check(call, &error);
+    outcome_check(call, reset_code, &error);
     call_abort(call, error);
 }
 
-static const Side client_side = {
-    .message_limit = CALL_RESPONSE_LIMIT,
-    .send_headers = send_headers,
-    .headers_arrived = headers_arrived,
-    .input_ended = input_ended,
-    .fail = call_abort,
-};
-
 Client *client_new(int fd, GMainContext *context)
 {
+    static const Role role = {.headers_arrived = on_headers_arrived,
+                              .response_ended = on_response_ended};
     Client *client = g_new0(Client, 1);
-    client->connection = connection_new(fd, context, &client_side, client);
+    client->context = context;
+    client->connection = connection_new(fd, context, &role, client);
     return client;
 }
 
@@ -94,11 +86,9 @@ void client_set_token(Client *client, const char *token)
 Call *client_start(Client *client, const ProtobufCServiceDescriptor *service, const char *method,
                    uint64_t timeout_ms, const CallHandlers *handlers, void *data)
 {
-    const ProtobufCMethodDescriptor *descriptor = method_find(service, method);
-    Call *call = call_new(client->connection);
-    call->input_type = descriptor->output;
-    call->handlers = handlers;
-    call->data = data;
+    Call *call = connection_start_call(client->connection);
+    call_expect(call, method_find(service, method)->output, false);
+    call_set_handlers(call, handlers, data);
 
     g_autofree char *path = method_path(service, method);
     call_add_header(call, ":method", "POST");
@@ -114,19 +104,12 @@ Call *client_start(Client *client, const ProtobufCServiceDescriptor *service, co
         call_add_header(call, "grpc-timeout", timeout);
         call_set_deadline(call, timeout_ms);
     }
-
-    if (client->connection->closed) {
-        call->reset_code = NGHTTP2_CONNECT_ERROR;
-        input_ended(call);
-    }
-    connection_schedule(call);
     return call;
 }
 
 void client_close_input(Call *call)
 {
-    call->output_closed = true;
-    connection_schedule(call);
+    call_close_output(call);
 }
 
 typedef struct {
@@ -139,12 +122,13 @@ static void unary_ended(Call *call, const GError *error, void *data)
 {
     Unary *unary = data;
     unary->ended = true;
-    if (error)
+    if (error) {
         unary->error = g_error_copy(error);
-    else if (!call->held)
+        return;
+    }
+    unary->response = call_take_response(call);
+    if (!unary->response)
         fail(&unary->error, TINE_ERROR_FAILED, "the server sent no response");
-    else
-        unary->response = g_steal_pointer(&call->held);
 }
 
 ProtobufCMessage *client_call(Client *client, const ProtobufCServiceDescriptor *service,
@@ -154,11 +138,11 @@ ProtobufCMessage *client_call(Client *client, const ProtobufCServiceDescriptor *
     static const CallHandlers handlers = {.ended = unary_ended};
     Unary unary = {0};
     Call *call = client_start(client, service, method, timeout_ms, &handlers, &unary);
-    call->takes_one = true;
+    call_expect(call, method_find(service, method)->output, true);
     call_send(call, request);
     client_close_input(call);
     while (!unary.ended)
-        g_main_context_iteration(client->connection->context, TRUE);
+        g_main_context_iteration(client->context, TRUE);
     if (unary.error)
         g_propagate_error(error, unary.error);
     return unary.response;

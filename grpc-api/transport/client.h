@@ -19,7 +19,7 @@ Client *client_new(int fd, GMainContext *context);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
-/* For a connection that goes on over TLS: each later call shows this bearer token. */
+/* For a connection that is carried over TLS: each later call sends this bearer token. */
 void client_set_token(Client *client, const char *token);
 
 /* Starts a call of any kind: go on with call_send() and client_close_input(), and run the loop.

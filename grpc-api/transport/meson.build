@@ -17,15 +17,13 @@ nghttp2 = dependency('libnghttp2')
 transport = declare_dependency(
   link_with: static_library(
     'transport',
-    'call.c',
     'client.c',
     'connection.c',
     'framing.c',
-    'intake.c',
+    'http2-socket.c',
     'message.c',
     'server.c',
     'status.c',
-    'carrier.c',
     dependencies: [io, nghttp2, protobuf_c],
   ),
   dependencies: [io, protobuf_c],

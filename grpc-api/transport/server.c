@@ -5,9 +5,12 @@
 #include "grpc-api/transport/connection.h"
 
 enum {
-    CONNECTION_LIMIT = 1024, /* of strangers, and as many of others */
+    CONNECTION_LIMIT = 1024, /* of remote clients, and as many of local ones */
     /* So many more are accepted, only to be told of the limit. */
     SURPLUS_CONNECTIONS = 256,
+    /* On all headers of a remote client, until one of its calls is authorized. With HPACK, a few
+     * bytes on the wire can stand for many. */
+    UNAUTHORIZED_HEADER_LIMIT = 512 * 1024,
 };
 
 typedef struct {
@@ -19,133 +22,107 @@ typedef struct {
 
 struct Server {
     GMainContext *context;
-    GHashTable *routes;     /* by path */
-    GPtrArray *connections; /* oldest first */
+    GHashTable *routes; /* by path */
+    GPtrArray *peers;   /* oldest first */
     const ServerHooks *hooks;
     void *hook_data;
     bool draining;
 };
 
-void server_hand_over(Call *call, const CallHandlers *handlers, void *data)
-{
-    call->handlers = handlers;
-    call->data = data;
-}
+/* A connected client. */
+typedef struct {
+    Server *server;
+    Connection *connection;
+    bool is_remote;
+    bool was_authorized;  /* for at least one call */
+    GHashTable *requests; /* Call -> Request, from the call's authorization to its end */
+} Peer;
 
-void server_finish_with_status(Call *call, Status status, const char *text)
-{
-    if (call->end != EVENT_AWAITED)
-        return;
-    call->status = status;
-    g_autofree char *code = g_strdup_printf("%u", status);
-    call_add_trailer(call, "grpc-status", code);
-    if (*text) {
-        g_autofree char *encoded = status_text_encode(text);
-        call_add_trailer(call, "grpc-message", encoded);
-    }
-    g_autoptr(GError) error = NULL;
-    status_check(status, text, &error);
-    call_end(call, error);
-}
+typedef struct {
+    char *token_name;  /* NULL for a local client */
+    int64_t routed_us; /* 0 unless it is for a method that the server has */
+} Request;
 
-void server_finish(Call *call, const GError *error)
+static void request_free(void *data)
 {
-    server_finish_with_status(call, status_from_error(error), error ? error->message : "");
-}
-
-static void response_submit(Call *call, const char *http_status)
-{
-    /* With nothing to go between them, headers and trailers are sent as one. */
-    bool trailers_only = call->output.size == 0 && call->headers->len == 0;
-    GPtrArray *added = call->headers;
-    call->headers = g_ptr_array_new_with_free_func(g_free);
-    call_add_header(call, ":status", http_status);
-    call_add_header(call, "content-type", CONTENT_TYPE);
-    call_add_header(call, "grpc-accept-encoding", "identity");
-    g_ptr_array_extend_and_steal(call->headers, added);
-    for (unsigned i = 0; trailers_only && i < call->trailers->len; i += 2)
-        call_add_header(call, call->trailers->pdata[i], call->trailers->pdata[i + 1]);
-    call_submit(call, trailers_only);
-}
-
-static void send_headers(Call *call)
-{
-    if (call->output.size > 0 || call->output_closed)
-        response_submit(call, "200");
+    Request *request = data;
+    g_free(request->token_name);
+    g_free(request);
 }
 
 /* For a client that may not know gRPC, and would take HTTP's 200 for success. */
 static void request_refuse(Call *call, const char *http_status, const char *text)
 {
-    server_finish_with_status(call, STATUS_INTERNAL, text);
-    response_submit(call, http_status);
+    call_finish_with_status(call, STATUS_INTERNAL, text);
+    call_respond(call, http_status);
 }
 
-static bool connection_is_surplus(const Server *server, const Connection *connection)
+/* Finishes the call unless the result is STATUS_OK. */
+static Status request_authorize(Peer *peer, Call *call, bool is_routed)
 {
-    size_t older = 0;
-    for (Connection **each = (Connection **)server->connections->pdata; *each != connection; each++)
-        older += (*each)->is_stranger == connection->is_stranger;
-    return older >= CONNECTION_LIMIT;
+    Request *request = g_new0(Request, 1);
+    request->routed_us = is_routed ? g_get_monotonic_time() : 0;
+    g_hash_table_insert(peer->requests, call, request);
+    if (!peer->is_remote)
+        return STATUS_OK;
+
+    const Server *server = peer->server;
+    Status status = server->hooks->authorize(call_get_metadata(call, ":path") ?: "",
+                                             call_get_metadata(call, "authorization"),
+                                             &request->token_name, server->hook_data);
+    if (status == STATUS_OK) {
+        peer->was_authorized = true;
+        connection_limit_headers(peer->connection, 0);
+    } else {
+        call_finish_with_status(call, status,
+                                status == STATUS_PERMISSION_DENIED
+                                    ? "that needs a full token, and this one is read-only"
+                                    : "the token is missing, unknown or revoked");
+    }
+    return status;
 }
 
-/* Finishes a call that it does not admit. */
-static bool request_admit(Call *call)
+/* Answers an HTTP GET. False if there is no such page. */
+static bool request_serve_page(Peer *peer, Call *call)
 {
-    Connection *connection = call->connection;
-    const Server *server = connection->owner;
-    if (!connection->is_stranger)
-        return true;
-    Status status = server->hooks->admit(call_get_metadata(call, ":path") ?: "",
-                                         call_get_metadata(call, "authorization"),
-                                         &call->token_name, server->hook_data);
-    connection->was_admitted |= status == STATUS_OK;
-    if (status != STATUS_OK)
-        server_finish_with_status(call, status,
-                                  status == STATUS_PERMISSION_DENIED
-                                      ? "that needs a full token, and this one is read-only"
-                                      : "the token is missing, unknown or revoked");
-    return status == STATUS_OK;
-}
-
-/* False if there is no such page. */
-static bool page_serve(Call *call)
-{
-    const Server *server = call->connection->owner;
-    if (!request_admit(call)) {
-        response_submit(call, call->status == STATUS_UNAUTHENTICATED ? "401" : "403");
+    const Server *server = peer->server;
+    Status status = request_authorize(peer, call, false);
+    if (status != STATUS_OK) {
+        call_respond(call, status == STATUS_UNAUTHENTICATED ? "401" : "403");
         return true;
     }
     g_autofree char *text =
-        server->hooks->render(call_get_metadata(call, ":path"), server->hook_data);
-    if (!text)
-        return false;
-    call_add_header(call, ":status", "200");
-    call_add_header(call, "content-type", "text/plain; version=0.0.4; charset=utf-8");
-    byte_queue_append(&call->output, text, strlen(text));
-    call_end(call, NULL);
-    call_submit(call, false);
-    return true;
+        server->hooks->get_page(call_get_metadata(call, ":path"), server->hook_data);
+    if (text)
+        call_respond_with_text(call, "text/plain; version=0.0.4; charset=utf-8", text);
+    return text != NULL;
 }
 
-static void request_route(Call *call)
+static bool peer_is_over_limit(const Peer *peer)
 {
-    Server *server = call->connection->owner;
+    size_t older = 0;
+    for (Peer **each = (Peer **)peer->server->peers->pdata; *each != peer; each++)
+        older += (*each)->is_remote == peer->is_remote;
+    return older >= CONNECTION_LIMIT;
+}
+
+static void request_route(Peer *peer, Call *call)
+{
+    Server *server = peer->server;
     const char *path = call_get_metadata(call, ":path");
     const char *encoding = call_get_metadata(call, "grpc-encoding");
     const char *timeout = call_get_metadata(call, "grpc-timeout");
     const Route *route = g_hash_table_lookup(server->routes, path);
     uint64_t timeout_ms = 0;
 
-    call->routed_us = route ? g_get_monotonic_time() : 0;
-    if (!request_admit(call))
+    if (request_authorize(peer, call, route != NULL) != STATUS_OK)
         return;
     if (server->draining) { /* the GOAWAY that is on its way says that this call did nothing */
         call_fail(call, TINE_ERROR_UNAVAILABLE, "the server is stopping");
-    } else if (connection_is_surplus(server, call->connection)) {
+    } else if (peer_is_over_limit(peer)) {
         call_fail(call, TINE_ERROR_EXHAUSTED,
                   "the engine is at its limit of %d connections; close some", CONNECTION_LIMIT);
-    } else if (call->is_surplus) {
+    } else if (call_is_over_limit(call)) {
         call_fail(call, TINE_ERROR_EXHAUSTED,
                   "this connection is at its limit of %d calls; end some, or open another",
                   CONNECTION_CALL_LIMIT);
@@ -158,83 +135,66 @@ static void request_route(Call *call)
     } else if (timeout && timeout_ms == 0) {
         call_fail(call, TINE_ERROR_TIMEOUT, "the call's deadline had passed when it arrived");
     } else {
-        call->input_type = route->request_type;
-        call->takes_one = route->requests == REQUESTS_ONE;
-        server_hand_over(call, route->handlers, route->data);
+        call_expect(call, route->request_type, route->requests == REQUESTS_ONE);
+        call_set_handlers(call, route->handlers, route->data);
         if (timeout)
             call_set_deadline(call, timeout_ms);
     }
 }
 
-static void headers_arrived(Call *call)
+static void on_headers_arrived(Call *call, void *owner)
 {
-    const Server *server = call->connection->owner;
+    Peer *peer = owner;
     const char *method = call_get_metadata(call, ":method");
-    if (g_strcmp0(method, "GET") == 0 && server->hooks && page_serve(call))
+    if (g_strcmp0(method, "GET") == 0 && peer->server->hooks && request_serve_page(peer, call))
         return;
     if (g_strcmp0(method, "POST") != 0)
         request_refuse(call, "405", "a gRPC request is a POST");
     else if (!call_speaks_grpc(call))
         request_refuse(call, "415", "the content-type must be " CONTENT_TYPE);
     else
-        request_route(call);
+        request_route(peer, call);
 }
 
-static void input_ended(Call *call)
+static void on_call_ended(Call *call, Status status, void *owner)
 {
-    g_autoptr(ProtobufCMessage) request = g_steal_pointer(&call->held);
-    if (request)
-        call_deliver(call, request);
-    else if (call->takes_one)
-        call_fail(call, TINE_ERROR_UNSUPPORTED, "expected one message, and got none");
-    else if (call->handlers->input_closed)
-        call->handlers->input_closed(call, call->data);
+    Peer *peer = owner;
+    const Server *server = peer->server;
+    const Request *request = g_hash_table_lookup(peer->requests, call);
+    if (server->hooks && request && request->routed_us)
+        server->hooks->call_ended(call_get_metadata(call, ":path"), status,
+                                  g_get_monotonic_time() - request->routed_us, server->hook_data);
+    g_hash_table_remove(peer->requests, call);
 }
 
-static void call_ended(Call *call)
+static void on_connection_finished(void *owner)
 {
-    const Server *server = call->connection->owner;
-    if (server->hooks && call->routed_us)
-        server->hooks->observe(call_get_metadata(call, ":path"), call->status,
-                               g_get_monotonic_time() - call->routed_us, server->hook_data);
+    Peer *peer = owner;
+    g_ptr_array_remove(peer->server->peers, peer);
 }
 
-static void connection_finished(Connection *connection)
+static void peer_free(void *data)
 {
-    Server *server = connection->owner;
-    g_ptr_array_remove(server->connections, connection);
-}
-
-static void connection_drop(void *connection)
-{
+    Peer *peer = data;
     g_autoptr(GError) error = NULL;
     fail(&error, TINE_ERROR_UNAVAILABLE, "the server has stopped");
-    connection_free(connection, error);
+    connection_free(peer->connection, error);
+    g_hash_table_unref(peer->requests);
+    g_free(peer);
 }
-
-static const Side server_side = {
-    .is_server = true,
-    .message_limit = CALL_REQUEST_LIMIT,
-    .send_headers = send_headers,
-    .headers_arrived = headers_arrived,
-    .input_ended = input_ended,
-    .fail = server_finish,
-    .ended = call_ended,
-    .finished = connection_finished,
-};
 
 Server *server_new(GMainContext *context)
 {
     Server *server = g_new0(Server, 1);
     server->context = context;
     server->routes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    server->connections = g_ptr_array_new_with_free_func(connection_drop);
+    server->peers = g_ptr_array_new_with_free_func(peer_free);
     return server;
 }
 
 void server_free(Server *server)
 {
-    g_ptr_array_unref(server->connections);
+    g_ptr_array_unref(server->peers);
     g_hash_table_unref(server->routes);
     g_free(server);
 }
@@ -253,77 +213,86 @@ void server_set_hooks(Server *server, const ServerHooks *hooks, void *data)
     server->hook_data = data;
 }
 
-/* A stranger that has shown no token gives way, so that such keep nobody out. */
-static bool make_room(Server *server, bool for_stranger)
+/* At the limit, the oldest remote client that has shown no token is dropped, so that such clients
+ * cannot keep the others out. */
+static bool make_room(Server *server, bool for_remote)
 {
     size_t count = 0;
-    Connection *idler = NULL;
-    for (unsigned i = server->connections->len; i-- > 0;) {
-        Connection *connection = server->connections->pdata[i];
-        count += connection->is_stranger == for_stranger;
-        if (for_stranger && connection->is_stranger && !connection->was_admitted)
-            idler = connection;
+    Peer *unauthorized = NULL;
+    for (unsigned i = server->peers->len; i-- > 0;) {
+        Peer *peer = server->peers->pdata[i];
+        count += peer->is_remote == for_remote;
+        if (for_remote && peer->is_remote && !peer->was_authorized)
+            unauthorized = peer;
     }
-    if (count >= CONNECTION_LIMIT && idler)
-        count -= g_ptr_array_remove(server->connections, idler);
+    if (count >= CONNECTION_LIMIT && unauthorized)
+        count -= g_ptr_array_remove(server->peers, unauthorized);
     return count < CONNECTION_LIMIT + SURPLUS_CONNECTIONS;
 }
 
-static void adopt(Server *server, int fd, bool is_stranger)
+static void peer_add(Server *server, int fd, bool is_remote)
 {
-    if (!make_room(server, is_stranger)) {
+    static const Role role = {
+        .is_server = true,
+        .headers_arrived = on_headers_arrived,
+        .call_ended = on_call_ended,
+        .finished = on_connection_finished,
+    };
+    if (!make_room(server, is_remote)) {
         g_message("refused a client: %d are connected already", CONNECTION_LIMIT);
         close(fd);
         return;
     }
-    Connection *connection = connection_new(fd, server->context, &server_side, server);
-    connection->is_stranger = is_stranger;
-    g_ptr_array_add(server->connections, connection);
+    Peer *peer = g_new(Peer, 1);
+    *peer = (Peer){
+        .server = server,
+        .connection = connection_new(fd, server->context, &role, peer),
+        .is_remote = is_remote,
+        .requests = g_hash_table_new_full(NULL, NULL, NULL, request_free),
+    };
+    if (is_remote)
+        connection_limit_headers(peer->connection, UNAUTHORIZED_HEADER_LIMIT);
+    g_ptr_array_add(server->peers, peer);
 }
 
-void server_adopt(Server *server, int fd)
+void server_add_local(Server *server, int fd)
 {
-    adopt(server, fd, false);
+    peer_add(server, fd, false);
 }
 
-void server_adopt_stranger(Server *server, int fd)
+void server_add_remote(Server *server, int fd)
 {
-    adopt(server, fd, true);
+    peer_add(server, fd, true);
 }
 
-void server_dismiss(Server *server, const char *token_name)
+static void request_end_if_revoked(void *call, void *request, void *token_name)
 {
-    for (unsigned i = 0; i < server->connections->len; i++) {
-        Connection *connection = server->connections->pdata[i];
-        for (GList *link = connection->calls.head; link; link = link->next)
-            if (g_strcmp0(((Call *)link->data)->token_name, token_name) == 0)
-                server_finish_with_status(link->data, STATUS_UNAUTHENTICATED,
-                                          "the token was revoked");
+    if (g_strcmp0(((Request *)request)->token_name, token_name) == 0)
+        call_finish_with_status(call, STATUS_UNAUTHENTICATED, "the token was revoked");
+}
+
+void server_revoke_token(Server *server, const char *token_name)
+{
+    for (unsigned i = 0; i < server->peers->len; i++) {
+        Peer *peer = server->peers->pdata[i];
+        g_hash_table_foreach(peer->requests, request_end_if_revoked, (char *)token_name);
     }
 }
 
 void server_drain(Server *server)
 {
     server->draining = true;
-    for (unsigned i = 0; i < server->connections->len; i++) {
-        Connection *connection = server->connections->pdata[i];
-        nghttp2_submit_goaway(connection->session, NGHTTP2_FLAG_NONE,
-                              nghttp2_session_get_last_proc_stream_id(connection->session),
-                              NGHTTP2_NO_ERROR, NULL, 0);
-        carrier_wake(connection->carrier);
-    }
+    for (unsigned i = 0; i < server->peers->len; i++)
+        connection_drain(((Peer *)server->peers->pdata[i])->connection);
 }
 
 void server_finish_all(Server *server, const GError *error)
 {
-    for (unsigned i = 0; i < server->connections->len; i++) {
-        Connection *connection = server->connections->pdata[i];
-        for (GList *link = connection->calls.head; link; link = link->next)
-            server_finish(link->data, error);
-    }
+    for (unsigned i = 0; i < server->peers->len; i++)
+        connection_finish_calls(((Peer *)server->peers->pdata[i])->connection, error);
 }
 
 bool server_has_connections(Server *server)
 {
-    return server->connections->len > 0;
+    return server->peers->len > 0;
 }

@@ -1,10 +1,9 @@
-/* The answering end of gRPC connections. It runs on a GMainContext, and only that context's thread
+/* The server end of gRPC connections. It runs on a GMainContext, and only that context's thread
  * may call. Whoever listens decides who may connect; a call that is malformed, too large or for an
  * unknown method is answered here. docs/api.md lists the limits. */
 #pragma once
 
 #include "grpc-api/transport/call.h"
-#include "grpc-api/transport/status.h"
 
 typedef struct Server Server;
 
@@ -24,42 +23,31 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Server, server_free)
 void server_route(Server *server, const ProtobufCServiceDescriptor *service, const char *method,
                   Requests requests, const CallHandlers *handlers, void *data);
 
-/* Takes over `fd`, a connected socket, and serves it. */
-void server_adopt(Server *server, int fd);
-
-/* The same for somebody unknown, each of whose calls must get past `admit`. */
-void server_adopt_stranger(Server *server, int fd);
-
 typedef struct {
-    /* `authorization` is the header, or NULL. Sets `*token_name`, which is freed with g_free(), and
-     * returns STATUS_OK, STATUS_UNAUTHENTICATED or STATUS_PERMISSION_DENIED. */
-    Status (*admit)(const char *path, const char *authorization, char **token_name, void *data);
-    /* A call of one of the methods has ended. */
-    void (*observe)(const char *path, Status status, uint64_t duration_us, void *data);
-    /* Plain text for an HTTP GET, which is freed with g_free(), or NULL if there is no such page.
-     */
-    char *(*render)(const char *path, void *data);
+    /* For each call of a remote client. `authorization` is the header, or NULL. Sets `*token_name`,
+     * which the server frees, and returns STATUS_OK, STATUS_UNAUTHENTICATED or
+     * STATUS_PERMISSION_DENIED. */
+    Status (*authorize)(const char *path, const char *authorization, char **token_name, void *data);
+    /* A call of one of the routed methods has ended. */
+    void (*call_ended)(const char *path, Status status, uint64_t duration_us, void *data);
+    /* Plain text for an HTTP GET, which the server frees, or NULL if there is no such page. */
+    char *(*get_page)(const char *path, void *data);
 } ServerHooks;
 
-/* Before the first stranger. `hooks` must outlive the server. */
+/* Before the first remote client. `hooks` must outlive the server. */
 void server_set_hooks(Server *server, const ServerHooks *hooks, void *data);
 
-/* Ends the calls that were admitted under that name. */
-void server_dismiss(Server *server, const char *token_name);
+/* These take over `fd`, a connected socket, and serve it. A local client is trusted, and each call
+ * of a remote one must pass `authorize`. */
+void server_add_local(Server *server, int fd);
+void server_add_remote(Server *server, int fd);
+
+/* Ends the calls that were authorized with that token. */
+void server_revoke_token(Server *server, const char *token_name);
 
 /* Tells clients to start no more calls. Each connection closes after its last. */
 void server_drain(Server *server);
 bool server_has_connections(Server *server);
 
-/* server_finish() for every call under way. */
+/* call_finish() for every call under way. */
 void server_finish_all(Server *server, const GError *error);
-
-/* Gives a call its own state. From now on, events go to these handlers alone. */
-void server_hand_over(Call *call, const CallHandlers *handlers, void *data);
-
-/* Sends the status after the messages that are queued. `error` is NULL for success. Of the
- * handlers, only `ended` is still to run. A call that has ended already is left as it is. */
-void server_finish(Call *call, const GError *error);
-
-/* The same, for a status that no TineError stands for. */
-void server_finish_with_status(Call *call, Status status, const char *text);

@@ -9,11 +9,11 @@
 #include <sys/socket.h>
 
 enum {
-    HANDSHAKE_SILENCE_S = 30,
+    HANDSHAKE_TIMEOUT_S = 30,
     /* So that the kernel notices a peer that has vanished. */
-    QUIET_S = 60,
-    PROBE_INTERVAL_S = 10,
-    /* For the peer to read what is left, once the inside has hung up. */
+    KEEPALIVE_IDLE_S = 60,
+    KEEPALIVE_INTERVAL_S = 10,
+    /* For the peer to read what is left, once the plain socket has hung up. */
     LAST_BYTES_MS = 20 * 1000,
     BUFFER_BYTES = 64 * 1024,
 };
@@ -31,13 +31,13 @@ SSL_CTX *tls_context_new(const SSL_METHOD *method)
 
 SSL *tls_new(SSL_CTX *context, int fd)
 {
-    const struct timeval silence = {.tv_sec = HANDSHAKE_SILENCE_S};
+    const struct timeval timeout = {.tv_sec = HANDSHAKE_TIMEOUT_S};
     g_unix_set_fd_nonblocking(fd, false, NULL);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){QUIET_S}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){PROBE_INTERVAL_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL_S}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     SSL *tls = SSL_new(context);
     if (!tls || !SSL_set_fd(tls, fd))
@@ -61,53 +61,53 @@ typedef struct {
 
 typedef struct {
     SSL *tls;
-    Buffer inward, outward;
-    /* What a round has come to. */
-    struct pollfd outside, inside;
+    Buffer received, to_send;
+    /* Reset for each pass of the loop: what to poll for, and whether any bytes moved. */
+    struct pollfd encrypted, plain;
     bool moved;
 } Pump;
 
-/* Whether a read or write that gave `result` has only to wait. */
-static bool outside_awaits(Pump *pump, int result)
+/* Whether the SSL_read() or SSL_write() that gave `result` is to be tried again after a poll. */
+static bool pump_should_retry(Pump *pump, int result)
 {
     int reason = SSL_get_error(pump->tls, result);
-    pump->outside.events |= reason == SSL_ERROR_WANT_WRITE ? POLLOUT : POLLIN;
+    pump->encrypted.events |= reason == SSL_ERROR_WANT_WRITE ? POLLOUT : POLLIN;
     return reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE;
 }
 
-/* These two return false at the end. */
+/* These two return false once their direction has ended. */
 
-static bool move_inward(Pump *pump)
+static bool pump_receive(Pump *pump)
 {
-    Buffer *buffer = &pump->inward;
+    Buffer *buffer = &pump->received;
     if (buffer->start == buffer->end) {
         int size = SSL_read(pump->tls, buffer->bytes, sizeof buffer->bytes);
         if (size <= 0)
-            return outside_awaits(pump, size);
+            return pump_should_retry(pump, size);
         buffer->start = 0;
         buffer->end = size;
     }
-    ssize_t sent = send(pump->inside.fd, buffer->bytes + buffer->start, buffer->end - buffer->start,
+    ssize_t sent = send(pump->plain.fd, buffer->bytes + buffer->start, buffer->end - buffer->start,
                         MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) {
-        pump->inside.events |= POLLOUT;
+        pump->plain.events |= POLLOUT;
         return true;
     }
-    /* An inside that has hung up may have answered first, so the end is left to reading. */
+    /* The plain end may have answered before it hung up, so only a read ends the loop. */
     buffer->start = sent < 0 ? buffer->end : buffer->start + (int)sent;
     pump->moved = true;
     return true;
 }
 
-static bool move_outward(Pump *pump)
+static bool pump_send(Pump *pump)
 {
-    Buffer *buffer = &pump->outward;
+    Buffer *buffer = &pump->to_send;
     if (buffer->start == buffer->end) {
-        ssize_t size = recv(pump->inside.fd, buffer->bytes, sizeof buffer->bytes, MSG_DONTWAIT);
+        ssize_t size = recv(pump->plain.fd, buffer->bytes, sizeof buffer->bytes, MSG_DONTWAIT);
         if (size == 0)
             SSL_shutdown(pump->tls);
         if (size <= 0) {
-            pump->inside.events |= POLLIN;
+            pump->plain.events |= POLLIN;
             return size < 0 && errno == EAGAIN;
         }
         buffer->start = 0;
@@ -115,27 +115,27 @@ static bool move_outward(Pump *pump)
     }
     int sent = SSL_write(pump->tls, buffer->bytes + buffer->start, buffer->end - buffer->start);
     if (sent <= 0)
-        return outside_awaits(pump, sent);
+        return pump_should_retry(pump, sent);
     buffer->start += sent;
     pump->moved = true;
     return true;
 }
 
-void tls_pump(SSL *tls, int inside_fd)
+void tls_pump(SSL *tls, int plain_fd)
 {
     g_autofree Pump *pump = g_new0(Pump, 1);
     pump->tls = tls;
     g_unix_set_fd_nonblocking(SSL_get_fd(tls), true, NULL);
     for (int64_t deadline_us = INT64_MAX; g_get_monotonic_time() < deadline_us;) {
-        pump->outside = (struct pollfd){.fd = SSL_get_fd(tls)};
-        pump->inside = (struct pollfd){.fd = inside_fd};
+        pump->encrypted = (struct pollfd){.fd = SSL_get_fd(tls)};
+        pump->plain = (struct pollfd){.fd = plain_fd};
         pump->moved = false;
-        if (!move_inward(pump) || !move_outward(pump))
+        if (!pump_receive(pump) || !pump_send(pump))
             return;
 
-        /* A hang-up is reported unasked, and for ever. */
+        /* poll() keeps reporting POLLHUP whatever `events` says, so leave such descriptors out. */
         bool hung_up = deadline_us != INT64_MAX;
-        struct pollfd awaited[] = {pump->outside, pump->inside};
+        struct pollfd awaited[] = {pump->encrypted, pump->plain};
         if (!awaited[0].events)
             awaited[0].fd = -1;
         if (hung_up)

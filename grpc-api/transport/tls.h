@@ -1,4 +1,4 @@
-/* What both ends of a connection over TCP do alike. Calls block. */
+/* TLS, as both a client and a server use it. Calls block; any thread may make them. */
 #pragma once
 
 #include <openssl/ssl.h>
@@ -13,12 +13,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
 
 SSL_CTX *tls_context_new(const SSL_METHOD *method);
 
-/* For a handshake on `fd`, which stays the caller's. One that is silent for long fails. */
+/* For a handshake on `fd`, which stays the caller's. It fails if the peer is silent for 30 s. */
 SSL *tls_new(SSL_CTX *context, int fd);
 
-/* Carries bytes each way between a connection that has shaken hands and a socket, until either
- * ends. SIGPIPE must not be fatal. */
-void tls_pump(SSL *tls, int inside_fd);
+/* After the handshake: copies bytes each way between the connection and a plain socket, until
+ * either ends. SIGPIPE must not be fatal. */
+void tls_pump(SSL *tls, int plain_fd);
 
 /* The first of this thread's errors from OpenSSL, which are then forgotten. */
 const char *tls_reason(void);

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "engine/host/io/listener.h"
-#include "snapshot/memory/unix-socket.h"
 #include "grpc-api/transport/server.h"
+#include "snapshot/memory/unix-socket.h"
 #include "tests/transport/interop.pb-c.h"
 
 #define ECHO_HEADER "x-grpc-test-echo-initial"
@@ -30,7 +30,7 @@ static void metadata_echo(Call *call)
 static void status_echo(Call *call, const Grpc__Testing__EchoStatus *status)
 {
     if (status)
-        server_finish_with_status(call, (Status)status->code, status->message);
+        call_finish_with_status(call, (Status)status->code, status->message);
 }
 
 static void zeros_send(Call *call, size_t size)
@@ -46,7 +46,7 @@ static void zeros_send(Call *call, size_t size)
 static void on_empty(Call *call, const ProtobufCMessage *message, void *data)
 {
     call_send(call, data ? data : message);
-    server_finish(call, NULL);
+    call_finish(call, NULL);
 }
 
 static void on_unary(Call *call, const ProtobufCMessage *message, void *data)
@@ -55,7 +55,7 @@ static void on_unary(Call *call, const ProtobufCMessage *message, void *data)
     metadata_echo(call);
     status_echo(call, request->response_status);
     zeros_send(call, request->response_size);
-    server_finish(call, NULL);
+    call_finish(call, NULL);
 }
 
 static void stream_advance(Call *call, void *data)
@@ -68,7 +68,7 @@ static void stream_advance(Call *call, void *data)
     }
     call_set_paused(call, stream->sizes.length > 0);
     if (stream->sizes.length == 0 && stream->input_closed)
-        server_finish(call, NULL);
+        call_finish(call, NULL);
 }
 
 static void on_duplex_request(Call *call, const ProtobufCMessage *message, void *data)
@@ -124,7 +124,7 @@ static Stream *stream_begin(Call *call, const CallHandlers *handlers)
     Stream *stream = g_new0(Stream, 1);
     observation.active++;
     metadata_echo(call);
-    server_hand_over(call, handlers, stream);
+    call_set_handlers(call, handlers, stream);
     return stream;
 }
 
@@ -160,7 +160,7 @@ static void routes_add(Server *server)
 
 static void on_accepted(int fd, void *server)
 {
-    server_adopt(server, fd);
+    server_add_local(server, fd);
 }
 
 static gboolean on_signal(void *stopping)

@@ -2,10 +2,11 @@
 
 #include <libsoup/soup.h>
 
+#include "cow-store/base/text.h"
 #include "engine/operations/browser/response.h"
 #include "engine/operations/browser/websocket.h"
 
-/* Chromium answers only to an address as the host's name. */
+/* Chromium refuses a Host header that names anything but an IP address or localhost. */
 #define REQUEST_FORMAT "GET %s%s HTTP/1.1\r\nHost: 127.0.0.1:9222\r\n%s\r\n"
 /* The key guards against caches, of which there are none on the way, so any will do. */
 #define UPGRADE_HEADERS \
@@ -15,6 +16,7 @@
 enum {
     DEBUGGING_PORT = 9222,
     MESSAGE_BYTES_MAX = 32 * 1024 * 1024,
+    QUOTED_BYTES_MAX = 200,
 };
 
 /* Counts references, so that a handler can free it in the middle of a delivery. */
@@ -75,13 +77,12 @@ static void output_flush(Devtools *devtools)
     byte_queue_clear(&devtools->output);
 }
 
-int32_t devtools_send(Devtools *devtools, const char *method, GVariant *parameters)
+int32_t devtools_send(Devtools *devtools, const char *method, json_t *parameters)
 {
     devtools->last_id = devtools->last_id % INT32_MAX + 1;
-    g_autoptr(GVariant) command = g_variant_ref_sink(
-        g_variant_new_parsed("{'id': <%i>, 'method': <%s>, 'params': %v}", devtools->last_id,
-                             method, parameters ?: g_variant_new_parsed("@a{sv} {}")));
-    g_autofree char *text = json_gvariant_serialize_data(command, NULL);
+    json_auto_t *command = json_pack("{s:i, s:s, s:o}", "id", devtools->last_id, "method", method,
+                                     "params", parameters ?: json_object());
+    g_autofree char *text = json_dumps(command, JSON_COMPACT);
     websocket_write(devtools->websocket, text);
     output_flush(devtools);
     return devtools->last_id;
@@ -109,7 +110,7 @@ static void on_writable(void *data)
 
 static bool message_deliver(Devtools *devtools, char *text, size_t size, GError **error)
 {
-    g_autoptr(JsonNode) message = guest_json_parse(text, size, error);
+    json_auto_t *message = guest_json_parse(text, size, error);
     if (message)
         devtools->handlers->message(message, devtools->data);
     return message != NULL;
@@ -185,7 +186,8 @@ static void on_ended(const GError *cause, void *data)
 {
     Devtools *devtools = data;
     g_autoptr(GError) error = NULL;
-    /* A refusal has the same code as the loss of the VM, so only its text tells. */
+    /* A refused connection has the same code as the loss of the VM, so only the text tells them
+     * apart. */
     if (cause && !devtools->connected && g_str_has_prefix(cause->message, "cannot connect"))
         fail(&error, TINE_ERROR_WRONG_STATE,
              "no browser listens on its port 9222; VMs of the image 'browser' run one");
@@ -195,13 +197,13 @@ static void on_ended(const GError *cause, void *data)
         on_closed(devtools);
 }
 
-bool devtools_check_reply(JsonNode *reply, GError **error)
+bool devtools_check_reply(json_t *reply, GError **error)
 {
     if (!guest_json_find(reply, "error"))
         return true;
     g_autofree char *reason = guest_json_label(reply, "error.message");
-    g_autofree char *printable = g_strescape(reason, "\"");
-    return fail(error, TINE_ERROR_FAILED, "the browser says: %.200s", printable);
+    g_autofree char *printable = text_escape(reason, MIN(strlen(reason), QUOTED_BYTES_MAX));
+    return fail(error, TINE_ERROR_FAILED, "the browser says: %s", printable);
 }
 
 /* Opening */

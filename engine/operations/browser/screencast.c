@@ -1,6 +1,7 @@
-/* A session with one page brings its frames, and word of any change among the browser's targets.
- * Such a change, or the session's end, leads to a new look at the list of pages, which alone has
- * their order. That look decides which page is shown, and whether the browser is still there.
+/* A DevTools session with one page delivers its frames, and an event whenever the browser's targets
+ * change. Such an event, or the end of the session, schedules a refresh: the list of pages is
+ * fetched again, since only that has their order. The refresh decides which page is shown, and
+ * notices if the browser is gone.
  *
  * Chromium sends a few frames and then waits for their acknowledgements, so a reader that pauses
  * gets the page as it is by then, and no backlog. */
@@ -9,10 +10,10 @@
 #include "engine/operations/browser/devtools.h"
 
 enum {
-    /* Gathers a burst of changes into one look. */
-    LOOK_DELAY_MS = 100,
-    /* With no page there is no session to bring word of one. */
-    EMPTY_LOOK_DELAY_MS = 1000,
+    /* Gathers a burst of changes into one refresh. */
+    REFRESH_DELAY_MS = 100,
+    /* With no page there is no session to report a new one. */
+    EMPTY_REFRESH_DELAY_MS = 1000,
     JPEG_QUALITY = 80,
     OWED_ACKS_MAX = 16,
 };
@@ -23,11 +24,11 @@ struct Screencast {
     void *data;
     bool paused;
 
-    GSource *look;     /* ready when the list is due to be read */
+    GSource *refresh;  /* ready when the list is due to be read */
     Devtools *listing; /* while it is being read */
     bool is_stale;     /* there has been a change since that began */
     GPtrArray *tabs;   /* NULL before the first list */
-    char *wish;        /* for the next list to grant */
+    char *selector;    /* to apply at the next refresh */
 
     char *shown_id;
     Devtools *page;
@@ -40,32 +41,34 @@ struct Screencast {
 static void screencast_fail(const GError *error, void *data)
 {
     Screencast *screencast = data;
-    g_source_destroy(screencast->look);
+    g_source_destroy(screencast->refresh);
     g_clear_pointer(&screencast->listing, devtools_free);
     g_clear_pointer(&screencast->page, devtools_free);
     screencast->handlers->failed(error, screencast->data);
 }
 
-static void look_schedule(Screencast *screencast, int64_t delay_ms)
+static void refresh_schedule(Screencast *screencast, int64_t delay_ms)
 {
     screencast->is_stale = true;
-    if (!screencast->listing && !screencast->paused && !g_source_is_destroyed(screencast->look) &&
-        g_source_get_ready_time(screencast->look) < 0)
-        g_source_set_ready_time(screencast->look, g_get_monotonic_time() + delay_ms * 1000);
+    if (!screencast->listing && !screencast->paused &&
+        !g_source_is_destroyed(screencast->refresh) &&
+        g_source_get_ready_time(screencast->refresh) < 0)
+        g_source_set_ready_time(screencast->refresh, g_get_monotonic_time() + delay_ms * 1000);
 }
 
 /* The page */
 
-/* They are counted rather than queued, since a guest could send frames and read nothing. */
+/* Acknowledgements are counted rather than queued, since a guest could send frames and read
+ * nothing. */
 static void acks_send(Screencast *screencast)
 {
     Devtools *page = screencast->page;
     for (; page && screencast->owed_acks > 0 && devtools_is_writable(page); screencast->owed_acks--)
         devtools_send(page, "Page.screencastFrameAck",
-                      g_variant_new_parsed("{'sessionId': <%i>}", screencast->frame_session));
+                      json_pack("{s:i}", "sessionId", screencast->frame_session));
 }
 
-static void frame_take(Screencast *screencast, JsonNode *event)
+static void frame_take(Screencast *screencast, json_t *event)
 {
     g_autoptr(GBytes) jpeg = guest_json_bytes(event, "data");
     screencast->frame_session = guest_json_count(event, "sessionId");
@@ -75,7 +78,7 @@ static void frame_take(Screencast *screencast, JsonNode *event)
                                 guest_json_count(event, "metadata.deviceHeight"), screencast->data);
 }
 
-static void dialog_take(Screencast *screencast, JsonNode *event)
+static void dialog_take(Screencast *screencast, json_t *event)
 {
     g_autofree char *type = guest_json_label(event, "type");
     g_autofree char *message = guest_json_label(event, "message");
@@ -83,7 +86,7 @@ static void dialog_take(Screencast *screencast, JsonNode *event)
     screencast->handlers->dialog(type, message, default_text, screencast->data);
 }
 
-static void on_page_message(JsonNode *message, void *data)
+static void on_page_message(json_t *message, void *data)
 {
     Screencast *screencast = data;
     const char *method = guest_json_string(message, "method");
@@ -94,7 +97,7 @@ static void on_page_message(JsonNode *message, void *data)
     else if (g_str_equal(method, "Page.javascriptDialogOpening"))
         dialog_take(screencast, guest_json_find(message, "params"));
     else if (g_str_has_prefix(method, "Target.") || g_str_equal(method, "Page.loadEventFired"))
-        look_schedule(screencast, LOOK_DELAY_MS);
+        refresh_schedule(screencast, REFRESH_DELAY_MS);
 }
 
 static void on_page_writable(void *data)
@@ -112,7 +115,7 @@ static void on_page_failed(const GError *error, void *data)
         return;
     }
     g_clear_pointer(&screencast->page, devtools_free);
-    look_schedule(screencast, LOOK_DELAY_MS);
+    refresh_schedule(screencast, REFRESH_DELAY_MS);
     if (screencast->flush_id)
         screencast->handlers->flushed(screencast->data);
     else
@@ -136,11 +139,11 @@ static bool page_show(Screencast *screencast, const Tab *tab, GError **error)
     screencast->page = page;
     screencast->owed_acks = 0;
     devtools_set_paused(page, screencast->paused);
-    devtools_send(page, "Target.setDiscoverTargets", g_variant_new_parsed("{'discover': <true>}"));
+    devtools_send(page, "Target.setDiscoverTargets", json_pack("{s:b}", "discover", true));
     devtools_send(page, "Page.enable", NULL);
     devtools_send(page, "Page.bringToFront", NULL);
     devtools_send(page, "Page.startScreencast",
-                  g_variant_new_parsed("{'format': <'jpeg'>, 'quality': <%i>}", JPEG_QUALITY));
+                  json_pack("{s:s, s:i}", "format", "jpeg", "quality", JPEG_QUALITY));
     return true;
 }
 
@@ -149,108 +152,109 @@ static bool page_show(Screencast *screencast, const Tab *tab, GError **error)
 /* NULL if there are no tabs. */
 static const Tab *tab_choose(Screencast *screencast, GPtrArray *tabs)
 {
-    const Tab *wished = screencast->wish ? tabs_choose(tabs, screencast->wish, NULL) : NULL;
-    if (wished || tabs->len == 0)
-        return wished;
+    const Tab *selected =
+        screencast->selector ? tabs_choose(tabs, screencast->selector, NULL) : NULL;
+    if (selected || tabs->len == 0)
+        return selected;
     const Tab *newest = tabs->pdata[0];
     if (screencast->tabs && !tabs_find(screencast->tabs, newest->id))
         return newest;
     return tabs_find(tabs, screencast->shown_id) ?: tabs_choose(tabs, "", NULL);
 }
 
-static bool list_take(Screencast *screencast, JsonNode *targets, GError **error)
+static bool list_take(Screencast *screencast, json_t *targets, GError **error)
 {
     g_autoptr(GPtrArray) tabs = tabs_read(targets, error);
-    if (!tabs ||
-        (!screencast->tabs && *screencast->wish && !tabs_choose(tabs, screencast->wish, error)))
+    if (!tabs || (!screencast->tabs && *screencast->selector &&
+                  !tabs_choose(tabs, screencast->selector, error)))
         return false;
     const Tab *shown = tab_choose(screencast, tabs);
-    g_clear_pointer(&screencast->wish, g_free);
+    g_clear_pointer(&screencast->selector, g_free);
     g_clear_pointer(&screencast->tabs, g_ptr_array_unref);
     screencast->tabs = g_ptr_array_ref(tabs);
     if (!page_show(screencast, shown, error))
         return false;
 
     if (screencast->is_stale || !shown)
-        look_schedule(screencast, shown ? LOOK_DELAY_MS : EMPTY_LOOK_DELAY_MS);
+        refresh_schedule(screencast, shown ? REFRESH_DELAY_MS : EMPTY_REFRESH_DELAY_MS);
     screencast->handlers->tabs(tabs, shown, screencast->data);
     on_page_writable(screencast);
     return true;
 }
 
-static void on_list(JsonNode *targets, void *data)
+static void on_list(json_t *targets, void *data)
 {
     Screencast *screencast = data;
     g_clear_pointer(&screencast->listing, devtools_free);
     g_autoptr(GError) error = NULL;
-    /* A flush waits on the page that is shown, so that one stays. */
+    /* A flush waits for a reply from the page that is shown, so do not leave that page. */
     if (!screencast->flush_id && !list_take(screencast, targets, &error))
         screencast_fail(error, screencast);
 }
 
-static bool look_begin(Screencast *screencast, GError **error)
+static bool refresh_begin(Screencast *screencast, GError **error)
 {
     static const DevtoolsHandlers handlers = {on_list, screencast_fail, NULL};
-    g_source_set_ready_time(screencast->look, -1);
+    g_source_set_ready_time(screencast->refresh, -1);
     screencast->is_stale = false;
     screencast->listing = devtools_list(screencast->link, &handlers, screencast, error);
     return screencast->listing != NULL;
 }
 
-static gboolean on_look_due(GSource *source, GSourceFunc callback, void *screencast)
+static gboolean on_refresh_due(GSource *source, GSourceFunc callback, void *screencast)
 {
     g_autoptr(GError) error = NULL;
-    if (!look_begin(screencast, &error))
+    if (!refresh_begin(screencast, &error))
         screencast_fail(error, screencast);
     return G_SOURCE_CONTINUE;
 }
 
-Screencast *screencast_begin(Link *link, GMainContext *context, const char *wish,
+Screencast *screencast_begin(Link *link, GMainContext *context, const char *selector,
                              const ScreencastHandlers *handlers, void *data, GError **error)
 {
-    static GSourceFuncs look_functions = {.dispatch = on_look_due};
+    static GSourceFuncs refresh_functions = {.dispatch = on_refresh_due};
     Screencast *screencast = g_new(Screencast, 1);
     *screencast = (Screencast){
         .link = link_ref(link),
         .handlers = handlers,
         .data = data,
-        .look = g_source_new(&look_functions, sizeof(GSource)),
-        .wish = g_strdup(wish),
+        .refresh = g_source_new(&refresh_functions, sizeof(GSource)),
+        .selector = g_strdup(selector),
     };
-    g_source_set_callback(screencast->look, NULL, screencast, NULL);
-    g_source_attach(screencast->look, context);
-    if (!look_begin(screencast, error))
+    g_source_set_callback(screencast->refresh, NULL, screencast, NULL);
+    g_source_attach(screencast->refresh, context);
+    if (!refresh_begin(screencast, error))
         g_clear_pointer(&screencast, screencast_free);
     return screencast;
 }
 
 void screencast_free(Screencast *screencast)
 {
-    g_source_destroy(screencast->look);
-    g_source_unref(screencast->look);
+    g_source_destroy(screencast->refresh);
+    g_source_unref(screencast->refresh);
     g_clear_pointer(&screencast->listing, devtools_free);
     g_clear_pointer(&screencast->page, devtools_free);
     g_clear_pointer(&screencast->tabs, g_ptr_array_unref);
     link_unref(screencast->link);
-    g_free(screencast->wish);
+    g_free(screencast->selector);
     g_free(screencast->shown_id);
     g_free(screencast);
 }
 
-void screencast_move(Screencast *screencast, const char *wish)
+void screencast_select_tab(Screencast *screencast, const char *selector)
 {
-    g_free(screencast->wish);
-    screencast->wish = g_strdup(wish);
-    look_schedule(screencast, 0);
+    g_free(screencast->selector);
+    screencast->selector = g_strdup(selector);
+    refresh_schedule(screencast, 0);
 }
 
-void screencast_send(Screencast *screencast, const char *method, GVariant *parameters)
+void screencast_send(Screencast *screencast, const char *method, json_t *parameters)
 {
     screencast->has_input = true;
     if (screencast->page)
         devtools_send(screencast->page, method, parameters);
-    else if (parameters)
-        g_variant_unref(g_variant_ref_sink(parameters));
+    else
+        json_decref(parameters);
 }
 
 /* The browser takes commands in order, and answers this one even while a dialog holds the page. */
@@ -273,5 +277,5 @@ void screencast_set_paused(Screencast *screencast, bool paused)
     if (screencast->page)
         devtools_set_paused(screencast->page, paused);
     if (screencast->is_stale)
-        look_schedule(screencast, LOOK_DELAY_MS);
+        refresh_schedule(screencast, REFRESH_DELAY_MS);
 }

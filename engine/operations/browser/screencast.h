@@ -2,8 +2,8 @@
  * Loop thread only. */
 #pragma once
 
-#include "engine/operations/browser/tabs.h"
 #include "engine/link/link.h"
+#include "engine/operations/browser/tabs.h"
 
 typedef struct Screencast Screencast;
 
@@ -23,16 +23,16 @@ typedef struct {
     void (*failed)(const GError *error, void *data);
 } ScreencastHandlers;
 
-/* `wish` is as for tabs_choose(). `handlers` must outlive the result. */
-Screencast *screencast_begin(Link *link, GMainContext *context, const char *wish,
+/* `selector` is as for tabs_choose(). `handlers` must outlive the result. */
+Screencast *screencast_begin(Link *link, GMainContext *context, const char *selector,
                              const ScreencastHandlers *handlers, void *data, GError **error);
 void screencast_free(Screencast *screencast);
 
-/* Moves to the tab that `wish` chooses, if there is one. */
-void screencast_move(Screencast *screencast, const char *wish);
+/* Moves to the tab that `selector` chooses, if there is one. */
+void screencast_select_tab(Screencast *screencast, const char *selector);
 
 /* As devtools_send(), to the page that is shown. With none, it is dropped. */
-void screencast_send(Screencast *screencast, const char *method, GVariant *parameters);
+void screencast_send(Screencast *screencast, const char *method, json_t *parameters);
 
 /* Has `flushed` called, perhaps at once, when the browser has all that was sent or the page is
  * gone. */

@@ -7,7 +7,7 @@
 
 struct Screenshot {
     Link *link;
-    char *wish;
+    char *selector;
     bool full_page;
     ScreenshotFunc done;
     void *data;
@@ -15,9 +15,9 @@ struct Screenshot {
     Devtools *devtools; /* for the list, and then for the page */
     GPtrArray *tabs;
     const Tab *tab;
-    /* The command that is out, and what to do with its reply. */
+    /* The command that awaits a reply, and what to do with that. */
     int32_t awaited_id;
-    bool (*next)(Screenshot *screenshot, JsonNode *reply, GError **error);
+    bool (*next)(Screenshot *screenshot, json_t *reply, GError **error);
 };
 
 static bool attempt_begin(Screenshot *screenshot, GError **error);
@@ -33,7 +33,7 @@ static void on_failed(const GError *error, void *data)
     screenshot_end(data, NULL, error);
 }
 
-static bool picture_take(Screenshot *screenshot, JsonNode *reply, GError **error)
+static bool capture_take(Screenshot *screenshot, json_t *reply, GError **error)
 {
     g_autoptr(GBytes) png = guest_json_bytes(reply, "result.data");
     struct {
@@ -51,25 +51,24 @@ static bool picture_take(Screenshot *screenshot, JsonNode *reply, GError **error
     return true;
 }
 
-static void picture_ask(Screenshot *screenshot, GVariant *area)
+static void capture_request(Screenshot *screenshot, json_t *area)
 {
     screenshot->awaited_id = devtools_send(screenshot->devtools, "Page.captureScreenshot", area);
-    screenshot->next = picture_take;
+    screenshot->next = capture_take;
 }
 
-static bool metrics_take(Screenshot *screenshot, JsonNode *reply, GError **error)
+static bool metrics_take(Screenshot *screenshot, json_t *reply, GError **error)
 {
-    GVariant *area =
-        g_variant_new_parsed("{'captureBeyondViewport': <true>,"
-                             " 'clip': <{'x': 0, 'y': 0, 'width': %i, 'height': %i, 'scale': 1}>}",
-                             guest_json_count(reply, "result.cssContentSize.width"),
-                             guest_json_count(reply, "result.cssContentSize.height"));
-    picture_ask(screenshot, area);
+    json_t *clip = json_pack("{s:i, s:i, s:i, s:i, s:i}", "x", 0, "y", 0, "width",
+                             guest_json_count(reply, "result.cssContentSize.width"), "height",
+                             guest_json_count(reply, "result.cssContentSize.height"), "scale", 1);
+    json_t *area = json_pack("{s:b, s:o}", "captureBeyondViewport", true, "clip", clip);
+    capture_request(screenshot, area);
     return true;
 }
 
-/* A capture that a navigation overtakes is refused, or never answered. */
-static bool tells_of_navigation(JsonNode *message)
+/* If the page navigates during a capture, Chromium refuses the capture or never answers. */
+static bool reports_navigation(json_t *message)
 {
     static const char *const refusals[] = {"Not attached to an active page",
                                            "Inspected target navigated or closed", NULL};
@@ -78,13 +77,13 @@ static bool tells_of_navigation(JsonNode *message)
             !guest_json_find(message, "params.frame.parentId"));
 }
 
-static void on_page_message(JsonNode *message, void *data)
+static void on_page_message(json_t *message, void *data)
 {
     Screenshot *screenshot = data;
     g_autoptr(GError) error = NULL;
     if (g_str_equal(guest_json_string(message, "method"), "Inspector.targetCrashed"))
         fail(&error, TINE_ERROR_WRONG_STATE, "the page has crashed");
-    else if (tells_of_navigation(message))
+    else if (reports_navigation(message))
         attempt_begin(screenshot, &error);
     else if (guest_json_count(message, "id") == screenshot->awaited_id &&
              devtools_check_reply(message, &error))
@@ -93,7 +92,7 @@ static void on_page_message(JsonNode *message, void *data)
         on_failed(error, screenshot);
 }
 
-static bool page_attach(Screenshot *screenshot, JsonNode *targets, GError **error)
+static bool page_attach(Screenshot *screenshot, json_t *targets, GError **error)
 {
     static const DevtoolsHandlers handlers = {on_page_message, on_failed, NULL};
     g_clear_pointer(&screenshot->devtools, devtools_free);
@@ -101,7 +100,7 @@ static bool page_attach(Screenshot *screenshot, JsonNode *targets, GError **erro
     if (!tabs)
         return false;
     const Tab *tab = tabs_find(tabs, screenshot->tab ? screenshot->tab->id : NULL)
-                         ?: tabs_choose(tabs, screenshot->wish, error);
+                         ?: tabs_choose(tabs, screenshot->selector, error);
     if (!tab)
         return false;
     g_clear_pointer(&screenshot->tabs, g_ptr_array_unref);
@@ -111,19 +110,19 @@ static bool page_attach(Screenshot *screenshot, JsonNode *targets, GError **erro
     if (!screenshot->devtools)
         return false;
 
-    /* These have Chromium tell of a crash, also of one that is past, and of a navigation. */
+    /* These make Chromium report a crash, even an earlier one, and a navigation. */
     devtools_send(screenshot->devtools, "Inspector.enable", NULL);
     devtools_send(screenshot->devtools, "Page.enable", NULL);
     if (screenshot->full_page) {
         screenshot->awaited_id = devtools_send(screenshot->devtools, "Page.getLayoutMetrics", NULL);
         screenshot->next = metrics_take;
     } else {
-        picture_ask(screenshot, NULL);
+        capture_request(screenshot, NULL);
     }
     return true;
 }
 
-static void on_list(JsonNode *targets, void *data)
+static void on_list(json_t *targets, void *data)
 {
     g_autoptr(GError) error = NULL;
     if (!page_attach(data, targets, &error))
@@ -139,13 +138,13 @@ static bool attempt_begin(Screenshot *screenshot, GError **error)
     return screenshot->devtools != NULL;
 }
 
-Screenshot *screenshot_begin(Link *link, const char *wish, bool full_page, ScreenshotFunc done,
+Screenshot *screenshot_begin(Link *link, const char *selector, bool full_page, ScreenshotFunc done,
                              void *data, GError **error)
 {
     Screenshot *screenshot = g_new(Screenshot, 1);
     *screenshot = (Screenshot){
         .link = link_ref(link),
-        .wish = g_strdup(wish),
+        .selector = g_strdup(selector),
         .full_page = full_page,
         .done = done,
         .data = data,
@@ -160,6 +159,6 @@ void screenshot_free(Screenshot *screenshot)
     g_clear_pointer(&screenshot->devtools, devtools_free);
     g_clear_pointer(&screenshot->tabs, g_ptr_array_unref);
     link_unref(screenshot->link);
-    g_free(screenshot->wish);
+    g_free(screenshot->selector);
     g_free(screenshot);
 }

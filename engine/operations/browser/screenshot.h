@@ -2,8 +2,8 @@
  * a page whose script never yields gives no answer. */
 #pragma once
 
-#include "engine/operations/browser/tabs.h"
 #include "engine/link/link.h"
+#include "engine/operations/browser/tabs.h"
 
 typedef struct Screenshot Screenshot;
 
@@ -17,8 +17,8 @@ typedef struct {
 /* Called once, from the loop, with a picture or else an error. It may free the screenshot. */
 typedef void (*ScreenshotFunc)(const Picture *picture, const GError *error, void *data);
 
-/* `wish` is as for tabs_choose(). */
-Screenshot *screenshot_begin(Link *link, const char *wish, bool full_page, ScreenshotFunc done,
+/* `selector` is as for tabs_choose(). */
+Screenshot *screenshot_begin(Link *link, const char *selector, bool full_page, ScreenshotFunc done,
                              void *data, GError **error);
 
 /* Gives up, if it is not yet done. */

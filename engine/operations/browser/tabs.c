@@ -1,7 +1,10 @@
 #include "engine/operations/browser/tabs.h"
 
+#include "cow-store/base/text.h"
+
 enum {
     TABS_MAX = 1000,
+    QUOTED_BYTES_MAX = 200,
 };
 
 static void tab_free(void *data)
@@ -14,7 +17,7 @@ static void tab_free(void *data)
 }
 
 /* Chromium escapes titles for HTML. */
-static char *title_read(JsonNode *target)
+static char *title_read(json_t *target)
 {
     static const char *const entities[][2] = {
         {"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&#39;", "'"}, {"&amp;", "&"}};
@@ -26,23 +29,22 @@ static char *title_read(JsonNode *target)
 }
 
 /* Workers and frames are targets too, and the inspector's own window counts as a page. */
-static bool target_is_tab(JsonNode *target)
+static bool target_is_tab(json_t *target)
 {
     return g_str_equal(guest_json_string(target, "type"), "page") &&
            *guest_json_string(target, "id") &&
            !g_str_has_prefix(guest_json_string(target, "url"), "devtools:");
 }
 
-GPtrArray *tabs_read(JsonNode *targets, GError **error)
+GPtrArray *tabs_read(json_t *targets, GError **error)
 {
-    if (!JSON_NODE_HOLDS_ARRAY(targets)) {
+    if (!json_is_array(targets)) {
         fail(error, TINE_ERROR_WRONG_STATE, "what answers on its port 9222 is no browser");
         return NULL;
     }
-    JsonArray *array = json_node_get_array(targets);
     GPtrArray *tabs = g_ptr_array_new_with_free_func(tab_free);
-    for (unsigned i = 0; i < json_array_get_length(array) && tabs->len < TABS_MAX; i++) {
-        JsonNode *target = json_array_get_element(array, i);
+    for (size_t i = 0; i < json_array_size(targets) && tabs->len < TABS_MAX; i++) {
+        json_t *target = json_array_get(targets, i);
         if (!target_is_tab(target))
             continue;
         Tab *tab = g_new(Tab, 1);
@@ -62,29 +64,29 @@ const Tab *tabs_find(GPtrArray *tabs, const char *id)
     return NULL;
 }
 
-static bool tab_suits(const Tab *tab, const char *wish)
+static bool tab_matches(const Tab *tab, const char *selector)
 {
     static const char *const blanks[] = {"", "about:blank", "chrome://newtab/", NULL};
-    if (*wish)
-        return strstr(tab->url, wish) || strstr(tab->title, wish);
-    /* A script can fill a page and leave its address blank. Its title then tells. */
+    if (*selector)
+        return strstr(tab->url, selector) || strstr(tab->title, selector);
+    /* A script can fill a page and leave its address blank. Its title then shows that it is in use.
+     */
     return !g_strv_contains(blanks, tab->url) ||
            (g_str_equal(tab->url, "about:blank") && !g_strv_contains(blanks, tab->title));
 }
 
-const Tab *tabs_choose(GPtrArray *tabs, const char *wish, GError **error)
+const Tab *tabs_choose(GPtrArray *tabs, const char *selector, GError **error)
 {
-    const Tab *chosen = tabs_find(tabs, wish);
+    const Tab *chosen = tabs_find(tabs, selector);
     for (unsigned i = 0; !chosen && i < tabs->len; i++)
-        if (tab_suits(tabs->pdata[i], wish))
+        if (tab_matches(tabs->pdata[i], selector))
             chosen = tabs->pdata[i];
-    if (!chosen && !*wish && tabs->len > 0)
+    if (!chosen && !*selector && tabs->len > 0)
         chosen = tabs->pdata[0];
 
-    if (!chosen && *wish) {
-        g_autofree char *printable = g_strescape(wish, "\"");
-        fail(error, TINE_ERROR_NOT_FOUND, "no page has '%.200s' in its address or title",
-             printable);
+    if (!chosen && *selector) {
+        g_autofree char *printable = text_escape(selector, MIN(strlen(selector), QUOTED_BYTES_MAX));
+        fail(error, TINE_ERROR_NOT_FOUND, "no page has '%s' in its address or title", printable);
     } else if (!chosen) {
         fail(error, TINE_ERROR_WRONG_STATE, "its browser has no page open");
     }

@@ -1,5 +1,5 @@
 /* The file is a GKeyFile with a group for each token. A token is 256 random bits, so a plain hash
- * is enough, and comparing hashes in no fixed time gives nothing away. */
+ * is enough, and hashes need not be compared in constant time. */
 #include "engine/operations/tokens/tokens.h"
 
 #include "cow-store/base/file.h"
@@ -16,7 +16,7 @@ enum {
 
 struct Tokens {
     char *path;
-    pthread_mutex_t write_lock;
+    pthread_mutex_t write_lock; /* held while the file is written; taken before `lock` */
     pthread_mutex_t lock;
     GKeyFile *file; /* replaced under both locks, so either allows reading */
 };
@@ -45,7 +45,7 @@ void tokens_free(Tokens *tokens)
     g_free(tokens);
 }
 
-/* Whatever does not say that it is full is not. */
+/* A token is read-only unless the file says "full". */
 static Token token_read(GKeyFile *file, const char *name)
 {
     g_autofree char *access = g_key_file_get_value(file, name, "access", NULL);
@@ -121,7 +121,7 @@ bool tokens_remove(Tokens *tokens, const char *name, GError **error)
     g_autoptr(GKeyFile) draft = draft_new(tokens);
     if (g_key_file_remove_group(draft, name, NULL))
         return draft_commit(tokens, draft, error);
-    /* A token that was given in place of its name must not be repeated. */
+    /* Quote only a valid name: the caller may have passed the secret token by mistake. */
     g_autofree char *quoted = name_check(name, NULL) ? name_quote(name) : g_strdup("so");
     return fail(error, TINE_ERROR_NOT_FOUND, "there is no token named %s; see 'tine token ls'",
                 quoted);

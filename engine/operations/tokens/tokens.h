@@ -17,14 +17,14 @@ typedef struct {
 Tokens *tokens_open(const char *home, GError **error);
 void tokens_free(Tokens *tokens);
 
-/* Returns the token's text, which nothing else will. Its name is `given`, or a fresh one if that is
+/* Returns the token's text, which is stored nowhere. Its name is `given`, or a fresh one if that is
  * empty. Free with g_free(). */
 char *tokens_create(Tokens *tokens, const char *given, bool read_only, Token *out, GError **error);
 
 bool tokens_remove(Tokens *tokens, const char *name, GError **error);
 
-/* Of Token, oldest first. */
+/* An array of Token, oldest first, which the caller frees. */
 GArray *tokens_list(Tokens *tokens);
 
-/* Whether `text`, which may be anything, is a token's. */
+/* Looks a token up by its text, which may be anything that a client sent. */
 bool tokens_find(Tokens *tokens, const char *text, Token *out);

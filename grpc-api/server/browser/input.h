@@ -1,4 +1,4 @@
-/* A person's input, as a command of Chromium's DevTools protocol. No I/O. */
+/* Superseded by services/browser-input.h. Only test-viewer.c still uses this. */
 #pragma once
 
 #include "cow-store/base/error.h"

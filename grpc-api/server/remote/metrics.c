@@ -27,10 +27,10 @@ static const char *const status_names[] = {
 typedef struct {
     uint64_t counts[G_N_ELEMENTS(status_names)];
     Histogram durations;
-} MethodTally;
+} MethodStats;
 
 struct Metrics {
-    GTree *methods; /* name -> MethodTally */
+    GTree *methods; /* name -> MethodStats */
 };
 
 static int name_compare(const void *first, const void *second, void *unused)
@@ -54,13 +54,13 @@ void metrics_free(Metrics *metrics)
 void metrics_note_call(Metrics *metrics, const char *path, Status status, uint64_t duration_us)
 {
     const char *name = path + 1;
-    MethodTally *tally = g_tree_lookup(metrics->methods, name);
-    if (!tally) {
-        tally = g_new0(MethodTally, 1);
-        g_tree_insert(metrics->methods, g_strdup(name), tally);
+    MethodStats *stats = g_tree_lookup(metrics->methods, name);
+    if (!stats) {
+        stats = g_new0(MethodStats, 1);
+        g_tree_insert(metrics->methods, g_strdup(name), stats);
     }
-    tally->counts[status]++;
-    histogram_add(&tally->durations, duration_us);
+    stats->counts[status]++;
+    histogram_add(&stats->durations, duration_us);
 }
 
 static void put_family(GString *text, const char *name, const char *type, const char *help)
@@ -96,19 +96,19 @@ static void put_histogram(GString *text, const char *name, const char *label,
 
 static gboolean put_counts(void *method, void *value, void *text)
 {
-    const MethodTally *tally = value;
+    const MethodStats *stats = value;
     for (size_t i = 0; i < G_N_ELEMENTS(status_names); i++)
-        if (tally->counts[i] > 0)
+        if (stats->counts[i] > 0)
             g_string_append_printf(
                 text, "tine_operations_total{method=\"%s\",status=\"%s\"} %" PRIu64 "\n",
-                (const char *)method, status_names[i], tally->counts[i]);
+                (const char *)method, status_names[i], stats->counts[i]);
     return false;
 }
 
-static gboolean put_durations(void *method, void *tally, void *text)
+static gboolean put_durations(void *method, void *stats, void *text)
 {
     g_autofree char *label = g_strdup_printf("method=\"%s\"", (const char *)method);
-    put_histogram(text, "operation_seconds", label, &((const MethodTally *)tally)->durations);
+    put_histogram(text, "operation_seconds", label, &((const MethodStats *)stats)->durations);
     return false;
 }
 

@@ -1,20 +1,17 @@
-/* What a daemon shows to the network: a port with TLS, tokens for those who come by it, and
- * metrics. For the loop thread. */
+/* Access over the network: the TLS listener, the check of each call's token, and /metrics. Loop
+ * thread only. */
 #pragma once
 
-#include "engine/operations/tokens/tokens.h"
-#include "grpc-api/server/daemon.h"
-#include "grpc-api/server/remote/metrics.h"
-#include "grpc-api/server/remote/tls-port.h"
+#include "grpc-api/server/calls/daemon.h"
 
-struct Remote {
-    Tokens *tokens;
-    Metrics *metrics;
-    TlsPort *port; /* NULL unless the settings ask for one */
-};
+typedef struct Remote Remote;
 
-/* Once the daemon has its engine. */
+/* The daemon must have its engine and tokens. Listens if the settings ask for that, and then sets
+ * the daemon's `listen_address`. */
 Remote *remote_open(Daemon *daemon, GError **error);
 
-/* Once the daemon has no server. */
+/* Frees the TCP address for another process. Connections go on. */
+void remote_stop_listening(Remote *remote);
+
+/* Only after daemon_close_connections(). Blocks, to let connections send their last bytes. */
 void remote_free(Remote *remote);

@@ -1,18 +1,18 @@
 #include "engine/operations/browser/json.h"
 
-static JsonNode *parse(const char *text)
+static json_t *parse(const char *text)
 {
     /* No NUL follows, so that reading past the end is caught. */
     g_autofree char *copy = g_memdup2(text, strlen(text));
     g_autoptr(GError) error = NULL;
-    JsonNode *node = guest_json_parse(copy, strlen(text), &error);
+    json_t *node = guest_json_parse(copy, strlen(text), &error);
     g_assert_true(!node != !error);
     return node;
 }
 
 static void test_what_is_missing_or_mistyped_reads_as_nothing(void)
 {
-    g_autoptr(JsonNode) node =
+    json_auto_t *node =
         parse("{\"a\": {\"text\": \"aGk=\", \"half\": 1.5, \"low\": -3, \"high\": 1e300},"
               " \"list\": [1], \"none\": null}");
 
@@ -32,7 +32,7 @@ static void test_what_is_missing_or_mistyped_reads_as_nothing(void)
 
 static void test_half_a_surrogate_pair_is_replaced(void)
 {
-    g_autoptr(JsonNode) node =
+    json_auto_t *node =
         parse("{\"a\": \"\\ud83d\\ude00 \\ud800\\u0041 \\udc00\\ud800 \\\\ud800 \\udbff\"}");
 
     g_assert_cmpstr(guest_json_string(node, "a"), ==, "😀 \ufffdA \ufffd\ufffd \\ud800 \ufffd");
@@ -40,19 +40,34 @@ static void test_half_a_surrogate_pair_is_replaced(void)
 
 static void test_only_plain_json_is_accepted(void)
 {
-    const char *texts[] = {"",           " ",           "{",     "]",          "\"open",
-                           "[\"\\",      "[\"\\u12\"]", "['a']", "/* \" */ 1", "[\"\\101\"]",
-                           "[\"\xff\"]", "var a = 1;",  "[nul]"};
+    const char *texts[] = {"",
+                           " ",
+                           "{",
+                           "]",
+                           "\"open",
+                           "[\"\\",
+                           "[\"\\u12\"]",
+                           "['a']",
+                           "/* \" */ 1",
+                           "[\"\\101\"]",
+                           "[\"\xff\"]",
+                           "var a = 1;",
+                           "[nul]",
+                           "[1e999]",
+                           "{\"\\u0000\": 1}",
+                           "[\"\\ud8zz\"]"};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         g_assert_null(parse(texts[i]));
 }
 
 static void test_odd_but_valid_json_is_read(void)
 {
-    g_autoptr(JsonNode) node = parse(" {\"\": [], \"\\u0000\": {}, \"a\": 1, \"a\": 2E+1,\n"
-                                     " \"b\": [-0, -0.0e-0, 1e999, true, false, null]} ");
+    json_auto_t *node =
+        parse(" {\"\": [], \"nul\": \"x\\u0000y\", \"a\": 1, \"a\": 2E+1,\n"
+              " \"b\": [-0, -0.0e-0, 1e-999, 99999999999999999999, true, false, null]} ");
 
     g_assert_cmpint(guest_json_count(node, "a"), ==, 20);
+    g_assert_cmpstr(guest_json_string(node, "nul"), ==, "x");
 }
 
 static char *repeat(const char *before, const char *piece, unsigned count, const char *after)
@@ -72,14 +87,19 @@ static void test_depth_and_values_are_bounded_outside_strings(void)
 
     g_assert_null(parse(deep));
     g_assert_null(parse(wide));
-    g_autoptr(JsonNode) node = parse(quoted);
+    g_autofree char *after_backslash = repeat("[\"\\\\\",", "0,", 100 * 1000, "0]");
+    g_assert_null(parse(after_backslash));
+    deep[strlen(deep) - 1] = '\0';
+    json_auto_t *deepest = parse(deep + 1);
+    g_assert_nonnull(deepest);
+    json_auto_t *node = parse(quoted);
     g_assert_nonnull(node);
 }
 
 static void test_a_label_is_cut_between_characters(void)
 {
     g_autofree char *text = repeat("{\"a\": \"", "€", 1000, "\"}");
-    g_autoptr(JsonNode) node = parse(text);
+    json_auto_t *node = parse(text);
 
     g_autofree char *label = guest_json_label(node, "a");
 
@@ -87,7 +107,7 @@ static void test_a_label_is_cut_between_characters(void)
     g_assert_cmpstr(label, ==, expected);
 }
 
-/* json-glib aborts or warns at some input, either of which ends a test. */
+/* A warning or a failed assertion in the parser would end the test. */
 static void test_any_mix_of_tokens_is_survived(void)
 {
     const char *tokens[] = {"{",     "}",       "[",       "]",       ":",
@@ -101,7 +121,7 @@ static void test_any_mix_of_tokens_is_survived(void)
         g_autoptr(GString) text = g_string_new(round % 2 ? "{\"a\":" : "");
         for (int count = g_rand_int_range(random, 1, 8); count > 0; count--)
             g_string_append(text, tokens[g_rand_int_range(random, 0, G_N_ELEMENTS(tokens))]);
-        g_autoptr(JsonNode) node = parse(g_string_append(text, round % 2 ? "}" : "")->str);
+        json_auto_t *node = parse(g_string_append(text, round % 2 ? "}" : "")->str);
         g_autofree char *label = guest_json_label(node, "a");
         g_assert_true(g_utf8_validate(label, -1, NULL));
         g_assert_cmpint(guest_json_count(node, "a"), >=, 0);

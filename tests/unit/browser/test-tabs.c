@@ -7,13 +7,13 @@
 #define SHOP TARGET("page", "S", "http://shop.example/", "Shop C")
 
 /* The id of the choice, or the error's text. */
-static void expect_choice(const char *list, const char *wish, const char *expected)
+static void expect_choice(const char *list, const char *selector, const char *expected)
 {
     g_autofree char *text = g_strdup(list);
-    g_autoptr(JsonNode) targets = guest_json_parse(text, strlen(text), NULL);
+    json_auto_t *targets = guest_json_parse(text, strlen(text), NULL);
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) tabs = tabs_read(targets, &error);
-    const Tab *tab = tabs ? tabs_choose(tabs, wish, &error) : NULL;
+    const Tab *tab = tabs ? tabs_choose(tabs, selector, &error) : NULL;
     g_assert_cmpstr(tab ? tab->id : error->message, ==, expected);
 }
 
@@ -33,7 +33,7 @@ static void test_other_targets_are_passed_over(void)
     expect_choice("{}", "", "what answers on its port 9222 is no browser");
 }
 
-static void test_a_wish_names_an_id_an_address_or_a_title(void)
+static void test_a_selector_names_an_id_an_address_or_a_title(void)
 {
     const char *list = "[" SHOP "," CART "]";
     expect_choice(list, "C", "C");
@@ -49,7 +49,7 @@ int main(int argc, char **argv)
     g_test_add_func("/tabs/the-newest-page-with-something-in-it-is-chosen",
                     test_the_newest_page_with_something_in_it_is_chosen);
     g_test_add_func("/tabs/other-targets-are-passed-over", test_other_targets_are_passed_over);
-    g_test_add_func("/tabs/a-wish-names-an-id-an-address-or-a-title",
-                    test_a_wish_names_an_id_an_address_or_a_title);
+    g_test_add_func("/tabs/a-selector-names-an-id-an-address-or-a-title",
+                    test_a_selector_names_an_id_an_address_or_a_title);
     return g_test_run();
 }

@@ -1,1 +1,0 @@
-tined_sources += files('compare.c', 'race.c', 'service.c')

@@ -1,1 +1,0 @@
-tined_sources += files('build.c', 'event.c', 'import.c', 'service.c')
