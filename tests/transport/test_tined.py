@@ -1,19 +1,23 @@
 """How tined starts, stops and refuses, in a home with no VM. Messages are written as bytes."""
 
+import contextlib
 import os
 import queue
 import signal
 import socket
 import stat
+import struct
 import subprocess
+import time
 
 import grpc
 import pytest
 from grpc import StatusCode
 
 from interop import BUILD, PATIENCE_S
+from raw_http2 import RawClient
 
-STRANGER = 12345
+OTHER_UID = 12345
 
 
 def field(number, content):
@@ -72,7 +76,7 @@ def test_another_user_is_refused_whatever_the_modes(engine, home):
     engine.socket_path.chmod(0o666)
     folder = os.open(home, os.O_PATH)
     with socket.socket(socket.AF_UNIX) as client:
-        os.seteuid(STRANGER)
+        os.seteuid(OTHER_UID)
         try:
             client.connect(f"/proc/self/fd/{folder}/tine.sock")
         finally:
@@ -146,3 +150,47 @@ def test_a_bad_request_names_its_cause(engine, method, requests, code, cause):
         engine.call(method, *requests)
     assert raised.value.code() == code
     assert cause in raised.value.details()
+
+
+BLOCKING_CALL_LIMIT = 4096
+CALLS_PER_CONNECTION = 128
+
+
+def test_a_blocking_call_past_the_limit_is_refused_and_the_others_go_on(
+        start, home, tmp_path, monkeypatch):
+    monkeypatch.setenv("TINE_FAULTS", str(tmp_path))
+    engine = start(home)
+    (tmp_path / "file.rename").write_text("wait")
+    held = tmp_path / "file.rename.fired"
+    with contextlib.ExitStack() as stack:
+        # The first call stops while it writes the file of tokens, and the rest wait for that file.
+        stack.callback(held.unlink, missing_ok=True)
+        first = engine.stream("Tokens/Create", iter([b""]))
+        deadline = time.monotonic() + PATIENCE_S
+        while not held.exists():
+            assert time.monotonic() < deadline
+            engine.call("Engine/GetStatus", b"")
+        waiting = []
+        for count in range(BLOCKING_CALL_LIMIT - 1):
+            if count % CALLS_PER_CONNECTION == 0:
+                client = RawClient(engine.socket_path)
+                stack.enter_context(client.socket)
+            stream = client.start("", {":path": "/tine.v1.Tokens/Remove"})
+            client.http.send_data(stream, struct.pack(">BI", 0, len(MISSING)) + MISSING, True)
+            waiting.append((client, stream))
+        for client in {client for client, _ in waiting}:
+            client.settle()
+
+        # An upload's state must be freed only once, though its call has handlers that free it.
+        for method, request in (("Tokens/Remove", MISSING), ("Bundles/Import", field(1, b""))):
+            with pytest.raises(grpc.RpcError) as raised:
+                engine.call(method, request)
+            assert raised.value.code() == StatusCode.RESOURCE_EXHAUSTED
+            assert "too many calls waiting" in raised.value.details()
+        assert engine.call("Vms/List", b"") == [b""]
+
+        held.unlink()
+        assert b"tine_" in next(first)
+        statuses = {client.wait(stream).status for client, stream in waiting}
+        assert statuses == {StatusCode.NOT_FOUND.value[0]}
+    assert engine.call("Tokens/Create", b"")
