@@ -1,9 +1,8 @@
 engine_sources += files(
   'collector.c',
   'health-check.c',
-  'memory-move.c',
   'recovery.c',
-  'repair.c',
-  'timer-kinds.c',
+  'scheduler.c',
   'timers.c',
+  'vm-events.c',
 )

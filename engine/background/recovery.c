@@ -5,9 +5,9 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/disk/export.h"
-#include "engine/core/job.h"
+#include "engine/background/background.h"
+#include "engine/operations/lifecycle/lifecycle.h"
 #include "engine/operations/network/ports.h"
-#include "engine/background/repair.h"
 
 enum {
     /* A VM takes a few more, but the engine that started them all must not be refused. */
@@ -16,7 +16,7 @@ enum {
 };
 
 /* Where they run out, GLib aborts, and other code passes over a file that it cannot read. */
-bool engine_check_descriptors(size_t running_vms, GError **error)
+bool recovery_check_descriptors(size_t running_vms, GError **error)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
@@ -45,54 +45,55 @@ static GHashTable *list_named(GPtrArray *vms)
 }
 
 /* Those that entries name are made again. */
-static void remove_forward_sockets(Platform *platform)
+static void remove_forward_sockets(const Home *home)
 {
-    g_autofree char *directory = platform_path(platform, HOME_FORWARDS, NULL);
+    g_autofree char *directory = home_path(home, HOME_FORWARDS, NULL);
     g_auto(GStrv) names = directory_list(directory);
     for (char **name = names; *name; name++) {
-        g_autofree char *path = platform_path(platform, HOME_FORWARDS, *name);
+        g_autofree char *path = home_path(home, HOME_FORWARDS, *name);
         unlink(path);
     }
 }
 
 /* Also those that libvirt and the runtime folder no longer know of. */
-static void end_unnamed_processes(Platform *platform, GHashTable *named)
+static void end_unnamed_processes(Driver *driver, GHashTable *named)
 {
-    if (platform->hypervisor)
-        machine_sweep(platform->hypervisor, named);
+    const GPtrArray *found = driver_found_processes(driver);
+    if (driver_hypervisor(driver))
+        machine_sweep(driver_hypervisor(driver), named);
     else
-        home_processes_retire_disk_servers(platform->survivors, 0);
-    for (size_t i = 0; i < platform->survivors->len; i++) {
-        const HomeProcess *survivor = platform->survivors->pdata[i];
-        if (survivor->is_ours && survivor->machine_id &&
-            !g_hash_table_contains(named, survivor->machine_id))
-            home_process_kill(survivor);
+        home_processes_retire_disk_servers(found, 0);
+    for (size_t i = 0; i < found->len; i++) {
+        const HomeProcess *process = found->pdata[i];
+        if (process->is_ours && process->machine_id &&
+            !g_hash_table_contains(named, process->machine_id))
+            home_process_kill(process);
     }
 }
 
-static bool sweep(Engine *engine, GError **error)
+static bool remove_unnamed(Engine *engine, GError **error)
 {
-    Platform *platform = engine->platform;
-    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    const Home *home = engine_home(engine);
+    g_autoptr(GPtrArray) vms = catalog_list(engine_catalog(engine), KIND_VM);
     g_autoptr(GHashTable) named = list_named(vms);
-    end_unnamed_processes(platform, named);
-    remove_forward_sockets(platform);
+    end_unnamed_processes(engine_driver(engine), named);
+    remove_forward_sockets(home);
 
-    g_auto(GStrv) exports = directory_list(platform->exports_directory);
+    g_auto(GStrv) exports = directory_list(home_exports_directory(home));
     for (char **name = exports; *name; name++)
         if (!g_hash_table_contains(named, *name) &&
-            !export_remove(platform->exports_directory, *name, error))
+            !export_remove(home_exports_directory(home), *name, error))
             return false;
 
     /* A record that cannot be read may name any disk. */
-    if (catalog_damaged_count(engine->catalog) > 0) {
-        g_warning("%zu records are damaged", catalog_damaged_count(engine->catalog));
+    if (catalog_damaged_count(engine_catalog(engine)) > 0) {
+        g_warning("%zu records are damaged", catalog_damaged_count(engine_catalog(engine)));
         return true;
     }
-    g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
+    g_autofree char *disks = home_path(home, HOME_DISKS, NULL);
     g_auto(GStrv) disk_ids = directory_list(disks);
     for (char **id = disk_ids; *id; id++) {
-        g_autofree char *directory = platform_path(platform, HOME_DISKS, *id);
+        g_autofree char *directory = home_path(home, HOME_DISKS, *id);
         if (!g_hash_table_contains(named, *id) && !disk_delete(directory, error))
             return false;
     }
@@ -102,8 +103,9 @@ static bool sweep(Engine *engine, GError **error)
 static const char *describe_failure(const Job *job, MachineEnd end)
 {
     const Record__Run *run = job->entry->vm->run;
-    const HomeProcess *survivor = home_processes_get(job->engine->platform->survivors, run->id, run->pid);
-    if (survivor && !survivor->is_ours)
+    const HomeProcess *process =
+        home_processes_get(driver_found_processes(engine_driver(job->engine)), run->id, run->pid);
+    if (process && !process->is_ours)
         return "this home is a copy, and the VM's QEMU belongs to the original";
     if (end == MACHINE_UNREACHABLE)
         return "its sockets in the runtime folder were deleted, so its QEMU could not be reached, "
@@ -113,12 +115,14 @@ static const char *describe_failure(const Job *job, MachineEnd end)
     return "its QEMU ended, or the host restarted, while no engine was running";
 }
 
-static void record_end(Job *job, MachineEnd end)
+static void record_end(Job *job)
 {
+    MachineEnd end = job->vm->last_end;
+    export_remove(home_exports_directory(engine_home(job->engine)),
+                  job->entry->vm->run->export_name, NULL);
     /* The engine's start does not wait for a boot. */
     if (end == MACHINE_REBOOTED) {
-        job->vm->unrecorded_end = end;
-        engine_attend_vm(job->engine, job->vm);
+        vm_notify(job->vm, VM_EVENT_EXITED);
         return;
     }
     /* With the disk full, the engine must still start, for `rm`. A later job tries again. */
@@ -127,45 +131,45 @@ static void record_end(Job *job, MachineEnd end)
         g_warning("cannot record what became of '%s': %s", job->entry->name, error->message);
 }
 
-static bool recover_vm(Engine *engine, Entry *entry, GError **error)
+static bool recover_vm(Engine *engine, Scheduler *scheduler, Entry *entry, GError **error)
 {
     g_autoptr(Policy) policy = policy_new(entry->vm->policy, NULL, NULL, error);
     if (!policy || !engine_add_vm(engine, &(VmSpec){entry->id, entry->name, policy, NULL}, error))
         return fail_context(error, "cannot take over '%s'", entry->name);
-    g_autoptr(Job) job = job_take(engine, entry->id, NULL, error);
+    g_autoptr(Job) job = job_begin(engine, entry->id, JOB_EVENT, NULL, error);
     if (!job)
         return false;
-    link_set_asleep(job->vm->link, entry->vm->state == RECORD__STATE__STATE_SUSPENDED);
+    Vm *vm = job->vm;
+    if (!entry_is_running(entry))
+        vm_follow_record(vm, entry->vm);
 
     /* A disk that does not open says so again when it is needed. */
     if (!entry->vm->content)
-        vm_open_disk(job->vm, entry->vm->disk_id, NULL);
+        vm_open_disk(vm, entry->vm->disk_id, NULL);
     job_restore_files(job);
     job_open_forwards(job);
-    if (entry->vm->state != RECORD__STATE__STATE_RUNNING)
+    if (!entry_is_running(entry))
         return true;
 
-    MachineEnd end = MACHINE_DIED;
-    if (engine->platform->hypervisor && !vm_adopt(job->vm, entry->vm, &end, error))
+    if (driver_hypervisor(engine_driver(engine)) && !vm_adopt(vm, entry->vm, error))
         return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
                             entry->vm->run->pid);
-    if (end == MACHINE_RUNNING &&
-        (job->vm->has_old_agent || machine_is_unmanaged(job->vm->run->machine)))
-        engine_attend_vm(engine, job->vm);
-    if (end == MACHINE_RUNNING)
-        return true;
-
-    export_remove(engine->platform->exports_directory, entry->vm->run->export_name, NULL);
-    record_end(job, end);
+    if (!vm->process)
+        record_end(job);
+    else if (machine_is_unmanaged(vm->process->machine))
+        health_check_repair_vm(scheduler, entry->id);
+    if (vm->has_old_agent)
+        vm_notify(vm, VM_EVENT_OLD_AGENT);
     return true;
 }
 
-static bool recover_vms(Engine *engine, GPtrArray *vms, bool suspended, GError **error)
+static bool recover_vms(Engine *engine, Scheduler *scheduler, GPtrArray *vms, bool suspended,
+                        GError **error)
 {
     for (size_t i = 0; i < vms->len; i++) {
         Entry *entry = vms->pdata[i];
         if ((entry->vm->state == RECORD__STATE__STATE_SUSPENDED) == suspended &&
-            !recover_vm(engine, entry, error))
+            !recover_vm(engine, scheduler, entry, error))
             return false;
     }
     return true;
@@ -181,14 +185,14 @@ static void end_lease(Engine *engine, const Entry *entry)
 }
 
 /* Returns whether any has a process of this home. */
-static bool protect_vms(Platform *platform, GPtrArray *vms, const char *runtime)
+static bool protect_vms(Driver *driver, GPtrArray *vms, const char *runtime)
 {
     bool any_survives = false;
     for (size_t i = 0; i < vms->len; i++) {
         const Record__Run *run = ((Entry *)vms->pdata[i])->vm->run;
-        const HomeProcess *survivor =
-            run ? home_processes_get(platform->survivors, run->id, run->pid) : NULL;
-        any_survives |= survivor && survivor->is_ours;
+        const HomeProcess *process =
+            run ? home_processes_get(driver_found_processes(driver), run->id, run->pid) : NULL;
+        any_survives |= process && process->is_ours;
         if (run && runtime)
             machine_protect_from_libvirt(runtime, run->id, run->pid);
     }
@@ -198,31 +202,33 @@ static bool protect_vms(Platform *platform, GPtrArray *vms, const char *runtime)
 /* If libvirt cannot be reached, the VMs may be well; so fail, and record nothing of them. */
 static bool prepare_adoption(Engine *engine, GError **error)
 {
-    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
-    g_autofree char *runtime = runtime_find(engine->platform->home);
-    if (!protect_vms(engine->platform, vms, runtime) && !runtime)
+    g_autoptr(GPtrArray) vms = catalog_list(engine_catalog(engine), KIND_VM);
+    g_autofree char *runtime = runtime_find(home_directory(engine_home(engine)));
+    if (!protect_vms(engine_driver(engine), vms, runtime) && !runtime)
         return true;
-    size_t running = engine_status(engine).running_vms;
+    size_t running = engine_count_running_vms(engine);
     if (running == 0) {
-        platform_start(engine->platform, NULL); /* whoever needs it meets the same error */
+        driver_start(engine_driver(engine), NULL); /* whoever needs it meets the same error */
         return true;
     }
-    return (engine_check_descriptors(running, error) && platform_start(engine->platform, error)) ||
+    return (recovery_check_descriptors(running, error) &&
+            driver_start(engine_driver(engine), error)) ||
            fail_context(error, "cannot adopt running VMs");
 }
 
-bool engine_recover(Engine *engine, GError **error)
+bool recovery_run(Engine *engine, Scheduler *scheduler, GError **error)
 {
     if (!prepare_adoption(engine, error))
         return false;
 
     /* First, since a VM that has been adopted may reboot, and so make what no entry names yet. */
-    if (!sweep(engine, error))
+    if (!remove_unnamed(engine, error))
         return false;
     fault_point("recovery.swept");
-    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
-    /* The suspended come last, since a connection may wake them at once, and start the platform. */
-    if (!recover_vms(engine, vms, false, error) || !recover_vms(engine, vms, true, error))
+    g_autoptr(GPtrArray) vms = catalog_list(engine_catalog(engine), KIND_VM);
+    /* The suspended come last, since a connection may wake them at once, and start the driver. */
+    if (!recover_vms(engine, scheduler, vms, false, error) ||
+        !recover_vms(engine, scheduler, vms, true, error))
         return false;
     for (size_t i = 0; i < vms->len; i++)
         if (((Entry *)vms->pdata[i])->vm->leased)

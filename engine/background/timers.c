@@ -1,173 +1,161 @@
-/* One thread looks through the VMs, and hands each timer that is due to a thread of its own, to
- * wait for its VM's turn like any operation. So a VM that hangs delays only its own timers. While
- * no VM has a schedule, the thread sleeps. */
-#include "engine/background/timers.h"
-
+/* One piece of work looks through the VMs, for as long as any has a timer. For each VM with one
+ * that is due, another fires it, in a job like any operation's. */
 #include "cow-store/base/fault.h"
-#include "cow-store/base/scope.h"
-#include "engine/host/deadline.h"
-#include "engine/background/timer-kinds.h"
+#include "engine/background/background.h"
+#include "engine/core/pending-snapshot.h"
+#include "engine/operations/lifecycle/steps.h"
+#include "engine/operations/storage/collect.h"
 
 enum {
     /* How soon a change of a VM's state, or of the host's clock, is noticed. */
-    MAX_SLEEP_MS = 1000,
+    MAX_SLEEP_US = G_USEC_PER_SEC,
     MAX_RETRY_DELAY_US = 60 * G_USEC_PER_SEC,
 };
 
-/* From when one of a VM's timers is due until any of them may fire again. */
 typedef struct {
-    const Timer *timer;
-    char *vm_id;
-    Task *task;
-    int64_t ends_us; /* by the monotonic clock; TIMER_NEVER while it is under way */
-} Firing;
+    const char *verb;
+    /* Zero while the timer is off. */
+    uint64_t (*period_ms)(const Record__Schedule *schedule);
+    /* At most 0 once it is due, and TIME_NEVER in a state in which it does not run. It needs no
+     * job, and does not block. */
+    int64_t (*remaining_us)(Engine *engine, Entry *vm);
+    /* After a success it is no longer due. */
+    bool (*fire)(Job *job, GError **error);
+} Timer;
 
-struct Timers {
-    Engine *engine;
-    GThread *thread;
-    GThreadPool *workers;
+/* Removal */
 
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    GHashTable *firings; /* a VM's id -> Firing */
-    bool woken;
-    bool stopping;
+static uint64_t removal_period_ms(const Record__Schedule *schedule)
+{
+    return schedule->delete_after_ms;
+}
+
+static int64_t removal_remaining_us(Engine *engine, Entry *vm)
+{
+    return vm->vm->delete_unix_us > 0 ? vm->vm->delete_unix_us - g_get_real_time() : TIME_NEVER;
+}
+
+static bool removal_fire(Job *job, GError **error)
+{
+    return job_remove_vm(job, "delete-after", error);
+}
+
+/* Idle suspend */
+
+static uint64_t idle_period_ms(const Record__Schedule *schedule)
+{
+    return schedule->idle_suspend_ms;
+}
+
+static int64_t idle_period_us(Entry *vm)
+{
+    return (int64_t)vm->vm->schedule->idle_suspend_ms * 1000;
+}
+
+static int64_t idle_remaining_us(Engine *engine, Entry *vm)
+{
+    return entry_is_running(vm) ? idle_period_us(vm) - engine_idle_us(engine, vm->id) : TIME_NEVER;
+}
+
+static bool idle_fire(Job *job, GError **error)
+{
+    return !link_doze(job->vm->link, idle_period_us(job->entry)) ||
+           job_suspend(job, SUSPEND_DOZING, error);
+}
+
+/* Periodic snapshots */
+
+static uint64_t snapshot_period_ms(const Record__Schedule *schedule)
+{
+    return schedule->snapshot_every_ms;
+}
+
+/* A period that begins in the future means that the clock was set back, and counts as over. */
+static int64_t snapshot_remaining_us(Engine *engine, Entry *vm)
+{
+    if (!entry_is_running(vm))
+        return TIME_NEVER;
+    int64_t elapsed_us = g_get_real_time() - vm->vm->period_began_unix_us;
+    return elapsed_us < 0 ? 0 : (int64_t)vm->vm->schedule->snapshot_every_ms * 1000 - elapsed_us;
+}
+
+static bool snapshot_fire(Job *job, GError **error)
+{
+    SnapshotOptions options = {.automatic = true, .occasion = RECORD__OCCASION__OCCASION_PERIODIC};
+    g_autoptr(PendingSnapshot) pending =
+        pending_snapshot_capture(job->engine, job->vm, job->entry, &options, error);
+    if (!pending)
+        return false;
+    VmDraft draft;
+    vm_draft_init(&draft, job->entry);
+    draft.vm.period_began_unix_us = g_get_real_time();
+    g_autoptr(Entry) snapshot = pending_snapshot_finish(pending, job, &draft, error);
+    if (snapshot)
+        prune_history(job->engine, job->entry->vm);
+    return snapshot != NULL;
+}
+
+/* Of those that are due together, the first fires first. */
+static const Timer timers[] = {
+    {"remove", removal_period_ms, removal_remaining_us, removal_fire},
+    {"suspend the idle VM", idle_period_ms, idle_remaining_us, idle_fire},
+    {"take a periodic snapshot of", snapshot_period_ms, snapshot_remaining_us, snapshot_fire},
 };
-
-static int64_t timer_period_us(const Timer *timer, const Record__Vm *vm)
-{
-    return vm->schedule ? (int64_t)timer->period_ms(vm->schedule) * 1000 : 0;
-}
-
-static int64_t timer_remaining_us(const Timer *timer, Engine *engine, Entry *vm)
-{
-    int64_t remaining_us =
-        timer_period_us(timer, vm->vm) > 0 ? timer->remaining_us(engine, vm) : TIMER_NEVER;
-    return MAX(remaining_us, 0);
-}
 
 /* Firing */
 
-static void firing_free(Firing *firing)
+static int64_t timer_period_us(const Timer *timer, Entry *vm)
 {
-    task_free(firing->task);
-    g_free(firing->vm_id);
-    g_free(firing);
+    return vm->vm->schedule ? (int64_t)timer->period_ms(vm->vm->schedule) * 1000 : 0;
 }
 
-/* Returns how long to leave the VM alone. */
-static int64_t fire(Engine *engine, const Firing *firing)
+static const Timer *find_due_timer(Engine *engine, Entry *vm)
 {
-    const Timer *timer = firing->timer;
+    for (const Timer *timer = timers; timer < timers + G_N_ELEMENTS(timers); timer++)
+        if (timer_period_us(timer, vm) > 0 && timer->remaining_us(engine, vm) <= 0)
+            return timer;
+    return NULL;
+}
+
+static int64_t fire_due_timer(const Work *work)
+{
+    g_autoptr(Entry) entry = catalog_get(engine_catalog(work->engine), work->vm_id);
+    if (!entry || !find_due_timer(work->engine, entry))
+        return TIME_NEVER;
     fault_point("timer.due");
     g_autoptr(GError) error = NULL;
-    g_autoptr(Job) job = job_take(engine, firing->vm_id, firing->task, &error);
-    if (!job || !job_settle(job, &error))
-        return (int64_t)MAX_SLEEP_MS * 1000;
-    if (timer_remaining_us(timer, engine, job->entry) > 0 || timer->fire(job, &error))
-        return 0;
+    g_autoptr(Job) job = job_begin(work->engine, work->vm_id, JOB_MODIFY, work->task, &error);
+    if (!job)
+        return MAX_SLEEP_US;
+    job->is_use = false;
+    const Timer *timer = find_due_timer(work->engine, job->entry);
+    if (!timer || timer->fire(job, &error))
+        return TIME_NEVER;
     g_warning("cannot %s '%s': %s", timer->verb, job->entry->name, error->message);
-    return MIN(timer_period_us(timer, job->entry->vm), MAX_RETRY_DELAY_US);
+    return MIN(timer_period_us(timer, job->entry), MAX_RETRY_DELAY_US);
 }
 
-static void work(void *item, void *data)
+static int64_t check_timers(const Work *work)
 {
-    Firing *firing = item;
-    Timers *timers = data;
-    int64_t delay_us = fire(timers->engine, firing);
-    LOCK_SCOPE(&timers->lock);
-    firing->ends_us = g_get_monotonic_time() + delay_us;
-}
-
-/* Watching. All of this runs with the lock held. */
-
-static gboolean has_ended(void *vm_id, void *firing, void *data)
-{
-    return ((Firing *)firing)->ends_us <= g_get_monotonic_time();
-}
-
-/* Returns how soon to look again. */
-static int64_t attend(Timers *timers, const Timer *timer, Entry *vm)
-{
-    if (timer_period_us(timer, vm->vm) == 0)
-        return TIMER_NEVER;
-    int64_t remaining_us = timer_remaining_us(timer, timers->engine, vm);
-    if (remaining_us == 0 && !g_hash_table_contains(timers->firings, vm->id)) {
-        Firing *firing = g_new(Firing, 1);
-        *firing = (Firing){timer, g_strdup(vm->id), task_new(NULL, NULL), TIMER_NEVER};
-        g_hash_table_insert(timers->firings, firing->vm_id, firing);
-        g_thread_pool_push(timers->workers, firing, NULL);
-    }
-    return MIN(remaining_us ?: TIMER_NEVER, (int64_t)MAX_SLEEP_MS * 1000);
-}
-
-static int64_t attend_all(Timers *timers)
-{
-    g_hash_table_foreach_remove(timers->firings, has_ended, NULL);
-    int64_t sleep_us = TIMER_NEVER;
-    g_autoptr(GPtrArray) vms = catalog_list(timers->engine->catalog, KIND_VM);
+    int64_t sleep_us = TIME_NEVER;
+    g_autoptr(GPtrArray) vms = catalog_list(engine_catalog(work->engine), KIND_VM);
     for (size_t i = 0; i < vms->len; i++) {
-        for (const Timer *timer = timer_kinds; timer->verb; timer++) {
-            int64_t next_us = attend(timers, timer, vms->pdata[i]);
-            sleep_us = MIN(sleep_us, next_us);
+        Entry *vm = vms->pdata[i];
+        for (const Timer *timer = timers; timer < timers + G_N_ELEMENTS(timers); timer++) {
+            if (timer_period_us(timer, vm) == 0)
+                continue;
+            int64_t remaining_us = timer->remaining_us(work->engine, vm);
+            if (remaining_us <= 0)
+                scheduler_add(work->scheduler, fire_due_timer, vm->id, NULL, 0);
+            else
+                sleep_us = MIN(sleep_us, remaining_us);
+            sleep_us = MIN(sleep_us, MAX_SLEEP_US);
         }
     }
     return sleep_us;
 }
 
-static void *watch(void *data)
+void timers_start(Scheduler *scheduler)
 {
-    Timers *timers = data;
-    LOCK_SCOPE(&timers->lock);
-    while (!timers->stopping) {
-        int64_t sleep_us = timers->woken ? attend_all(timers) : TIMER_NEVER;
-        if (sleep_us == TIMER_NEVER) {
-            pthread_cond_wait(&timers->changed, &timers->lock);
-        } else {
-            struct timespec deadline = deadline_after(sleep_us / 1000 + 1);
-            deadline_wait(&deadline, &timers->changed, &timers->lock);
-        }
-    }
-    return NULL;
-}
-
-Timers *timers_new(Engine *engine)
-{
-    Timers *timers = g_new(Timers, 1);
-    *timers = (Timers){
-        .engine = engine,
-        .workers = g_thread_pool_new(work, timers, -1, false, NULL),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .firings =
-            g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)firing_free),
-    };
-    timers->thread = g_thread_new("timers", watch, timers);
-    return timers;
-}
-
-static void cancel(void *vm_id, void *firing, void *data)
-{
-    task_cancel(((Firing *)firing)->task);
-}
-
-void timers_free(Timers *timers)
-{
-    pthread_mutex_lock(&timers->lock);
-    timers->stopping = true;
-    g_hash_table_foreach(timers->firings, cancel, NULL);
-    pthread_cond_signal(&timers->changed);
-    pthread_mutex_unlock(&timers->lock);
-
-    g_thread_join(timers->thread);
-    g_thread_pool_free(timers->workers, true, true);
-    g_hash_table_unref(timers->firings);
-    g_free(timers);
-}
-
-void timers_wake(Timers *timers)
-{
-    LOCK_SCOPE(&timers->lock);
-    timers->woken = true;
-    pthread_cond_signal(&timers->changed);
+    scheduler_add(scheduler, check_timers, NULL, NULL, 0);
 }

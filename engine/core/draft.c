@@ -31,9 +31,9 @@ void vm_draft_init(VmDraft *draft, const Record__Entry *entry)
 
 void vm_draft_set_running(VmDraft *draft, const Vm *vm, const Launch *launch)
 {
-    draft->run.id = (char *)machine_id(vm->run->machine);
-    draft->run.pid = machine_pid(vm->run->machine);
-    draft->run.export_name = vm->run->export_name;
+    draft->run.id = (char *)machine_id(vm->process->machine);
+    draft->run.pid = machine_pid(vm->process->machine);
+    draft->run.export_name = vm->process->export_name;
     draft->run.agent_revision = link_agent_revision(vm->link);
 
     draft->vm.state = RECORD__STATE__STATE_RUNNING;

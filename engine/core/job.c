@@ -1,10 +1,7 @@
 #include "engine/core/job.h"
 
 #include "cow-store/base/fault.h"
-#include "engine/background/memory-move.h"
-#include "engine/vm/quarantine.h"
-#include "engine/vm/guest.h"
-#include "engine/vm/start.h"
+#include "engine/qemu/signals.h"
 
 #define LOST_WRITES "the host failed to write its disk back, which now has only what was flushed"
 
@@ -16,7 +13,7 @@ bool job_commit(Job *job, const VmDraft *draft, GError **error)
 {
     if (!fault_check("job.commit", error))
         return false;
-    Entry *entry = catalog_commit_one(job->engine->catalog, &draft->entry, NULL, error);
+    Entry *entry = catalog_commit_one(engine_catalog(job->engine), &draft->entry, NULL, error);
     if (!entry)
         return false;
     fault_point("job.committed");
@@ -25,34 +22,30 @@ bool job_commit(Job *job, const VmDraft *draft, GError **error)
     return true;
 }
 
+void job_begin_wait(Job *job, JobPhase phase)
+{
+    lock_set_phase(job->lock, phase);
+}
+
+void job_end_wait(Job *job)
+{
+    lock_set_phase(job->lock, PHASE_WORKING);
+    Entry *entry = catalog_get(engine_catalog(job->engine), job->entry->id);
+    entry_unref(job->entry);
+    job->entry = entry;
+}
+
 bool job_require_running(const Job *job, GError **error)
 {
-    Record__State state = job->entry->vm->state;
-    if (job->vm->run)
+    if (job->vm->process)
         return true;
+    bool has_failed = vm_state(job->vm) == VM_FAILED;
     return fail(error, TINE_ERROR_WRONG_STATE, "it %s %s; 'tine resume %s%s' starts it",
-                state == RECORD__STATE__STATE_FAILED ? "has" : "is", state_describe(state),
-                state == RECORD__STATE__STATE_FAILED ? "--cold " : "", job->entry->name);
+                has_failed ? "has" : "is", state_describe(job->entry->vm->state),
+                has_failed ? "--cold " : "", job->entry->name);
 }
 
-bool job_upgrade_agent(Job *job, GError **error)
-{
-    Vm *vm = job->vm;
-    if (!vm->run || !vm->has_old_agent)
-        return true;
-    g_autoptr(GError) cause = NULL;
-    turn_lend(job->turn, ANSWER_PATIENCE_MS);
-    bool upgraded = guest_upgrade_agent(vm, job->task, &cause);
-    job_reclaim(job);
-    if (!task_check(job->task, error))
-        return false;
-    if (!upgraded)
-        g_message("VM %s: %s", vm->id, cause->message);
-    vm->has_old_agent = g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT);
-    return true;
-}
-
-Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **error)
+Entry *job_result(const Job *job, bool succeeded, const char *verb, GError **error)
 {
     if (succeeded)
         return entry_ref(job->entry);
@@ -60,59 +53,13 @@ Entry *job_conclude(const Job *job, bool succeeded, const char *verb, GError **e
     return NULL;
 }
 
-static bool start_and_commit(Job *job, const Launch *launch, const char *event, GError **error)
-{
-    const char *hostname = job->entry->vm->needs_identity ? job->entry->name : NULL;
-    bool started =
-        vm_start(job->vm, launch, &(Greeting){event, hostname, job->turn}, job->task, error);
-    job_reclaim(job);
-    if (!started)
-        return false;
-    VmDraft draft;
-    vm_draft_init(&draft, job->entry);
-    vm_draft_set_running(&draft, job->vm, launch);
-    if (!disk_settle(job->vm->disk, error) || !job_commit(job, &draft, error)) {
-        vm_halt(job->vm, "the VM did not start");
-        return false;
-    }
-    mover_note_copy(job->engine->mover, job->vm, &launch->tree, launch->memory->patch->count);
-    return true;
-}
-
-bool job_launch_vm(Job *job, const Launch *launch, const char *event, GError **error)
-{
-    const Record__Vm *record = job->entry->vm;
-    if (!record->content)
-        return vm_open_disk(job->vm, record->disk_id, error) &&
-               start_and_commit(job, launch, event, error);
-
-    Tree disk = tree_from_record(record->content->disk);
-    if (vm_create_disk(job->vm, &disk, error) && start_and_commit(job, launch, event, error))
-        return true;
-    vm_delete_disk(job->vm);
-    return false;
-}
-
-bool job_start_vm(Job *job, bool cold, const char *event, GError **error)
-{
-    g_autoptr(Entry) before = entry_ref(job->entry); /* which the launch borrows from */
-    const Record__Vm *record = before->vm;
-    Content content = record->content ? content_from_record(record->content) : (Content){0};
-    if (cold)
-        content = (Content){.disk = content.disk};
-    if (!quarantine_check_content(job->engine->platform, &content, error) ||
-        !quarantine_check_vm(job->vm, error))
-        return false;
-    g_autoptr(Launch) launch =
-        launch_prepare(job->engine->platform, record->profile, &content, 1, job->task, error);
-    return launch && job_launch_vm(job, launch, event, error);
-}
+/* Recording the end of a process */
 
 static bool commit_halt(Job *job, const char *failure, GError **error)
 {
     Vm *vm = job->vm;
     /* The process goes after the commit, or a crash in between would make a stop a failure. */
-    Run *run = vm_take_run(vm, failure ?: "the VM was stopped");
+    QemuProcess *process = vm_detach_process(vm, failure ?: "the VM was stopped");
     g_autofree char *lines =
         failure ? console_last_lines(vm->console, FAILURE_CONSOLE_LINES) : NULL;
 
@@ -125,14 +72,15 @@ static bool commit_halt(Job *job, const char *failure, GError **error)
     bool committed = job_commit(job, &draft, error);
     if (committed) /* or else each retry would note it again */
         trail_note_lifecycle(vm->trail, failure ? "failed" : "stopped", failure);
-    g_clear_pointer(&run, run_discard);
-    vm->unrecorded_end = committed ? MACHINE_RUNNING : failure ? MACHINE_DIED : MACHINE_POWERED_OFF;
+    g_clear_pointer(&process, qemu_process_discard);
+    vm->last_end = failure ? MACHINE_DIED : MACHINE_POWERED_OFF;
+    vm_follow_record(vm, job->entry->vm);
     return committed;
 }
 
 /* For a VM without a process. It is committed as failed first, so that nobody gets the older disk
  * without being told. */
-static bool settle_lost_writes(Job *job, GError **error)
+static bool record_lost_writes(Job *job, GError **error)
 {
     Disk *disk = job->vm->disk;
     if (!disk || disk_check(disk, NULL))
@@ -140,7 +88,7 @@ static bool settle_lost_writes(Job *job, GError **error)
     if (g_strcmp0(job->entry->vm->failure, LOST_WRITES) != 0 &&
         !commit_halt(job, LOST_WRITES, error))
         return false;
-    /* The disk then goes on refusing, and the VM can still be removed or rolled back. */
+    /* If this fails the disk goes on refusing, and the VM can still be removed or rolled back. */
     g_autoptr(GError) cause = NULL;
     if (!disk_drop_unflushed(disk, &cause))
         g_warning("%s", cause->message);
@@ -156,57 +104,115 @@ bool job_halt_vm(Job *job, const char *failure, GError **error)
     g_autoptr(GError) cause = NULL;
     if (disk && !disk_flush(disk, &cause))
         g_warning("'%s' has writes that are not durable: %s", job->entry->name, cause->message);
-    return settle_lost_writes(job, error);
+    return record_lost_writes(job, error);
 }
 
-static bool reboot(Job *job, GError **error)
+/* `end` is from check_unrecorded_end(). */
+static bool record_end(Job *job, MachineEnd end, GError **error)
 {
-    vm_halt(job->vm, "the guest rebooted");
-    job->vm->unrecorded_end = MACHINE_RUNNING;
-    trail_note_lifecycle(job->vm->trail, "rebooted", NULL);
-    g_autoptr(GError) cause = NULL;
-    if (job_start_vm(job, true, "boot", &cause))
+    if (!entry_is_running(job->entry))
+        return record_lost_writes(job, error);
+    if (end == MACHINE_RUNNING || end == MACHINE_REBOOTED)
         return true;
-    if (!task_check(job->task, NULL))
-        return job_halt_vm(job, NULL, error);
-    g_autofree char *failure = g_strdup_printf("it did not boot again: %s", cause->message);
+    g_autofree char *failure = end == MACHINE_POWERED_OFF ? NULL : vm_describe_end(job->vm, end);
     return job_halt_vm(job, failure, error);
 }
 
-static bool settle(Job *job, GError **error)
+/* How the process has ended that the entry, or the outer job, takes to be running. */
+static MachineEnd check_unrecorded_end(const Job *job)
 {
-    Vm *vm = job->vm;
-    if (job->entry->vm->state != RECORD__STATE__STATE_RUNNING)
-        return settle_lost_writes(job, error);
-    MachineEnd end = vm->run ? machine_await_end(vm->run->machine, 0) : vm->unrecorded_end;
-    if (vm->run && end == MACHINE_RUNNING)
-        return true;
-    if (end == MACHINE_REBOOTED)
-        return reboot(job, error);
-    if (end == MACHINE_POWERED_OFF)
-        return job_halt_vm(job, NULL, error);
-    g_autofree char *failure = vm->run ? vm_describe_end(vm, end) : NULL;
-    return job_halt_vm(job, failure ?: "its process has ended", error);
+    bool should_run = entry_is_running(job->entry) || lock_is_nested(job->lock);
+    return should_run ? vm_check_end(job->vm) : MACHINE_RUNNING;
 }
 
-bool job_settle(Job *job, GError **error)
+bool job_needs_reboot(const Job *job)
 {
-    /* A reboot is the guest's own doing, so the caller giving up must not cut it short. */
-    Task *task = job->task;
-    g_autoptr(Task) own_task = task_new(NULL, NULL);
-    job->task = own_task;
-    turn_set_task(job->turn, own_task);
-    bool settled = settle(job, error);
-    turn_set_task(job->turn, task);
-    job->task = task;
-    return settled || fail_context(error, "cannot record what became of '%s'", job->entry->name);
+    return check_unrecorded_end(job) == MACHINE_REBOOTED;
 }
 
-Job *job_begin(Engine *engine, const char *reference, Task *task, GError **error)
+/* Beginning and ending */
+
+static bool is_for_client(JobKind kind)
 {
-    g_autoptr(Job) job = job_take(engine, reference, task, error);
-    if (!job || !job_settle(job, error))
+    return kind != JOB_EVENT && kind != JOB_DISK_RETRY;
+}
+
+/* The job that has the lock may be waiting for a QEMU that does not answer. Killing that ends every
+ * wait for it, and cannot be taken back. */
+static bool await_lock(Job *job, JobKind kind, GError **error)
+{
+    while (!lock_wait(job->lock, g_get_monotonic_time() + FROZEN_PATIENCE_MS * INT64_C(1000))) {
+        if (!task_check(job->task, error))
+            return false;
+        if (kind == JOB_DESTROY) {
+            task_persist(job->task);
+            vm_cut_power(job->vm);
+        } else if (is_for_client(kind) && !vm_check_not_frozen(job->vm, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fail_removed(GError **error, Entry *entry)
+{
+    return fail(error, TINE_ERROR_NOT_FOUND, "the VM '%s' has just been removed", entry->name);
+}
+
+/* `job->entry` is set only while the job has the lock. */
+static bool acquire(Job *job, JobKind kind, Entry *found, GError **error)
+{
+    for (;;) {
+        if (!job->lock || !await_lock(job, kind, error))
+            return fail_context(error, "cannot use '%s'", found->name);
+        job->entry = catalog_get(engine_catalog(job->engine), found->id);
+        if (!job->entry)
+            return fail_removed(error, found);
+        if (kind == JOB_DESTROY || vm_state(job->vm) == VM_NEW)
+            return true;
+
+        MachineEnd end = check_unrecorded_end(job);
+        bool is_nested = lock_is_nested(job->lock);
+        if (is_nested && end == MACHINE_RUNNING)
+            return true;
+        if (!is_nested && (end != MACHINE_REBOOTED || kind == JOB_EVENT))
+            return record_end(job, end, error) ||
+                   fail_context(error, "cannot record what became of '%s'", found->name);
+
+        /* It is for the outer job to deal with this end, or for a JOB_EVENT. */
+        g_clear_pointer(&job->entry, entry_unref);
+        lock_yield(job->lock);
+        vm_notify(job->vm, VM_EVENT_EXITED);
+    }
+}
+
+Job *job_begin(Engine *engine, const char *reference, JobKind kind, Task *task, GError **error)
+{
+    g_autoptr(Entry) found = catalog_resolve(engine_catalog(engine), reference, KIND_VM, error);
+    if (!found)
         return NULL;
-    job->is_use = task != NULL;
+    g_autoptr(Job) job = g_new(Job, 1);
+    *job = (Job){.engine = engine, .task = task, .vm = engine_find_vm(engine, found->id)};
+    if (!job->vm) {
+        fail_removed(error, found);
+        return NULL;
+    }
+    job->lock =
+        lock_request(engine_locks(engine), (LockKey){LOCK_VM, found->id}, kind, task, error);
+    if (!acquire(job, kind, found, error))
+        return NULL;
+    job->is_use = is_for_client(kind);
     return g_steal_pointer(&job);
+}
+
+void job_end(Job *job)
+{
+    if (job->vm && job->is_use)
+        link_note_use(job->vm->link);
+    if (job->vm && job->entry && !lock_is_nested(job->lock))
+        vm_follow_record(job->vm, job->entry->vm);
+    g_clear_pointer(&job->lock, lock_release);
+    g_clear_pointer(&job->entry, entry_unref);
+    g_clear_pointer(&job->vm, vm_unref);
+    g_free(job);
 }

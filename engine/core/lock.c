@@ -1,241 +1,315 @@
-/* Each key that is in use has a line. Whoever changes a line hands the turn on, and wakes only the
- * waiter that gets it. */
+/* Each key that is in use has a queue. Whoever changes a queue calls queue_advance(), which finds
+ * the waiter that is next, and wakes only that one: with the lock, or with the time at which it is
+ * due. */
 #include "engine/core/lock.h"
 
 #include "cow-store/base/scope.h"
-#include "engine/host/deadline.h"
-
-#define SEIZED "cancelled by a forced stop or removal"
 
 enum {
-    POLL_MS = 50,
-    SEIZE_GRACE_US = G_USEC_PER_SEC,
+    SECOND_US = G_USEC_PER_SEC,
+    /* For a job that begins while the table is being drained. */
+    DRAIN_REPEAT_US = SECOND_US,
+    DESTROY_GRACE_US = SECOND_US,
+};
+
+/* The compatibility table: how long the holder must have been in a phase before a job may run
+ * inside it. A boot or a shutdown gets longer, since a snapshot would catch it half done. Among the
+ * waiters that may begin, the highest priority goes first, and then the earliest. */
+static const struct {
+    int priority;
+    int64_t nests_after_us[PHASE_COUNT];
+} job_kinds[JOB_KIND_COUNT] = {
+    /* clang-format off */
+    /*                       WORKING     AWAITING_AGENT  AWAITING_POWER */
+    [JOB_MODIFY]     = {0, { TIME_NEVER, TIME_NEVER,     TIME_NEVER     }},
+    [JOB_HOST_ONLY]  = {0, { TIME_NEVER, 2 * SECOND_US,  30 * SECOND_US }},
+    [JOB_EVENT]      = {0, { TIME_NEVER, TIME_NEVER,     TIME_NEVER     }},
+    [JOB_DISK_RETRY] = {1, { TIME_NEVER, 0,              0              }},
+    [JOB_DESTROY]    = {2, { TIME_NEVER, TIME_NEVER,     TIME_NEVER     }},
+    /* clang-format on */
 };
 
 typedef struct {
-    char *key;
-    Turn *holder;
-    Turn *borrower;
-    int64_t lent_from_us;             /* INT64_MAX unless the holder lends */
-    GQueue waiters[TURN_SEIZING + 1]; /* by kind, in order of arrival */
-} Line;
+    char *name;
+    Lock *holder;
+    Lock *nested;
+    JobPhase phase;
+    int64_t phase_began_us;
+    bool awaits_event; /* since lock_yield() */
+    GQueue waiters;    /* in order of arrival */
+    unsigned waiter_counts[JOB_KIND_COUNT];
+} Queue;
 
-struct Turns {
-    pthread_mutex_t lock;
-    pthread_cond_t emptied;
-    GHashTable *lines; /* key -> Line */
+struct LockTable {
+    pthread_mutex_t mutex;
+    GHashTable *queues[LOCK_CLASS_COUNT]; /* name -> Queue */
+    size_t lock_count;
+    Condition emptied;
 };
 
-struct Turn {
-    Turns *turns;
-    Line *line;
-    TurnKind kind;
-    int64_t arrived_us;
+struct Lock {
+    LockTable *table;
+    LockClass class;
+    Queue *queue;
+    JobKind kind;
     Task *task;
-    bool borrowed;
-    pthread_cond_t changed;
+    int64_t arrived_us;
+    int64_t due_us; /* when it must advance its queue, if nobody else has */
+    bool is_nested;
+    Condition changed;
 };
 
-static void line_free(void *data)
+/* How many locks of each class this thread has, for the lock order. */
+static _Thread_local unsigned own_counts[LOCK_CLASS_COUNT];
+
+/* Queues. All of this runs with the table's mutex. */
+
+static void queue_free(void *queue)
 {
-    Line *line = data;
-    g_free(line->key);
-    g_free(line);
+    g_free(((Queue *)queue)->name);
+    g_free(queue);
 }
 
-Turns *turns_new(void)
+static Queue *queue_find_or_add(LockTable *table, LockKey key)
 {
-    Turns *turns = g_new(Turns, 1);
-    *turns = (Turns){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .emptied = PTHREAD_COND_INITIALIZER,
-        .lines = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, line_free),
-    };
-    return turns;
+    Queue *queue = g_hash_table_lookup(table->queues[key.class], key.name ?: "");
+    if (queue)
+        return queue;
+    queue = g_new(Queue, 1);
+    *queue = (Queue){.name = g_strdup(key.name ?: "")};
+    g_hash_table_insert(table->queues[key.class], queue->name, queue);
+    return queue;
 }
 
-void turns_free(Turns *turns)
+/* Whether a job of that kind has anything to do, now or at a set time, as the queue stands. */
+static bool queue_admits(const Queue *queue, JobKind kind)
 {
-    g_hash_table_unref(turns->lines);
-    g_free(turns);
+    if (kind == JOB_DESTROY)
+        return true;
+    if (!queue->holder)
+        return !queue->awaits_event || kind == JOB_EVENT;
+    return !queue->nested && job_kinds[kind].nests_after_us[queue->phase] != TIME_NEVER;
 }
 
-/* The static functions from here on need the lock. */
-
-static Line *line_find_or_add(Turns *turns, const char *key)
+static Lock *queue_find_next(const Queue *queue)
 {
-    Line *line = g_hash_table_lookup(turns->lines, key);
-    if (line)
-        return line;
-    line = g_new(Line, 1);
-    *line = (Line){.key = g_strdup(key), .lent_from_us = INT64_MAX};
-    g_hash_table_insert(turns->lines, line->key, line);
-    return line;
-}
-
-static TurnKind line_next_kind(Line *line)
-{
-    if (line->waiters[TURN_SEIZING].length > 0)
-        return TURN_SEIZING;
-    if (line->waiters[TURN_ASSISTING].length > 0)
-        return TURN_ASSISTING;
-    const Turn *plain = g_queue_peek_head(&line->waiters[TURN_IN_ORDER]);
-    const Turn *borrowing = g_queue_peek_head(&line->waiters[TURN_BORROWING]);
-    return !borrowing || (plain && plain->arrived_us <= borrowing->arrived_us) ? TURN_IN_ORDER
-                                                                               : TURN_BORROWING;
-}
-
-static Turn *line_call(Line *line, TurnKind kind)
-{
-    Turn *turn = g_queue_pop_head(&line->waiters[kind]);
-    if (turn) {
-        turn->borrowed = line->holder != NULL;
-        pthread_cond_signal(&turn->changed);
+    Lock *next = NULL;
+    for (const GList *each = queue->waiters.head; each; each = each->next) {
+        Lock *lock = each->data;
+        if (queue_admits(queue, lock->kind) &&
+            (!next || job_kinds[lock->kind].priority > job_kinds[next->kind].priority))
+            next = lock;
     }
-    return turn;
+    return next;
 }
 
-static void interrupt(Turn *turn, const char *reason)
+static void queue_grant(Queue *queue, Lock *lock)
 {
-    if (turn && turn->task)
-        task_interrupt(turn->task, reason);
+    g_queue_remove(&queue->waiters, lock);
+    queue->waiter_counts[lock->kind]--;
+    queue->awaits_event = false;
+    lock->is_nested = queue->holder != NULL;
+    *(lock->is_nested ? &queue->nested : &queue->holder) = lock;
+    condition_broadcast(&lock->changed);
 }
 
-static void line_interrupt(Line *line, const char *reason)
+static void interrupt(void *data, void *reason)
 {
-    interrupt(line->holder, reason);
-    interrupt(line->borrower, reason);
+    const Lock *lock = data;
+    if (lock && lock->task)
+        task_interrupt(lock->task, reason);
 }
 
-static void line_advance(Line *line)
+static void queue_interrupt_holders(Queue *queue, const char *reason)
 {
-    const Turn *seizer = g_queue_peek_head(&line->waiters[TURN_SEIZING]);
-    int64_t now_us = g_get_monotonic_time();
-    if (!line->holder) {
-        line->holder = line_call(line, line_next_kind(line));
-    } else if (seizer) {
-        if (line->holder->kind != TURN_SEIZING && now_us - seizer->arrived_us >= SEIZE_GRACE_US)
-            line_interrupt(line, SEIZED);
-    } else if (!line->borrower && line->lent_from_us != INT64_MAX) {
-        line->borrower = line_call(line, TURN_ASSISTING);
-        if (!line->borrower && now_us >= line->lent_from_us)
-            line->borrower = line_call(line, TURN_BORROWING);
+    interrupt(queue->holder, (void *)reason);
+    interrupt(queue->nested, (void *)reason);
+}
+
+static void queue_advance(Queue *queue)
+{
+    Lock *next = queue_find_next(queue);
+    if (!next)
+        return;
+    if (!queue->holder) {
+        queue_grant(queue, next);
+        return;
+    }
+
+    bool destroys = next->kind == JOB_DESTROY;
+    int64_t due_us =
+        destroys ? next->arrived_us + DESTROY_GRACE_US
+                 : queue->phase_began_us + job_kinds[next->kind].nests_after_us[queue->phase];
+    if (g_get_monotonic_time() < due_us) {
+        next->due_us = due_us;
+        condition_broadcast(&next->changed);
+    } else if (!destroys) {
+        queue_grant(queue, next);
+    } else if (queue->holder->kind != JOB_DESTROY) {
+        queue_interrupt_holders(queue, "cancelled by a forced stop or removal");
     }
 }
 
-static bool has_come(const Turn *turn)
+/* Takes the lock out of its queue, wherever it is. */
+static void queue_remove(Queue *queue, Lock *lock)
 {
-    return turn->line->holder == turn || turn->line->borrower == turn;
+    if (queue->holder == lock) {
+        g_assert(queue->phase == PHASE_WORKING);
+        queue->holder = NULL;
+    } else if (queue->nested == lock) {
+        queue->nested = NULL;
+        condition_broadcast(&queue->holder->changed);
+    } else {
+        g_queue_remove(&queue->waiters, lock);
+        queue->waiter_counts[lock->kind]--;
+    }
 }
 
-Turn *turn_join(Turns *turns, const char *key, TurnKind kind, Task *task, GError **error)
+/* Locks */
+
+Lock *lock_request(LockTable *table, LockKey key, JobKind kind, Task *task, GError **error)
 {
-    LOCK_SCOPE(&turns->lock);
-    Line *line = line_find_or_add(turns, key);
-    if (task && line->waiters[kind].length >= TURN_WAITERS_MAX) {
+    for (LockClass later = key.class + 1; later < LOCK_CLASS_COUNT; later++)
+        g_assert(own_counts[later] == 0);
+
+    LOCK_SCOPE(&table->mutex);
+    Queue *queue = queue_find_or_add(table, key);
+    if (task && queue->waiter_counts[kind] >= LOCK_WAITERS_MAX) {
         fail(error, TINE_ERROR_EXHAUSTED, "%d calls are waiting for it already; try again later",
-             TURN_WAITERS_MAX);
+             LOCK_WAITERS_MAX);
         return NULL;
     }
-    Turn *turn = g_new(Turn, 1);
-    *turn = (Turn){
-        .turns = turns,
-        .line = line,
+    Lock *lock = g_new(Lock, 1);
+    *lock = (Lock){
+        .table = table,
+        .class = key.class,
+        .queue = queue,
         .kind = kind,
-        .arrived_us = g_get_monotonic_time(),
         .task = task,
-        .changed = PTHREAD_COND_INITIALIZER,
+        .arrived_us = g_get_monotonic_time(),
     };
-    g_queue_push_tail(&line->waiters[kind], turn);
-    line_advance(line);
-    return turn;
+    own_counts[key.class]++;
+    table->lock_count++;
+    g_queue_push_tail(&queue->waiters, lock);
+    queue->waiter_counts[kind]++;
+    queue_advance(queue);
+    return lock;
 }
 
-bool turn_poll(Turn *turn)
+bool lock_wait(Lock *lock, int64_t deadline_us)
 {
-    struct timespec deadline = deadline_after(POLL_MS);
-    LOCK_SCOPE(&turn->turns->lock);
-    if (!has_come(turn))
-        line_advance(turn->line); /* a loan or an interruption may have fallen due */
-    if (!has_come(turn))
-        deadline_wait(&deadline, &turn->changed, &turn->turns->lock);
-    return has_come(turn);
+    Queue *queue = lock->queue;
+    LOCK_SCOPE(&lock->table->mutex);
+    while (task_check(lock->task, NULL)) {
+        if (lock->due_us <= g_get_monotonic_time()) {
+            lock->due_us = TIME_NEVER;
+            queue_advance(queue);
+        }
+        if (queue->holder == lock || queue->nested == lock)
+            return true;
+        if (deadline_us <= g_get_monotonic_time())
+            return false;
+        condition_wait(&lock->changed, &lock->table->mutex, lock->task,
+                       MIN(deadline_us, lock->due_us));
+    }
+    return false;
 }
 
-Turn *turn_take(Turns *turns, const char *key, Task *task, GError **error)
+Lock *lock_take(LockTable *table, LockKey key, Task *task, GError **error)
 {
-    g_autoptr(Turn) turn = turn_join(turns, key, TURN_IN_ORDER, task, error);
-    while (turn && task_check(task, error))
-        if (turn_poll(turn))
-            return g_steal_pointer(&turn);
+    g_autoptr(Lock) lock = lock_request(table, key, JOB_MODIFY, task, error);
+    while (lock && task_check(task, error))
+        if (lock_wait(lock, TIME_NEVER))
+            return g_steal_pointer(&lock);
     return NULL;
 }
 
-void turn_end(Turn *turn)
+void lock_release(Lock *lock)
 {
-    Turns *turns = turn->turns;
-    Line *line = turn->line;
-    LOCK_SCOPE(&turns->lock);
-    if (line->holder == turn) {
-        g_assert(line->lent_from_us == INT64_MAX);
-        line->holder = NULL;
-    } else if (line->borrower == turn) {
-        line->borrower = NULL;
-        pthread_cond_signal(&line->holder->changed);
-    } else {
-        g_queue_remove(&line->waiters[turn->kind], turn);
-    }
-    pthread_cond_destroy(&turn->changed);
-    g_free(turn);
-
-    line_advance(line);
-    if (!line->holder) {
-        g_hash_table_remove(turns->lines, line->key);
-        pthread_cond_broadcast(&turns->emptied);
-    }
+    LockTable *table = lock->table;
+    Queue *queue = lock->queue;
+    LOCK_SCOPE(&table->mutex);
+    queue_remove(queue, lock);
+    queue_advance(queue);
+    if (!queue->holder && queue->waiters.length == 0)
+        g_hash_table_remove(table->queues[lock->class], queue->name);
+    own_counts[lock->class]--;
+    if (--table->lock_count == 0)
+        condition_broadcast(&table->emptied);
+    g_free(lock);
 }
 
-void turn_lend(Turn *turn, unsigned delay_ms)
+void lock_set_phase(Lock *lock, JobPhase phase)
 {
-    if (!turn)
-        return;
-    LOCK_SCOPE(&turn->turns->lock);
-    g_assert(turn->line->holder == turn);
-    turn->line->lent_from_us = g_get_monotonic_time() + (int64_t)delay_ms * 1000;
+    Queue *queue = lock->queue;
+    LOCK_SCOPE(&lock->table->mutex);
+    g_assert(queue->holder == lock);
+    queue->phase = phase;
+    queue->phase_began_us = g_get_monotonic_time();
+    queue_advance(queue);
+    while (phase == PHASE_WORKING && queue->nested)
+        condition_wait(&lock->changed, &lock->table->mutex, NULL, TIME_NEVER);
 }
 
-void turn_reclaim(Turn *turn)
+void lock_yield(Lock *lock)
 {
-    if (!turn)
-        return;
-    LOCK_SCOPE(&turn->turns->lock);
-    turn->line->lent_from_us = INT64_MAX;
-    while (turn->line->borrower)
-        pthread_cond_wait(&turn->changed, &turn->turns->lock);
+    Queue *queue = lock->queue;
+    LOCK_SCOPE(&lock->table->mutex);
+    queue_remove(queue, lock);
+    if (lock->is_nested)
+        lock->kind = JOB_MODIFY;
+    else
+        queue->awaits_event = true;
+    g_queue_push_head(&queue->waiters, lock);
+    queue->waiter_counts[lock->kind]++;
+    queue_advance(queue);
 }
 
-bool turn_is_borrowed(const Turn *turn)
+bool lock_is_nested(const Lock *lock)
 {
-    return turn->borrowed;
+    return lock->is_nested;
 }
 
-void turn_set_task(Turn *turn, Task *task)
+bool lock_has_waiters(const Lock *lock)
 {
-    LOCK_SCOPE(&turn->turns->lock);
-    turn->task = task;
+    LOCK_SCOPE(&lock->table->mutex);
+    return lock->queue->waiters.length > 0;
 }
 
-void turns_drain(Turns *turns, unsigned grace_ms)
+/* The table */
+
+LockTable *lock_table_new(void)
 {
-    struct timespec deadline = deadline_after(grace_ms);
-    LOCK_SCOPE(&turns->lock);
-    while (g_hash_table_size(turns->lines) > 0) {
-        if (deadline_wait(&deadline, &turns->emptied, &turns->lock))
-            continue;
-        GHashTableIter iterator;
-        g_hash_table_iter_init(&iterator, turns->lines);
-        for (void *line; g_hash_table_iter_next(&iterator, NULL, &line);)
-            line_interrupt(line, "the engine was stopped");
-        deadline = deadline_after(POLL_MS);
+    LockTable *table = g_new(LockTable, 1);
+    *table = (LockTable){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    for (LockClass class = 0; class < LOCK_CLASS_COUNT; class ++)
+        table->queues[class] = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, queue_free);
+    return table;
+}
+
+void lock_table_free(LockTable *table)
+{
+    for (LockClass class = 0; class < LOCK_CLASS_COUNT; class ++)
+        g_hash_table_unref(table->queues[class]);
+    g_free(table);
+}
+
+static void interrupt_all(void *name, void *queue, void *reason)
+{
+    queue_interrupt_holders(queue, reason);
+    g_queue_foreach(&((Queue *)queue)->waiters, interrupt, reason);
+}
+
+void lock_table_drain(LockTable *table, unsigned grace_ms)
+{
+    int64_t deadline_us = g_get_monotonic_time() + (int64_t)grace_ms * 1000;
+    LOCK_SCOPE(&table->mutex);
+    while (table->lock_count > 0) {
+        if (deadline_us <= g_get_monotonic_time()) {
+            for (LockClass class = 0; class < LOCK_CLASS_COUNT; class ++)
+                g_hash_table_foreach(table->queues[class], interrupt_all, "the engine was stopped");
+            deadline_us = g_get_monotonic_time() + DRAIN_REPEAT_US;
+        }
+        condition_wait(&table->emptied, &table->mutex, NULL, deadline_us);
     }
 }

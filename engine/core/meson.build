@@ -1,9 +1,9 @@
 engine_sources += files(
+  'core.c',
   'draft.c',
-  'holds.c',
-  'job-turn.c',
+  'entry-pin.c',
   'job.c',
   'lock.c',
   'pending-snapshot.c',
-  'reservation.c',
+  'scratch.c',
 )

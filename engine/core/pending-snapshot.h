@@ -1,5 +1,5 @@
-/* A snapshot between its capture and its commit. The VM's own change goes into the same
- * transaction, so each operation drafts that in between. Calls block. */
+/* A snapshot between its capture and its commit. The change to its VM goes into the same
+ * transaction, so an operation drafts that in between. Calls block. */
 #pragma once
 
 #include "engine/core/job.h"
@@ -11,32 +11,31 @@ typedef struct {
     bool automatic;
     Record__Occasion occasion;
     CaptureMode mode;
-} ShotOptions;
+} SnapshotOptions;
 
 typedef struct {
     Record__Entry entry; /* the snapshot's draft */
     Record__Snapshot snapshot;
     ContentDraft content;
-    Claim *claim;
+    Claim *name;
     GPtrArray *labels;
     Capture *capture;
-} Shot;
+} PendingSnapshot;
 
-/* `source` is the VM's entry, or a stand-in for a VM that has none. */
-Shot *shot_take(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
-                GError **error);
+/* Captures the VM. `source` is its entry, or a draft for a VM that has none, and is borrowed. */
+PendingSnapshot *pending_snapshot_capture(Engine *engine, Vm *vm, const Record__Entry *source,
+                                          const SnapshotOptions *options, GError **error);
 
-/* Commits the snapshot with the VM's draft, and returns the snapshot. */
-Entry *shot_commit(Shot *shot, Job *job, const VmDraft *draft, GError **error);
+/* Hashes and compresses what was captured, which gives the draft its content. */
+bool pending_snapshot_store(PendingSnapshot *pending, GError **error);
 
-/* The same, for a VM that goes on from its new snapshot. This makes that the draft's parent. */
-Entry *shot_go_on(Shot *shot, Job *job, VmDraft *draft, GError **error);
+/* Commits the stored snapshot with the VM's draft, and returns the snapshot. */
+Entry *pending_snapshot_commit(PendingSnapshot *pending, Job *job, const VmDraft *draft,
+                               GError **error);
 
-void shot_free(Shot *shot);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Shot, shot_free)
+/* Stores and commits it, for a VM that runs on with it as its parent. `draft` is NULL if the VM
+ * changes in no other way. */
+Entry *pending_snapshot_finish(PendingSnapshot *pending, Job *job, VmDraft *draft, GError **error);
 
-/* All of that, for a VM that changes in no other way: in two steps, between which the
- * draft has no content yet. */
-Shot *shot_begin(Engine *engine, Vm *vm, const Record__Entry *source, const ShotOptions *options,
-                 GError **error);
-Entry *shot_finish(Shot *shot, Job *job, GError **error);
+void pending_snapshot_free(PendingSnapshot *pending);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PendingSnapshot, pending_snapshot_free)

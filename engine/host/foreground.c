@@ -1,44 +1,53 @@
 #include "engine/host/foreground.h"
 
-#include <stdatomic.h>
+#include "cow-store/base/scope.h"
 
 enum {
     /* Long enough for the client of one operation to have sent the next. */
-    LULL_US = 50 * 1000,
+    IDLE_US = 50 * 1000,
     MAX_WAIT_US = 2 * G_USEC_PER_SEC,
 };
 
-struct Lull {
-    atomic_uint rushes;
-    _Atomic int64_t ended_us;
+struct Foreground {
+    pthread_mutex_t mutex;
+    Condition emptied;
+    unsigned count;
+    int64_t left_us;
 };
 
-Lull *lull_new(void)
+Foreground *foreground_new(void)
 {
-    return g_new0(Lull, 1);
+    return g_memdup2(&(Foreground){.mutex = PTHREAD_MUTEX_INITIALIZER}, sizeof(Foreground));
 }
 
-void lull_free(Lull *lull)
+void foreground_free(Foreground *foreground)
 {
-    g_free(lull);
+    g_free(foreground);
 }
 
-Rush *rush_begin(Lull *lull)
+Foreground *foreground_enter(Foreground *foreground)
 {
-    lull->rushes++;
-    return lull;
+    LOCK_SCOPE(&foreground->mutex);
+    foreground->count++;
+    return foreground;
 }
 
-void rush_end(Rush *rush)
+void foreground_leave(Foreground *foreground)
 {
-    rush->ended_us = g_get_monotonic_time();
-    rush->rushes--;
+    LOCK_SCOPE(&foreground->mutex);
+    foreground->left_us = g_get_monotonic_time();
+    if (--foreground->count == 0)
+        condition_broadcast(&foreground->emptied);
 }
 
-void lull_await(Lull *lull)
+void foreground_await_idle(Foreground *foreground, Task *task)
 {
-    int64_t deadline_us = g_get_monotonic_time() + MAX_WAIT_US;
-    for (int64_t now_us; (now_us = g_get_monotonic_time()) < deadline_us; g_usleep(LULL_US / 2))
-        if (lull->rushes == 0 && now_us - lull->ended_us >= LULL_US)
+    int64_t limit_us = g_get_monotonic_time() + MAX_WAIT_US;
+    LOCK_SCOPE(&foreground->mutex);
+    while (task_check(task, NULL)) {
+        int64_t idle_us = foreground->count > 0 ? TIME_NEVER : foreground->left_us + IDLE_US;
+        if (g_get_monotonic_time() >= MIN(idle_us, limit_us))
             return;
+        condition_wait(&foreground->emptied, &foreground->mutex, task, MIN(idle_us, limit_us));
+    }
 }

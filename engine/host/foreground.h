@@ -1,19 +1,18 @@
-/* Keeps work that nobody waits for out of the way of work that somebody does. Any thread may call.
- */
+/* Counts the captures and starts that clients are waiting for, so that background work can stay out
+ * of their way. Any thread may call. */
 #pragma once
 
-#include <glib.h>
+#include "cow-store/base/task.h"
 
-typedef struct Lull Lull;
+typedef struct Foreground Foreground;
 
-Lull *lull_new(void);
-void lull_free(Lull *lull);
+Foreground *foreground_new(void);
+void foreground_free(Foreground *foreground);
 
-/* There is no lull between these two. They nest, and do not block. */
-typedef Lull Rush;
-Rush *rush_begin(Lull *lull);
-void rush_end(Rush *rush);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rush, rush_end)
+/* These two nest, and do not block. The first returns its argument, for the second. */
+Foreground *foreground_enter(Foreground *foreground);
+void foreground_leave(Foreground *foreground);
 
-/* Blocks until there has been no rush for a moment, or, on a busy engine, for a second or two. */
-void lull_await(Lull *lull);
+/* Blocks until there has been no foreground work for a moment, or `task` is cancelled. On an engine
+ * that is always busy it returns after two seconds. */
+void foreground_await_idle(Foreground *foreground, Task *task);

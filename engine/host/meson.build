@@ -18,11 +18,12 @@ engine_sources += files(
   'foreground.c',
   'free-memory.c',
   'headroom.c',
-  'histogram.c',
   'home-folder.c',
   'home-process.c',
+  'meters.c',
   'process.c',
   'runtime.c',
   'settings.c',
   'tsc.c',
+  'workers.c',
 )

@@ -1,19 +1,77 @@
-/* The guest is paused only while its changed pages are copied out. Hashing, compressing and
- * committing come after. */
+/* A capture pauses the guest only while its changed pages are copied out. Hashing, compressing and
+ * committing come after.
+ *
+ * Pausing stops the CPUs and drains the disk, but QEMU still moves bytes between the agent's socket
+ * and the guest's RAM. If it did so between saving the devices and copying RAM, the two would
+ * disagree about the port's queues, and the snapshot would not load. So the link is held, and QEMU
+ * is made to take what it has been sent. */
 #include "engine/vm/capture.h"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
-#include "engine/vm/pause.h"
-#include "engine/vm/pool.h"
 
-static bool let_go(Capture *capture, GError **error)
+enum {
+    /* QEMU reads 4 KiB of a socket in each iteration of its loop. Half of that is a safe count. */
+    BYTES_PER_ITERATION = 2048,
+    /* In one iteration it notices that a socket has data or room, and by the next it has acted. */
+    LAST_ITERATIONS = 2,
+    /* Even an idle guest soon writes this much to a fresh memory image. */
+    UNAVOIDABLE_PAGES = (12 << 20) / PAGE_BYTES,
+    /* A VM that is far from its image moves at once, and a nearer one after some captures. */
+    MAX_WASTED_PAGES = (32 << 20) / PAGE_BYTES,
+};
+
+/* Pausing */
+
+static int unread_bytes(const QemuProcess *process)
+{
+    int bytes = 0;
+    ioctl(process->agent_fd, SIOCOUTQ, &bytes);
+    return bytes;
+}
+
+/* Afterwards QEMU has read everything, or has no room in the paused guest for the rest. */
+static bool settle_agent_port(const QemuProcess *process, GError **error)
+{
+    for (int iterations = unread_bytes(process) / BYTES_PER_ITERATION + 1;
+         iterations > 0 && unread_bytes(process) > 0; iterations--)
+        if (!machine_turn_loop(process->machine, error))
+            return false;
+    for (int iterations = LAST_ITERATIONS; iterations > 0; iterations--)
+        if (!machine_turn_loop(process->machine, error))
+            return false;
+    return true;
+}
+
+/* From the return of this to unpause_guest(), nothing writes to the guest's RAM or its disk. */
+static bool pause_guest(Vm *vm, GError **error)
+{
+    link_hold(vm->link);
+    return machine_pause(vm->process->machine, error) && fault_check("vm.paused", error) &&
+           settle_agent_port(vm->process, error);
+}
+
+/* Follows every pause_guest(), even one that failed, and even if the VM has been halted since. */
+static bool unpause_guest(Vm *vm, GError **error)
+{
+    fault_point("vm.unpause");
+    bool resumed = !vm->process || machine_resume(vm->process->machine, error);
+    link_release(vm->link);
+    return resumed;
+}
+
+/* Captures */
+
+static bool resume_if_held(Capture *capture, GError **error)
 {
     if (!capture->holding)
         return true;
     capture->holding = false;
-    return vm_unpause(capture->vm, error);
+    return unpause_guest(capture->vm, error);
 }
 
 static bool check_disk(const Vm *vm, GError **error)
@@ -29,9 +87,9 @@ static bool check_disk(const Vm *vm, GError **error)
 static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
-    const Run *run = vm->run;
-    auto_fd int devices_fd = machine_make_devices_file(run->machine, error);
-    g_autoptr(RamPages) room = devices_fd >= 0 ? ram_make_room(run->ram, error) : NULL;
+    const QemuProcess *process = vm->process;
+    auto_fd int devices_fd = machine_make_devices_file(process->machine, error);
+    g_autoptr(RamPages) room = devices_fd >= 0 ? ram_make_room(process->ram, error) : NULL;
     if (!room)
         return false;
     /* So that the pause, which flushes too, finds nothing to do. A snapshot needs no flush to
@@ -42,23 +100,23 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 
     capture->holding = true;
     int64_t paused_at_us = g_get_monotonic_time();
-    if (!vm_pause(vm, error) || !fault_check("capture.paused", error))
+    if (!pause_guest(vm, error) || !fault_check("capture.paused", error))
         return false;
-    machine_begin_save(run->machine);
+    machine_begin_save(process->machine);
     capture->network = network_save(vm->network);
-    capture->changed = ram_copy_changed(run->ram, room, error);
+    capture->changed = ram_copy_changed(process->ram, room, error);
     if (capture->changed)
-        capture->devices = machine_finish_save(run->machine, devices_fd, error);
+        capture->devices = machine_finish_save(process->machine, devices_fd, error);
     if (!capture->devices)
         return false;
     disk_seal(vm->disk);
     fault_point("capture.copied");
-    if (mode == CAPTURE_AND_RESUME && !let_go(capture, error))
+    if (mode == CAPTURE_AND_RESUME && !resume_if_held(capture, error))
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
-    histogram_add(&vm->platform->meters.pauses, capture->pause_us);
+    histogram_add(&vm->platform->meters->pauses, capture->pause_us);
 
-    capture->image = *ram_image(run->ram);
+    capture->image = *ram_image(process->ram);
     capture->content.has_placeholders = vm_has_secrets(vm);
     return trail_mark(vm->trail, &capture->audit_position, error);
 }
@@ -66,9 +124,10 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError **error)
 {
     g_autoptr(Capture) capture = g_new(Capture, 1);
-    *capture = (Capture){.ingest = ingest_new(vm->platform->store), .vm = vm};
-    capture->rush = rush_begin(vm->platform->lull);
-    if ((!vm->run || record->content) && !trail_mark(vm->trail, &capture->audit_position, error))
+    *capture = (Capture){.ingest = ingest_new(home_store(vm->platform->home)), .vm = vm};
+    capture->foreground = foreground_enter(vm->platform->foreground);
+    if ((!vm->process || record->content) &&
+        !trail_mark(vm->trail, &capture->audit_position, error))
         return NULL;
     if (record->content) {
         capture->content = content_from_record(record->content);
@@ -77,9 +136,9 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
 
     if (!vm_open_disk(vm, record->disk_id, error))
         return NULL;
-    if (vm->run)
-        run_pool_expect(vm->platform->pool, record->profile);
-    if (!vm->run)
+    if (vm->process)
+        qemu_pool_expect(vm->platform->pool, record->profile);
+    if (!vm->process)
         disk_seal(vm->disk);
     else if (!take_memory(capture, mode, error))
         return NULL;
@@ -96,14 +155,14 @@ bool capture_prepare_launch(Capture *capture, const Record__Profile *profile, si
         return true;
     Platform *platform = capture->vm->platform;
     g_autoptr(MemoryImage) memory =
-        memory_cache_find(platform->memory_cache, &capture->image, capture->changed);
+        memory_cache_find(home_memory_cache(platform->home), &capture->image, capture->changed);
     if (!memory)
         return true;
 
     /* The disk server reads only what is committed. */
     Tree base = disk_base(capture->vm->disk);
     if (!tree_equal(&base, &capture->content.disk) &&
-        !records_commit(platform->store, NULL, capture->ingest, error))
+        !records_commit(home_store(platform->home), NULL, capture->ingest, error))
         return false;
     *launch = launch_new(platform, profile);
     (*launch)->memory = g_steal_pointer(&memory);
@@ -140,12 +199,48 @@ void capture_rebase_disk(Capture *capture)
 void capture_free(Capture *capture)
 {
     g_autoptr(GError) error = NULL;
-    if (!let_go(capture, &error))
+    if (!resume_if_held(capture, &error))
         g_warning("cannot let VM %s run on: %s", capture->vm->id, error->message);
     g_clear_pointer(&capture->changed, ram_pages_unref);
     g_clear_pointer(&capture->devices, g_bytes_unref);
     g_clear_pointer(&capture->network, g_bytes_unref);
     ingest_free(capture->ingest);
-    rush_end(capture->rush);
+    foreground_leave(capture->foreground);
     g_free(capture);
+}
+
+/* Memory moves */
+
+void vm_count_copied_pages(Vm *vm, const Tree *memory, size_t copied_pages)
+{
+    QemuProcess *process = vm->process;
+    if (copied_pages <= UNAVOIDABLE_PAGES)
+        return;
+    process->wasted_pages += copied_pages - UNAVOIDABLE_PAGES;
+    if (process->wasted_pages <= MAX_WASTED_PAGES)
+        return;
+
+    Tree trees[] = {*ram_image(process->ram), *memory};
+    MemoryMove move = {trees[0], trees[1], pin_new(home_store(process->home), trees, 2)};
+    g_clear_pointer(&process->planned_move, memory_move_free);
+    process->planned_move = g_memdup2(&move, sizeof move);
+    vm_notify(vm, VM_EVENT_MOVE_PLANNED);
+}
+
+bool vm_can_move_memory(Vm *vm, const MemoryMove *move)
+{
+    return vm_state(vm) == VM_RUNNING && !vm_is_stalled(vm) &&
+           vm->process->wasted_pages > MAX_WASTED_PAGES &&
+           tree_equal(ram_image(vm->process->ram), &move->from);
+}
+
+bool vm_move_memory(Vm *vm, const MemoryImage *image, const TreeDiff *between, GError **error)
+{
+    disk_flush(vm->disk, NULL); /* so that the pause need not */
+    /* If the agent's socket closed, QEMU would tell the guest, paused or not. */
+    bool moved = pause_guest(vm, error) && fault_check("move.paused", error) &&
+                 ram_move(vm->process->ram, image, between, vm->process->agent_fd, error);
+    fault_point("move.mapped");
+    vm->process->wasted_pages = 0;
+    return unpause_guest(vm, moved ? error : NULL) && moved;
 }

@@ -1,4 +1,5 @@
-/* A VM's memory, devices and disk, taken at one instant. Calls block, and need the VM's turn. */
+/* A VM's memory, devices and disk, taken at one instant. Calls block, and need the VM's job lock.
+ */
 #pragma once
 
 #include "engine/vm/vm.h"
@@ -24,7 +25,7 @@ typedef struct {
     GBytes *network;
 
     Vm *vm;
-    Rush *rush;
+    Foreground *foreground;
     bool holding;
 } Capture;
 
@@ -42,6 +43,19 @@ bool capture_store(Capture *capture, GError **error);
 /* After the commit: the live disk lets go of what is now in the store. */
 void capture_rebase_disk(Capture *capture);
 
-/* Needs no turn, unless it holds the guest. */
+/* Needs no lock, unless it holds the guest. */
 void capture_free(Capture *capture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)
+
+/* A capture copies every page that differs from the VM's memory image, however long ago it was
+ * written. So once much has been copied, the VM is moved onto an image of its latest snapshot. */
+
+/* Says that a capture or a start has copied so many pages, by which the committed tree `memory`
+ * differs from the running VM's image. This may plan a move. It does not block. */
+void vm_count_copied_pages(Vm *vm, const Tree *memory, size_t copied_pages);
+
+/* Since the move was planned, the VM may have been suspended, rolled back or moved. */
+bool vm_can_move_memory(Vm *vm, const MemoryMove *move);
+
+/* Pauses the guest, and puts `image` under its RAM, as ram_move() does. */
+bool vm_move_memory(Vm *vm, const MemoryImage *image, const TreeDiff *between, GError **error);

@@ -1,9 +1,10 @@
 #include "engine/vm/guest.h"
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
 #include "engine/host/process.h"
 #include "guest-agent/wire/session.h"
+#include "images/programs/program.h"
 
 enum {
     /* Generous: these are for a guest that hangs, not for one that is emulated on a busy host. */
@@ -12,11 +13,6 @@ enum {
     /* For programs that have just started to go quiet. */
     MAX_SETTLING_MS = 10 * 1000,
 };
-
-bool guest_await_agent(Vm *vm, Task *task, GError **error)
-{
-    return link_ping(vm->link, BOOT_TIMEOUT_MS, task, error);
-}
 
 static GBytes *load_agent(GError **error)
 {
@@ -50,6 +46,12 @@ static bool await_boot(Vm *vm, Agent__Sharing sharing, bool *timed_out, Task *ta
     return *timed_out;
 }
 
+bool guest_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **error)
+{
+    return vault_configure_guest(home_vault(vm->platform->home), vm->link,
+                                 policy_secret_names(policy), ANSWER_TIMEOUT_MS, task, error);
+}
+
 static bool run_event(Vm *vm, Preparation *preparation, Task *task, GError **error)
 {
     if (!link_prepare(vm->link, preparation, ANSWER_TIMEOUT_MS, task, error))
@@ -68,7 +70,7 @@ bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error)
 {
     bool has_secrets = setup->has_placeholders || vm_has_secrets(vm);
     if (!setup->event)
-        return (!has_secrets || vm_configure_secrets(vm, vm->policy, task, error)) &&
+        return (!has_secrets || guest_configure_secrets(vm, vm->policy, task, error)) &&
                link_ping(vm->link, ANSWER_TIMEOUT_MS, task, error);
 
     Preparation preparation = {
@@ -80,16 +82,16 @@ bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error)
     /* Secrets run hooks of their own, which come after the randomness and before the event's. */
     if (has_secrets) {
         if (!link_prepare(vm->link, &preparation, ANSWER_TIMEOUT_MS, task, error) ||
-            !vm_configure_secrets(vm, vm->policy, task, error))
+            !guest_configure_secrets(vm, vm->policy, task, error))
             return false;
         preparation = (Preparation){0};
     }
     preparation.event = setup->event;
     if (!run_event(vm, &preparation, task, error))
         return false;
-    /* So that a server listens by the time its VM is ready. A recorded fork has no `run`. */
-    if (preparation.starts_program && vm->run)
-        process_await_quiet(machine_pid(vm->run->machine), MAX_SETTLING_MS);
+    /* So that a server listens by the time its VM is ready. A recorded fork has no `process`. */
+    if (preparation.starts_program && vm->process)
+        process_await_quiet(machine_pid(vm->process->machine), MAX_SETTLING_MS);
     return true;
 }
 
@@ -104,6 +106,46 @@ bool guest_boot_shared(Vm *vm, bool prestart, uint32_t tsc_khz, bool *timed_out,
         return false;
     /* Whatever the guest has yet to do, every VM made from it would do again. That includes the
      * agent's search for the generators that it must reseed. */
-    process_await_quiet(machine_pid(vm->run->machine), MAX_SETTLING_MS);
+    process_await_quiet(machine_pid(vm->process->machine), MAX_SETTLING_MS);
     return link_prepare(vm->link, &(Preparation){.reseeds = true}, ANSWER_TIMEOUT_MS, task, error);
+}
+
+/* Without an event, nothing depends on the new agent. Such a start is how to reach a guest that
+ * has no room for one. */
+static bool upgrade_restored_agent(Vm *vm, const char *event, Task *task, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (guest_upgrade_agent(vm, task, &cause))
+        return true;
+    if (event || g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT) ||
+        !task_check(task, NULL)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return false;
+    }
+    g_message("VM %s: %s", vm->id, cause->message);
+    return true;
+}
+
+bool guest_make_ready(Vm *vm, const Launch *launch, const char *event, const char *hostname,
+                      Task *task, GError **error)
+{
+    const GuestSetup setup = {
+        .event = launch->kernel && event ? "boot" : event,
+        .hostname = hostname,
+        .tsc_khz = launch_tsc_khz(launch),
+        .has_placeholders = launch->has_placeholders,
+    };
+    return fault_check("vm.set-up", error) &&
+           (launch->kernel ? link_ping(vm->link, BOOT_TIMEOUT_MS, task, error)
+                           : upgrade_restored_agent(vm, event, task, error)) &&
+           guest_set_up(vm, &setup, task, error);
+}
+
+bool guest_start(Vm *vm, const Launch *launch, const char *event, const char *hostname, Task *task,
+                 GError **error)
+{
+    if (!vm_begin_start(vm, launch, task, error))
+        return false;
+    bool ready = guest_make_ready(vm, launch, event, hostname, task, error);
+    return vm_finish_start(vm, ready, error);
 }

@@ -1,4 +1,5 @@
-/* What the engine asks of the agent to make a running guest ready. Calls block. */
+/* What the engine asks of the agent to make a running guest ready. Calls block, and need the VM's
+ * job lock. */
 #pragma once
 
 #include "engine/vm/vm.h"
@@ -7,8 +8,12 @@
  * which ends its streams and keeps its processes. */
 bool guest_upgrade_agent(Vm *vm, Task *task, GError **error);
 
+/* Gives the guest the placeholders of the secrets in `policy`, and no others. */
+bool guest_configure_secrets(Vm *vm, const Policy *policy, Task *task, GError **error);
+
 typedef struct {
-    /* For the hooks: "boot", "create", "resume" and so on. NULL only waits for an answer. */
+    /* For the hooks: "boot", "create", "resume" and so on. NULL leaves the guest as it was
+     * captured, or one that boots before its init, and only waits for an answer. */
     const char *event;
     /* If set, the guest takes this name, and the VM's id as its machine-id. */
     const char *hostname;
@@ -27,5 +32,11 @@ bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error);
 bool guest_boot_shared(Vm *vm, bool prestart, uint32_t tsc_khz, bool *timed_out, Task *task,
                        GError **error);
 
-/* Returns once the agent of a guest that has begun to boot answers. */
-bool guest_await_agent(Vm *vm, Task *task, GError **error);
+/* The step between vm_begin_start() and vm_finish_start(): waits for the agent, upgrades it, and
+ * sets the guest up. `event` and `hostname` are as in a GuestSetup. */
+bool guest_make_ready(Vm *vm, const Launch *launch, const char *event, const char *hostname,
+                      Task *task, GError **error);
+
+/* All three steps, for a VM that no other job can be waiting for. On failure it has no process. */
+bool guest_start(Vm *vm, const Launch *launch, const char *event, const char *hostname, Task *task,
+                 GError **error);

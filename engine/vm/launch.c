@@ -2,7 +2,8 @@
 
 #include "engine/host/tsc.h"
 #include "engine/vm/compatibility.h"
-#include "engine/vm/kvm.h"
+#include "images/initramfs.h"
+#include "images/programs/program.h"
 #include "snapshot/profile.h"
 
 /* Patching a cached image is quicker than making one, until all the VMs' patches together come to
@@ -21,7 +22,7 @@ size_t launch_max_patch_pages(size_t count)
 Launch *launch_new(Platform *platform, const Record__Profile *profile)
 {
     Launch *launch = g_new(Launch, 1);
-    *launch = (Launch){.profile = *profile, .rush = rush_begin(platform->lull)};
+    *launch = (Launch){.profile = *profile, .foreground = foreground_enter(platform->foreground)};
     return launch;
 }
 
@@ -30,33 +31,56 @@ uint32_t launch_tsc_khz(const Launch *launch)
     return launch->profile.accelerator == RECORD__ACCELERATOR__ACCELERATOR_TCG ? host_tsc_khz() : 0;
 }
 
+GBytes *launch_load_agent_archive(GError **error)
+{
+    g_autofree char *agent = program_find_own("tine-agent", error);
+    return agent ? initramfs_wrap_agent(agent, error) : NULL;
+}
+
+/* The agent's Config has the encoding of the record's. */
+static GBytes *wrap_config(const Record__Config *config, GError **error)
+{
+    if (!config)
+        return g_bytes_new(NULL, 0);
+    g_autofree uint8_t *packed = g_malloc(record__config__get_packed_size(config) + 1);
+    return initramfs_wrap_config(packed, record__config__pack(config, packed), error);
+}
+
+/* The image's modules, this release's agent, and what the image says about its programs. */
+static GBytes *load_initramfs(Store *store, const Record__Boot *boot, GError **error)
+{
+    Tree tree = tree_from_record(boot->initramfs);
+    g_autoptr(GBytes) agent = launch_load_agent_archive(error);
+    g_autoptr(GBytes) config = agent ? wrap_config(boot->config, error) : NULL;
+    GBytes *modules = config ? tree_to_bytes(store, &tree, error) : NULL;
+    if (!modules)
+        return NULL;
+    GByteArray *all = g_bytes_unref_to_array(modules);
+    g_byte_array_append(all, g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
+    g_byte_array_append(all, g_bytes_get_data(config, NULL), g_bytes_get_size(config));
+    return g_byte_array_free_to_bytes(all);
+}
+
 static GBytes *load(Platform *platform, const Record__Tree *record, GError **error)
 {
     Tree tree = tree_from_record(record);
-    return tree_to_bytes(platform->store, &tree, error);
-}
-
-/* Why the profile's accelerator cannot be used, or NULL. */
-static char *find_obstacle(Platform *platform, const Record__Profile *profile)
-{
-    char *reason = NULL;
-    if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM)
-        kvm_verdict(platform, &reason);
-    return reason;
+    return tree_to_bytes(home_store(platform->home), &tree, error);
 }
 
 static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GError **error)
 {
-    g_clear_pointer(&launch->rush, rush_end); /* a boot is too long to stand aside for */
+    /* A boot takes too long for background work to wait for it. */
+    g_clear_pointer(&launch->foreground, foreground_leave);
     Record__Profile *profile = &launch->profile;
-    launch->hold = headroom_hold(platform->headroom, count,
-                                 headroom_cost_of_boot(profile->memory_bytes), error);
-    if (!launch->hold)
+    launch->reservation = headroom_hold(platform->headroom, count,
+                                        headroom_cost_of_boot(profile->memory_bytes), error);
+    if (!launch->reservation)
         return false;
-    g_autofree char *obstacle = find_obstacle(platform, profile);
-    if (obstacle)
+    if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM &&
+        kvm_verdict(platform->driver, NULL) == KVM_UNUSABLE)
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
-    if (!hypervisor_choose_board_for(platform->hypervisor, profile, &launch->board, error))
+    if (!hypervisor_choose_board_for(driver_hypervisor(platform->driver), profile, &launch->board,
+                                     error))
         return false;
     profile->version = PROFILE_VERSION;
     profile->keeps_cpu_model = launch->board.has_own_cpu_model;
@@ -66,9 +90,10 @@ static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GErro
     Tree zeros = tree_empty(profile->memory_bytes);
     launch->kernel = load(platform, profile->boot->kernel, error);
     if (launch->kernel)
-        launch->initramfs = boot_archive_load(platform->store, profile->boot, error);
+        launch->initramfs = load_initramfs(home_store(platform->home), profile->boot, error);
     if (launch->initramfs)
-        launch->memory = memory_cache_get(platform->memory_cache, &zeros, 0, NULL, error);
+        launch->memory =
+            memory_cache_get(home_memory_cache(platform->home), &zeros, 0, NULL, error);
     return launch->memory != NULL;
 }
 
@@ -79,11 +104,11 @@ static uint64_t patch_bytes(const Launch *launch)
 
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error)
 {
-    if (compatibility_check(platform, &launch->profile, error) &&
+    if (compatibility_check(platform->driver, &launch->profile, error) &&
         headroom_check_size(launch->profile.memory_bytes, error))
-        launch->hold = headroom_hold(platform->headroom, count,
-                                     headroom_cost_of_restore() + patch_bytes(launch), error);
-    return launch->hold != NULL;
+        launch->reservation = headroom_hold(
+            platform->headroom, count, headroom_cost_of_restore() + patch_bytes(launch), error);
+    return launch->reservation != NULL;
 }
 
 static bool prepare_restore(Launch *launch, Platform *platform, const Content *content,
@@ -92,26 +117,26 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
     if (!launch_admit(launch, platform, count, error))
         return false;
 
-    launch->tree = content->memory;
+    launch->memory_tree = content->memory;
     launch->has_placeholders = content->has_placeholders;
     if (content->network.size_bytes > 0) {
-        launch->network = tree_to_bytes(platform->store, &content->network, error);
+        launch->network = tree_to_bytes(home_store(platform->home), &content->network, error);
         if (!launch->network)
             return false;
     }
 
     size_t max_patch_pages = launch_max_patch_pages(count);
-    launch->devices = tree_to_bytes(platform->store, &content->devices, error);
+    launch->devices = tree_to_bytes(home_store(platform->home), &content->devices, error);
     if (launch->devices)
-        launch->memory = memory_cache_get(platform->memory_cache, &content->memory, max_patch_pages,
-                                          task, error);
-    return launch->memory && memory_hold_grow(launch->hold, patch_bytes(launch), error);
+        launch->memory = memory_cache_get(home_memory_cache(platform->home), &content->memory,
+                                          max_patch_pages, task, error);
+    return launch->memory && memory_hold_grow(launch->reservation, patch_bytes(launch), error);
 }
 
 Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
                        size_t count, Task *task, GError **error)
 {
-    if (!platform_start(platform, error))
+    if (!driver_start(platform->driver, error))
         return NULL;
     g_autoptr(Launch) launch = launch_new(platform, profile);
     bool prepared = content && content_has_memory(content)
@@ -127,7 +152,7 @@ void launch_free(Launch *launch)
     g_clear_pointer(&launch->network, g_bytes_unref);
     g_clear_pointer(&launch->kernel, g_bytes_unref);
     g_clear_pointer(&launch->initramfs, g_bytes_unref);
-    g_clear_pointer(&launch->rush, rush_end);
-    g_clear_pointer(&launch->hold, memory_hold_free);
+    g_clear_pointer(&launch->foreground, foreground_leave);
+    g_clear_pointer(&launch->reservation, memory_hold_free);
     g_free(launch);
 }

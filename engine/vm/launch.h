@@ -2,7 +2,6 @@
  * block. A Launch does not change, so threads may share it. */
 #pragma once
 
-#include "engine/vm/boot-archive.h"
 #include "engine/vm/platform.h"
 #include "snapshot/content.h"
 
@@ -11,27 +10,28 @@ typedef struct {
     Record__Profile profile;
     Board board;
     MemoryImage *memory;
-    Tree tree; /* of that memory with its patch, if it came from the store */
-    /* Either the first, to go on from a snapshot, or the other two, to boot. */
+    Tree memory_tree; /* of that memory with its patch, if it came from the store */
+    /* Either the first, to restore a snapshot, or the other two, to boot. */
     GBytes *devices;
     GBytes *kernel;
     GBytes *initramfs;
-    /* What the guest remembers, if it goes on from a snapshot. */
+    /* What the guest remembers, if it is restored. */
     GBytes *network;
     bool has_placeholders;
-    Rush *rush;
-    MemoryHold *hold; /* for its VMs that do not run yet */
+    Foreground *foreground;
+    MemoryHold *reservation; /* for its VMs that do not run yet */
 } Launch;
 
-/* For `count` VMs that go on from `content`, or that boot if that is NULL or has no memory. A boot
- * is tied to no earlier hardware, so it takes only its sizes and accelerator from `profile`. */
+/* For `count` VMs that are restored from `content`, or that boot if that is NULL or has no memory.
+ * A boot is tied to no earlier hardware, so it takes only its sizes and accelerator from `profile`.
+ */
 Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
                        size_t count, Task *task, GError **error);
 
 /* One that the caller fills. */
 Launch *launch_new(Platform *platform, const Record__Profile *profile);
 
-/* Fails unless the host can go on from the launch's memory, and has room for `count` such VMs.
+/* Fails unless the host can restore the launch's memory, and has room for `count` such VMs.
  * launch_prepare() has done this. */
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error);
 
@@ -40,6 +40,9 @@ uint32_t launch_tsc_khz(const Launch *launch);
 
 /* How far the memory of `count` VMs may be from the image that they map. */
 size_t launch_max_patch_pages(size_t count);
+
+/* The agent's part of the initramfs of a boot. */
+GBytes *launch_load_agent_archive(GError **error);
 
 void launch_free(Launch *launch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Launch, launch_free)

@@ -1,55 +1,58 @@
-/* One thread fills and empties the shelves. Others only add a shelf, or take from one. */
+/* The processes of one machine profile are a group. The pool's own thread fills and drops groups.
+ * Other threads only add a group, or take a process from one. */
 #include "engine/vm/pool.h"
 
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
-#include "engine/host/deadline.h"
 #include "engine/qemu/signals.h"
 
 enum {
-    MAX_SHELVES = 3,
+    MAX_GROUPS = 3,
     IDLE_US = 120 * G_USEC_PER_SEC,
 };
 
 typedef struct {
     Record__Profile profile; /* without its boot, which a guest that is restored does not use */
-    GQueue runs;
+    GQueue processes;
     int64_t wanted_us;
     bool failing; /* it is not refilled until it is wanted again */
-} Shelf;
+} Group;
 
-struct RunPool {
-    Platform *platform;
+struct QemuPool {
+    Driver *driver;
+    Headroom *headroom;
+    Foreground *foreground;
+    Meters *meters;
     size_t size;
-    GThread *keeper;
+    GThread *thread;
 
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    GQueue shelves; /* the one that was wanted last comes first */
+    pthread_mutex_t mutex;
+    Condition changed;
+    GQueue groups; /* the one that was wanted last comes first */
     bool closing;
 };
 
-static Shelf *shelf_new(const Record__Profile *profile)
+static Group *group_new(const Record__Profile *profile)
 {
-    Shelf *shelf = g_new(Shelf, 1);
-    *shelf = (Shelf){.profile = *profile};
-    shelf->profile.machine_type = g_strdup(profile->machine_type);
-    shelf->profile.cpu_model = g_strdup(profile->cpu_model);
-    shelf->profile.boot = NULL;
-    return shelf;
+    Group *group = g_new(Group, 1);
+    *group = (Group){.profile = *profile};
+    group->profile.machine_type = g_strdup(profile->machine_type);
+    group->profile.cpu_model = g_strdup(profile->cpu_model);
+    group->profile.boot = NULL;
+    return group;
 }
 
-static void shelf_free(Shelf *shelf)
+static void group_free(Group *group)
 {
-    g_queue_clear_full(&shelf->runs, (GDestroyNotify)run_discard);
-    g_free(shelf->profile.machine_type);
-    g_free(shelf->profile.cpu_model);
-    g_free(shelf);
+    g_queue_clear_full(&group->processes, (GDestroyNotify)qemu_process_discard);
+    g_free(group->profile.machine_type);
+    g_free(group->profile.cpu_model);
+    g_free(group);
 }
 
-static bool shelf_suits(const Shelf *shelf, const Record__Profile *wanted)
+static bool group_suits(const Group *group, const Record__Profile *wanted)
 {
-    const Record__Profile *own = &shelf->profile;
+    const Record__Profile *own = &group->profile;
     return own->version == wanted->version && own->memory_bytes == wanted->memory_bytes &&
            own->cpus == wanted->cpus && own->disk_bytes == wanted->disk_bytes &&
            own->accelerator == wanted->accelerator &&
@@ -57,138 +60,140 @@ static bool shelf_suits(const Shelf *shelf, const Record__Profile *wanted)
            g_str_equal(own->cpu_model, wanted->cpu_model);
 }
 
-/* The keeper's thread, which holds the lock except while it starts or ends a process. */
+/* The pool's thread, which holds the mutex except while it starts or ends a process. */
 
-static Shelf *find_lacking(RunPool *pool)
+static Group *find_lacking(QemuPool *pool)
 {
-    for (GList *each = pool->shelves.head; each; each = each->next) {
-        Shelf *shelf = each->data;
-        if (shelf->runs.length < pool->size && !shelf->failing)
-            return shelf;
+    for (GList *each = pool->groups.head; each; each = each->next) {
+        Group *group = each->data;
+        if (group->processes.length < pool->size && !group->failing)
+            return group;
     }
     return NULL;
 }
 
-static void refill(RunPool *pool, Shelf *shelf)
+static void refill(QemuPool *pool, Group *group)
 {
-    pthread_mutex_unlock(&pool->lock);
-    lull_await(pool->platform->lull);
+    pthread_mutex_unlock(&pool->mutex);
+    foreground_await_idle(pool->foreground, NULL);
     /* Whoever next starts a process for a VM will meet the same error, and can report it. */
-    g_autoptr(MemoryHold) hold =
-        headroom_hold(pool->platform->headroom, 1, headroom_cost_of_restore(), NULL);
-    Run *run = hold ? run_launch(pool->platform, &shelf->profile, NULL, NULL, NULL) : NULL;
-    pthread_mutex_lock(&pool->lock);
-    if (run)
-        g_queue_push_tail(&shelf->runs, run);
-    shelf->failing = !run;
+    g_autoptr(MemoryHold) hold = headroom_hold(pool->headroom, 1, headroom_cost_of_restore(), NULL);
+    QemuProcess *process =
+        hold ? qemu_process_launch(pool->driver, &group->profile, NULL, NULL, NULL) : NULL;
+    pthread_mutex_lock(&pool->mutex);
+    if (process)
+        g_queue_push_tail(&group->processes, process);
+    group->failing = !process;
 }
 
-static void drop_last_shelf(RunPool *pool)
+static void drop_last_group(QemuPool *pool)
 {
-    Shelf *shelf = g_queue_pop_tail(&pool->shelves);
-    pthread_mutex_unlock(&pool->lock);
-    shelf_free(shelf);
-    pthread_mutex_lock(&pool->lock);
+    Group *group = g_queue_pop_tail(&pool->groups);
+    pthread_mutex_unlock(&pool->mutex);
+    group_free(group);
+    pthread_mutex_lock(&pool->mutex);
 }
 
-static void *keep(void *data)
+static void *maintain(void *data)
 {
-    RunPool *pool = data;
-    LOCK_SCOPE(&pool->lock);
-    while (!pool->closing || pool->shelves.length > 0) {
-        const Shelf *last = g_queue_peek_tail(&pool->shelves);
-        int64_t left_us = last ? last->wanted_us + IDLE_US - g_get_monotonic_time() : 0;
-        struct timespec deadline = deadline_after(MAX(left_us, 0) / 1000 + 1);
-        Shelf *lacking = find_lacking(pool);
-        if (!last)
-            pthread_cond_wait(&pool->changed, &pool->lock);
-        else if (pool->closing || left_us <= 0 || pool->shelves.length > MAX_SHELVES)
-            drop_last_shelf(pool);
+    QemuPool *pool = data;
+    LOCK_SCOPE(&pool->mutex);
+    while (!pool->closing || pool->groups.length > 0) {
+        const Group *last = g_queue_peek_tail(&pool->groups);
+        int64_t expires_us = last ? last->wanted_us + IDLE_US : TIME_NEVER;
+        Group *lacking = find_lacking(pool);
+        if (pool->closing || expires_us <= g_get_monotonic_time() ||
+            pool->groups.length > MAX_GROUPS)
+            drop_last_group(pool);
         else if (lacking)
             refill(pool, lacking);
         else
-            deadline_wait(&deadline, &pool->changed, &pool->lock);
+            condition_wait(&pool->changed, &pool->mutex, NULL, expires_us);
     }
     return NULL;
 }
 
-RunPool *run_pool_new(Platform *platform)
+QemuPool *qemu_pool_new(Driver *driver, Headroom *headroom, Foreground *foreground, Meters *meters)
 {
-    RunPool *pool = g_new(RunPool, 1);
-    *pool = (RunPool){
-        .platform = platform,
-        .size = platform->settings.pool_size,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
+    QemuPool *pool = g_new(QemuPool, 1);
+    *pool = (QemuPool){
+        .driver = driver,
+        .headroom = headroom,
+        .foreground = foreground,
+        .meters = meters,
+        .size = home_settings(driver_home(driver))->pool_size,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
-    pool->keeper = g_thread_new("pool", keep, pool);
+    pool->thread = g_thread_new("pool", maintain, pool);
     return pool;
 }
 
-void run_pool_free(RunPool *pool)
+void qemu_pool_free(QemuPool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_lock(&pool->mutex);
     pool->closing = true;
-    pthread_cond_signal(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
-    g_thread_join(pool->keeper);
+    condition_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->mutex);
+    g_thread_join(pool->thread);
     g_free(pool);
 }
 
-/* With the lock. */
-static Shelf *want_shelf(RunPool *pool, const Record__Profile *profile)
+/* With the mutex. */
+static Group *want_group(QemuPool *pool, const Record__Profile *profile)
 {
-    GList *found = pool->shelves.head;
-    while (found && !shelf_suits(found->data, profile))
+    GList *found = pool->groups.head;
+    while (found && !group_suits(found->data, profile))
         found = found->next;
-    Shelf *shelf = found ? found->data : shelf_new(profile);
+    Group *group = found ? found->data : group_new(profile);
     if (found)
-        g_queue_delete_link(&pool->shelves, found);
-    g_queue_push_head(&pool->shelves, shelf);
-    shelf->wanted_us = g_get_monotonic_time();
-    shelf->failing = false;
-    pthread_cond_signal(&pool->changed);
-    return shelf;
+        g_queue_delete_link(&pool->groups, found);
+    g_queue_push_head(&pool->groups, group);
+    group->wanted_us = g_get_monotonic_time();
+    group->failing = false;
+    condition_broadcast(&pool->changed);
+    return group;
 }
 
-void run_pool_expect(RunPool *pool, const Record__Profile *profile)
+void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile)
 {
-    LOCK_SCOPE(&pool->lock);
-    want_shelf(pool, profile);
+    LOCK_SCOPE(&pool->mutex);
+    want_group(pool, profile);
 }
 
-static Run *take_waiting(RunPool *pool, const Record__Profile *profile)
+static QemuProcess *take_waiting(QemuPool *pool, const Record__Profile *profile)
 {
-    LOCK_SCOPE(&pool->lock);
-    return g_queue_pop_head(&want_shelf(pool, profile)->runs);
+    LOCK_SCOPE(&pool->mutex);
+    return g_queue_pop_head(&want_group(pool, profile)->processes);
 }
 
-static bool is_usable(const Run *run)
+static bool is_usable(const QemuProcess *process)
 {
-    return machine_await_end(run->machine, 0) == MACHINE_RUNNING &&
-           machine_check_not_frozen(run->machine, NULL) && machine_has_folder(run->machine) &&
-           export_exists(run->platform->exports_directory, run->export_name);
+    return machine_await_end(process->machine, 0) == MACHINE_RUNNING &&
+           machine_check_not_frozen(process->machine, NULL) &&
+           machine_has_folder(process->machine) &&
+           export_exists(home_exports_directory(process->home), process->export_name);
 }
 
-Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error)
+QemuProcess *qemu_pool_take(QemuPool *pool, const Record__Profile *profile, GError **error)
 {
     /* An older QEMU may not load what the present one has saved. */
-    unsigned generation = qemu_capabilities_refresh(pool->platform->capabilities);
-    for (Run *run; (run = take_waiting(pool, profile)); run_discard(run)) {
-        if (run->generation == generation && is_usable(run)) {
-            pool->platform->meters.pool_hits++;
-            return run;
+    unsigned generation = qemu_capabilities_refresh(driver_capabilities(pool->driver));
+    for (QemuProcess *process; (process = take_waiting(pool, profile));
+         qemu_process_discard(process)) {
+        if (process->generation == generation && is_usable(process)) {
+            pool->meters->pool_hits++;
+            return process;
         }
     }
-    pool->platform->meters.pool_misses++;
-    return run_launch(pool->platform, profile, NULL, NULL, error);
+    pool->meters->pool_misses++;
+    return qemu_process_launch(pool->driver, profile, NULL, NULL, error);
 }
 
-size_t run_pool_count(RunPool *pool)
+size_t qemu_pool_count(QemuPool *pool)
 {
-    LOCK_SCOPE(&pool->lock);
+    LOCK_SCOPE(&pool->mutex);
     size_t count = 0;
-    for (const GList *each = pool->shelves.head; each; each = each->next)
-        count += ((const Shelf *)each->data)->runs.length;
+    for (const GList *each = pool->groups.head; each; each = each->next)
+        count += ((const Group *)each->data)->processes.length;
     return count;
 }

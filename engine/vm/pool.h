@@ -1,20 +1,25 @@
-/* QEMU processes that wait for a guest, so that starting one is off a request's path. The pool
- * stocks the profiles that were used lately, refills in lulls, and empties when it is not used. Any
- * thread may call. */
+/* QEMU processes that wait for a guest, so that no request waits for one to start. The pool keeps
+ * some for each of the profiles that were used lately, refills when the engine is idle, and empties
+ * when it is not used. Any thread may call. */
 #pragma once
 
-#include "engine/vm/run.h"
+#include "engine/host/foreground.h"
+#include "engine/host/headroom.h"
+#include "engine/host/meters.h"
+#include "engine/vm/qemu-process.h"
 
-RunPool *run_pool_new(Platform *platform);
+typedef struct QemuPool QemuPool;
+
+QemuPool *qemu_pool_new(Driver *driver, Headroom *headroom, Foreground *foreground, Meters *meters);
 
 /* Blocks until its processes are gone. */
-void run_pool_free(RunPool *pool);
+void qemu_pool_free(QemuPool *pool);
 
 /* Says that a VM of this profile may start soon. Does not block. */
-void run_pool_expect(RunPool *pool, const Record__Profile *profile);
+void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile);
 
 /* A process that waits for device state: one of the pool's, or else a new one. Blocks. */
-Run *run_pool_take(RunPool *pool, const Record__Profile *profile, GError **error);
+QemuProcess *qemu_pool_take(QemuPool *pool, const Record__Profile *profile, GError **error);
 
 /* How many processes wait, for any profile. */
-size_t run_pool_count(RunPool *pool);
+size_t qemu_pool_count(QemuPool *pool);

@@ -4,12 +4,10 @@
 
 #include "cow-store/base/file.h"
 
-#define HOME_DAMAGED "damaged"
-
 /* The new go in before the old go out, so that none which is still damaged is ever missing. */
-bool quarantine_replace(const Platform *platform, const GArray *trees, GError **error)
+bool quarantine_replace(const Home *home, const GArray *trees, GError **error)
 {
-    g_autofree char *folder = platform_path(platform, HOME_DAMAGED, NULL);
+    g_autofree char *folder = home_path(home, HOME_DAMAGED, NULL);
     if (trees->len == 0)
         return path_remove(folder, error);
     if (!directory_make(folder, 0700, error))
@@ -29,24 +27,24 @@ bool quarantine_replace(const Platform *platform, const GArray *trees, GError **
         if (!g_hash_table_contains(names, *name) && !path_remove(path, error))
             return false;
     }
-    return directory_sync(folder, error) && directory_sync(platform->home, error);
+    return directory_sync(folder, error) && directory_sync(home_directory(home), error);
 }
 
-static bool is_quarantined(const Platform *platform, const Tree *tree)
+static bool is_quarantined(const Home *home, const Tree *tree)
 {
     if (tree->size_bytes == 0)
         return false;
     g_autofree char *name = page_id_to_text(&tree->root);
-    g_autofree char *path = platform_path(platform, HOME_DAMAGED, name);
+    g_autofree char *path = home_path(home, HOME_DAMAGED, name);
     return access(path, F_OK) == 0;
 }
 
-bool quarantine_check_content(const Platform *platform, const Content *content, GError **error)
+bool quarantine_check_content(const Home *home, const Content *content, GError **error)
 {
-    if (is_quarantined(platform, &content->disk))
+    if (is_quarantined(home, &content->disk))
         return fail(error, TINE_ERROR_DAMAGED,
                     "its disk is damaged in the store; 'tine fsck' names all that is affected");
-    if (is_quarantined(platform, &content->memory))
+    if (is_quarantined(home, &content->memory))
         return fail(error, TINE_ERROR_DAMAGED,
                     "its memory is damaged in the store; its disk is sound, and boots with --cold");
     return true;
@@ -55,11 +53,11 @@ bool quarantine_check_content(const Platform *platform, const Content *content, 
 bool quarantine_check_vm(const Vm *vm, GError **error)
 {
     Tree disk = vm->disk ? disk_base(vm->disk) : (Tree){0};
-    if (is_quarantined(vm->platform, &disk))
+    if (is_quarantined(vm->platform->home, &disk))
         return fail(error, TINE_ERROR_DAMAGED,
                     "its disk stands on pages that are damaged in the store; 'tine rollback "
                     "--discard' gives it a sound snapshot");
-    if (vm->run && is_quarantined(vm->platform, ram_image(vm->run->ram)))
+    if (vm->process && is_quarantined(vm->platform->home, ram_image(vm->process->ram)))
         return fail(error, TINE_ERROR_DAMAGED,
                     "its memory stands on pages that are damaged in the store; stop and resume it, "
                     "or use 'tine rollback --discard'");

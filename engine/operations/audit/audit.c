@@ -1,7 +1,9 @@
 /* From a reference to the audit record that it means. */
+#include "engine/operations/audit/audit.h"
+
 #include "cow-store/base/id.h"
+#include "engine/core/core.h"
 #include "engine/operations/bundles/evidence.h"
-#include "engine/engine-private.h"
 #include "snapshot/name.h"
 
 /* A VM, as far as a snapshot of it if there is one. */
@@ -66,13 +68,13 @@ static bool subject_resolve(Subject *subject, Engine *engine, const char *refere
     *subject = (Subject){.position = UINT64_MAX, .until_unix_us = INT64_MAX};
     g_autoptr(GError) cause = NULL;
     g_autoptr(Entry) entry =
-        catalog_resolve(engine->catalog, reference, KIND_ANY & ~KIND_IMAGE, &cause);
+        catalog_resolve(engine_catalog(engine), reference, KIND_ANY & ~KIND_IMAGE, &cause);
     const char *text = reference ? reference : "";
     bool may_be_vm = reference_take_kind(&text) & KIND_VM;
     bool is_open = entry ? !g_str_equal(entry->name, text) && !g_str_equal(entry->id, text)
                          : cause->code == TINE_ERROR_NOT_FOUND;
     if (may_be_vm && is_open &&
-        !subject_find_removed(subject, engine_audit(engine), text, entry, error))
+        !subject_find_removed(subject, home_audit(engine_home(engine)), text, entry, error))
         return false;
 
     if (!subject->vm_id && entry)
@@ -86,7 +88,7 @@ static bool subject_resolve(Subject *subject, Engine *engine, const char *refere
 static Entry *find_imported(Engine *engine, const char *reference)
 {
     g_autoptr(Entry) entry =
-        catalog_resolve(engine->catalog, reference, KIND_ANY & ~KIND_IMAGE, NULL);
+        catalog_resolve(engine_catalog(engine), reference, KIND_ANY & ~KIND_IMAGE, NULL);
     return entry && entry->evidence ? g_steal_pointer(&entry) : NULL;
 }
 
@@ -94,22 +96,23 @@ AuditReader *engine_read_audit(Engine *engine, const char *reference, GError **e
 {
     g_autoptr(Entry) imported = find_imported(engine, reference);
     if (imported)
-        return evidence_read(engine->platform->store, imported, EVIDENCE_AUDIT, error);
+        return evidence_read(engine_store(engine), imported, EVIDENCE_AUDIT, error);
     g_auto(Subject) subject = {0};
     if (!subject_resolve(&subject, engine, reference, error))
         return NULL;
-    return audit_read_events(engine_audit(engine), subject.vm_id, subject.position, error);
+    return audit_read_events(home_audit(engine_home(engine)), subject.vm_id, subject.position,
+                             error);
 }
 
 AuditReader *engine_read_capture(Engine *engine, const char *reference, GError **error)
 {
     g_autoptr(Entry) imported = find_imported(engine, reference);
     if (imported)
-        return evidence_read(engine->platform->store, imported, EVIDENCE_CAPTURE, error);
+        return evidence_read(engine_store(engine), imported, EVIDENCE_CAPTURE, error);
     g_auto(Subject) subject = {0};
     if (!subject_resolve(&subject, engine, reference, error))
         return NULL;
-    AuditReader *reader = audit_read_capture(engine_audit(engine), subject.vm_id,
+    AuditReader *reader = audit_read_capture(home_audit(engine_home(engine)), subject.vm_id,
                                              subject.until_unix_us, subject.captures, error);
     if (!reader)
         fail_context(error, "cannot read the capture of '%s'", reference);
@@ -120,14 +123,14 @@ AuditWatch *engine_watch_audit(Engine *engine, const char *reference, GSourceFun
                                GError **error)
 {
     if (!reference || !*reference)
-        return audit_watch(engine_audit(engine), NULL, ready, data);
-    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, error);
-    return entry ? audit_watch(engine_audit(engine), entry->id, ready, data) : NULL;
+        return audit_watch(home_audit(engine_home(engine)), NULL, ready, data);
+    g_autoptr(Entry) entry = catalog_resolve(engine_catalog(engine), reference, KIND_VM, error);
+    return entry ? audit_watch(home_audit(engine_home(engine)), entry->id, ready, data) : NULL;
 }
 
 GBytes *engine_list_denials(Engine *engine, const char *reference, uint64_t process_id,
                             GError **error)
 {
-    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KIND_VM, error);
-    return entry ? audit_denials(engine_audit(engine), entry->id, process_id) : NULL;
+    g_autoptr(Entry) entry = catalog_resolve(engine_catalog(engine), reference, KIND_VM, error);
+    return entry ? audit_denials(home_audit(engine_home(engine)), entry->id, process_id) : NULL;
 }

@@ -1,8 +1,11 @@
 /* Carrying images, snapshots and recordings between homes. Calls block. */
 #pragma once
 
-#include "engine/engine.h"
+#include "cow-store/base/task.h"
 #include "snapshot/bundle/bundle.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
 
 /* `base` may be empty. */
 Bundle *engine_export(Engine *engine, const char *reference, const char *base, PackWrite write,

@@ -1,7 +1,8 @@
 #include "cow-store/store/records.h"
+#include "engine/core/core.h"
+#include "engine/operations/audit/audit.h"
 #include "engine/operations/bundles/bundles.h"
 #include "engine/operations/bundles/evidence.h"
-#include "engine/engine-private.h"
 #include "snapshot/bundle/manifest.h"
 #include "snapshot/content.h"
 
@@ -12,7 +13,7 @@ static GPtrArray *list_ancestors(Engine *engine, Entry *entry)
 {
     GPtrArray *ancestors = entry_array_new();
     while (ancestors->len < MANIFEST_MAX_ANCESTORS &&
-           (entry = catalog_get(engine->catalog, entry->parent)))
+           (entry = catalog_get(engine_catalog(engine), entry->parent)))
         g_ptr_array_add(ancestors, (void *)entry);
     return ancestors;
 }
@@ -70,7 +71,7 @@ static GBytes *make_manifest(Engine *engine, Entry *entry, Ingest *ingest, GErro
     if (!store_record(engine, entry, EVIDENCE_AUDIT, ingest, &audit, error) ||
         !store_record(engine, entry, EVIDENCE_CAPTURE, ingest, &capture, error) ||
         (ingest_added_bytes(ingest) > 0 &&
-         !records_commit(engine->platform->store, NULL, ingest, error)))
+         !records_commit(engine_store(engine), NULL, ingest, error)))
         return NULL;
     g_autoptr(GPtrArray) ancestors = list_ancestors(engine, entry);
     g_autoptr(GPtrArray) lineage = trace_lineage(ancestors);
@@ -90,13 +91,13 @@ static GBytes *make_manifest(Engine *engine, Entry *entry, Ingest *ingest, GErro
 Bundle *engine_export(Engine *engine, const char *reference, const char *base_reference,
                       PackWrite write, void *data, Task *task, GError **error)
 {
-    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, reference, KINDS, error);
+    g_autoptr(Entry) entry = catalog_resolve(engine_catalog(engine), reference, KINDS, error);
     if (!entry)
         return NULL;
     bool has_base = text_or_null(base_reference) != NULL;
     g_autoptr(Entry) base =
-        has_base ? catalog_resolve(engine->catalog, base_reference, KINDS, error) : NULL;
-    Store *store = engine->platform->store;
+        has_base ? catalog_resolve(engine_catalog(engine), base_reference, KINDS, error) : NULL;
+    Store *store = engine_store(engine);
     g_autoptr(Ingest) ingest = ingest_new(store);
     g_autoptr(GBytes) manifest =
         base || !has_base ? make_manifest(engine, entry, ingest, error) : NULL;

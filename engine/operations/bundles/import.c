@@ -1,7 +1,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
+#include "engine/core/core.h"
 #include "engine/operations/bundles/bundles.h"
-#include "engine/engine-private.h"
 #include "images/recipe.h"
 #include "snapshot/bundle/envelope.h"
 #include "snapshot/bundle/manifest.h"
@@ -10,7 +10,7 @@
 /* A base is known by its content, whatever its name is here. */
 static Entry *find_base(Engine *engine, const Bundle *bundle, GError **error)
 {
-    g_autoptr(GPtrArray) entries = catalog_list(engine->catalog, KIND_ANY & ~KIND_VM);
+    g_autoptr(GPtrArray) entries = catalog_list(engine_catalog(engine), KIND_ANY & ~KIND_VM);
     for (size_t i = 0; i < entries->len; i++)
         if (bundle_fits_base(bundle, entries->pdata[i]))
             return entry_ref(entries->pdata[i]);
@@ -37,7 +37,7 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, GHashTabl
     traveller.snapshot.added_bytes = traveller.image.added_bytes = traveller.recording.added_bytes =
         ingest_added_bytes(ingest);
     return fault_check("bundle.commit", error)
-               ? catalog_commit_one(engine->catalog, &traveller.entry, ingest, error)
+               ? catalog_commit_one(engine_catalog(engine), &traveller.entry, ingest, error)
                : NULL;
 }
 
@@ -53,14 +53,14 @@ static Entry *take_in(Engine *engine, const Bundle *bundle, int fd, const Bundle
              bundle->entry->name);
         return NULL;
     }
-    g_autoptr(Claim) claim = catalog_claim(engine->catalog, entry_kind(bundle->entry),
+    g_autoptr(Claim) claim = catalog_claim(engine_catalog(engine), entry_kind(bundle->entry),
                                            name ?: bundle->entry->name, NULL, error);
     if (!claim)
         return NULL;
     g_autoptr(Entry) base = bundle->base ? find_base(engine, bundle, error) : NULL;
-    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(engine));
     if ((bundle->base && !base) ||
-        !bundle_load(bundle, fd, engine->platform->store, ingest, task, error) ||
+        !bundle_load(bundle, fd, engine_store(engine), ingest, task, error) ||
         !task_check(task, error))
         return NULL;
     return commit(engine, bundle, claim_name(claim, 0), options->labels, ingest, error);

@@ -1,7 +1,7 @@
 #include "engine/operations/compare/compare.h"
 
+#include "engine/core/scratch.h"
 #include "engine/operations/compare/ignored.h"
-#include "engine/operations/compare/moment.h"
 #include "engine/operations/compare/offline.h"
 #include "engine/operations/compare/patch.h"
 #include "guest-agent/scan/contract.h"
@@ -95,15 +95,15 @@ static bool compare_sides(Comparison *comparison, Side *before, Side *after, boo
 {
     Engine *engine = before->engine;
     Task *task = before->task;
-    before->moment = moment_take(engine, before->source, task, error);
+    before->moment = scratch_snapshot_take(engine, before->source, task, error);
     if (before->moment && before->source == after->source)
         after->moment = entry_ref(before->moment);
     else if (before->moment)
-        after->moment = moment_take(engine, after->source, task, error);
+        after->moment = scratch_snapshot_take(engine, after->source, task, error);
     if (!after->moment)
         return false;
 
-    Store *store = engine->platform->store;
+    Store *store = engine_store(engine);
     Content old = content_from_record(before->moment->snapshot->content);
     Content new = content_from_record(after->moment->snapshot->content);
     Scene **scenes = comparison->scenes;
@@ -149,7 +149,7 @@ static bool compare_paths(Comparison *comparison, Side *before, Side *after,
 static bool side_resolve(Side *side, const char *reference, GError **error)
 {
     side->source =
-        catalog_resolve(side->engine->catalog, reference, KIND_VM | KIND_SNAPSHOT, error);
+        catalog_resolve(engine_catalog(side->engine), reference, KIND_VM | KIND_SNAPSHOT, error);
     return side->source != NULL;
 }
 

@@ -1,6 +1,6 @@
 #include "cow-store/base/text.h"
+#include "engine/core/scratch.h"
 #include "engine/operations/compare/compare.h"
-#include "engine/operations/compare/moment.h"
 #include "engine/operations/compare/offline.h"
 #include "snapshot/name.h"
 
@@ -120,10 +120,10 @@ bool engine_extract(Engine *engine, const ExtractOptions *options, TreePartFunc 
                     Task *task, GError **error)
 {
     g_autoptr(Entry) source =
-        catalog_resolve(engine->catalog, options->source, KIND_VM | KIND_SNAPSHOT, error);
+        catalog_resolve(engine_catalog(engine), options->source, KIND_VM | KIND_SNAPSHOT, error);
     if (!source)
         return false;
-    g_autoptr(Entry) moment = moment_take(engine, source, task, error);
+    g_autoptr(Entry) moment = scratch_snapshot_take(engine, source, task, error);
     return (moment && (options->disk_only ? extract_offline : extract_live)(
                           engine, moment, options, take, data, task, error)) ||
            fail_context(error, "cannot read from '%s'", source->name);

@@ -6,14 +6,14 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
 #include "cow-store/base/text.h"
 #include "cow-store/store/records.h"
-#include "engine/core/reservation.h"
-#include "engine/operations/compare/moment.h"
-#include "engine/operations/dockerfile/workshop.h"
+#include "engine/core/core.h"
+#include "engine/core/scratch.h"
 #include "engine/link/conversation.h"
+#include "engine/operations/dockerfile/workshop.h"
 #include "guest-agent/scan/contract.h"
+#include "images/programs/program.h"
 
 /* It is in memory, and the agent runs from there too. */
 #define SURVEY_PATH "/dev/.tine/survey"
@@ -24,7 +24,7 @@ enum {
 };
 
 typedef struct {
-    Booking *booking;
+    VmReservation *room;
     ScratchVm *vm;
     Workshop *workshop; /* owns the VM, if that was booted */
     Task *task;
@@ -35,8 +35,8 @@ static void lookout_clear(Lookout *lookout)
     if (lookout->workshop)
         workshop_free(lookout->workshop);
     else if (lookout->vm)
-        vm_discard_scratch(lookout->vm);
-    g_clear_pointer(&lookout->booking, booking_free);
+        scratch_vm_free(lookout->vm);
+    g_clear_pointer(&lookout->room, vm_reservation_free);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Lookout, lookout_clear)
 
@@ -78,11 +78,11 @@ static bool lookout_open(Lookout *lookout, Engine *engine, Entry *moment, GError
 {
     const Record__Snapshot *snapshot = moment->snapshot;
     Tree disk = tree_from_record(snapshot->content->disk);
-    lookout->booking = engine_book_new_vms(engine, 1, error);
-    if (!lookout->booking || !platform_start(engine->platform, error))
+    lookout->room = engine_reserve_new_vms(engine, 1, error);
+    if (!lookout->room || !driver_start(engine_driver(engine), error))
         return false;
     if (snapshot->content->memory) {
-        lookout->vm = vm_new_scratch(engine->platform, &disk, error);
+        lookout->vm = scratch_vm_new(engine, &disk, error);
     } else {
         lookout->workshop = workshop_open(engine, snapshot->profile, &disk, lookout->task, error);
         lookout->vm = lookout->workshop ? lookout->workshop->vm : NULL;
@@ -92,7 +92,8 @@ static bool lookout_open(Lookout *lookout, Engine *engine, Entry *moment, GError
     trail_discard(lookout->vm->trail);
     if (lookout->workshop)
         return true;
-    g_autoptr(Launch) launch = moment_start(moment, lookout->vm, NULL, NULL, lookout->task, error);
+    g_autoptr(Launch) launch =
+        scratch_vm_start(lookout->vm, moment, NULL, NULL, lookout->task, error);
     return launch && stop_commands(lookout, error);
 }
 
@@ -183,11 +184,11 @@ Scene *lookout_survey(Engine *engine, Entry *moment, const char *const *paths, T
     g_autoptr(GByteArray) findings = g_byte_array_new();
     if (!lookout_open(&lookout, engine, moment, error) ||
         !run_survey(&lookout, paths, findings, error) ||
-        !machine_pause(lookout.vm->run->machine, error))
+        !machine_pause(lookout.vm->process->machine, error))
         return NULL;
 
     /* The disk now has what the guest had yet to write. */
-    Store *store = engine->platform->store;
+    Store *store = engine_store(engine);
     g_autoptr(Ingest) ingest = ingest_new(store);
     Tree disk;
     disk_seal(lookout.vm->disk);

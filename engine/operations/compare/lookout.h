@@ -2,8 +2,8 @@
  * its programs are stopped. A moment without memory is booted with no init. Calls block. */
 #pragma once
 
+#include "engine/core/core.h"
 #include "engine/operations/compare/scene.h"
-#include "engine/engine-private.h"
 
 /* `paths` are absolute and plain, and end with NULL. SURVEY_GIT may come before them. Unsynced
  * writes are included. */

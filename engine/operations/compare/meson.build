@@ -6,7 +6,6 @@ engine_sources += files(
   'ignored.c',
   'listing.c',
   'lookout.c',
-  'moment.c',
   'offline.c',
   'patch.c',
   'scene.c',

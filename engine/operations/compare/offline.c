@@ -5,7 +5,6 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
-#include "images/programs/program.h"
 #include "cow-store/base/quantity.h"
 #include "cow-store/base/scope.h"
 #include "engine/operations/compare/difference.h"
@@ -14,6 +13,7 @@
 #include "guest-agent/scan/contract.h"
 #include "images/appliance/host.h"
 #include "images/assembler.h"
+#include "images/programs/program.h"
 
 #define SPARE_BYTES (UINT64_C(256) << 20)
 
@@ -34,7 +34,7 @@ static bool add_content(const Desk *desk, const Record__Tree *record, unsigned c
     Tree tree = tree_from_record(record);
     uint64_t bytes = 0;
     bool counted =
-        pages_compare(desk->engine->platform->store, &(Tree){0}, &tree, &bytes, desk->task, error);
+        pages_compare(engine_store(desk->engine), &(Tree){0}, &tree, &bytes, desk->task, error);
     *total_bytes += copies * bytes;
     return counted;
 }
@@ -93,7 +93,7 @@ static bool run_appliance(const Desk *desk, size_t count, const char *const *pat
     g_strv_builder_addv(builder, (const char **)paths);
     g_auto(GStrv) arguments = g_strv_builder_end(builder);
 
-    const QemuUser *user = &desk->engine->platform->runtime->user;
+    const QemuUser *user = &driver_runtime(engine_driver(desk->engine))->user;
     bool kvm = accelerator_verdict(desk->engine, NULL) == KVM_WORKS;
     ImageBuildOptions options = {desk->directory, kvm, user->uid, user->gid};
     return assemble_run(&options, (const char *const *)arguments, program_fd, desk->task, error);
@@ -122,9 +122,9 @@ bool offline_survey(Engine *engine, Entry *const *moments, size_t count, const c
                     bool follow, Scene **scenes, Task *task, GError **error)
 {
     g_autofree char *id = id_generate();
-    g_autofree char *directory = platform_path(engine->platform, HOME_SCRATCH, id);
+    g_autofree char *directory = home_path(engine_home(engine), HOME_SCRATCH, id);
     const Desk desk = {engine, directory, task};
-    bool succeeded = appliance_check_host(error) && platform_start(engine->platform, error) &&
+    bool succeeded = appliance_check_host(error) && driver_start(engine_driver(engine), error) &&
                      put_inputs(&desk, moments, count, error) &&
                      run_appliance(&desk, count, paths, follow, error);
     for (size_t i = 0; succeeded && i < count; i++) {

@@ -2,8 +2,8 @@
  * kernel of `base`, so nothing of a guest's runs. Blocks. */
 #pragma once
 
+#include "engine/core/core.h"
 #include "engine/operations/compare/scene.h"
-#include "engine/engine-private.h"
 
 /* Fills `scenes` for one or two moments, with one start of the appliance. The caller frees those
  * that are set, even after a failure. `paths` are as for lookout_survey(). */

@@ -7,8 +7,8 @@
 #include "engine/operations/dockerfile/config.h"
 #include "engine/operations/dockerfile/workshop.h"
 #include "engine/operations/images/image.h"
-#include "engine/operations/network/policy.h"
 #include "engine/operations/images/sizing.h"
+#include "engine/operations/network/policy.h"
 #include "images/dockerfile/lines.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
@@ -49,7 +49,7 @@ static bool find_base(Build *build, GError **error)
 {
     unsigned line;
     const char *reference = dockerfile_base(build->order->dockerfile, &line);
-    build->base = catalog_resolve(build->engine->catalog, reference, KIND_IMAGE, NULL);
+    build->base = catalog_resolve(engine_catalog(build->engine), reference, KIND_IMAGE, NULL);
     if (!build->base && (reference_take_kind(&reference) & KIND_IMAGE))
         build->recipe = recipe_find(reference);
     if (build->base || build->recipe)
@@ -100,8 +100,7 @@ static bool prepare(Build *build, GError **error)
 
 static bool take_base(Build *build, GError **error)
 {
-    Platform *platform = build->engine->platform;
-    if (!build->base && platform_start(platform, error))
+    if (!build->base && driver_start(engine_driver(build->engine), error))
         build->base = image_build_once(build->engine, build->recipe, build->task, error);
     if (!build->base)
         return false;
@@ -110,8 +109,8 @@ static bool take_base(Build *build, GError **error)
     build->boot.config = NULL;
     build->profile.boot = &build->boot;
     build->disk = tree_from_record(build->base->image->disk);
-    build->grown =
-        sizing_grow_disk(platform->store, &build->disk, build->profile.disk_bytes, error);
+    build->grown = sizing_grow_disk(engine_store(build->engine), &build->disk,
+                                    build->profile.disk_bytes, error);
     return build->grown != NULL;
 }
 
@@ -128,7 +127,7 @@ static Entry *perform(Build *build, const Step *step, const Selection *selection
                                  : workshop_run(workshop, step, build->order, error)))
         return NULL;
 
-    g_autoptr(Ingest) ingest = ingest_new(build->engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(build->engine));
     StepResult result = {
         .key = key,
         .step = step,

@@ -1,9 +1,12 @@
 /* Making an image from a Dockerfile. */
 #pragma once
 
-#include "engine/engine.h"
+#include "cow-store/base/task.h"
 #include "engine/operations/images/image-naming.h"
 #include "images/dockerfile/dockerfile.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
 
 typedef struct {
     const Dockerfile *dockerfile;

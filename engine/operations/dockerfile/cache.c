@@ -27,7 +27,7 @@ char *step_cache_key(const Tree *disk, const Step *step, const Selection *select
 
 Entry *step_cache_find(Engine *engine, const char *key)
 {
-    g_autoptr(GPtrArray) snapshots = catalog_list(engine->catalog, KIND_SNAPSHOT);
+    g_autoptr(GPtrArray) snapshots = catalog_list(engine_catalog(engine), KIND_SNAPSHOT);
     for (size_t i = snapshots->len; i-- > 0;)
         if (g_str_equal(((Entry *)snapshots->pdata[i])->snapshot->build_key, key))
             return entry_ref(snapshots->pdata[i]);
@@ -37,7 +37,7 @@ Entry *step_cache_find(Engine *engine, const char *key)
 Entry *step_cache_add(Engine *engine, const StepResult *result, GError **error)
 {
     g_autofree char *stem = name_join(result->image_name ?: "image", "step");
-    g_autoptr(Claim) name = catalog_claim(engine->catalog, KIND_SNAPSHOT, NULL, stem, error);
+    g_autoptr(Claim) name = catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL, stem, error);
     if (!name)
         return NULL;
     const char *text = result->step->text;
@@ -62,5 +62,5 @@ Entry *step_cache_add(Engine *engine, const StepResult *result, GError **error)
         entry.parent = result->previous->id;
     entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
     entry.snapshot = &snapshot;
-    return catalog_commit_one(engine->catalog, &entry, result->ingest, error);
+    return catalog_commit_one(engine_catalog(engine), &entry, result->ingest, error);
 }

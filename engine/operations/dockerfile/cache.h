@@ -2,8 +2,8 @@
  * `build_key`. Nothing depends on one, so any of them may be removed at any time. Calls block. */
 #pragma once
 
+#include "engine/core/core.h"
 #include "engine/operations/dockerfile/selection.h"
-#include "engine/engine-private.h"
 #include "images/dockerfile/dockerfile.h"
 
 /* A hash of the disk that the step starts from, of what it does, and of what it copies.

@@ -1,9 +1,9 @@
 /* RUN. */
 #include "engine/audit/logbook.pb-c.h"
 #include "engine/audit/watch.h"
+#include "engine/link/conversation.h"
 #include "engine/operations/dockerfile/mirror-access.h"
 #include "engine/operations/dockerfile/workshop.h"
-#include "engine/link/conversation.h"
 
 /* It is in memory, so the image does not keep it. */
 #define APT_SETTINGS_FOLDER "/dev"
@@ -48,7 +48,7 @@ static void add_variables(GPtrArray *variables, GStrv assignments, const Policy 
 /* The option that would have lifted the process's last denial, or NULL. */
 static char *find_remedy(Vm *vm, uint64_t process_id)
 {
-    g_autoptr(GBytes) packed = audit_denials(vm->platform->audit, vm->id, process_id);
+    g_autoptr(GBytes) packed = audit_denials(home_audit(vm->platform->home), vm->id, process_id);
     Audit__Events *denials =
         audit__events__unpack(NULL, g_bytes_get_size(packed), g_bytes_get_data(packed, NULL));
     char *option = NULL;
@@ -109,7 +109,7 @@ bool workshop_run(Workshop *workshop, const Step *step, const BuildOrder *order,
     if (!workshop_make_folder(workshop, step->path, error))
         return false;
     /* Each step needs this, since each capture withdraws the authority. */
-    if (vm_has_secrets(vm) && !vm_configure_secrets(vm, vm->policy, workshop->task, error))
+    if (vm_has_secrets(vm) && !guest_configure_secrets(vm, vm->policy, workshop->task, error))
         return false;
 
     g_autoptr(GPtrArray) variables = g_ptr_array_new_with_free_func(variable_free);

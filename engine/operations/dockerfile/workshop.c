@@ -1,7 +1,7 @@
 #include "engine/operations/dockerfile/workshop.h"
 
+#include "engine/core/scratch.h"
 #include "engine/operations/images/accelerator.h"
-#include "engine/vm/start.h"
 
 /* The last of a kernel's options counts. */
 #define KERNEL_OPTIONS " init=none hostname=build"
@@ -20,16 +20,16 @@ Workshop *workshop_open(Engine *engine, const Record__Profile *profile, const Tr
     boot.command_line = command_line;
     Record__Profile bare = *profile;
     bare.boot = &boot;
-    if (!platform_start(engine->platform, error) ||
+    if (!driver_start(engine_driver(engine), error) ||
         !accelerator_choose(engine, &bare, disk, task, error))
         return NULL;
-    g_autoptr(Launch) launch = launch_prepare(engine->platform, &bare, NULL, 1, task, error);
-    g_autoptr(ScratchVm) vm = launch ? vm_new_scratch(engine->platform, disk, error) : NULL;
+    g_autoptr(Launch) launch = launch_prepare(engine_platform(engine), &bare, NULL, 1, task, error);
+    g_autoptr(ScratchVm) vm = launch ? scratch_vm_new(engine, disk, error) : NULL;
     if (!vm)
         return NULL;
-    vm->notify = vm_give_up_on_stall;
+    vm->notify = scratch_vm_fail_on_stall;
     /* With no event and no identity, this runs no hook and writes no file. */
-    if (!vm_start(vm, launch, &(Greeting){0}, task, error) ||
+    if (!guest_start(vm, launch, NULL, NULL, task, error) ||
         !link_prepare(vm->link, &(Preparation){.reseeds = true}, ANSWER_TIMEOUT_MS, task, error))
         return NULL;
     Workshop *workshop = g_new(Workshop, 1);
@@ -39,7 +39,7 @@ Workshop *workshop_open(Engine *engine, const Record__Profile *profile, const Tr
 
 void workshop_free(Workshop *workshop)
 {
-    vm_discard_scratch(workshop->vm);
+    scratch_vm_free(workshop->vm);
     g_strfreev(workshop->apt_variables);
     g_free(workshop);
 }
@@ -59,10 +59,11 @@ static bool settle(Workshop *workshop, GError **error)
 bool workshop_capture(Workshop *workshop, Ingest *ingest, Tree *disk, GError **error)
 {
     Vm *vm = workshop->vm;
-    if (!settle(workshop, error) || !machine_pause(vm->run->machine, error))
+    if (!settle(workshop, error) || !machine_pause(vm->process->machine, error))
         return false;
     disk_seal(vm->disk);
-    return machine_resume(vm->run->machine, error) && disk_ingest(vm->disk, ingest, disk, error);
+    return machine_resume(vm->process->machine, error) &&
+           disk_ingest(vm->disk, ingest, disk, error);
 }
 
 bool workshop_rebase(Workshop *workshop, GError **error)

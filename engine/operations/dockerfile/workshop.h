@@ -3,9 +3,10 @@
  * Calls block, and one thread makes them all. */
 #pragma once
 
+#include "engine/core/core.h"
+#include "engine/core/scratch.h"
 #include "engine/operations/dockerfile/build.h"
 #include "engine/operations/dockerfile/selection.h"
-#include "engine/engine-private.h"
 
 typedef struct {
     ScratchVm *vm;

@@ -1,6 +1,6 @@
 /* The points are the VM's checkpoints, oldest first, and then its present. Each round checks as
  * many as may run at once, evenly spaced among those that are still in question. */
-#include "engine/operations/compare/moment.h"
+#include "engine/core/scratch.h"
 #include "engine/operations/explore/explore.h"
 
 typedef struct {
@@ -112,11 +112,11 @@ static bool bisect(Search *search, Entry *vm, GError **error)
     if (!search->rules->check)
         return fail(error, TINE_ERROR_INVALID, "it needs a check");
     g_autoptr(Entry) present = race_check_rules(engine, search->rules, error)
-                                   ? moment_take(engine, vm, search->task, error)
+                                   ? scratch_snapshot_take(engine, vm, search->task, error)
                                    : NULL;
     if (!present)
         return false;
-    g_autoptr(GPtrArray) points = list_checkpoints(engine->catalog, present);
+    g_autoptr(GPtrArray) points = list_checkpoints(engine_catalog(engine), present);
     if (points->len == 0)
         return fail(error, TINE_ERROR_WRONG_STATE,
                     "it has no checkpoints; 'tine exec --checkpoint' takes one");
@@ -129,7 +129,7 @@ static bool bisect(Search *search, Entry *vm, GError **error)
 Bisection *engine_bisect(Engine *engine, const char *vm, const RaceRules *rules, Task *task,
                          GError **error)
 {
-    g_autoptr(Entry) entry = catalog_resolve(engine->catalog, vm, KIND_VM, error);
+    g_autoptr(Entry) entry = catalog_resolve(engine_catalog(engine), vm, KIND_VM, error);
     if (!entry)
         return NULL;
     g_autoptr(Bisection) bisection = g_new0(Bisection, 1);

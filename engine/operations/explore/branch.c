@@ -1,9 +1,9 @@
 #include "engine/operations/explore/branch.h"
 
 #include "cow-store/base/id.h"
-#include "engine/core/reservation.h"
-#include "engine/operations/compare/moment.h"
+#include "engine/core/core.h"
 #include "engine/core/draft.h"
+#include "engine/core/scratch.h"
 #include "engine/link/conversation.h"
 #include "engine/operations/network/policy.h"
 #include "snapshot/label.h"
@@ -20,7 +20,7 @@ struct Branch {
     char *name;
     const RaceRules *rules;
     Task *task;
-    Booking *booking;
+    VmReservation *room;
     Vm *vm;
     Record__Profile profile;
     Board board;
@@ -42,21 +42,21 @@ Branch *branch_start(Engine *engine, Entry *origin, const char *name, const Race
     *branch = (Branch){
         .engine = engine, .origin = origin, .name = g_strdup(name), .rules = rules, .task = task};
     const Record__Snapshot *snapshot = origin->snapshot;
-    branch->booking = engine_book_new_vms(engine, 1, error);
+    branch->room = engine_reserve_new_vms(engine, 1, error);
     g_autoptr(Policy) policy =
-        branch->booking ? policy_inherit(engine, origin, &rules->policy, error) : NULL;
+        branch->room ? policy_inherit(engine, origin, &rules->policy, error) : NULL;
     if (!policy)
         return NULL;
 
     g_autofree char *id = id_generate();
     TrailOrigin trail = {snapshot->vm_id, snapshot->audit_position};
     VmSpec spec = {id, name, policy, *trail.vm_id ? &trail : NULL};
-    branch->vm = vm_new(engine->platform, &spec, NULL, NULL, error);
+    branch->vm = vm_new(engine_platform(engine), &spec, NULL, NULL, error);
     if (!branch->vm)
         return NULL;
     trail_note_lifecycle(branch->vm->trail, "forked", origin->name);
     policy_note(branch->vm, true);
-    g_autoptr(Launch) launch = moment_start(origin, branch->vm, "fork", name, task, error);
+    g_autoptr(Launch) launch = scratch_vm_start(branch->vm, origin, "fork", name, task, error);
     if (!launch)
         return NULL;
 
@@ -78,9 +78,9 @@ void branch_free(Branch *branch)
         vm_discard(branch->vm);
         trail_note_lifecycle(trail, "removed", NULL);
     } else if (branch->vm) {
-        vm_discard_scratch(branch->vm);
+        scratch_vm_free(branch->vm);
     }
-    g_clear_pointer(&branch->booking, booking_free);
+    g_clear_pointer(&branch->room, vm_reservation_free);
     g_free(branch->name);
     g_free(branch);
 }
@@ -101,7 +101,7 @@ Entry *branch_capture(Branch *branch, GError **error)
     policy.owner_vm_id = (char *)snapshot_policy_owner(origin);
     policy.revision = MAX(policy.revision, origin->policy ? origin->policy->revision : 0);
     stand_in.vm.policy = &policy;
-    return moment_capture(branch->engine, branch->vm, &stand_in.entry, error);
+    return scratch_snapshot_capture(branch->engine, branch->vm, &stand_in.entry, error);
 }
 
 /* Commands */

@@ -3,7 +3,8 @@
 #include "engine/operations/explore/explore.h"
 
 #include "cow-store/base/fault.h"
-#include "engine/operations/compare/moment.h"
+#include "engine/core/scratch.h"
+#include "engine/operations/lifecycle/lifecycle.h"
 
 enum {
     MAX_BRANCHES = 1000
@@ -36,8 +37,8 @@ static bool add_keepsake(Engine *engine, GArray *keepsakes, Entry **place, bool 
                          GError **error)
 {
     Keepsake keepsake = {**place, *(*place)->snapshot, NULL, place};
-    keepsake.claim =
-        catalog_claim(engine->catalog, KIND_SNAPSHOT, NULL, keepsake.snapshot.vm_name, error);
+    keepsake.claim = catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL,
+                                   keepsake.snapshot.vm_name, error);
     if (!keepsake.claim)
         return false;
     keepsake.entry.name = claim_name(keepsake.claim, 0);
@@ -57,7 +58,7 @@ static bool commit_keepsakes(Engine *engine, GArray *keepsakes, GError **error)
     }
     g_autoptr(GPtrArray) entries =
         fault_check("explore.commit", error)
-            ? catalog_commit(engine->catalog, drafts, keepsakes->len, NULL, error)
+            ? catalog_commit(engine_catalog(engine), drafts, keepsakes->len, NULL, error)
             : NULL;
     for (size_t i = 0; entries && i < entries->len; i++) {
         Entry **place = g_array_index(keepsakes, Keepsake, i).place;
@@ -97,7 +98,7 @@ static bool conclude(Engine *engine, Exploration *exploration, Entry *source,
         return true;
     }
 
-    g_autoptr(Hold) hold = hold_draft(engine->holds, best->end->id);
+    g_autoptr(EntryPin) pin = entry_pins_add_id(engine_pins(engine), best->end->id);
     if (!keep(engine, exploration, source, options->keep, error))
         return false;
     if (!exploration->promoted)
@@ -107,7 +108,7 @@ static bool conclude(Engine *engine, Exploration *exploration, Entry *source,
     if (!vm)
         return fail_context(error, "branch %u won, and is kept as '%s'", best->number,
                             best->end->name);
-    exploration->replaced = catalog_get(engine->catalog, vm->vm->undo[vm->vm->n_undo - 1]);
+    exploration->replaced = catalog_get(engine_catalog(engine), vm->vm->undo[vm->vm->n_undo - 1]);
     return true;
 }
 
@@ -115,10 +116,10 @@ static Exploration *explore(Engine *engine, Entry *source, const ExploreOptions 
                             Task *task, GError **error)
 {
     g_autoptr(Exploration) exploration = g_new0(Exploration, 1);
-    g_autoptr(Hold) hold = check_options(engine, options, source, error)
-                               ? hold_entry(engine->holds, source, error)
-                               : NULL;
-    exploration->origin = hold ? moment_take(engine, source, task, error) : NULL;
+    g_autoptr(EntryPin) pin = check_options(engine, options, source, error)
+                                  ? entry_pins_add(engine_pins(engine), source, error)
+                                  : NULL;
+    exploration->origin = pin ? scratch_snapshot_take(engine, source, task, error) : NULL;
     if (!exploration->origin)
         return NULL;
 
@@ -143,7 +144,7 @@ Exploration *engine_explore(Engine *engine, const ExploreOptions *options, Task 
                             GError **error)
 {
     g_autoptr(Entry) source =
-        catalog_resolve(engine->catalog, options->source, KIND_VM | KIND_SNAPSHOT, error);
+        catalog_resolve(engine_catalog(engine), options->source, KIND_VM | KIND_SNAPSHOT, error);
     if (!source)
         return NULL;
     Exploration *exploration = explore(engine, source, options, task, error);

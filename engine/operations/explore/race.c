@@ -136,7 +136,7 @@ static void umpire(Race *race, Lane *lanes, Task *task)
 
 GPtrArray *race_run(Engine *engine, const RacePlan *plan, Task *task, GError **error)
 {
-    if (!platform_start(engine->platform, error))
+    if (!driver_start(engine_driver(engine), error))
         return NULL;
     g_autoptr(GPtrArray) outcomes = g_ptr_array_new_with_free_func(outcome_free);
     g_autoptr(GPtrArray) leaders = g_ptr_array_new();

@@ -1,8 +1,9 @@
 /* Branches, run side by side. Blocks. */
 #pragma once
 
-#include "engine/engine-private.h"
+#include "engine/core/core.h"
 #include "engine/operations/explore/outcome.h"
+#include "engine/operations/network/policy.h"
 
 /* How the commands of every branch run. Each goes to `sh -c`. */
 typedef struct {

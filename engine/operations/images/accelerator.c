@@ -1,5 +1,7 @@
 #include "engine/operations/images/accelerator.h"
 
+#include "engine/core/scratch.h"
+
 #define KVM RECORD__ACCELERATOR__ACCELERATOR_KVM
 #define TCG RECORD__ACCELERATOR__ACCELERATOR_TCG
 
@@ -11,9 +13,9 @@ enum {
 
 KvmVerdict accelerator_verdict(Engine *engine, char **reason)
 {
-    KvmVerdict verdict = kvm_verdict(engine->platform, reason);
+    KvmVerdict verdict = kvm_verdict(engine_driver(engine), reason);
     if (verdict != KVM_UNTRIED)
-        engine->accelerator = verdict == KVM_WORKS ? KVM : TCG;
+        engine_set_accelerator(engine, verdict == KVM_WORKS ? KVM : TCG);
     return verdict;
 }
 
@@ -29,11 +31,12 @@ bool accelerator_check(Engine *engine, Record__Accelerator wanted, GError **erro
 static bool try_guest(Engine *engine, const Record__Profile *profile, const Tree *disk, Task *task,
                       GError **cause, GError **error)
 {
-    g_autoptr(Launch) launch = launch_prepare(engine->platform, profile, NULL, 1, task, error);
-    g_autoptr(ScratchVm) vm = launch ? vm_new_scratch(engine->platform, disk, error) : NULL;
+    g_autoptr(Launch) launch =
+        launch_prepare(engine_platform(engine), profile, NULL, 1, task, error);
+    g_autoptr(ScratchVm) vm = launch ? scratch_vm_new(engine, disk, error) : NULL;
     if (!vm)
         return false;
-    if (vm_launch(vm, launch, cause))
+    if (vm_begin_start(vm, launch, NULL, cause))
         link_ping(vm->link, PROBE_TIMEOUT_MS, task, cause);
     return task_check(task, error);
 }
@@ -54,7 +57,7 @@ static bool probe(Engine *engine, Record__Profile profile, const Tree *disk, Tas
         return fail(error, TINE_ERROR_EXHAUSTED, "cannot test KVM: %s", cause->message);
     if (cause)
         fail_context(&cause, "a test guest did not boot on it");
-    return kvm_set_verdict(engine->platform, cause ? cause->message : NULL, error);
+    return kvm_set_verdict(engine_driver(engine), cause ? cause->message : NULL, error);
 }
 
 bool accelerator_choose(Engine *engine, Record__Profile *profile, const Tree *disk, Task *task,
@@ -62,8 +65,9 @@ bool accelerator_choose(Engine *engine, Record__Profile *profile, const Tree *di
 {
     if (profile->accelerator == TCG)
         return true;
-    g_autoptr(Turn) turn = turn_take(engine->turns, "kvm", task, error);
-    if (!turn ||
+    g_autoptr(Lock) lock =
+        lock_take(engine_locks(engine), (LockKey){LOCK_KVM_PROBE, NULL}, task, error);
+    if (!lock ||
         (accelerator_verdict(engine, NULL) == KVM_UNTRIED &&
          !probe(engine, *profile, disk, task, error)) ||
         !accelerator_check(engine, profile->accelerator, error))

@@ -1,8 +1,8 @@
-/* KVM or TCG, for a new VM. Calls block, and the platform must have started. */
+/* KVM or TCG, for a new VM. Calls block, and the driver must have started. */
 #pragma once
 
-#include "engine/engine-private.h"
-#include "engine/vm/kvm.h"
+#include "engine/core/core.h"
+#include "engine/vm/compatibility.h"
 
 /* kvm_verdict(), which this also makes known to engine_status(). */
 KvmVerdict accelerator_verdict(Engine *engine, char **reason);

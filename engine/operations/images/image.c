@@ -31,13 +31,13 @@ bool image_export_file(Engine *engine, const Record__Tree *record, const char *d
     if (fd < 0)
         return fail_errno(error, "cannot make %s", path);
     Tree tree = tree_from_record(record);
-    return tree_export(engine->platform->store, &tree, fd, task, "Preparing the disks", error);
+    return tree_export(engine_store(engine), &tree, fd, task, "Preparing the disks", error);
 }
 
 static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
                           GError **error)
 {
-    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(engine));
     Tree disk, kernel, modules;
     if (!image_store_file(ingest, files->disk, task, &disk, error) ||
         !image_store_file(ingest, files->kernel, NULL, &kernel, error) ||
@@ -59,18 +59,19 @@ static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, T
     Record__Entry entry = entry_draft(id, name, NULL);
     entry.kind_case = RECORD__ENTRY__KIND_IMAGE;
     entry.image = &image;
-    return catalog_commit_one(engine->catalog, &entry, ingest, error);
+    return catalog_commit_one(engine_catalog(engine), &entry, ingest, error);
 }
 
 static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
 {
-    g_autoptr(Claim) claim = catalog_claim(engine->catalog, KIND_IMAGE, recipe->name, NULL, error);
-    g_autofree char *scratch = platform_path(engine->platform, HOME_SCRATCH, recipe->name);
+    g_autoptr(Claim) claim =
+        catalog_claim(engine_catalog(engine), KIND_IMAGE, recipe->name, NULL, error);
+    g_autofree char *scratch = home_path(engine_home(engine), HOME_SCRATCH, recipe->name);
     if (!claim || !directory_make(scratch, 0700, error))
         return NULL;
 
-    const QemuUser *user = &engine->platform->runtime->user;
-    bool kvm = engine->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
+    const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
+    bool kvm = engine_accelerator(engine) == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     ImageBuildOptions options = {scratch, kvm, user->uid, user->gid};
     g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
     Entry *image = files ? store_image(engine, claim_name(claim, 0), files, task, error) : NULL;
@@ -82,10 +83,11 @@ Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError
 {
     g_autofree char *reference = g_strconcat("image/", recipe->name, NULL);
     task_report(task, "Preparing the image", 0, 0);
-    g_autoptr(Turn) turn = turn_take(engine->turns, reference, task, error);
-    if (!turn)
+    g_autoptr(Lock) lock =
+        lock_take(engine_locks(engine), (LockKey){LOCK_IMAGE_BUILD, recipe->name}, task, error);
+    if (!lock)
         return NULL;
-    Entry *image = catalog_resolve(engine->catalog, reference, KIND_IMAGE, NULL)
+    Entry *image = catalog_resolve(engine_catalog(engine), reference, KIND_IMAGE, NULL)
                        ?: build(engine, recipe, task, error);
     if (!image)
         fail_context(error, "cannot build the image '%s'", recipe->name);
@@ -123,14 +125,14 @@ Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Ima
         return NULL;
     const char *name = text_or_null(naming->name);
     g_autoptr(Claim) generated =
-        name ? NULL : catalog_claim(engine->catalog, KIND_IMAGE, NULL, "image", NULL);
+        name ? NULL : catalog_claim(engine_catalog(engine), KIND_IMAGE, NULL, "image", NULL);
     g_autofree char *id = id_generate();
     g_autoptr(GPtrArray) labels = labels_inherit(NULL, naming->labels);
     Record__Entry draft = entry_draft(id, (char *)name ?: claim_name(generated, 0), labels);
     draft.kind_case = RECORD__ENTRY__KIND_IMAGE;
     draft.image = (Record__Image *)image;
 
-    g_autoptr(Entry) old = catalog_resolve(engine->catalog, draft.name, KIND_IMAGE, NULL);
+    g_autoptr(Entry) old = catalog_resolve(engine_catalog(engine), draft.name, KIND_IMAGE, NULL);
     bool unchanged = old && has_same_content(old, &draft);
-    return catalog_commit_image(engine->catalog, unchanged ? old : &draft, ingest, error);
+    return catalog_commit_image(engine_catalog(engine), unchanged ? old : &draft, ingest, error);
 }

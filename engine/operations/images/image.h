@@ -1,8 +1,8 @@
 /* The slow things that an image needs only once. Callers that want the same wait for the first, and
- * then share its result. Calls block, and the platform must have started. */
+ * then share its result. Calls block, and the driver must have started. */
 #pragma once
 
-#include "engine/engine-private.h"
+#include "engine/core/core.h"
 #include "engine/operations/images/image-naming.h"
 #include "images/recipe.h"
 

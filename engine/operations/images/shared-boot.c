@@ -1,11 +1,10 @@
 /* An image's first boot, which is kept as a snapshot for every VM of its size to start from. */
 #include <inttypes.h>
 
-#include "engine/operations/images/image.h"
 #include "engine/core/pending-snapshot.h"
-#include "engine/vm/boot-archive.h"
+#include "engine/core/scratch.h"
+#include "engine/operations/images/image.h"
 #include "engine/vm/guest.h"
-#include "engine/vm/start.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
@@ -15,9 +14,10 @@
 static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
 {
     Board board;
-    if (!hypervisor_choose_board_for(engine->platform->hypervisor, profile, &board, error))
+    if (!hypervisor_choose_board_for(driver_hypervisor(engine_driver(engine)), profile, &board,
+                                     error))
         return NULL;
-    g_autoptr(GBytes) agent = boot_archive_of_agent(error);
+    g_autoptr(GBytes) agent = launch_load_agent_archive(error);
     if (!agent)
         return NULL;
     PageId agent_id = page_id_of(g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
@@ -31,7 +31,7 @@ static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profi
 
 static Entry *find_boot(Engine *engine, const char *key)
 {
-    g_autoptr(GPtrArray) snapshots = catalog_list(engine->catalog, KIND_SNAPSHOT);
+    g_autoptr(GPtrArray) snapshots = catalog_list(engine_catalog(engine), KIND_SNAPSHOT);
     for (size_t i = 0; i < snapshots->len; i++)
         if (g_str_equal(((Entry *)snapshots->pdata[i])->snapshot->boot_key, key))
             return entry_ref(snapshots->pdata[i]);
@@ -50,25 +50,29 @@ static Entry *snapshot_boot(Engine *engine, Vm *vm, const Launch *launch, Entry 
     vm_draft_init(&draft, &entry);
     vm_draft_set_running(&draft, vm, launch);
 
-    ShotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
-    g_autoptr(Shot) shot = shot_take(engine, vm, &draft.entry, &options, error);
+    SnapshotOptions options = {.automatic = true, .mode = CAPTURE_AND_HOLD};
+    g_autoptr(PendingSnapshot) pending =
+        pending_snapshot_capture(engine, vm, &draft.entry, &options, error);
+    bool stored = pending && pending_snapshot_store(pending, error);
     vm_halt(vm, "the image has booted");
-    if (!shot)
+    if (!stored)
         return NULL;
-    shot->snapshot.boot_key = key;
-    shot->snapshot.vm_id = shot->snapshot.vm_name = NULL;
-    return catalog_commit_one(engine->catalog, &shot->entry, shot->capture->ingest, error);
+    pending->snapshot.boot_key = key;
+    pending->snapshot.vm_id = pending->snapshot.vm_name = NULL;
+    return catalog_commit_one(engine_catalog(engine), &pending->entry, pending->capture->ingest,
+                              error);
 }
 
 static Entry *boot(Engine *engine, Entry *image, const Record__Profile *profile, const Tree *disk,
                    char *key, Task *task, GError **error)
 {
-    g_autoptr(Launch) launch = launch_prepare(engine->platform, profile, NULL, 1, task, error);
+    g_autoptr(Launch) launch =
+        launch_prepare(engine_platform(engine), profile, NULL, 1, task, error);
     if (!launch)
         return NULL;
-    g_autoptr(ScratchVm) vm = vm_new_scratch(engine->platform, disk, error);
+    g_autoptr(ScratchVm) vm = scratch_vm_new(engine, disk, error);
     bool timed_out;
-    if (!vm || !vm_start(vm, launch, &(Greeting){0}, task, error) ||
+    if (!vm || !guest_start(vm, launch, NULL, NULL, task, error) ||
         !guest_boot_shared(vm, image->image->prestart, launch_tsc_khz(launch), &timed_out, task,
                            error))
         return NULL;
@@ -84,8 +88,9 @@ Entry *image_boot_once(Engine *engine, Entry *image, const Record__Profile *prof
                        const Tree *disk, Task *task, GError **error)
 {
     g_autofree char *key = boot_key(engine, image, profile, error);
-    g_autoptr(Turn) turn = key ? turn_take(engine->turns, key, task, error) : NULL;
-    if (!turn)
+    g_autoptr(Lock) lock =
+        key ? lock_take(engine_locks(engine), (LockKey){LOCK_SHARED_BOOT, key}, task, error) : NULL;
+    if (!lock)
         return NULL;
     return find_boot(engine, key) ?: boot(engine, image, profile, disk, key, task, error);
 }

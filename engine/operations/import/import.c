@@ -12,7 +12,7 @@ static Entry *commit(Engine *engine, const ImageNaming *naming, Entry *base,
                      const Record__Boot *imported, const char *directory, Task *task,
                      GError **error)
 {
-    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(engine));
     g_autofree char *path = g_build_filename(directory, IMPORT_DISK, NULL);
     Tree disk;
     if (!image_store_file(ingest, path, task, &disk, error) || !task_check(task, error))
@@ -39,7 +39,7 @@ static Entry *import_in(Engine *engine, const ImageNaming *naming, const ImportS
                            error))
         return NULL;
 
-    const QemuUser *user = &engine->platform->runtime->user;
+    const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
     bool kvm = accelerator_verdict(engine, NULL) == KVM_WORKS;
     ImageBuildOptions options = {directory, kvm, user->uid, user->gid};
     Record__Boot *boot = import_run(source, &options, task, error);
@@ -83,10 +83,11 @@ Entry *engine_import_image(Engine *engine, const ImageNaming *naming, const Impo
                            Task *task, GError **error)
 {
     g_autofree char *id = id_generate();
-    g_autofree char *directory = platform_path(engine->platform, HOME_SCRATCH, id);
-    Entry *image = check_input(source, true, task, error) && platform_start(engine->platform, error)
-                       ? import_in(engine, naming, source, directory, task, error)
-                       : NULL;
+    g_autofree char *directory = home_path(engine_home(engine), HOME_SCRATCH, id);
+    Entry *image =
+        check_input(source, true, task, error) && driver_start(engine_driver(engine), error)
+            ? import_in(engine, naming, source, directory, task, error)
+            : NULL;
     path_remove(directory, NULL);
     if (!image)
         fail_context(error, CONTEXT);

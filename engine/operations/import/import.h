@@ -1,9 +1,12 @@
 /* Images from what other tools have made. */
 #pragma once
 
-#include "engine/engine.h"
+#include "cow-store/base/task.h"
 #include "engine/operations/images/image-naming.h"
 #include "images/import.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
 
 /* The naming and the source have passed their checks. Builds `base` if there is none, since the
  * image boots its kernel. Blocks. */

@@ -4,12 +4,12 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "engine/engine-private.h"
+#include "engine/core/core.h"
 #include "images/sparse.h"
 
 int spool_open(Engine *engine, GError **error)
 {
-    g_autofree char *scratch = platform_path(engine->platform, HOME_SCRATCH, NULL);
+    g_autofree char *scratch = home_path(engine_home(engine), HOME_SCRATCH, NULL);
     if (!directory_make(scratch, 0700, error))
         return -1;
     g_autofree char *path = g_build_filename(scratch, ".input-XXXXXX", NULL);

@@ -2,7 +2,10 @@
  * leaves nothing. Calls block. */
 #pragma once
 
-#include "engine/engine.h"
+#include "cow-store/base/task.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
 
 /* A new, empty file in the home, or -1. */
 int spool_open(Engine *engine, GError **error);

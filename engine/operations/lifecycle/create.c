@@ -1,11 +1,10 @@
-#include "engine/core/reservation.h"
-#include "engine/core/job.h"
+#include "engine/core/core.h"
 #include "engine/operations/images/accelerator.h"
-#include "engine/operations/lifecycle/start-batch.h"
 #include "engine/operations/images/image.h"
-#include "engine/operations/network/policy.h"
-#include "engine/operations/lifecycle/schedule.h"
 #include "engine/operations/images/sizing.h"
+#include "engine/operations/lifecycle/schedule.h"
+#include "engine/operations/lifecycle/start-batch.h"
+#include "engine/operations/network/policy.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 
@@ -28,7 +27,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Source, source_clear)
 static bool source_find(Engine *engine, const char *reference, Source *source, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    source->entry = catalog_resolve(engine->catalog, reference, KIND_SNAPSHOT | KIND_IMAGE, &cause);
+    source->entry =
+        catalog_resolve(engine_catalog(engine), reference, KIND_SNAPSHOT | KIND_IMAGE, &cause);
     if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND) &&
         (reference_take_kind(&reference) & KIND_IMAGE))
         source->recipe = recipe_find(reference);
@@ -85,8 +85,8 @@ static bool check_cpu_model(Engine *engine, Record__Accelerator accelerator, con
 {
     if (!text_or_null(name))
         return true;
-    g_autofree char *model =
-        hypervisor_find_cpu_model(engine->platform->hypervisor, accelerator, name, error);
+    g_autofree char *model = hypervisor_find_cpu_model(driver_hypervisor(engine_driver(engine)),
+                                                       accelerator, name, error);
     return model != NULL;
 }
 
@@ -109,7 +109,7 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
 
     *content = (Content){.disk = content->disk};
     source->grown =
-        sizing_grow_disk(engine->platform->store, &content->disk, profile->disk_bytes, error);
+        sizing_grow_disk(engine_store(engine), &content->disk, profile->disk_bytes, error);
     if (!source->grown)
         return false;
     if ((!snapshot || options->accelerator) &&
@@ -135,25 +135,27 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
 {
     g_auto(Source) source = {0};
     Record__Profile profile;
-    g_autoptr(Turn) naming = NULL;
+    g_autoptr(Lock) name_lock = NULL;
     if (!labels_check(options->labels, error) || !schedule_check(&options->schedule.own, error) ||
         !policy_check_added(engine, &options->policy.added, error) ||
-        !engine_await_name(engine, KIND_VM, options->name, &naming, task, error) ||
+        !engine_lock_name(engine, LOCK_VM_NAME, options->name, &name_lock, task, error) ||
         !source_find(engine, reference, &source, error) ||
         !choose_profile(&source, options, &profile, error))
         return NULL;
     g_autoptr(Claim) name =
-        catalog_claim(engine->catalog, KIND_VM, text_or_null(options->name), "vm", error);
-    g_autoptr(Booking) booking = name ? engine_book_new_vms(engine, 1, error) : NULL;
-    if (!booking || !platform_start(engine->platform, error) ||
+        catalog_claim(engine_catalog(engine), KIND_VM, text_or_null(options->name), "vm", error);
+    g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
+    if (!room || !driver_start(engine_driver(engine), error) ||
         !accelerator_check(engine, options->accelerator, error) ||
         !check_cpu_model(engine, options->accelerator, options->cpu_model, error))
         return NULL;
     if (!source.entry)
         source.entry = image_build_once(engine, source.recipe, task, error);
 
-    BroodSpec spec = {
-        .profile = &profile,
+    Content content = {0};
+    if (!source.entry || !choose_content(engine, &source, options, &profile, &content, task, error))
+        return NULL;
+    const StartSpec spec = {
         .names = name,
         .count = 1,
         .labels = options->labels,
@@ -163,12 +165,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         .action = "created",
         .event = "create",
     };
-    if (!source.entry ||
-        !choose_content(engine, &source, options, &profile, &spec.content, task, error))
-        return NULL;
-    spec.source = source.entry;
-    g_autoptr(Hold) hold = hold_entry(engine->holds, source.entry, error);
-    g_autoptr(GPtrArray) vms = hold ? brood_start(engine, &spec, task, error) : NULL;
+    g_autoptr(GPtrArray) vms =
+        start_batch_run(engine, &spec, source.entry, &profile, &content, task, error);
     return vms ? entry_ref(vms->pdata[0]) : NULL;
 }
 

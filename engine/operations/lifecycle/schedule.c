@@ -2,7 +2,7 @@
 
 #include "cow-store/base/fault.h"
 #include "engine/core/job.h"
-#include "engine/operations/storage/prune.h"
+#include "engine/operations/storage/collect.h"
 #include "snapshot/name.h"
 
 enum {
@@ -96,7 +96,7 @@ static bool change_schedule(Job *job, const char *const *clear, const Record__Sc
     vm_draft_set_schedule(&draft, &schedule, set->delete_after_ms > 0);
     if (!fault_check("schedule.commit", error) || !job_commit(job, &draft, error))
         return false;
-    timers_wake(job->engine->timers);
+    engine_note_schedule_changed(job->engine);
     prune_history(job->engine, job->entry->vm);
     return true;
 }
@@ -104,9 +104,9 @@ static bool change_schedule(Job *job, const char *const *clear, const Record__Sc
 Entry *engine_change_schedule(Engine *engine, const char *reference, const char *const *clear,
                               const Record__Schedule *set, Task *task, GError **error)
 {
-    g_autoptr(Job) job = job_borrow(engine, reference, task, error);
+    g_autoptr(Job) job = job_begin(engine, reference, JOB_HOST_ONLY, task, error);
     if (!job)
         return NULL;
-    return job_conclude(job, change_schedule(job, clear, set, error), "change the schedule of",
-                        error);
+    return job_result(job, change_schedule(job, clear, set, error), "change the schedule of",
+                      error);
 }

@@ -2,14 +2,11 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
-#include "cow-store/base/scope.h"
-#include "engine/core/reservation.h"
-#include "engine/core/draft.h"
-#include "engine/background/memory-move.h"
-#include "engine/operations/network/policy.h"
+#include "engine/host/workers.h"
 #include "engine/operations/lifecycle/schedule.h"
+#include "engine/vm/capture.h"
+#include "engine/vm/guest.h"
 #include "engine/vm/quarantine.h"
-#include "engine/vm/start.h"
 #include "snapshot/label.h"
 
 enum {
@@ -19,213 +16,202 @@ enum {
 
 typedef struct {
     char *id;
-    Turn *turn;
-    Vm *vm;
     char *name;
+    Lock *lock;
+    Vm *vm; /* set by the thread that starts it */
     VmDraft draft;
 } Member;
 
-struct Brood {
+/* While `starters` run, each changes only its own member, and nothing else changes. */
+struct StartBatch {
     Engine *engine;
-    const BroodSpec *spec;
+    const StartSpec *spec;
     const Launch *launch;
-    Policy *policy;
     Task *task;
+    Tree disk;
+    char *source_name;
+    TrailOrigin origin; /* of their audit records; its id is NULL for an image */
+    Policy *policy;
     Member *members;
-    GThreadPool *starters;
+    Workers *starters;
     bool committed;
-    pthread_mutex_t lock;
-    GError *error; /* the first */
 };
 
-static const Record__Snapshot *source_snapshot(const BroodSpec *spec)
+static const Record__Snapshot *snapshot_of(const Record__Entry *source)
 {
-    return entry_kind(spec->source) == KIND_SNAPSHOT ? spec->source->snapshot : NULL;
+    return entry_kind(source) == KIND_SNAPSHOT ? source->snapshot : NULL;
 }
 
-static bool has_failed(Brood *brood)
+static bool start_member(size_t index, void *data, GError **error)
 {
-    LOCK_SCOPE(&brood->lock);
-    return brood->error != NULL;
-}
-
-static bool make_member(Brood *brood, Member *member, GError **error)
-{
-    const BroodSpec *spec = brood->spec;
-    const Record__Snapshot *snapshot = source_snapshot(spec);
-    TrailOrigin origin = {snapshot ? snapshot->vm_id : "", snapshot ? snapshot->audit_position : 0};
-    VmSpec vm_spec = {member->id, member->name, brood->policy, *origin.vm_id ? &origin : NULL};
-    member->vm = engine_add_vm(brood->engine, &vm_spec, error);
-    if (!member->vm)
+    const StartBatch *batch = data;
+    Member *member = &batch->members[index];
+    const TrailOrigin *origin = batch->origin.vm_id ? &batch->origin : NULL;
+    Vm *vm = member->vm = engine_add_vm(
+        batch->engine, &(VmSpec){member->id, member->name, batch->policy, origin}, error);
+    if (!vm)
         return false;
-    trail_note_lifecycle(member->vm->trail, spec->action, spec->source->name);
-    policy_note(member->vm, true);
+    trail_note_lifecycle(vm->trail, batch->spec->action, batch->source_name);
+    policy_note(vm, true);
 
     /* A guest that boots has no state for `exact` to keep. */
-    Greeting greeting = {brood->launch->kernel ? "boot" : spec->event, member->name, NULL};
-    return vm_create_disk(member->vm, &spec->content.disk, error) &&
-           vm_start(member->vm, brood->launch, &greeting, brood->task, error) &&
-           disk_settle(member->vm->disk, error);
+    const char *event = batch->launch->kernel ? "boot" : batch->spec->event;
+    return vm_create_disk(vm, &batch->disk, error) &&
+           guest_start(vm, batch->launch, event, member->name, batch->task, error) &&
+           disk_settle(vm->disk, error);
 }
 
-static void start_member(void *member, void *data)
+StartBatch *start_batch_begin(Engine *engine, const StartSpec *spec, const Record__Entry *source,
+                              const Tree *disk, const Launch *launch, Task *task, GError **error)
 {
-    Brood *brood = data;
-    g_autoptr(GError) error = NULL;
-    if (has_failed(brood) || make_member(brood, member, &error))
-        return;
-    LOCK_SCOPE(&brood->lock);
-    if (!brood->error)
-        brood->error = g_steal_pointer(&error);
-}
-
-static bool narrow_members(Brood *brood, Policy *policy, GError **error)
-{
-    bool loses_secrets = policy_record(policy)->n_secrets < policy_record(brood->policy)->n_secrets;
-    policy_unref(brood->policy);
-    brood->policy = policy_ref(policy);
-    for (size_t i = 0; i < brood->spec->count; i++) {
-        vm_set_policy(brood->members[i].vm, policy);
-        policy_note(brood->members[i].vm, false);
+    Policy *policy = policy_inherit(engine, source, spec->policy, error);
+    if (!policy)
+        return NULL;
+    StartBatch *batch = g_new(StartBatch, 1);
+    *batch = (StartBatch){
+        .engine = engine,
+        .spec = spec,
+        .launch = launch,
+        .task = task,
+        .disk = *disk,
+        .source_name = g_strdup(source->name),
+        .policy = policy,
+        .members = g_new0(Member, spec->count),
+    };
+    const Record__Snapshot *snapshot = snapshot_of(source);
+    if (snapshot)
+        batch->origin =
+            (TrailOrigin){g_strdup(text_or_null(snapshot->vm_id)), snapshot->audit_position};
+    for (size_t i = 0; i < spec->count; i++) {
+        Member *member = &batch->members[i];
+        member->id = id_generate();
+        member->name = claim_name(spec->names, i);
+        member->lock = lock_take(engine_locks(engine), (LockKey){LOCK_VM, member->id}, NULL, NULL);
     }
-    for (size_t i = 0; loses_secrets && i < brood->spec->count; i++)
-        if (!vm_configure_secrets(brood->members[i].vm, policy, brood->task, error))
+    size_t thread_count = (size_t)STARTS_PER_CORE * g_get_num_processors();
+    batch->starters = workers_start(spec->count, thread_count, start_member, batch);
+    return batch;
+}
+
+static bool narrow_policy(StartBatch *batch, Policy *policy, GError **error)
+{
+    bool loses_secrets = policy_record(policy)->n_secrets < policy_record(batch->policy)->n_secrets;
+    policy_unref(batch->policy);
+    batch->policy = policy_ref(policy);
+    for (size_t i = 0; i < batch->spec->count; i++) {
+        vm_set_policy(batch->members[i].vm, policy);
+        policy_note(batch->members[i].vm, false);
+    }
+    for (size_t i = 0; loses_secrets && i < batch->spec->count; i++)
+        if (!guest_configure_secrets(batch->members[i].vm, policy, batch->task, error))
             return false;
     return true;
 }
 
 /* Takes from the members what was revoked from their source's VM while they started, or while
  * their guests were told of that. */
-static bool review_policy(Brood *brood, GError **error)
+static bool apply_revocations(StartBatch *batch, Entry *source, GError **error)
 {
-    const BroodSpec *spec = brood->spec;
     for (;;) {
-        g_autoptr(Policy) policy = policy_inherit(brood->engine, spec->source, spec->policy, error);
+        g_autoptr(Policy) policy =
+            policy_inherit(batch->engine, source, batch->spec->policy, error);
         if (!policy)
             return false;
-        const Record__Policy *given = policy_record(brood->policy), *left = policy_record(policy);
+        const Record__Policy *given = policy_record(batch->policy), *left = policy_record(policy);
         if (left->n_allow == given->n_allow && left->n_secrets == given->n_secrets)
             return true;
-        if (!narrow_members(brood, policy, error))
+        if (!narrow_policy(batch, policy, error))
             return false;
     }
 }
 
-static GPtrArray *commit_members(Brood *brood, GError **error)
+static GPtrArray *commit_members(StartBatch *batch, Entry *source, GError **error)
 {
-    const BroodSpec *spec = brood->spec;
-    g_autoptr(GPtrArray) labels = labels_inherit(spec->source, spec->labels);
+    const StartSpec *spec = batch->spec;
+    g_autoptr(GPtrArray) labels = labels_inherit(source, spec->labels);
     g_autofree const Record__Entry **drafts = g_new(const Record__Entry *, spec->count);
-    Record__Schedule schedule = schedule_inherit(source_snapshot(spec), spec->schedule);
+    Record__Schedule schedule = schedule_inherit(snapshot_of(source), spec->schedule);
     int64_t now_us = g_get_real_time();
     for (size_t i = 0; i < spec->count; i++) {
-        Member *member = &brood->members[i];
-        Record__Entry entry = entry_draft(member->vm->id, member->name, labels);
+        Member *member = &batch->members[i];
+        Record__Entry entry = entry_draft(member->id, member->name, labels);
         entry.created_unix_us = now_us + (int64_t)i; /* so that they list in order */
-        entry_draft_inherit_image(&entry, spec->source);
-        if (source_snapshot(spec))
-            entry.parent = spec->source->id;
+        entry_draft_inherit_image(&entry, source);
+        if (snapshot_of(source))
+            entry.parent = source->id;
         vm_draft_init(&member->draft, &entry);
-        vm_draft_set_running(&member->draft, member->vm, brood->launch);
-        member->draft.vm.policy = (Record__Policy *)policy_record(brood->policy);
+        vm_draft_set_running(&member->draft, member->vm, batch->launch);
+        member->draft.vm.policy = (Record__Policy *)policy_record(batch->policy);
         vm_draft_set_schedule(&member->draft, &schedule, true);
         member->draft.vm.leased = spec->leased;
         drafts[i] = &member->draft.entry;
     }
-    return catalog_commit(brood->engine->catalog, drafts, spec->count, NULL, error);
+    return catalog_commit(engine_catalog(batch->engine), drafts, spec->count, NULL, error);
 }
 
-/* What befell it while it had no entry went unheard. */
-static void admit(const Brood *brood, Vm *vm)
+/* No job could deal with the VM's events while it had no entry, so they are repeated. */
+static void publish(Vm *vm, Entry *entry)
 {
     link_note_use(vm->link);
-    vm_update_ready(vm);
-    if (!vm->ready || vm->disk_stalled)
-        engine_attend_vm(brood->engine, vm);
-    mover_note_copy(brood->engine->mover, vm, &brood->spec->content.memory,
-                    brood->launch->memory->patch->count);
+    vm_follow_record(vm, entry->vm);
+    if (vm_state(vm) == VM_EXITED)
+        vm_notify(vm, VM_EVENT_EXITED);
+    else if (vm_is_stalled(vm))
+        vm_notify(vm, VM_EVENT_DISK_STALLED);
 }
 
-static void dismiss(Engine *engine, Vm *vm)
+GPtrArray *start_batch_commit(StartBatch *batch, Entry *source, const Tree *memory, GError **error)
 {
-    g_autoptr(Trail) trail = trail_ref(vm->trail);
-    engine_discard_vm(engine, vm);
-    trail_discard(trail);
-}
-
-Brood *brood_begin(Engine *engine, const BroodSpec *spec, const Launch *launch, Task *task,
-                   GError **error)
-{
-    Policy *policy = policy_inherit(engine, spec->source, spec->policy, error);
-    if (!policy)
+    if (!workers_finish(g_steal_pointer(&batch->starters), error) ||
+        !fault_check("start.commit", error) || !apply_revocations(batch, source, error) ||
+        !task_check(batch->task, error) || !engine_check_starts_allowed(batch->engine, error))
         return NULL;
-    Brood *brood = g_new(Brood, 1);
-    int width = STARTS_PER_CORE * (int)g_get_num_processors();
-    *brood = (Brood){
-        .engine = engine,
-        .spec = spec,
-        .launch = launch,
-        .policy = policy,
-        .task = task,
-        .members = g_new0(Member, spec->count),
-        .starters = g_thread_pool_new(start_member, brood, width, false, NULL),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-    };
-    for (size_t i = 0; i < spec->count; i++) {
-        Member *member = &brood->members[i];
-        member->id = id_generate();
-        member->turn = turn_take(engine->turns, member->id, NULL, NULL);
-        member->name = claim_name(spec->names, i);
-        g_thread_pool_push(brood->starters, member, NULL);
-    }
-    return brood;
-}
-
-GPtrArray *brood_commit(Brood *brood, GError **error)
-{
-    g_thread_pool_free(g_steal_pointer(&brood->starters), false, true);
-    if (brood->error) {
-        g_propagate_error(error, g_steal_pointer(&brood->error));
-        return NULL;
-    }
-    if (!fault_check("start.commit", error) || !review_policy(brood, error) ||
-        !task_check(brood->task, error) || !engine_check_starts_allowed(brood->engine, error))
-        return NULL;
-    GPtrArray *entries = commit_members(brood, error);
+    GPtrArray *entries = commit_members(batch, source, error);
     if (!entries)
         return NULL;
-    brood->committed = true;
+    batch->committed = true;
     fault_point("start.committed");
+
+    for (size_t i = 0; i < entries->len; i++) {
+        publish(batch->members[i].vm, entries->pdata[i]);
+        vm_count_copied_pages(batch->members[i].vm, memory, batch->launch->memory->patch->count);
+    }
     if (((Entry *)entries->pdata[0])->vm->schedule)
-        timers_wake(brood->engine->timers);
+        engine_note_schedule_changed(batch->engine);
     return entries;
 }
 
-void brood_free(Brood *brood)
+void start_batch_free(StartBatch *batch)
 {
-    if (brood->starters)
-        g_thread_pool_free(brood->starters, true, true);
-    for (size_t i = 0; i < brood->spec->count; i++) {
-        Member *member = &brood->members[i];
-        if (brood->committed)
-            admit(brood, member->vm);
-        else if (member->vm)
-            dismiss(brood->engine, member->vm);
-        turn_end(member->turn);
+    g_clear_pointer(&batch->starters, workers_abort);
+    for (size_t i = 0; i < batch->spec->count; i++) {
+        Member *member = &batch->members[i];
+        if (member->vm && !batch->committed) {
+            g_autoptr(Trail) trail = trail_ref(member->vm->trail);
+            engine_discard_vm(batch->engine, member->vm);
+            trail_discard(trail);
+        }
+        lock_release(member->lock);
         g_free(member->id);
     }
-    g_clear_error(&brood->error);
-    policy_unref(brood->policy);
-    g_free(brood->members);
-    g_free(brood);
+    policy_unref(batch->policy);
+    g_free((char *)batch->origin.vm_id);
+    g_free(batch->source_name);
+    g_free(batch->members);
+    g_free(batch);
 }
 
-GPtrArray *brood_start(Engine *engine, const BroodSpec *spec, Task *task, GError **error)
+GPtrArray *start_batch_run(Engine *engine, const StartSpec *spec, Entry *source,
+                           const Record__Profile *profile, const Content *content, Task *task,
+                           GError **error)
 {
-    if (!quarantine_check_content(engine->platform, &spec->content, error))
+    g_autoptr(EntryPin) pin = entry_pins_add(engine_pins(engine), source, error);
+    if (!pin || !quarantine_check_content(engine_home(engine), content, error))
         return NULL;
     g_autoptr(Launch) launch =
-        launch_prepare(engine->platform, spec->profile, &spec->content, spec->count, task, error);
-    g_autoptr(Brood) brood = launch ? brood_begin(engine, spec, launch, task, error) : NULL;
-    return brood ? brood_commit(brood, error) : NULL;
+        launch_prepare(engine_platform(engine), profile, content, spec->count, task, error);
+    g_autoptr(StartBatch) batch =
+        launch ? start_batch_begin(engine, spec, source, &content->disk, launch, task, error)
+               : NULL;
+    return batch ? start_batch_commit(batch, source, &content->memory, error) : NULL;
 }

@@ -2,7 +2,12 @@
 
 #include "cow-store/base/fault.h"
 #include "engine/core/job.h"
-#include "engine/vm/start.h"
+#include "engine/vm/guest.h"
+
+Vault *engine_vault(Engine *engine)
+{
+    return home_vault(engine_home(engine));
+}
 
 bool policy_check_added(Engine *engine, const Record__Policy *added, GError **error)
 {
@@ -10,7 +15,7 @@ bool policy_check_added(Engine *engine, const Record__Policy *added, GError **er
     if (!policy)
         return false;
     for (const char *const *name = policy_secret_names(policy); *name; name++)
-        if (!vault_require(engine->platform->vault, *name, error))
+        if (!vault_require(engine_vault(engine), *name, error))
             return false;
     return true;
 }
@@ -18,7 +23,7 @@ bool policy_check_added(Engine *engine, const Record__Policy *added, GError **er
 Policy *policy_inherit(Engine *engine, const Record__Entry *source, const PolicyOptions *options,
                        GError **error)
 {
-    g_autofree Record__Policy *inherited = catalog_current_policy(engine->catalog, source);
+    g_autofree Record__Policy *inherited = catalog_current_policy(engine_catalog(engine), source);
     Record__Policy closed = RECORD__POLICY__INIT;
     closed.pcap = inherited && inherited->pcap;
     return policy_new(options->no_network ? &closed : inherited, NULL, &options->added, error);
@@ -40,9 +45,9 @@ void policy_note(Vm *vm, bool is_new)
 
 static bool tell_guest(Job *job, const Policy *policy, GError **error)
 {
-    turn_lend(job->turn, ANSWER_PATIENCE_MS);
-    bool told = vm_configure_secrets(job->vm, policy, job->task, error);
-    job_reclaim(job);
+    job_begin_wait(job, PHASE_AWAITING_AGENT);
+    bool told = guest_configure_secrets(job->vm, policy, job->task, error);
+    job_end_wait(job);
     return told;
 }
 
@@ -75,7 +80,7 @@ static bool change_policy(Job *job, const char *const *revoke, const Record__Pol
      * without the policy, so a crash in between leaves no half of the change. */
     bool secrets_change = added->n_secrets > 0 || !g_strv_equal(policy_secret_names(vm->policy),
                                                                 policy_secret_names(policy));
-    bool tells_guest = vm->run && secrets_change;
+    bool tells_guest = vm->process && secrets_change;
     if (tells_guest && !revoke[0] && !tell_guest(job, policy, error))
         return false;
     if (!commit_policy(job, policy, error))
@@ -92,9 +97,8 @@ static bool change_policy(Job *job, const char *const *revoke, const Record__Pol
 Entry *engine_change_policy(Engine *engine, const char *reference, const char *const *revoke,
                             const Record__Policy *added, Task *task, GError **error)
 {
-    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    g_autoptr(Job) job = job_begin(engine, reference, JOB_MODIFY, task, error);
     if (!job)
         return NULL;
-    return job_conclude(job, change_policy(job, revoke, added, error), "change the policy of",
-                        error);
+    return job_result(job, change_policy(job, revoke, added, error), "change the policy of", error);
 }

@@ -4,6 +4,7 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
+#include "engine/core/job.h"
 #include "engine/network/forward/forward.h"
 
 enum {
@@ -40,12 +41,12 @@ static bool prepare_socket(const char *address, const char *sockets, GError **er
 /* Returns the address that it got. */
 static char *listen_on(Job *job, const Record__Forward *wanted, GError **error)
 {
-    Platform *platform = job->engine->platform;
+    Platform *platform = engine_platform(job->engine);
     if (is_missing(wanted->address))
         g_hash_table_remove(job->vm->forwards, wanted->address);
     if (g_hash_table_contains(job->vm->forwards, wanted->address))
         return wanted->address;
-    g_autofree char *sockets = platform_path(platform, HOME_FORWARDS, NULL);
+    g_autofree char *sockets = home_path(platform->home, HOME_FORWARDS, NULL);
     if (is_unix(wanted->address) && !prepare_socket(wanted->address, sockets, error))
         return NULL;
     Forward *forward = forward_open(platform->loop, job->vm->link, wanted->port, wanted->address,
@@ -128,7 +129,7 @@ bool entry_lacks_socket(const Entry *entry)
 
 static bool bring_sockets_home(Job *job, GError **error)
 {
-    g_autofree char *sockets = platform_path(job->engine->platform, HOME_FORWARDS, NULL);
+    g_autofree char *sockets = home_path(engine_home(job->engine), HOME_FORWARDS, NULL);
     g_autoptr(GPtrArray) forwards = forwards_except(job->entry->vm, 0);
     g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < forwards->len; i++) {
@@ -190,14 +191,15 @@ Entry *engine_add_forward(Engine *engine, const char *reference, const ForwardOp
         fail(error, TINE_ERROR_INVALID, "a forward's address must be HOST:PORT, not a path");
         return NULL;
     }
-    g_autoptr(Job) job =
-        forward_check_port(options->port, error) ? job_begin(engine, reference, task, error) : NULL;
+    g_autoptr(Job) job = forward_check_port(options->port, error)
+                             ? job_begin(engine, reference, JOB_MODIFY, task, error)
+                             : NULL;
     if (!job)
         return NULL;
 
     g_autofree char *socket_address =
         g_strdup_printf(FORWARD_UNIX_PREFIX "%s/" HOME_FORWARDS "/%.12s-%u.sock",
-                        engine->platform->home, job->entry->id, options->port);
+                        home_directory(engine_home(engine)), job->entry->id, options->port);
     Record__Forward wanted = RECORD__FORWARD__INIT;
     wanted.port = options->port;
     wanted.shared = listen != NULL;
@@ -205,13 +207,13 @@ Entry *engine_add_forward(Engine *engine, const char *reference, const ForwardOp
                      : options->unix_socket ? socket_address
                                             : FORWARD_ANY_PORT;
     *forward = add_forward(job, wanted, error);
-    return job_conclude(job, *forward != NULL, "forward to", error);
+    return job_result(job, *forward != NULL, "forward to", error);
 }
 
 bool engine_remove_forward(Engine *engine, const char *reference, uint32_t port, Task *task,
                            GError **error)
 {
-    g_autoptr(Job) job = job_begin(engine, reference, task, error);
+    g_autoptr(Job) job = job_begin(engine, reference, JOB_MODIFY, task, error);
     if (!job)
         return false;
     g_autoptr(Entry) before = entry_ref(job->entry);

@@ -84,14 +84,14 @@ Bridge *bridge_new(Link *link, Rig *rig, GError **error)
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     link_attach(link, ends[1], LINK_NEW_SESSION);
-    machine_watch(rig->run->machine, on_machine_event, link);
+    machine_watch(rig->process->machine, on_machine_event, link);
     bridge->thread = g_thread_new("bridge", bridge_run, bridge);
     return bridge;
 }
 
 void bridge_free(Bridge *bridge)
 {
-    machine_watch(bridge->rig->run->machine, NULL, NULL);
+    machine_watch(bridge->rig->process->machine, NULL, NULL);
     link_detach(bridge->link, "the recording has ended");
     shutdown(bridge->inward.from, SHUT_RDWR);
     g_thread_join(bridge->thread);

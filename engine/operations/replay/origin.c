@@ -1,8 +1,7 @@
 #include "engine/operations/replay/origin.h"
 
-#include "engine/operations/compare/moment.h"
 #include "engine/core/draft.h"
-#include "engine/vm/start.h"
+#include "engine/core/scratch.h"
 
 static bool check_recordable(const Record__Profile *profile, bool has_memory, GError **error)
 {
@@ -24,16 +23,17 @@ static Entry *boot(Engine *engine, Entry *given, Task *task, GError **error)
     profile.accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
     profile.cpus = 1;
     Tree disk = tree_from_record(given->snapshot->content->disk);
-    g_autoptr(Launch) launch = launch_prepare(engine->platform, &profile, NULL, 1, task, error);
-    g_autoptr(ScratchVm) vm = launch ? vm_new_scratch(engine->platform, &disk, error) : NULL;
-    if (!vm || !vm_start(vm, launch, &(Greeting){.event = "boot"}, task, error))
+    g_autoptr(Launch) launch =
+        launch_prepare(engine_platform(engine), &profile, NULL, 1, task, error);
+    g_autoptr(ScratchVm) vm = launch ? scratch_vm_new(engine, &disk, error) : NULL;
+    if (!vm || !guest_start(vm, launch, "boot", NULL, task, error))
         return NULL;
 
     Record__Entry entry = entry_draft(vm->id, given->name, NULL);
     VmDraft stand_in;
     vm_draft_init(&stand_in, &entry);
     vm_draft_set_running(&stand_in, vm, launch);
-    return moment_capture(engine, vm, &stand_in.entry, error);
+    return scratch_snapshot_capture(engine, vm, &stand_in.entry, error);
 }
 
 Origin *origin_take(Engine *engine, Entry *source, bool cold, Task *task, GError **error)
@@ -41,7 +41,7 @@ Origin *origin_take(Engine *engine, Entry *source, bool cold, Task *task, GError
     bool is_vm = entry_kind(source) == KIND_VM;
     if (is_vm && !cold && !check_recordable(source->vm->profile, true, error))
         return NULL;
-    Entry *given = moment_take(engine, source, task, error);
+    Entry *given = scratch_snapshot_take(engine, source, task, error);
     if (!given)
         return NULL;
     const Record__Snapshot *record = given->snapshot;

@@ -2,7 +2,7 @@
  * no entry. Calls block. */
 #pragma once
 
-#include "engine/engine-private.h"
+#include "engine/core/core.h"
 
 typedef struct {
     Entry *given; /* the source's moment, which has its policy and its place in the audit record */

@@ -46,7 +46,7 @@ static bool serve_until_next_look(Playback *playback, GError **error)
             debugger_watch(playback->debugger, watches + 1);
         poll(watches, playback->debugger ? G_N_ELEMENTS(watches) : 1, (int)left_ms);
         if (playback->debugger)
-            debugger_serve(playback->debugger, playback->rig->run->machine);
+            debugger_serve(playback->debugger, playback->rig->process->machine);
         if (!overhear(playback, error))
             return false;
     }
@@ -61,7 +61,7 @@ static void note_trouble(Playback *playback, const char *what, const char *why)
 
 static void note_end(Playback *playback)
 {
-    Machine *machine = playback->rig->run->machine;
+    Machine *machine = playback->rig->process->machine;
     MachineEnd end = machine_await_end(machine, EXIT_NOTICE_MS);
     g_autofree char *complaint = end == MACHINE_DIED ? machine_last_error(machine) : NULL;
     g_autofree char *why = g_strjoin(": ", machine_describe_end(end), complaint, NULL);
@@ -70,7 +70,7 @@ static void note_end(Playback *playback)
 
 static void look(Playback *playback, Looks *looks)
 {
-    Machine *machine = playback->rig->run->machine;
+    Machine *machine = playback->rig->process->machine;
     uint64_t before = playback->instructions;
     bool held = false;
     bool awaits_disk = rig_awaits_disk(playback->rig);
@@ -95,7 +95,7 @@ static void look(Playback *playback, Looks *looks)
 
 bool playback_run(Playback *playback, GError **error)
 {
-    if (!playback->debugger && !machine_resume(playback->rig->run->machine, error))
+    if (!playback->debugger && !machine_resume(playback->rig->process->machine, error))
         return false;
     for (Looks looks = {0}; !playback->trouble && playback->instructions < playback->length;) {
         if (!serve_until_next_look(playback, error))

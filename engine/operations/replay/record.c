@@ -6,15 +6,16 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
-#include "engine/core/reservation.h"
+#include "engine/core/core.h"
 #include "engine/core/draft.h"
+#include "engine/core/scratch.h"
 #include "engine/link/conversation.h"
 #include "engine/operations/network/policy.h"
-#include "engine/qemu/stepping.h"
 #include "engine/operations/replay/bridge.h"
 #include "engine/operations/replay/log.h"
 #include "engine/operations/replay/origin.h"
 #include "engine/operations/replay/replay.h"
+#include "engine/qemu/stepping.h"
 #include "engine/vm/guest.h"
 #include "snapshot/label.h"
 
@@ -47,7 +48,7 @@ static void take_clear(Take *take)
     if (take->vm)
         network_detach(take->vm->network);
     g_clear_pointer(&take->rig, rig_free);
-    g_clear_pointer(&take->vm, take->committed ? vm_discard : vm_discard_scratch);
+    g_clear_pointer(&take->vm, take->committed ? vm_discard : scratch_vm_free);
     g_clear_pointer(&take->origin, origin_free);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Take, take_clear)
@@ -60,7 +61,7 @@ static bool make_fork(Take *take, GError **error)
     g_autofree char *id = id_generate();
     TrailOrigin trail = {given->vm_id, given->audit_position};
     VmSpec spec = {id, take->name, policy, *trail.vm_id ? &trail : NULL};
-    take->vm = policy ? vm_new(take->engine->platform, &spec, NULL, NULL, error) : NULL;
+    take->vm = policy ? vm_new(engine_platform(take->engine), &spec, NULL, NULL, error) : NULL;
     if (!take->vm)
         return false;
     trail_note_lifecycle(take->vm->trail, "forked", take->source->name);
@@ -74,10 +75,10 @@ static bool load_fork(Take *take, GError **error)
     RigSpec spec = {DOMAIN_RECORD, take->origin->moment->snapshot->profile,
                     take->start,   take->vm->disk,
                     NULL,          RECORDING_VERSION};
-    take->rig = rig_new(take->engine->platform, &spec, take->task, error);
+    take->rig = rig_new(engine_platform(take->engine), &spec, take->task, error);
     if (!take->rig)
         return false;
-    Machine *machine = take->rig->run->machine;
+    Machine *machine = take->rig->process->machine;
     int fd = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
     g_autofree char *state_path = machine_path(machine, "network.state");
     return fd >= 0 && network_attach(take->vm->network, fd, take->rig->network, state_path, error);
@@ -120,7 +121,7 @@ static bool greet(Take *take, GError **error)
 
 static bool run_command(Take *take, GError **error)
 {
-    Machine *machine = take->rig->run->machine;
+    Machine *machine = take->rig->process->machine;
     g_autoptr(Transcript) transcript = transcript_new(take->options->output, take->options->data);
     g_autoptr(Bridge) bridge = bridge_new(take->vm->link, take->rig, error);
     int64_t began_us = g_get_monotonic_time();
@@ -146,7 +147,7 @@ static bool capture_end(Take *take, GError **error)
     Content *now = &take->outcome.content;
     for (Content before = {0}; task_check(take->task, error); before = *now) {
         if (!rig_awaits_disk(take->rig)) {
-            g_autoptr(Ingest) unkept = ingest_new(take->engine->platform->store);
+            g_autoptr(Ingest) unkept = ingest_new(engine_store(take->engine));
             if (!rig_capture(take->rig, unkept, now, error))
                 return false;
             if (tree_equal(&before.memory, &now->memory) && tree_equal(&before.disk, &now->disk))
@@ -160,7 +161,7 @@ static bool capture_end(Take *take, GError **error)
 static bool store_log(Take *take, Ingest *ingest, Tree *tree, GError **error)
 {
     struct stat status;
-    if (!machine_quit(take->rig->run->machine, error))
+    if (!machine_quit(take->rig->process->machine, error))
         return false;
     if (fstat(take->rig->log_fd, &status) < 0 || status.st_size > LOG_MAX_BYTES)
         return fail(error, TINE_ERROR_EXHAUSTED, "QEMU's log is too long");
@@ -176,7 +177,7 @@ static Entry *commit(Take *take, GError **error)
 {
     Origin *origin = take->origin;
     Record__Recording recording = RECORD__RECORDING__INIT;
-    g_autoptr(Ingest) ingest = ingest_new(take->engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(take->engine));
     Tree log;
     network_detach(take->vm->network);
     trail_note_lifecycle(take->vm->trail, "removed", NULL);
@@ -188,7 +189,7 @@ static Entry *commit(Take *take, GError **error)
     ContentDraft content;
     Record__Tree log_record = tree_to_record(&log);
     Record__Outcome outcome = outcome_to_record(&take->outcome);
-    g_autofree char *qemu_version = machine_qemu_version(take->rig->run->machine);
+    g_autofree char *qemu_version = machine_qemu_version(take->rig->process->machine);
     recording.version = RECORDING_VERSION;
     recording.profile = origin->moment->snapshot->profile;
     recording.content = content_to_record(&take->start, &content);
@@ -212,7 +213,7 @@ static Entry *commit(Take *take, GError **error)
     entry_draft_inherit_image(&draft, take->source);
     draft.kind_case = RECORD__ENTRY__KIND_RECORDING;
     draft.recording = &recording;
-    Entry *entry = catalog_commit_one(take->engine->catalog, &draft, ingest, error);
+    Entry *entry = catalog_commit_one(engine_catalog(take->engine), &draft, ingest, error);
     take->committed = entry != NULL;
     return entry;
 }
@@ -227,10 +228,10 @@ static Entry *record(Engine *engine, const RecordOptions *options, Entry *source
     if (!labels_check(options->labels, error) ||
         !policy_check_added(engine, &options->policy.added, error))
         return NULL;
-    g_autoptr(Claim) name = catalog_claim(engine->catalog, KIND_RECORDING,
+    g_autoptr(Claim) name = catalog_claim(engine_catalog(engine), KIND_RECORDING,
                                           text_or_null(options->name), source->name, error);
-    g_autoptr(Booking) booking = name ? engine_book_new_vms(engine, 1, error) : NULL;
-    if (!booking)
+    g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
+    if (!room)
         return NULL;
 
     g_auto(Take) take = {engine, options, task, source, .name = claim_name(name, 0)};
@@ -244,7 +245,7 @@ static Entry *record(Engine *engine, const RecordOptions *options, Entry *source
 Entry *engine_record(Engine *engine, const RecordOptions *options, Task *task, GError **error)
 {
     g_autoptr(Entry) source =
-        catalog_resolve(engine->catalog, options->source, KIND_VM | KIND_SNAPSHOT, error);
+        catalog_resolve(engine_catalog(engine), options->source, KIND_VM | KIND_SNAPSHOT, error);
     if (!source)
         return NULL;
     Entry *recording = record(engine, options, source, task, error);

@@ -5,13 +5,13 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
-#include "engine/core/reservation.h"
+#include "engine/core/core.h"
 #include "engine/core/draft.h"
-#include "engine/engine-private.h"
-#include "engine/qemu/stepping.h"
+#include "engine/core/scratch.h"
 #include "engine/operations/replay/clocks.h"
 #include "engine/operations/replay/log.h"
 #include "engine/operations/replay/playback.h"
+#include "engine/qemu/stepping.h"
 #include "snapshot/label.h"
 
 enum {
@@ -64,7 +64,7 @@ static bool compare(Replay *replay, Playback *playback, GError **error)
             return false;
         if (playback->trouble)
             return true;
-        g_autoptr(Ingest) unkept = ingest_new(playback->rig->run->platform->store);
+        g_autoptr(Ingest) unkept = ingest_new(home_store(playback->rig->process->home));
         if (!rig_capture(playback->rig, unkept, &outcome->content, error))
             return false;
         outcome->instructions = playback->instructions;
@@ -81,7 +81,7 @@ static bool compare(Replay *replay, Playback *playback, GError **error)
 
 static bool capture_whole(Rig *rig, Ingest *ingest, Content *content, GError **error)
 {
-    Machine *machine = rig->run->machine;
+    Machine *machine = rig->process->machine;
     auto_fd int fd = machine_make_devices_file(machine, error);
     if (fd < 0 || !machine_pause(machine, error))
         return false;
@@ -96,7 +96,7 @@ static bool capture_whole(Rig *rig, Ingest *ingest, Content *content, GError **e
 static Entry *keep_end(Engine *engine, Entry *source, Rig *rig, char *name, GError **error)
 {
     Content content = {.has_placeholders = source->recording->content->has_placeholders};
-    g_autoptr(Ingest) ingest = ingest_new(engine->platform->store);
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(engine));
     if (!capture_whole(rig, ingest, &content, error) || !fault_check("replay.commit", error))
         return NULL;
 
@@ -115,7 +115,7 @@ static Entry *keep_end(Engine *engine, Entry *source, Rig *rig, char *name, GErr
     entry_draft_inherit_image(&draft, source);
     draft.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
     draft.snapshot = &snapshot;
-    return catalog_commit_one(engine->catalog, &draft, ingest, error);
+    return catalog_commit_one(engine_catalog(engine), &draft, ingest, error);
 }
 
 static void blame_version(Replay *replay, Machine *machine)
@@ -139,7 +139,7 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
         return false;
     Playback playback = {
         .cue = {recording->nonce, recording->stream}, .debugger = debugger, .task = task};
-    g_autoptr(GBytes) log = load_log(engine->platform->store, recording, &playback.length, error);
+    g_autoptr(GBytes) log = load_log(engine_store(engine), recording, &playback.length, error);
     RigSpec spec = {debugger ? DOMAIN_DEBUG : DOMAIN_REPLAY,
                     recording->profile,
                     content_from_record(recording->content),
@@ -147,13 +147,12 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
                     log,
                     recording->version};
     spec.content.network = (Tree){0};
-    g_autoptr(ScratchVm) vm =
-        log ? vm_new_scratch(engine->platform, &spec.content.disk, error) : NULL;
+    g_autoptr(ScratchVm) vm = log ? scratch_vm_new(engine, &spec.content.disk, error) : NULL;
     if (!vm)
         return false;
 
     spec.disk = vm->disk;
-    g_autoptr(Rig) rig = playback.rig = rig_new(engine->platform, &spec, task, error);
+    g_autoptr(Rig) rig = playback.rig = rig_new(engine_platform(engine), &spec, task, error);
     g_autoptr(Transcript) transcript = playback.transcript =
         transcript_new(options->output, options->data);
     if (!rig || (debugger && !options->listening(debugger_address(debugger), options->data, error)))
@@ -165,7 +164,7 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
         return false;
 
     if (replay->divergence)
-        blame_version(replay, rig->run->machine);
+        blame_version(replay, rig->process->machine);
     if (replay->divergence || !snapshot_name)
         return true;
     replay->snapshot = keep_end(engine, replay->recording, rig, snapshot_name, error);
@@ -179,15 +178,16 @@ static bool replay_run(Replay *replay, Engine *engine, const ReplayOptions *opti
         return false;
     const char *name = text_or_null(options->snapshot);
     g_autoptr(Claim) claim =
-        name ? catalog_claim(engine->catalog, KIND_SNAPSHOT, name, NULL, error) : NULL;
-    g_autoptr(Booking) booking = claim || !name ? engine_book_new_vms(engine, 1, error) : NULL;
-    return booking &&
-           play(replay, engine, options, claim ? claim_name(claim, 0) : NULL, task, error);
+        name ? catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, name, NULL, error) : NULL;
+    g_autoptr(VmReservation) room =
+        claim || !name ? engine_reserve_new_vms(engine, 1, error) : NULL;
+    return room && play(replay, engine, options, claim ? claim_name(claim, 0) : NULL, task, error);
 }
 
 Replay *engine_replay(Engine *engine, const ReplayOptions *options, Task *task, GError **error)
 {
-    Entry *recording = catalog_resolve(engine->catalog, options->recording, KIND_RECORDING, error);
+    Entry *recording =
+        catalog_resolve(engine_catalog(engine), options->recording, KIND_RECORDING, error);
     if (!recording)
         return NULL;
     g_autoptr(Replay) replay = g_new(Replay, 1);

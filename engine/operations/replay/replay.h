@@ -1,8 +1,12 @@
 /* Recording a run, and executing it again. Calls block for as long as the run takes. */
 #pragma once
 
-#include "engine/engine.h"
+#include "cow-store/base/task.h"
+#include "engine/operations/network/policy.h"
 #include "engine/operations/replay/outcome.h"
+#include "snapshot/entry.h"
+
+typedef struct Engine Engine;
 
 typedef struct {
     const char *source; /* a VM or a snapshot */

@@ -7,8 +7,8 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
-#include "engine/qemu/stepping.h"
 #include "engine/operations/replay/clocks.h"
+#include "engine/qemu/stepping.h"
 
 enum {
     /* More than the agent may send unacknowledged, so that QEMU never finds the pipe full. */
@@ -56,10 +56,10 @@ static bool furnish(Machine *machine, void *data, GError **error)
 
 static bool load(Rig *rig, const Launch *launch, GBytes *devices, GError **error)
 {
-    Run *run = rig->run;
+    QemuProcess *run = rig->process;
     rig->tether_fd = machine_tether(run->machine, error);
     if (rig->tether_fd >= 0 &&
-        export_bind(run->platform->exports_directory, run->export_name, rig->disk, error) &&
+        export_bind(home_exports_directory(run->home), run->export_name, rig->disk, error) &&
         ram_load(run->ram, launch->memory, error) &&
         machine_load_paused(run->machine, devices, error))
         return true;
@@ -93,15 +93,15 @@ Rig *rig_new(Platform *platform, const RigSpec *spec, Task *task, GError **error
         .mode = spec->mode,
         .adapts_pace = spec->version == RECORDING_VERSION_ADAPTIVE,
         .furnish = furnish,
-        .data = &(Furnishing){rig, spec->log, platform->runtime->user.gid},
+        .data = &(Furnishing){rig, spec->log, driver_runtime(platform->driver)->user.gid},
     };
-    rig->run = run_launch_as(platform, machine, error);
-    return rig->run && load(rig, launch, devices, error) ? g_steal_pointer(&rig) : NULL;
+    rig->process = qemu_process_launch_as(platform->driver, machine, error);
+    return rig->process && load(rig, launch, devices, error) ? g_steal_pointer(&rig) : NULL;
 }
 
 void rig_free(Rig *rig)
 {
-    g_clear_pointer(&rig->run, run_discard);
+    g_clear_pointer(&rig->process, qemu_process_discard);
     g_clear_pointer(&rig->network, g_bytes_unref);
     fd_clear(&rig->tether_fd);
     fd_clear(&rig->log_fd);
@@ -112,12 +112,12 @@ void rig_free(Rig *rig)
 
 bool rig_awaits_disk(const Rig *rig)
 {
-    return export_is_busy(rig->run->platform->exports_directory, rig->run->export_name);
+    return export_is_busy(home_exports_directory(rig->process->home), rig->process->export_name);
 }
 
 bool rig_capture(Rig *rig, Ingest *ingest, Content *content, GError **error)
 {
-    Ram *ram = rig->run->ram;
+    Ram *ram = rig->process->ram;
     g_autoptr(RamPages) room = ram_make_room(ram, error);
     g_autoptr(RamPages) changed = room ? ram_copy_changed(ram, room, error) : NULL;
     if (!changed)

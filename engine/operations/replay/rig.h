@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct {
-    Run *run;
+    QemuProcess *process;
     Disk *disk;
     GBytes *network; /* what the guest remembers of it, or NULL */
     int tether_fd;

@@ -1,16 +1,18 @@
 /* Each check fails with the error that the real work would meet, which names the fix. */
+#include "engine/operations/status/status.h"
+
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "images/programs/confinement.h"
-#include "images/programs/program.h"
 #include "cow-store/disk/server.h"
 #include "engine/operations/images/accelerator.h"
 #include "engine/qemu/launcher.h"
 #include "engine/vm/compatibility.h"
 #include "guest-agent/scan/contract.h"
 #include "images/build.h"
+#include "images/programs/confinement.h"
+#include "images/programs/program.h"
 #include "snapshot/memory/mapper/protocol.h"
 #include "snapshot/profile.h"
 
@@ -47,8 +49,8 @@ static bool report_result(GPtrArray *findings, const char *subject, GError **err
 static bool check_programs(GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    const char *own[] = {LAUNCHER_NAME,  MAPPER_LIBRARY, DISK_SERVER_PROGRAM,
-                         SCAN_PROGRAM, "tine-agent",   "tine-assemble"};
+    const char *own[] = {LAUNCHER_NAME, MAPPER_LIBRARY, DISK_SERVER_PROGRAM,
+                         SCAN_PROGRAM,  "tine-agent",   "tine-assemble"};
     for (size_t i = 0; i < G_N_ELEMENTS(own) && !error; i++)
         g_free(program_find_own(own[i], &error));
     bool well = report_result(findings, "installation", &error, "Tine " TINE_VERSION);
@@ -84,9 +86,9 @@ static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
     Board board = {0};
-    if (platform_start(engine->platform, &error))
-        hypervisor_choose_board(engine->platform->hypervisor, RECORD__ACCELERATOR__ACCELERATOR_TCG,
-                                &board, &error);
+    if (driver_start(engine_driver(engine), &error))
+        hypervisor_choose_board(driver_hypervisor(engine_driver(engine)),
+                                RECORD__ACCELERATOR__ACCELERATOR_TCG, &board, &error);
     g_autofree char *pinned =
         g_strconcat("new VMs get the machine type ", board.machine_type, NULL);
     if (!report_result(findings, "libvirt", &error, pinned))
@@ -94,7 +96,7 @@ static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 
     g_autofree char *reason = NULL;
     KvmVerdict verdict = accelerator_verdict(engine, &reason);
-    g_autofree char *remedy = kvm_remedy(engine->platform);
+    g_autofree char *remedy = kvm_remedy(engine_driver(engine));
     if (verdict == KVM_UNUSABLE)
         report(findings, "accelerator", VERDICT_WARNING,
                "TCG, which emulates and is slower than KVM: %s; %s", reason, remedy);
@@ -119,12 +121,12 @@ static const Record__Profile *profile_of_memory(Entry *entry)
 
 static void check_states(Engine *engine, GPtrArray *findings, Task *task)
 {
-    g_autoptr(GPtrArray) entries = catalog_list(engine->catalog, KIND_VM | KIND_SNAPSHOT);
+    g_autoptr(GPtrArray) entries = catalog_list(engine_catalog(engine), KIND_VM | KIND_SNAPSHOT);
     for (size_t i = 0; i < entries->len && task_check(task, NULL); i++) {
         Entry *entry = entries->pdata[i];
         const Record__Profile *profile = profile_of_memory(entry);
         g_autoptr(GError) error = NULL;
-        if (!profile || compatibility_check(engine->platform, profile, &error))
+        if (!profile || compatibility_check(engine_driver(engine), profile, &error))
             continue;
         bool runs = entry_kind(entry) == KIND_VM && entry->vm->run;
         report(findings, "state", VERDICT_WARNING, "the %s '%s' %s: %s",
@@ -138,7 +140,7 @@ static void check_memory(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(MemoryHold) hold =
-        headroom_hold(engine->platform->headroom, 1, headroom_cost_of_restore(), &error);
+        headroom_hold(engine_platform(engine)->headroom, 1, headroom_cost_of_restore(), &error);
     if (!hold)
         report(findings, "memory", VERDICT_WARNING, "%s", error->message);
 }
@@ -157,16 +159,16 @@ static void check_confinement(GPtrArray *findings)
 
 static void check_home(Engine *engine, GPtrArray *findings)
 {
-    const char *home = engine->platform->home;
+    const char *home = home_directory(engine_home(engine));
     struct statfs status = {0};
     statfs(home, &status);
     uint64_t free_bytes = (uint64_t)status.f_bavail * status.f_bsize;
     g_autofree char *space = size_describe(free_bytes >> 30 << 30 ?: free_bytes >> 20 << 20);
-    if (catalog_damaged_count(engine->catalog) > 0)
+    if (catalog_damaged_count(engine_catalog(engine)) > 0)
         report(findings, "home", VERDICT_PROBLEM,
                "%zu records in %s are damaged, and their VMs or snapshots are not listed; "
                "'tine fsck' names them, and 'tine rm ID' gives one up",
-               catalog_damaged_count(engine->catalog), home);
+               catalog_damaged_count(engine_catalog(engine)), home);
     else if (status.f_type == TMPFS_MAGIC)
         report(findings, "home", VERDICT_WARNING,
                "%s is in memory, so snapshots will not outlast the host; move TINE_HOME", home);

@@ -1,7 +1,26 @@
+/* `fsck` and `du`, which both go through all that the home stores. */
+#include <sys/stat.h>
+
 #include "cow-store/base/fault.h"
-#include "engine/engine-private.h"
+#include "cow-store/base/file.h"
+#include "engine/operations/storage/collect.h"
 #include "engine/vm/quarantine.h"
-#include "engine/operations/storage/upkeep.h"
+
+/* A VM's id -> the Tree of the memory image that it maps. */
+static GHashTable *list_mapped_images(Engine *engine)
+{
+    GHashTable *images = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(GPtrArray) vms = engine_list_vms(engine);
+    for (size_t i = 0; i < vms->len; i++) {
+        Vm *vm = vms->pdata[i];
+        Tree image = vm_mapped_image(vm);
+        if (image.size_bytes > 0)
+            g_hash_table_insert(images, g_strdup(vm->id), g_memdup2(&image, sizeof image));
+    }
+    return images;
+}
+
+/* Checking */
 
 static bool has_tree(const GArray *trees, const Tree *tree)
 {
@@ -13,10 +32,10 @@ static bool has_tree(const GArray *trees, const Tree *tree)
 
 /* The store is sound and the image is made again, but these guests may have read the wrong bytes.
  */
-static void add_mappers(Engine *engine, Findings *findings, GHashTable *mapped,
-                        const GArray *damaged_images)
+static void add_vms_on_damaged_images(Engine *engine, Findings *findings, GHashTable *mapped,
+                                      const GArray *damaged_images)
 {
-    g_autoptr(GPtrArray) vms = catalog_list(engine->catalog, KIND_VM);
+    g_autoptr(GPtrArray) vms = catalog_list(engine_catalog(engine), KIND_VM);
     for (size_t i = 0; i < vms->len; i++) {
         Entry *vm = vms->pdata[i];
         const Tree *image = g_hash_table_lookup(mapped, vm->id);
@@ -33,7 +52,7 @@ static void add_mappers(Engine *engine, Findings *findings, GHashTable *mapped,
 static bool look_again(Engine *engine, const char *disks, GHashTable *mapped, Health *health,
                        Task *task, GError **error)
 {
-    Findings *findings = inventory_check(engine->catalog, disks, mapped, task, error);
+    Findings *findings = inventory_check(engine_catalog(engine), disks, mapped, task, error);
     if (!findings)
         return false;
     findings->store.damaged_frames += health->findings->store.damaged_frames;
@@ -46,29 +65,29 @@ static bool look_again(Engine *engine, const char *disks, GHashTable *mapped, He
 
 static bool check(Engine *engine, Health *health, Task *task, GError **error)
 {
-    g_autoptr(Turn) turn = janitor_take_turn(engine->janitor, task, error);
-    if (!turn)
+    g_autoptr(Lock) lock = engine_lock_store(engine, task, error);
+    if (!lock)
         return false;
-    Platform *platform = engine->platform;
-    g_autofree char *disks = platform_path(platform, HOME_DISKS, NULL);
-    g_autoptr(GHashTable) mapped = engine_list_mapped_images(engine);
+    const Home *home = engine_home(engine);
+    g_autofree char *disks = home_path(home, HOME_DISKS, NULL);
+    g_autoptr(GHashTable) mapped = list_mapped_images(engine);
     g_autoptr(GArray) changed = g_array_new(false, false, sizeof(Tree));
     ImageCheck images = {.changed = changed};
-    health->findings = inventory_check(engine->catalog, disks, mapped, task, error);
+    health->findings = inventory_check(engine_catalog(engine), disks, mapped, task, error);
     /* Under a path that the home has left, every disk is missing. */
-    if (!health->findings || !home_folder_check(platform->home_folder, error) ||
+    if (!health->findings || !home_folder_check(home_folder(home), error) ||
         !fault_check("fsck.images", error) ||
-        !memory_cache_check(platform->memory_cache, &images, task, error) ||
+        !memory_cache_check(home_memory_cache(home), &images, task, error) ||
         (images.mended_bytes > 0 && !look_again(engine, disks, mapped, health, task, error)))
         return false;
     health->checked_images = images.checked_count;
     health->damaged_images = changed->len;
     health->restored_bytes = images.mended_bytes;
-    add_mappers(engine, health->findings, mapped, changed);
+    add_vms_on_damaged_images(engine, health->findings, mapped, changed);
 
     /* The findings are worth having even where there is no room to note them. */
     g_autoptr(GError) cause = NULL;
-    if (!quarantine_replace(platform, health->findings->harmed_trees, &cause))
+    if (!quarantine_replace(home, health->findings->harmed_trees, &cause))
         g_warning("cannot note what is damaged: %s", cause->message);
     return true;
 }
@@ -90,14 +109,54 @@ void health_free(Health *health)
 
 bool engine_record_is_damaged(Engine *engine, const char *id)
 {
-    g_auto(GStrv) ids = catalog_list_damaged(engine->catalog);
+    g_auto(GStrv) ids = catalog_list_damaged(engine_catalog(engine));
     return g_strv_contains((const char *const *)ids, id);
 }
 
 bool engine_remove_damaged_record(Engine *engine, const char *id, GError **error)
 {
-    if (!catalog_remove_damaged(engine->catalog, id, error))
+    if (!catalog_remove_damaged(engine_catalog(engine), id, error))
         return fail_context(error, "cannot remove the damaged record %s", id);
-    janitor_note_garbage(engine->janitor);
+    engine_note_entry_removed(engine);
     return true;
+}
+
+/* Measuring */
+
+bool engine_footprint(Engine *engine, Footprint *footprint, GError **error)
+{
+    const Home *home = engine_home(engine);
+    footprint->cache_bytes = memory_cache_bytes(home_memory_cache(home));
+    return (store_bytes_in_use(home_store(home), &footprint->store_bytes, error) &&
+            store_bytes_on_disk(home_store(home), &footprint->store_allocated_bytes, error)) ||
+           fail_context(error, "cannot measure the store");
+}
+
+Accounts *engine_measure(Engine *engine, Task *task, GError **error)
+{
+    g_autoptr(Lock) lock = engine_lock_store(engine, task, error);
+    if (!lock)
+        return NULL;
+    g_autofree char *disks = home_path(engine_home(engine), HOME_DISKS, NULL);
+    g_autoptr(GHashTable) mapped = list_mapped_images(engine);
+    Accounts *accounts = inventory_measure(engine_catalog(engine), disks, mapped, task, error);
+    if (!accounts)
+        fail_context(error, "cannot measure the store");
+    return accounts;
+}
+
+uint64_t engine_overlay_bytes(Engine *engine, Entry *entry)
+{
+    if (entry_kind(entry) != KIND_VM || entry->vm->content)
+        return 0;
+    uint64_t bytes = 0;
+    g_autofree char *directory = home_path(engine_home(engine), HOME_DISKS, entry->vm->disk_id);
+    g_auto(GStrv) names = directory_list(directory);
+    for (char **name = names; *name; name++) {
+        g_autofree char *path = g_build_filename(directory, *name, NULL);
+        struct stat status;
+        if (stat(path, &status) == 0)
+            bytes += (uint64_t)status.st_blocks * S_BLKSIZE;
+    }
+    return bytes;
 }

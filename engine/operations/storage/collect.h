@@ -1,7 +1,19 @@
-/* What `gc` and the janitor both do, once snapshots have been removed. Blocks. */
+/* Freeing what nothing needs, for `gc` and for the collector in the background. Calls block. */
 #pragma once
 
-#include "engine/operations/storage/upkeep.h"
+#include "engine/core/core.h"
+#include "engine/operations/storage/retention.h"
+#include "engine/operations/storage/storage.h"
+
+/* Removes automatic snapshots, and returns their names, oldest first. `among` is a set of ids that
+ * narrows it down, or NULL. */
+GStrv prune_snapshots(Engine *engine, Surplus wanted, GHashTable *among, GError **error);
+
+/* After a VM's history has grown, or its limits have changed. The operation has succeeded by then,
+ * so a failure is only logged, and left to a later round. */
+void prune_history(Engine *engine, const Record__Vm *vm);
+
+Lock *engine_lock_store(Engine *engine, Task *task, GError **error);
 
 /* Which memory images go. Those that a VM maps never do. */
 typedef enum {
@@ -10,6 +22,6 @@ typedef enum {
     SWEEP_CACHE,    /* all */
 } Sweep;
 
-/* With the turn of janitor_take_turn(). Sets the freed bytes of `collection`. */
+/* With that lock, once snapshots have been pruned. Sets the freed bytes of `collection`. */
 bool collect_garbage(Engine *engine, Sweep sweep, Collection *collection, Task *task,
                      GError **error);

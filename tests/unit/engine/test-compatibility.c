@@ -27,6 +27,37 @@ int virGetLastErrorCode(void)
 }
 /* NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name) */
 
+/* And these take the place of the driver's, which would start libvirt. */
+struct Driver {
+    Hypervisor *hypervisor;
+    QemuCapabilities *capabilities;
+};
+
+Hypervisor *driver_hypervisor(const Driver *driver)
+{
+    return driver->hypervisor;
+}
+
+QemuCapabilities *driver_capabilities(const Driver *driver)
+{
+    return driver->capabilities;
+}
+
+const Runtime *driver_runtime(const Driver *driver)
+{
+    return NULL;
+}
+
+Home *driver_home(const Driver *driver)
+{
+    return NULL;
+}
+
+char *home_path(const Home *home, const char *folder, const char *name)
+{
+    return g_strdup("/nonexistent");
+}
+
 static Record__Profile saved_on(Record__Accelerator accelerator, char *cpu_model)
 {
     Record__Profile profile = RECORD__PROFILE__INIT;
@@ -44,11 +75,10 @@ static void assert_verdict(Record__Profile profile, const char *reason)
 {
     Runtime runtime = {.directory = "/nonexistent"};
     Hypervisor hypervisor = {.runtime = &runtime};
-    Platform platform = {.home = "/nonexistent", .hypervisor = &hypervisor};
-    platform.capabilities = qemu_capabilities_new(&hypervisor);
+    Driver driver = {&hypervisor, qemu_capabilities_new(&hypervisor)};
     g_autoptr(GError) error = NULL;
-    compatibility_check(&platform, &profile, &error);
-    qemu_capabilities_free(platform.capabilities);
+    compatibility_check(&driver, &profile, &error);
+    qemu_capabilities_free(driver.capabilities);
     if (!reason) {
         g_assert_no_error(error);
         return;

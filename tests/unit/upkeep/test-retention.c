@@ -1,4 +1,4 @@
-#include "engine/core/holds.h"
+#include "engine/core/entry-pin.h"
 #include "engine/operations/storage/retention.h"
 #include "snapshot/content.h"
 #include "tests/unit/cow-store/fixture.h"
@@ -179,32 +179,32 @@ static void test_steps_stay_while_they_lead_to_an_image_or_a_recent_step(void)
     assert_surplus(home, SURPLUS_ANY, "df");
 }
 
-static void test_a_snapshot_is_either_held_or_condemned(void)
+static void test_a_snapshot_is_either_pinned_or_pruned(void)
 {
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(Catalog) catalog = catalog_open(fixture->store, NULL);
     g_autoptr(Entry) draft = entry_from(&(Sketch){.name = 'a'});
     g_autoptr(Entry) entry = catalog_commit_one(catalog, draft, NULL, NULL);
-    Holds *holds = holds_new(catalog);
+    EntryPins *pins = entry_pins_new(catalog);
 
-    Hold *hold = hold_entry(holds, entry, NULL);
-    Review *review = review_begin(holds);
-    hold_release(hold);
-    g_assert_false(review_condemn(review, entry->id));
-    review_end(review);
+    EntryPin *pin = entry_pins_add(pins, entry, NULL);
+    Pruning *pruning = pruning_begin(pins);
+    entry_pin_free(pin);
+    g_assert_false(pruning_select(pruning, entry->id));
+    pruning_end(pruning);
 
-    review = review_begin(holds);
-    hold_release(hold_entry(holds, entry, NULL));
-    g_assert_false(review_condemn(review, entry->id));
-    review_end(review);
+    pruning = pruning_begin(pins);
+    entry_pin_free(entry_pins_add(pins, entry, NULL));
+    g_assert_false(pruning_select(pruning, entry->id));
+    pruning_end(pruning);
 
-    review = review_begin(holds);
-    g_assert_true(review_condemn(review, entry->id));
-    assert_fails(hold_entry(holds, entry, &error), TINE_ERROR_NOT_FOUND);
+    pruning = pruning_begin(pins);
+    g_assert_true(pruning_select(pruning, entry->id));
+    assert_fails(entry_pins_add(pins, entry, &error), TINE_ERROR_NOT_FOUND);
     assert_ok(catalog_remove(catalog, entry->id, &error));
-    review_end(review);
-    assert_fails(hold_entry(holds, entry, &error), TINE_ERROR_NOT_FOUND);
-    holds_free(holds);
+    pruning_end(pruning);
+    assert_fails(entry_pins_add(pins, entry, &error), TINE_ERROR_NOT_FOUND);
+    entry_pins_free(pins);
 }
 
 int main(int argc, char **argv)
@@ -215,6 +215,6 @@ int main(int argc, char **argv)
     g_test_add_func("/retention/boots", test_an_image_keeps_its_newest_boot_of_each_size);
     g_test_add_func("/retention/steps",
                     test_steps_stay_while_they_lead_to_an_image_or_a_recent_step);
-    g_test_add_func("/retention/holds", test_a_snapshot_is_either_held_or_condemned);
+    g_test_add_func("/retention/pins", test_a_snapshot_is_either_pinned_or_pruned);
     return g_test_run();
 }

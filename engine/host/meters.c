@@ -1,4 +1,4 @@
-#include "engine/host/histogram.h"
+#include "engine/host/meters.h"
 
 const uint64_t histogram_bounds_us[HISTOGRAM_BOUNDS] = {
     1000,   5000,    10000,   25000,   50000,    100000,   250000,

@@ -1,4 +1,5 @@
-/* How long something took, each time. Any thread may call, and none blocks. Start with zeros. */
+/* What an engine has counted since it started. Any thread may read and add, and none blocks. Start
+ * with zeros. */
 #pragma once
 
 #include <stdatomic.h>
@@ -18,3 +19,9 @@ typedef struct {
 } Histogram;
 
 void histogram_add(Histogram *histogram, uint64_t duration_us);
+
+typedef struct {
+    Histogram pauses; /* of guests, for captures */
+    atomic_uint_least64_t pool_hits;
+    atomic_uint_least64_t pool_misses;
+} Meters;
