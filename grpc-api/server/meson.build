@@ -32,4 +32,4 @@ tined_sources += [descriptor_sources, health_proto, reflection_proto]
 # tine-verify describes a bundle as the engine does.
 bundle_summary_sources = files('calls/convert.c')
 
-browser_input_source = files('browser/input.c')
+browser_input_source = files('services/browser-input.c')

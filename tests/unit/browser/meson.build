@@ -13,7 +13,7 @@ test(
     'test-viewer.c',
     viewer_rules,
     browser_input_source,
-    dependencies: [api, browser, json_glib, transport],
+    dependencies: [api, jansson, transport],
   ),
   suite: 'browser',
 )

@@ -1,8 +1,6 @@
-#include <json-glib/json-glib.h>
-
 #include "grpc-api/clients/web/access.h"
 #include "grpc-api/clients/web/request.h"
-#include "grpc-api/server/browser/input.h"
+#include "grpc-api/server/services/browser-input.h"
 #include "grpc-api/transport/message.h"
 
 static void test_only_the_whole_token_admits(void)
@@ -40,8 +38,8 @@ static char *translate(const char *quoted)
     }
     if (!command.method)
         return g_strdup("");
-    g_autoptr(GVariant) parameters = g_variant_ref_sink(command.parameters);
-    g_autofree char *json = json_gvariant_serialize_data(parameters, NULL);
+    json_auto_t *parameters = command.parameters;
+    g_autofree char *json = json_dumps(parameters, JSON_COMPACT);
     return g_strdelimit(g_strjoin(" ", command.method, json, NULL), "\"", '\'');
 }
 
