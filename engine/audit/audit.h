@@ -1,14 +1,18 @@
-/* The audit records of a home. Each VM has a Trail: what it did and what was done to it, only ever
- * added to, inherited by its forks and kept after it is removed. */
+/* The audit records of a home. Each VM has a Trail: what it did and what was done to it,
+ * append-only, inherited by its forks and kept after it is removed. */
 #pragma once
 
 #include "engine/link/link.h"
 
 typedef struct Audit Audit;
 
-/* These two block. Close it after the last Trail has been let go. */
+/* These two block. Close it after the last Trail has been released. */
 Audit *audit_open(const char *directory, GMainContext *loop, GError **error);
 void audit_close(Audit *audit);
+
+/* The ids of the records that begin with `prefix`, whether or not their VMs remain. Blocks. Free
+ * with g_strfreev(). */
+GStrv audit_find_ids(Audit *audit, const char *prefix);
 
 /* Any thread may call what follows, the loop's too, unless it says that it blocks. Text may come
  * from a guest, and be any bytes. */
@@ -28,10 +32,10 @@ Trail *trail_ref(Trail *trail);
 void trail_unref(Trail *trail);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trail, trail_unref)
 
-/* Deletes the trail of a VM that never came to exist, and silences it. Blocks. */
+/* Deletes the trail of a VM that never came to exist, and ignores later notes. Blocks. */
 void trail_discard(Trail *trail);
 
-/* For a snapshot: where the trail stands. All before that is durable on return. Blocks. */
+/* For a snapshot: the trail's present position. All before it is durable on return. Blocks. */
 bool trail_mark(Trail *trail, uint64_t *position, GError **error);
 
 /* `action` is "created", "forked", "snapshotted", "suspended", "resumed", "rolled_back", "stopped",
@@ -42,7 +46,7 @@ void trail_note_lifecycle(Trail *trail, const char *action, const char *detail);
  * the link is freed. */
 void trail_follow_link(Trail *trail, Link *link);
 
-/* Whether a command that it or an ancestor noted is still running, as far as it has heard. */
+/* Whether a command that it or an ancestor noted is still running, as far as it knows. */
 bool trail_has_commands(Trail *trail);
 
 /* `rule` is the one that allowed it or, if it was denied, the one that would. That may be NULL. */
@@ -69,3 +73,18 @@ void trail_note_secret_refusal(Trail *trail, const char *name, const char *host,
 
 /* Adds an Ethernet frame to the VM's packet capture. */
 void trail_capture_frame(Trail *trail, const void *frame, size_t size);
+
+/* Delivers events as they happen, from memory, as packed audit.Events. Loop thread only. */
+typedef struct AuditWatch AuditWatch;
+
+/* Watches one VM, or all if `vm_id` is NULL. `ready` is called from the loop when there are events.
+ */
+AuditWatch *audit_watch(Audit *audit, const char *vm_id, GSourceFunc ready, void *data);
+void audit_watch_free(AuditWatch *watch);
+
+/* All that has come since the last call, or NULL. What did not fit meanwhile has become a Gap. */
+GBytes *audit_watch_take(AuditWatch *watch);
+
+/* What the VM was denied while a process ran, if that process failed recently. The result is packed
+ * audit.Events. Any thread may call. */
+GBytes *audit_denials(Audit *audit, const char *vm_id, uint64_t process_id);

@@ -39,7 +39,7 @@ void denials_free(Denials *denials)
 }
 
 /* Empty unless the event is a denial that a rule or a binding would lift. */
-static const char *event_remedy(const Audit__Event *event)
+static const char *event_missing_rule(const Audit__Event *event)
 {
     if (event->kind_case == AUDIT__EVENT__KIND_LOOKUP &&
         event->lookup->verdict == AUDIT__RULING__RULING_DENIED)
@@ -55,7 +55,7 @@ static const char *event_remedy(const Audit__Event *event)
 /* A connection says more than the look-up that led to it. */
 static bool event_supersedes(const Audit__Event *event, const Audit__Event *earlier)
 {
-    return g_str_equal(event_remedy(event), event_remedy(earlier)) ||
+    return g_str_equal(event_missing_rule(event), event_missing_rule(earlier)) ||
            (event->kind_case == AUDIT__EVENT__KIND_CONNECTION &&
             earlier->kind_case == AUDIT__EVENT__KIND_LOOKUP &&
             g_str_equal(event->connection->name, earlier->lookup->name));
@@ -86,7 +86,7 @@ static void denials_add_failure(Denials *denials, const Audit__CommandExit *exit
 
 void denials_observe(Denials *denials, const Audit__Event *event)
 {
-    if (*event_remedy(event))
+    if (*event_missing_rule(event))
         denials_add(denials, event);
     else if (event->kind_case == AUDIT__EVENT__KIND_EXIT && event->exit->status > 0)
         denials_add_failure(denials, event->exit);

@@ -1,4 +1,4 @@
-/* Reading records and captures, in pieces, as they stood at the opening. Calls block. */
+/* Reading records and captures, in pieces, as they were when the reader was opened. Calls block. */
 #pragma once
 
 #include "engine/audit/audit.h"
@@ -29,10 +29,5 @@ AuditReader *audit_read_events(Audit *audit, const char *vm_id, uint64_t positio
 AuditReader *audit_read_capture(Audit *audit, const char *vm_id, int64_t until_unix_us,
                                 bool may_be_empty, GError **error);
 
-/* These find records, whether or not their VMs remain. */
-
-/* The id of the latest VM of that name, or NULL. Free with g_free(). */
+/* The id of the latest VM of that name, even one that was removed, or NULL. Free with g_free(). */
 char *audit_find_name(Audit *audit, const char *name);
-
-/* The ids that begin with `prefix`. Free with g_strfreev(). */
-GStrv audit_find_ids(Audit *audit, const char *prefix);

@@ -69,7 +69,7 @@ static void throttle_advance(Throttle *throttle, int64_t now_us)
     throttle->refilled_us += earned * US_PER_BYTE;
     for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
         throttle->spent_bytes[topic] -= MIN(throttle->spent_bytes[topic], (uint64_t)earned);
-    throttle->due_us = MIN(throttle->due_us, now_us + THROTTLE_SETTLE_US);
+    throttle->due_us = MIN(throttle->due_us, now_us + THROTTLE_FLUSH_US);
 }
 
 static bool throttle_admit(Throttle *throttle, Topic topic, const Audit__Event *event)
@@ -84,7 +84,7 @@ static bool throttle_admit(Throttle *throttle, Topic topic, const Audit__Event *
     return true;
 }
 
-static void throttle_settle_repeats(Throttle *throttle)
+static void throttle_flush_repeats(Throttle *throttle)
 {
     for (size_t i = 0; i < throttle->recent->len; i++) {
         const Recent *recent = throttle->recent->pdata[i];
@@ -115,7 +115,7 @@ void throttle_offer(Throttle *throttle, Topic topic, const Audit__Event *event, 
         return;
     }
     if (throttle->recent->len == RECENT_MAX)
-        throttle_settle_repeats(throttle);
+        throttle_flush_repeats(throttle);
     if (!throttle_admit(throttle, topic, event))
         return;
     recent = g_memdup2(&(Recent){topic, event_copy(event)}, sizeof *recent);
@@ -129,9 +129,9 @@ void throttle_omit(Throttle *throttle, Topic topic, uint64_t count, int64_t now_
     throttle->omitted[topic] += count;
 }
 
-void throttle_settle(Throttle *throttle)
+void throttle_flush(Throttle *throttle)
 {
-    throttle_settle_repeats(throttle);
+    throttle_flush_repeats(throttle);
     for (Topic topic = 0; topic < TOPIC_COUNT; topic++) {
         if (throttle->omitted[topic] == 0)
             continue;

@@ -1,7 +1,7 @@
 /* Decides which of the events that a guest causes enter its record. No I/O, lock or clock.
  *
- * An event is kept at once, and its repeats are counted until the next settling. Each topic has an
- * allowance of bytes that grows back with time, so a flood hides neither another topic nor what
+ * An event is kept at once, and its repeats are counted until the next flush. Each topic has an
+ * allowance of bytes, a token bucket, so a flood hides neither another topic nor what
  * comes after it. What does not fit is counted, and becomes a Gap. */
 #pragma once
 
@@ -11,7 +11,7 @@ enum {
     ALLOWANCE_BYTES = 1024 * 1024,
     ALLOWANCE_BYTES_PER_S = 16,
     ALLOWANCE_TOP_UP_BYTES = 8 * 1024,
-    THROTTLE_SETTLE_US = 60 * G_USEC_PER_SEC,
+    THROTTLE_FLUSH_US = 60 * G_USEC_PER_SEC,
 };
 
 typedef enum {
@@ -36,9 +36,9 @@ void throttle_offer(Throttle *throttle, Topic topic, const Audit__Event *event, 
 void throttle_omit(Throttle *throttle, Topic topic, uint64_t count, int64_t now_us);
 
 /* Hands over the repeats and gaps that have been counted. */
-void throttle_settle(Throttle *throttle);
+void throttle_flush(Throttle *throttle);
 
-/* When it next wants settling, or INT64_MAX. */
+/* When the next flush is due, or INT64_MAX. */
 int64_t throttle_due_us(const Throttle *throttle);
 
 /* Raises each allowance to at least ALLOWANCE_TOP_UP_BYTES. */

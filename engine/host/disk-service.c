@@ -9,17 +9,17 @@
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/unix-socket.h"
 #include "cow-store/disk/server.h"
 #include "engine/host/process.h"
+#include "images/programs/program.h"
+#include "snapshot/memory/unix-socket.h"
 
 #define PID_FILE "disks.pid"
 
 enum {
     RESTART_DELAY_MS = 200,
-    QUIT_PATIENCE_MS = 10 * 1000,
+    QUIT_TIMEOUT_MS = 10 * 1000,
     PID_DIGITS = 10,
 };
 
@@ -33,8 +33,8 @@ struct DiskService {
     pthread_t supervisor;
 };
 
-/* The server writes the pid file itself, so that none runs unrecorded whenever the engine dies. The
- * lock lasts until it has. */
+/* The child writes the pid file, so that the file is right even if the engine dies just after the
+ * fork. It inherits this lock, and releases it after writing. */
 static int lock_pid_file(DiskService *service, GError **error)
 {
     auto_fd int fd = open(service->pid_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -54,7 +54,7 @@ pid_t disk_service_pid(const DiskService *service)
     return service->pid;
 }
 
-/* One that has been moved aside, or deleted, since the server opened it. */
+/* Whether the server maps a store that has since been renamed or deleted. */
 static bool maps_other_store(pid_t pid, const char *directory)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
@@ -94,7 +94,7 @@ static int adopt(DiskService *service)
 static void prepare_server(void *pid_fd)
 {
     setsid();
-    sigset_t quit; /* which it takes from a descriptor, once it is ready to */
+    sigset_t quit; /* blocked until the server reads it from a signalfd */
     sigemptyset(&quit);
     sigaddset(&quit, SIGQUIT);
     sigprocmask(SIG_BLOCK, &quit, NULL);
@@ -135,7 +135,7 @@ static int start(DiskService *service, GError **error)
     auto_fd int pid_fd = lock_pid_file(service, error);
     if (pid_fd < 0)
         return -1;
-    /* The child could not say that there is no room. */
+    /* Allocate the file's space now, since the child cannot report a full disk. */
     if (!fault_check("disk-server.start", NULL) ||
         !file_write_at(pid_fd, "         0", PID_DIGITS, 0)) {
         fail_errno(error, "cannot write %s", service->pid_path);
@@ -229,7 +229,7 @@ void disk_service_close(DiskService *service, bool stop)
     if (stop && service->pidfd >= 0) {
         /* No VM is left, so it ends at once, and in order, which a leak checker needs. */
         pidfd_send_signal(service->pidfd, SIGQUIT, NULL, 0);
-        process_await_exit(service->pidfd, QUIT_PATIENCE_MS);
+        process_await_exit(service->pidfd, QUIT_TIMEOUT_MS);
         process_kill(service->pidfd);
     }
     service_free(service);

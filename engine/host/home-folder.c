@@ -55,14 +55,14 @@ bool home_folder_watch_store(HomeFolder *home, const char *name, GError **error)
     return home->store_fd >= 0 || fail_errno(error, "cannot open %s/%s", home->path, name);
 }
 
-/* Any other failure to look may pass. */
+/* Whether `path` no longer leads to `fd`. Other errors may be temporary, and do not count. */
 static bool has_left(int fd, const char *path)
 {
     bool was_answered = access(path, F_OK) == 0 || errno == ENOENT || errno == ENOTDIR;
     return was_answered && !file_is_at(fd, path);
 }
 
-/* Renamed, so that what is committed to it is no longer the home's. */
+/* Whether the store was renamed, so that commits to it no longer reach the home. */
 static bool store_is_aside(const HomeFolder *home)
 {
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d/%s", home->fd, home->store_name);

@@ -1,8 +1,11 @@
-/* A process says what it is by its arguments. It shows whose it is by a file that it maps: a QEMU
- * has a memory image of its home, and a disk server the store. The kernel lists those under the
- * names that they have now, so this follows a rename, and never leads to a copy. Where it tells
- * nothing, as for a QEMU that has no guest yet, the link in its runtime folder decides, unless
- * another process of that folder belies it. */
+/* A process's command line shows whether it is a QEMU or a disk server. A file that it maps shows
+ * which home it belongs to: a QEMU maps a memory image, and a disk server maps the store.
+ * /proc/PID/maps lists files under their present names, so this follows a home that was renamed and
+ * is not misled by a copy of one.
+ *
+ * If the mappings do not decide, as for a QEMU that has no guest yet, the `home` link in its
+ * runtime folder does, unless another process of that folder is known to belong to a different
+ * home. */
 #include "engine/host/home-process.h"
 
 #include <signal.h>
@@ -29,14 +32,14 @@ typedef struct {
     GPtrArray *found;
 } Search;
 
-static void survivor_free(HomeProcess *survivor)
+static void home_process_free(HomeProcess *process)
 {
-    g_bytes_unref(survivor->command);
-    g_free(survivor->runtime);
-    g_free(survivor->machine_id);
-    g_free(survivor);
+    g_bytes_unref(process->command);
+    g_free(process->runtime);
+    g_free(process->machine_id);
+    g_free(process);
 }
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(HomeProcess, survivor_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HomeProcess, home_process_free)
 
 static char *read_link(pid_t pid, const char *name)
 {
@@ -45,7 +48,7 @@ static char *read_link(pid_t pid, const char *name)
     return g_file_read_link(path, NULL);
 }
 
-/* Empty if the process has gone, or hides it. Only a want of resources is an error. */
+/* Empty if the process has gone, or hides it. Only a lack of resources is an error. */
 static GBytes *read_file(pid_t pid, const char *name, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
@@ -59,27 +62,28 @@ static GBytes *read_file(pid_t pid, const char *name, GError **error)
     return NULL;
 }
 
-static bool identify(const Search *search, uid_t user, HomeProcess *survivor)
+static bool identify(const Search *search, uid_t user, HomeProcess *process)
 {
     size_t size;
-    const char *arguments = g_bytes_get_data(survivor->command, &size);
+    const char *arguments = g_bytes_get_data(process->command, &size);
     if (size > 0 && user == geteuid() && g_str_has_suffix(arguments, "/" DISK_SERVER_PROGRAM))
-        survivor->runtime = read_link(survivor->pid, "cwd");
-    for (size_t at = 0; at < size && !survivor->runtime; at += strlen(arguments + at) + 1) {
+        process->runtime = read_link(process->pid, "cwd");
+    for (size_t at = 0; at < size && !process->runtime; at += strlen(arguments + at) + 1) {
         g_autoptr(GMatchInfo) match = NULL;
         if (g_regex_match(search->monitor, arguments + at, 0, &match)) {
-            survivor->runtime = g_match_info_fetch(match, 1);
-            survivor->machine_id = g_match_info_fetch(match, 2);
+            process->runtime = g_match_info_fetch(match, 1);
+            process->machine_id = g_match_info_fetch(match, 2);
         }
     }
-    return survivor->runtime != NULL;
+    return process->runtime != NULL;
 }
 
 /* In a container, the same path is another file. */
-static bool is_seen_here(const HomeProcess *survivor, const GMatchInfo *mapping, bool deleted)
+static bool maps_our_file_system(const HomeProcess *process, const GMatchInfo *mapping,
+                                 bool deleted)
 {
     if (deleted) {
-        g_autofree char *theirs = read_link(survivor->pid, "ns/mnt");
+        g_autofree char *theirs = read_link(process->pid, "ns/mnt");
         g_autofree char *ours = read_link(getpid(), "ns/mnt");
         return g_strcmp0(theirs, ours) == 0;
     }
@@ -100,7 +104,7 @@ static bool is_linked_here(const Search *search, const GMatchInfo *mapping)
 }
 
 /* NULL where its mappings do not tell, since `cache` and `store` may be links to any folder. */
-static char *find_mapped_home(const Search *search, HomeProcess *survivor, GBytes *maps)
+static char *find_mapped_home(const Search *search, HomeProcess *process, GBytes *maps)
 {
     g_autoptr(GMatchInfo) mapping = NULL;
     if (g_bytes_get_size(maps) == 0 ||
@@ -109,11 +113,11 @@ static char *find_mapped_home(const Search *search, HomeProcess *survivor, GByte
     bool deleted = g_match_info_get_match_count(mapping) > 4;
     g_autofree char *home = g_match_info_fetch(mapping, 3);
     g_autofree char *disks = g_build_filename(home, "disks", NULL);
-    if (!is_seen_here(survivor, mapping, deleted) ||
+    if (!maps_our_file_system(process, mapping, deleted) ||
         (!paths_are_same(home, search->home) &&
          (access(disks, F_OK) < 0 || is_linked_here(search, mapping))))
         return NULL;
-    survivor->has_deleted_store = deleted && !survivor->machine_id;
+    process->has_deleted_store = deleted && !process->machine_id;
     return g_steal_pointer(&home);
 }
 
@@ -128,33 +132,34 @@ static bool inspect(const Search *search, const char *name, GError **error)
     GBytes *command = read_file(pid, "cmdline", error);
     if (!command)
         return false;
-    g_autoptr(HomeProcess) survivor = g_new(HomeProcess, 1);
-    *survivor = (HomeProcess){.pid = pid, .command = command};
-    if (!identify(search, status.st_uid, survivor))
+    g_autoptr(HomeProcess) process = g_new(HomeProcess, 1);
+    *process = (HomeProcess){.pid = pid, .command = command};
+    if (!identify(search, status.st_uid, process))
         return true;
     g_autoptr(GBytes) maps = read_file(pid, "maps", error);
     if (!maps)
         return false;
-    g_autofree char *home = find_mapped_home(search, survivor, maps);
-    survivor->is_certain = home != NULL;
-    survivor->is_ours = home ? paths_are_same(home, search->home)
-                             : runtime_leads_back(survivor->runtime, search->home);
-    g_ptr_array_add(search->found, g_steal_pointer(&survivor));
+    g_autofree char *home = find_mapped_home(search, process, maps);
+    process->is_certain = home != NULL;
+    process->is_ours = home ? paths_are_same(home, search->home)
+                            : runtime_leads_back(process->runtime, search->home);
+    g_ptr_array_add(search->found, g_steal_pointer(&process));
     return true;
 }
 
-/* A folder's link leads to whatever has taken the name of a home that was renamed. And a QEMU that
- * maps our cache may be of a home that links to it, which its disk server then shows. */
-static void share_certainty(const GPtrArray *survivors)
+/* Two kinds of evidence can mislead. After a home is renamed, the runtime folder's link leads to
+ * whatever took its name. And a QEMU that maps our cache may belong to another home whose `cache`
+ * is a link to ours. Better evidence from a process of the same runtime folder overrides both. */
+static void correct_ownership(const GPtrArray *processes)
 {
-    for (size_t i = 0; i < survivors->len; i++) {
-        HomeProcess *survivor = survivors->pdata[i];
-        for (size_t k = 0; k < survivors->len; k++) {
-            const HomeProcess *other = survivors->pdata[k];
-            bool yields = !survivor->is_certain || (survivor->machine_id && !other->machine_id);
-            if (yields && other->is_certain && !other->is_ours &&
-                g_str_equal(other->runtime, survivor->runtime))
-                survivor->is_ours = false;
+    for (size_t i = 0; i < processes->len; i++) {
+        HomeProcess *process = processes->pdata[i];
+        for (size_t k = 0; k < processes->len; k++) {
+            const HomeProcess *other = processes->pdata[k];
+            bool defers = !process->is_certain || (process->machine_id && !other->machine_id);
+            if (defers && other->is_certain && !other->is_ours &&
+                g_str_equal(other->runtime, process->runtime))
+                process->is_ours = false;
         }
     }
 }
@@ -164,49 +169,49 @@ GPtrArray *home_processes_find(const char *home, GError **error)
     g_autoptr(GRegex) monitor = g_regex_new(MONITOR_PATTERN, G_REGEX_RAW, 0, NULL);
     g_autoptr(GRegex) mapping =
         g_regex_new(MAPPING_PATTERN, G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)survivor_free);
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)home_process_free);
     Search search = {home, {0}, monitor, mapping, found};
     qemu_user_find(&search.user, NULL); /* without one, no QEMU has been started */
     g_auto(GStrv) names = directory_read("/proc", error);
     for (char **name = names; name && *name; name++)
         if (!inspect(&search, *name, error))
             return NULL;
-    share_certainty(found);
+    correct_ownership(found);
     return names ? g_steal_pointer(&found) : NULL;
 }
 
-const HomeProcess *home_processes_get(const GPtrArray *survivors, const char *machine_id, pid_t pid)
+const HomeProcess *home_processes_get(const GPtrArray *processes, const char *machine_id, pid_t pid)
 {
-    for (size_t i = 0; i < survivors->len; i++) {
-        const HomeProcess *survivor = survivors->pdata[i];
-        if (survivor->pid == pid && g_strcmp0(survivor->machine_id, machine_id) == 0)
-            return survivor;
+    for (size_t i = 0; i < processes->len; i++) {
+        const HomeProcess *process = processes->pdata[i];
+        if (process->pid == pid && g_strcmp0(process->machine_id, machine_id) == 0)
+            return process;
     }
     return NULL;
 }
 
-/* A pidfd, or -1 if its number is no longer its own. */
-static int survivor_open(const HomeProcess *survivor)
+/* -1 if the process id has been reused. */
+static int open_pidfd(const HomeProcess *process)
 {
-    auto_fd int pidfd = process_open(survivor->pid);
-    g_autoptr(GBytes) command = read_file(survivor->pid, "cmdline", NULL);
-    return command && g_bytes_equal(command, survivor->command) ? g_steal_fd(&pidfd) : -1;
+    auto_fd int pidfd = process_open(process->pid);
+    g_autoptr(GBytes) command = read_file(process->pid, "cmdline", NULL);
+    return command && g_bytes_equal(command, process->command) ? g_steal_fd(&pidfd) : -1;
 }
 
-void home_processes_retire_disk_servers(const GPtrArray *survivors, pid_t kept)
+void home_processes_retire_disk_servers(const GPtrArray *processes, pid_t kept)
 {
-    for (size_t i = 0; i < survivors->len; i++) {
-        const HomeProcess *survivor = survivors->pdata[i];
-        if (!survivor->is_ours || survivor->machine_id || survivor->pid == kept)
+    for (size_t i = 0; i < processes->len; i++) {
+        const HomeProcess *process = processes->pdata[i];
+        if (!process->is_ours || process->machine_id || process->pid == kept)
             continue;
-        auto_fd int pidfd = survivor_open(survivor);
+        auto_fd int pidfd = open_pidfd(process);
         pidfd_send_signal(pidfd, SIGQUIT, NULL, 0);
     }
 }
 
-void home_process_kill(const HomeProcess *survivor)
+void home_process_kill(const HomeProcess *process)
 {
-    auto_fd int pidfd = survivor_open(survivor);
+    auto_fd int pidfd = open_pidfd(process);
     if (pidfd >= 0)
         process_kill(pidfd);
 }

@@ -13,20 +13,22 @@ typedef struct {
     pid_t pid;
     char *machine_id; /* NULL for a disk server */
     char *runtime;    /* the folder that it was started in, which may be gone */
-    bool is_ours;     /* a copy of a home names the original's processes too */
-    bool is_certain;  /* that was shown by the process itself */
+    bool is_ours;     /* it belongs to the home that was searched for */
+    bool is_certain;  /* `is_ours` comes from its mappings, and not from a link */
     bool has_deleted_store;
     GBytes *command;
 } HomeProcess;
 
-/* Those of every home of this user. Fails rather than leave one out. */
+/* The processes of all of this user's homes, in an array that owns them. Fails rather than leave
+ * one out. */
 GPtrArray *home_processes_find(const char *home, GError **error);
 
 /* NULL unless that machine still has that process. */
-const HomeProcess *home_processes_get(const GPtrArray *survivors, const char *machine_id, pid_t pid);
+const HomeProcess *home_processes_get(const GPtrArray *processes, const char *machine_id,
+                                      pid_t pid);
 
-/* Has the home's disk servers, but the one that is `kept`, end once their clients have left. */
-void home_processes_retire_disk_servers(const GPtrArray *survivors, pid_t kept);
+/* Tells the home's disk servers, except process `kept`, to exit once their clients have left. */
+void home_processes_retire_disk_servers(const GPtrArray *processes, pid_t kept);
 
 /* Returns once it is gone. */
-void home_process_kill(const HomeProcess *survivor);
+void home_process_kill(const HomeProcess *process);

@@ -126,9 +126,10 @@ void process_protect_from_libvirt(pid_t pid, bool is_protected)
         protected_pids[pid] = is_protected;
 }
 
-/* This takes libc's place for libvirt, which waits for a QEMU's end by asking whether it can still
- * be signalled. The QEMUs of an earlier engine belong to init, and where that never reaps, as in
- * many containers, each would hold up every VM's events for half a minute. So a zombie is gone. */
+/* Overrides libc's kill(), for libvirt's sake, in two ways. A protected process cannot be
+ * signalled. And a zombie counts as gone: libvirt waits for a QEMU to exit by polling kill(pid, 0),
+ * and an earlier engine's QEMUs are children of init. Where init never reaps, as in many
+ * containers, each would hold up every VM's events for half a minute. */
 int kill(pid_t pid, int number) /* NOLINT(readability-inconsistent-declaration-parameter-name) */
 {
     if (number != 0 && number != SIGCONT && pid > 0 && pid < PID_LIMIT && protected_pids[pid]) {

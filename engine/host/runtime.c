@@ -46,7 +46,7 @@ bool qemu_user_find(QemuUser *user, GError **error)
                 "'useradd --system --user-group libvirt-qemu'");
 }
 
-/* Once ours has gone, anybody may have taken the name. */
+/* If our folder was deleted, another user may have made one of the same name. */
 static bool is_own_folder(const char *directory)
 {
     struct stat status;
@@ -75,7 +75,7 @@ bool runtime_leads_back(const char *directory, const char *home)
     return is_own_folder(directory) && paths_are_same(back, home);
 }
 
-/* A copy of a home has the link too, so the folder must lead back. */
+/* A copy of a home has the `run` link too, so the folder must also link back to this home. */
 static char *find_existing(const char *home)
 {
     g_autofree char *directory = read_link(home, RUNTIME_LINK);
@@ -163,7 +163,7 @@ static char *make_new(const char *home, GError **error)
     return g_steal_pointer(&directory);
 }
 
-static bool runtime_hold(Runtime *runtime, GError **error)
+static bool runtime_lock(Runtime *runtime, GError **error)
 {
     if (!runtime_share(runtime, runtime->directory, runtime->user.name ? 0710 : 0700, error))
         return false;
@@ -180,7 +180,7 @@ Runtime *runtime_open(const char *home, GError **error)
         return NULL;
     if (!runtime->directory)
         runtime->directory = make_new(home, error);
-    return runtime->directory && runtime_hold(runtime, error) ? g_steal_pointer(&runtime) : NULL;
+    return runtime->directory && runtime_lock(runtime, error) ? g_steal_pointer(&runtime) : NULL;
 }
 
 bool runtime_has_all_files(const Runtime *runtime, const char *home)
@@ -206,7 +206,7 @@ bool runtime_repair(Runtime *runtime, const char *home, GError **error)
                     "the runtime folder %s was deleted, and somebody has taken its name; after "
                     "'tine engine stop', the next engine makes another",
                     runtime->directory);
-    return link_with_home(runtime->directory, home, error) && runtime_hold(runtime, error);
+    return link_with_home(runtime->directory, home, error) && runtime_lock(runtime, error);
 }
 
 void runtime_free(Runtime *runtime)

@@ -29,9 +29,10 @@ char *runtime_find(const char *home);
 /* Whether that runtime folder's own link leads to the home. */
 bool runtime_leads_back(const char *directory, const char *home);
 
-/* Links the home with a runtime folder, if that is still there, or cuts their link. For when a
- * process has shown whose the folder is. A QEMU can name any folder, so one that leads to another
- * home is taken only if `is_trusted`, which a disk server is. */
+/* These link the home with a runtime folder, if that still exists, and unlink them. Call them when
+ * a running process has shown which home the folder belongs to. A compromised QEMU can name any
+ * folder, so one that links to another home is claimed only if `is_trusted`, as a disk server is.
+ */
 bool runtime_claim(const char *directory, const char *home, bool is_trusted, GError **error);
 void runtime_disclaim(const char *directory, const char *home);
 

@@ -1,12 +1,12 @@
-/* Calls that block a worker thread, and the engine's requests that are made of them. */
+/* Calls that block a worker thread, while the loop thread does their I/O. */
 #include <sys/random.h>
 
-#include "engine/link/link-private.h"
+#include "cow-store/base/scope.h"
+#include "engine/link/channel.h"
 #include "engine/link/reply.h"
 
 enum {
-    /* A Task cannot wake a waiter, so it is asked this often. */
-    TASK_POLL_US = 50 * 1000,
+
     ENTROPY_BYTES = 64,
     CLOCK_TOLERANCE_US = 400 * 1000,
 };
@@ -24,14 +24,7 @@ static Call call_begin(Link *link, unsigned timeout_ms, Task *task)
     return (Call){link, task, timeout_ms, g_get_monotonic_time() + (int64_t)timeout_ms * 1000};
 }
 
-void link_await_news(Link *link, int64_t deadline_us)
-{
-    int64_t until_us = MIN(deadline_us, g_get_monotonic_time() + TASK_POLL_US);
-    const struct timespec until = {until_us / G_USEC_PER_SEC, until_us % G_USEC_PER_SEC * 1000};
-    pthread_cond_clockwait(&link->changed, &link->mutex, CLOCK_MONOTONIC, &until);
-}
-
-/* With the mutex. Returns when there may be news. */
+/* With the mutex. Returns when something may have changed. */
 static bool call_wait(const Call *call, GError **error)
 {
     if (!task_check(call->task, error))
@@ -40,11 +33,11 @@ static bool call_wait(const Call *call, GError **error)
     if (now_us >= call->deadline_us)
         return fail(error, TINE_ERROR_TIMEOUT, "the VM's agent did not answer within %g s",
                     call->timeout_ms / 1000.0);
-    link_await_news(call->link, call->deadline_us);
+    link_await_change(call->link, call->deadline_us);
     return true;
 }
 
-/* With the mutex. Returns the channel's one message, once it has ended well. */
+/* With the mutex. Returns the channel's one message, once it has ended successfully. */
 static Parcel *call_await_reply(const Call *call, Channel *channel, GError **error)
 {
     g_autofree Parcel *reply = NULL;
@@ -64,7 +57,7 @@ static Parcel *call_await_reply(const Call *call, Channel *channel, GError **err
             return NULL;
         }
     }
-    fail(error, TINE_ERROR_UNAVAILABLE, "%s", call->link->loss);
+    link_fail_lost(call->link, error);
     return NULL;
 }
 
@@ -85,7 +78,7 @@ static void channel_send_all(Channel *channel, GBytes *bytes)
 static void *call_exchange(const Call *call, const Agent__Request *request, GBytes *upload,
                            const ProtobufCMessageDescriptor *reply_type, GError **error)
 {
-    LOCK_SCOPE(&call->link->mutex);
+    LOCK_SCOPE(link_mutex(call->link));
     Channel *channel = link_open_channel(call->link, request, error);
     if (!channel)
         return NULL;
@@ -100,7 +93,7 @@ static void *call_exchange(const Call *call, const Agent__Request *request, GByt
     if (failure)
         g_propagate_error(error, failure);
     channel_release(channel);
-    link_wake(call->link);
+    link_schedule(call->link);
     return reply ? reply_unpack(&reply->frame, reply_type, error) : NULL;
 }
 
@@ -123,17 +116,14 @@ static bool call_plain(const Call *call, Agent__Request__KindCase kind, GBytes *
 static bool call_await_session(const Call *call, uint64_t unwanted, uint64_t *session,
                                GError **error)
 {
-    Link *link = call->link;
-    LOCK_SCOPE(&link->mutex);
-    while (!link->synchronised || link->hello.session == unwanted) {
-        if (!link->attached)
-            return fail(error, TINE_ERROR_UNAVAILABLE, "%s", link->loss);
+    LOCK_SCOPE(link_mutex(call->link));
+    while (link_get_session(call->link, session, error)) {
+        if (*session != 0 && *session != unwanted)
+            return true;
         if (!call_wait(call, error))
             return false;
     }
-    if (session)
-        *session = link->hello.session;
-    return true;
+    return false;
 }
 
 void *link_call(Link *link, const Agent__Request *request,
@@ -153,13 +143,7 @@ bool link_ping(Link *link, unsigned timeout_ms, Task *task, GError **error)
 bool link_await_agent(Link *link, unsigned timeout_ms, Task *task, GError **error)
 {
     const Call call = call_begin(link, timeout_ms, task);
-    return call_await_session(&call, 0, NULL, error);
-}
-
-uint32_t link_agent_revision(Link *link)
-{
-    LOCK_SCOPE(&link->mutex);
-    return link->agent_revision;
+    return call_await_session(&call, 0, &(uint64_t){0}, error);
 }
 
 bool link_await_boot(Link *link, Agent__Sharing sharing, bool *timed_out, unsigned timeout_ms,
@@ -192,7 +176,7 @@ bool link_replace_agent(Link *link, GBytes *program, unsigned timeout_ms, Task *
     uint64_t old_session = 0;
     return call_await_session(&call, 0, &old_session, error) &&
            call_plain(&call, AGENT__REQUEST__KIND_REPLACE, program, error) &&
-           call_await_session(&call, old_session, NULL, error);
+           call_await_session(&call, old_session, &(uint64_t){0}, error);
 }
 
 /* Sends `prepare` with the present time, and says whether the guest's clock came out right. */
@@ -231,12 +215,141 @@ bool link_prepare(Link *link, Preparation *preparation, unsigned timeout_ms, Tas
     /* The time is read only once the agent listens. If the request is still held up, the clock
      * alone is set again, until it is right or the call times out. */
     const Call call = call_begin(link, timeout_ms, task);
-    if (!call_await_session(&call, 0, NULL, error))
+    if (!call_await_session(&call, 0, &(uint64_t){0}, error))
         return false;
     for (bool on_time = false; !on_time;) {
         if (!call_prepare(&call, &prepare, preparation, &on_time, error))
             return false;
         agent__prepare__init(&prepare);
     }
+    return true;
+}
+
+/* Blocking streams */
+
+struct Conversation {
+    Link *link;
+    Task *task;
+    Channel *channel;
+    Observation *observation;
+    const ProtobufCMessageDescriptor *reply_type;
+    ProtobufCMessage *latest;
+};
+
+Conversation *conversation_open(Link *link, const Agent__Request *request,
+                                const ProtobufCMessageDescriptor *reply_type, Task *task,
+                                GError **error)
+{
+    LOCK_SCOPE(link_mutex(link));
+    Channel *channel = link_open_channel(link, request, error);
+    if (!channel)
+        return NULL;
+    Conversation *stream = g_new(Conversation, 1);
+    *stream =
+        (Conversation){link, task, channel, observation_begin(link, request), reply_type, NULL};
+    return stream;
+}
+
+void conversation_free(Conversation *stream)
+{
+    observation_cancel(&stream->observation);
+    protobuf_c_message_free_unpacked(stream->latest, NULL);
+
+    LOCK_SCOPE(link_mutex(stream->link));
+    channel_release(stream->channel);
+    link_schedule(stream->link);
+    g_free(stream);
+}
+
+/* With the mutex. */
+static bool check_session(const Conversation *stream, GError **error)
+{
+    if (channel_state(stream->channel) == CHANNEL_LOST)
+        return link_fail_lost(stream->link, error);
+    return task_check(stream->task, error);
+}
+
+/* Sets `*has_ended` instead of sending, if it has. */
+static bool send_when_writable(Conversation *stream, const ProtobufCMessage *message,
+                               bool *has_ended, GError **error)
+{
+    Channel *channel = stream->channel;
+    LOCK_SCOPE(link_mutex(stream->link));
+    while (check_session(stream, error)) {
+        *has_ended = channel_state(channel) != CHANNEL_OPEN;
+        if (*has_ended)
+            return true;
+        if (channel_is_writable(channel)) {
+            link_schedule(stream->link);
+            return channel_send(channel, FRAME_MESSAGE, message) ||
+                   fail(error, TINE_ERROR_INVALID, "a message is too large for a VM");
+        }
+        link_await_change(stream->link, G_MAXINT64);
+    }
+    return false;
+}
+
+bool conversation_send(Conversation *stream, const ProtobufCMessage *message, GError **error)
+{
+    bool has_ended = false;
+    observation_send(stream->observation, message);
+    if (!send_when_writable(stream, message, &has_ended, error))
+        return false;
+    return !has_ended || (conversation_finish(stream, error) &&
+                          fail(error, TINE_ERROR_FAILED, "the VM's agent ended the call early"));
+}
+
+/* Tells the guest that the host will send no more. */
+static void conversation_close(Conversation *stream)
+{
+    LOCK_SCOPE(link_mutex(stream->link));
+    channel_send(stream->channel, FRAME_CLOSE, NULL);
+    link_schedule(stream->link);
+}
+
+static Parcel *take_parcel(Conversation *stream, GError **error)
+{
+    LOCK_SCOPE(link_mutex(stream->link));
+    while (check_session(stream, error)) {
+        g_autofree Parcel *parcel = channel_take(stream->channel);
+        if (!parcel) {
+            link_await_change(stream->link, G_MAXINT64);
+        } else if (parcel->frame.type != FRAME_CLOSE) {
+            link_schedule(stream->link); /* to send the credit */
+            return g_steal_pointer(&parcel);
+        }
+    }
+    return NULL;
+}
+
+bool conversation_receive(Conversation *stream, const void **message, GError **error)
+{
+    protobuf_c_message_free_unpacked(g_steal_pointer(&stream->latest), NULL);
+    *message = NULL;
+    g_autofree Parcel *parcel = take_parcel(stream, error);
+    if (!parcel)
+        return false;
+    if (parcel->frame.type == FRAME_END) {
+        GError *failure = NULL;
+        bool succeeded = reply_check_status(&parcel->frame, &failure);
+        observation_end(&stream->observation, failure);
+        if (!succeeded)
+            g_propagate_error(error, failure);
+        return succeeded;
+    }
+    *message = stream->latest = reply_unpack(&parcel->frame, stream->reply_type, error);
+    if (*message)
+        observation_receive(stream->observation, &parcel->frame);
+    return *message != NULL;
+}
+
+bool conversation_finish(Conversation *stream, GError **error)
+{
+    conversation_close(stream);
+    const void *message;
+    do
+        if (!conversation_receive(stream, &message, error))
+            return false;
+    while (message);
     return true;
 }

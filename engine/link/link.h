@@ -1,8 +1,8 @@
 /* The host's end of the link to a guest's agent. guest-agent/wire/agent.proto lists the requests.
  *
- * A Link belongs to a VM for its whole life, and sockets come and go beneath it. It trusts nothing
- * that the guest sends: its memory is bounded, strings in replies are valid UTF-8, and the text of
- * an error is one printable line. */
+ * A Link belongs to a VM for its whole life, and is attached to one QEMU's socket after another. It
+ * trusts nothing that the guest sends: its memory is bounded, strings in replies are valid UTF-8,
+ * and the text of an error is one printable line. */
 #pragma once
 
 #include "cow-store/base/task.h"
@@ -35,6 +35,10 @@ void link_attach(Link *link, int fd, LinkSession session);
  * suspended", and new ones fail in the same way. The guest is told nothing. */
 void link_detach(Link *link, const char *reason);
 
+/* Closes the socket of a guest that was captured under the present hold, and keeps the session for
+ * a link_attach() with LINK_CONTINUE. */
+void link_park(Link *link);
+
 /* From the return of link_hold() to the matching link_release(), no byte is read or written, on
  * this socket or on one attached meanwhile. Holds nest. */
 void link_hold(Link *link);
@@ -54,7 +58,7 @@ bool link_ping(Link *link, unsigned timeout_ms, Task *task, GError **error);
 /* The same, but it makes no request. */
 bool link_await_agent(Link *link, unsigned timeout_ms, Task *task, GError **error);
 
-/* As the agent that answered last has told it. This does not block. */
+/* What the agent reported when it last answered a Hello. This does not block. */
 uint32_t link_agent_revision(Link *link);
 
 /* As Prepare and Prepared in agent.proto. A string may be NULL. */
@@ -85,7 +89,30 @@ bool link_power_off(Link *link, unsigned timeout_ms, Task *task, GError **error)
 bool link_replace_agent(Link *link, GBytes *program, unsigned timeout_ms, Task *task,
                         GError **error);
 
-/* Streams. Loop thread only. */
+/* A stream for a worker thread. Calls block until the guest is ready, the session is lost or the
+ * task is cancelled. One thread at a time may call. */
+typedef struct Conversation Conversation;
+
+/* `link` and `task` must outlive it. */
+Conversation *conversation_open(Link *link, const Agent__Request *request,
+                                const ProtobufCMessageDescriptor *reply_type, Task *task,
+                                GError **error);
+
+/* One that has not ended is cancelled, which kills the process of an Exec. */
+void conversation_free(Conversation *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Conversation, conversation_free)
+
+/* Waits for room. If the guest has ended the stream, fails with its reason. */
+bool conversation_send(Conversation *stream, const ProtobufCMessage *message, GError **error);
+
+/* Waits for a message, which lasts until the next call. It is NULL once the stream has succeeded.
+ */
+bool conversation_receive(Conversation *stream, const void **message, GError **error);
+
+/* Closes, and waits for the end. Messages are dropped. */
+bool conversation_finish(Conversation *stream, GError **error);
+
+/* Streams with callbacks. Loop thread only. */
 typedef struct LinkStream LinkStream;
 
 /* These are called from the loop, never from inside a link_ function. Each may free the stream. */
@@ -96,19 +123,19 @@ typedef struct {
     void (*closed)(void *data);
     /* link_stream_is_writable() has become true again after a send. May be NULL. */
     void (*writable)(void *data);
-    /* The last call; `error` is NULL for success. The guest's ending comes after all its messages,
-     * and so waits out a pause. The loss of the session does not. */
+    /* The last call; `error` is NULL for success. If the guest ends the stream, this follows all
+     * its messages, and so waits while the stream is paused. If the session is lost, it does not.
+     */
     void (*ended)(const GError *error, void *data);
 } LinkStreamHandlers;
 
-/* `reply_type` may be the namesake in tine.v1 of the agent's message. `handlers` must outlive the
+/* `reply_type` may be the equivalent in tine.v1 of the agent's message. `handlers` must outlive the
  * stream, which holds a reference to the link. */
 LinkStream *link_open(Link *link, const Agent__Request *request,
                       const ProtobufCMessageDescriptor *reply_type,
                       const LinkStreamHandlers *handlers, void *data, GError **error);
 
-/* Whether a stream that anybody can cause, such as a forwarded connection, leaves room for calls.
- */
+/* Whether another forwarded connection would still leave enough channels for calls. */
 bool link_has_spare_room(Link *link);
 
 /* No handler is called after this. A stream that has not ended is cancelled, which kills the
@@ -126,3 +153,46 @@ void link_stream_close(LinkStream *stream);
 
 /* While paused, a stream delivers no message, and the guest soon stops sending on it. */
 void link_stream_set_paused(LinkStream *stream, bool paused);
+
+/* Idleness and wake requests. All use of a guest crosses its link, so the link measures how long
+ * the guest has been idle, and asks for a suspended VM to be resumed when something needs it.
+ *
+ * A link is *asleep* while its VM is suspended, or about to be. A new connection then waits, and
+ * requests a wake. A link that is asleep may also be *dozing*: its session and all its streams are
+ * kept while there is no QEMU, and any use of them requests a wake. So a call may safely start just
+ * as an idle VM is suspended. It simply waits until the VM has been resumed.
+ *
+ * Any thread may call these, unless they say otherwise, and none blocks. */
+
+/* `handler` is called once for each wake request, with the link's lock held, so it must not block
+ * or use the link. NULL removes it. */
+typedef void (*LinkWakeFunc)(void *data);
+void link_set_wake_handler(Link *link, LinkWakeFunc handler, void *data);
+
+/* The time since the last use. A stream uses the link for as long as it is open. */
+int64_t link_idle_us(Link *link);
+
+/* Loop thread. Marks a stream as a connection, which counts as use only while it has traffic, and
+ * for a minute more if the host was the last to send or has closed its side. */
+void link_stream_allow_idling(LinkStream *stream);
+
+/* Resets the idle time, for a use that does not cross the link. It requests no wake. */
+void link_note_use(Link *link);
+
+/* Setting it to false grants the wake request, and lets all that waited continue. */
+void link_set_asleep(Link *link, bool asleep);
+
+/* Makes it doze, unless it has been idle for less than `idle_us`. A detach ends the dozing. */
+bool link_doze(Link *link, int64_t idle_us);
+
+/* Whether a wake has been requested, and neither granted nor refused. */
+bool link_wake_is_requested(Link *link);
+
+/* The link stays asleep, and all that waited fails with `reason`. */
+void link_refuse_wake(Link *link, const char *reason);
+
+/* Whether a new connection, or the bytes of an open one, may go to the guest now. If not, a wake is
+ * requested. Once that is granted or refused, `waiter` is made ready, and should continue without
+ * asking again. */
+bool link_admit_connection(Link *link, GSource *waiter);
+bool link_admit_traffic(Link *link, GSource *waiter);

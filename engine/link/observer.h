@@ -1,12 +1,12 @@
-/* Looking on at a link, whoever uses it. An observer sees messages as the agent does, whichever
- * namesakes they were made from. */
+/* Lets the audit record see every request on a link, whoever makes it. An observer sees messages
+ * as the agent does, even if they were made from their equivalents in tine.v1. */
 #pragma once
 
 #include "engine/link/link.h"
 #include "guest-agent/wire/parcel.h"
 
-/* Of one stream or call. Put it first in a larger struct. The functions run one at a time, and may
- * hold the link's lock, so they must not block or use the link. The first two may be NULL. */
+/* Follows one stream or call. Put it first in a larger struct. The functions run one at a time, and
+ * may hold the link's lock, so they must not block or use the link. The first two may be NULL. */
 typedef struct Observation Observation;
 struct Observation {
     void (*sent)(Observation *observation, const Frame *message);
@@ -16,7 +16,7 @@ struct Observation {
 };
 
 typedef struct {
-    /* A request is about to be sent. As restricted as the above. Returns NULL to hear no more. */
+    /* A request is about to be sent. The same restrictions apply. Returns NULL to ignore it. */
     Observation *(*request)(Link *link, const Agent__Request *request, void *data);
     /* The agent has answered on a new session or socket. On the loop, and free to open streams. */
     void (*connected)(Link *link, void *data);

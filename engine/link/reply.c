@@ -1,5 +1,6 @@
 #include "engine/link/reply.h"
 
+#include "cow-store/base/text.h"
 #include "guest-agent/wire/agent.pb-c.h"
 
 enum {
@@ -79,25 +80,6 @@ static TineError error_for_code(Agent__Code code)
     }
 }
 
-/* One line that cannot drive a terminal: whatever is not a visible character becomes \xNN. */
-static char *text_make_printable(ProtobufCBinaryData text)
-{
-    GString *line = g_string_new(NULL);
-    size_t size = MIN(text.len, STATUS_TEXT_MAX);
-    for (size_t i = 0; i < size;) {
-        const char *next = (const char *)text.data + i;
-        gunichar character = g_utf8_get_char_validated(next, (gssize)(size - i));
-        if (character == ' ' || (g_unichar_validate(character) && g_unichar_isgraph(character) &&
-                                 !g_unichar_isspace(character))) {
-            g_string_append_unichar(line, character);
-            i += g_unichar_to_utf8(character, NULL);
-        } else {
-            g_string_append_printf(line, "\\x%02x", text.data[i++]);
-        }
-    }
-    return g_string_free(line, false);
-}
-
 bool reply_check_status(const Frame *frame, GError **error)
 {
     Agent__Status *status = (Agent__Status *)reply_unpack(frame, &agent__status__descriptor, error);
@@ -105,7 +87,8 @@ bool reply_check_status(const Frame *frame, GError **error)
         return false;
     bool succeeded = status->code == AGENT__CODE__CODE_OK;
     if (!succeeded) {
-        g_autofree char *text = text_make_printable(status->message);
+        g_autofree char *text =
+            text_escape(status->message.data, MIN(status->message.len, STATUS_TEXT_MAX));
         fail(error, error_for_code(status->code), "%s",
              *text ? text : "the VM's agent failed, and gave no reason");
     }

@@ -1,12 +1,10 @@
-/* Streams: a channel's news, as callbacks on the loop. */
-#include "engine/link/link-private.h"
+/* Streams, which turn the changes of a channel into callbacks on the loop thread. */
+#include "cow-store/base/scope.h"
+#include "engine/link/channel.h"
 #include "engine/link/reply.h"
 
-enum {
-    RESERVED_CHANNELS = 128
-};
-
 struct LinkStream {
+    ChannelOwner owner;
     Link *link;
     Channel *channel; /* NULL once it has ended or been freed */
     const ProtobufCMessageDescriptor *reply_type;
@@ -16,78 +14,39 @@ struct LinkStream {
 
     Need need;
     bool may_idle;
-    bool host_closed; /* so the guest owes its own end, whatever it sends first */
+    bool host_closed; /* so the guest still has to close its side, whatever else it sends */
     bool paused;
     bool awaits_writable;
     GError *error; /* ends the stream at its next dispatch */
     bool dispatching;
-    bool freed; /* during a dispatch, which finishes the job */
+    bool freed; /* during a dispatch, which then frees it */
 };
 
 /* With the mutex. */
 static void stream_set_need(LinkStream *stream, Need need)
 {
-    if (need == stream->need)
-        return;
-    stream->link->needs[stream->need]--;
-    stream->link->needs[need]++;
-    stream->link->used_us = g_get_monotonic_time();
+    link_change_need(stream->link, stream->need, need);
     stream->need = need;
-}
-
-LinkStream *link_open(Link *link, const Agent__Request *request,
-                      const ProtobufCMessageDescriptor *reply_type,
-                      const LinkStreamHandlers *handlers, void *data, GError **error)
-{
-    LOCK_SCOPE(&link->mutex);
-    Channel *channel = link_open_channel(link, request, error);
-    if (!channel)
-        return NULL;
-
-    LinkStream *stream = g_new(LinkStream, 1);
-    *stream = (LinkStream){
-        .link = link_ref(link),
-        .channel = channel,
-        .reply_type = reply_type,
-        .handlers = handlers,
-        .data = data,
-        .observation = observation_begin(link, request),
-        .awaits_writable = !channel_is_writable(channel),
-    };
-    channel_set_owner(channel, stream);
-    stream_set_need(stream, NEED_GUEST);
-    link_use(link);
-    return stream;
-}
-
-bool link_has_spare_room(Link *link)
-{
-    LOCK_SCOPE(&link->mutex);
-    return session_count_open(link->session) < SESSION_CHANNELS_MAX - RESERVED_CHANNELS;
 }
 
 void link_stream_allow_idling(LinkStream *stream)
 {
-    LOCK_SCOPE(&stream->link->mutex);
+    LOCK_SCOPE(link_mutex(stream->link));
     stream->may_idle = true;
     stream_set_need(stream, NEED_NOTHING);
 }
 
 static void stream_release_channel(LinkStream *stream)
 {
-    LOCK_SCOPE(&stream->link->mutex);
+    LOCK_SCOPE(link_mutex(stream->link));
     stream_set_need(stream, NEED_NOTHING);
     g_clear_pointer(&stream->channel, channel_release);
-    link_wake(stream->link);
+    link_schedule(stream->link);
 }
 
 void link_stream_free(LinkStream *stream)
 {
-    if (stream->observation) {
-        g_autoptr(GError) error = NULL;
-        fail(&error, TINE_ERROR_CANCELLED, "the call was cancelled");
-        observation_end(&stream->observation, error);
-    }
+    observation_cancel(&stream->observation);
     stream_release_channel(stream);
     stream->freed = true;
     if (stream->dispatching)
@@ -106,9 +65,9 @@ static void stream_end(LinkStream *stream)
 
 static Parcel *stream_take(LinkStream *stream)
 {
-    LOCK_SCOPE(&stream->link->mutex);
+    LOCK_SCOPE(link_mutex(stream->link));
     if (!stream->error && channel_state(stream->channel) == CHANNEL_LOST)
-        fail(&stream->error, TINE_ERROR_UNAVAILABLE, "%s", stream->link->loss);
+        link_fail_lost(stream->link, &stream->error);
     Parcel *parcel = stream->paused || stream->error ? NULL : channel_take(stream->channel);
     if (!parcel)
         return NULL;
@@ -154,16 +113,43 @@ static void stream_run_handlers(LinkStream *stream)
     }
 }
 
-void link_stream_dispatch(LinkStream *stream)
+static void stream_dispatch(ChannelOwner *owner)
 {
-    Link *link = stream->link;
-    pthread_mutex_unlock(&link->mutex);
+    LinkStream *stream = (LinkStream *)owner;
+    pthread_mutex_t *mutex = link_mutex(stream->link);
+    pthread_mutex_unlock(mutex);
     stream->dispatching = true;
     stream_run_handlers(stream);
     stream->dispatching = false;
     if (stream->freed)
         link_stream_free(stream);
-    pthread_mutex_lock(&link->mutex);
+    pthread_mutex_lock(mutex);
+}
+
+LinkStream *link_open(Link *link, const Agent__Request *request,
+                      const ProtobufCMessageDescriptor *reply_type,
+                      const LinkStreamHandlers *handlers, void *data, GError **error)
+{
+    LOCK_SCOPE(link_mutex(link));
+    Channel *channel = link_open_channel(link, request, error);
+    if (!channel)
+        return NULL;
+
+    LinkStream *stream = g_new(LinkStream, 1);
+    *stream = (LinkStream){
+        .owner = {stream_dispatch},
+        .link = link_ref(link),
+        .channel = channel,
+        .reply_type = reply_type,
+        .handlers = handlers,
+        .data = data,
+        .observation = observation_begin(link, request),
+        .awaits_writable = !channel_is_writable(channel),
+    };
+    channel_set_owner(channel, stream);
+    stream_set_need(stream, NEED_GUEST);
+    link_use(link);
+    return stream;
 }
 
 static void stream_send_frame(LinkStream *stream, FrameType type, const ProtobufCMessage *message)
@@ -171,7 +157,7 @@ static void stream_send_frame(LinkStream *stream, FrameType type, const Protobuf
     if (!stream->channel || stream->error)
         return;
     observation_send(stream->observation, message);
-    LOCK_SCOPE(&stream->link->mutex);
+    LOCK_SCOPE(link_mutex(stream->link));
     if (!channel_send(stream->channel, type, message)) {
         fail(&stream->error, TINE_ERROR_INVALID,
              "a message is larger than the %d KiB that a VM accepts", FRAME_PAYLOAD_MAX / 1024);
@@ -182,7 +168,7 @@ static void stream_send_frame(LinkStream *stream, FrameType type, const Protobuf
     if (stream->may_idle)
         stream_set_need(stream, NEED_ANSWER);
     link_use(stream->link);
-    link_wake(stream->link);
+    link_schedule(stream->link);
 }
 
 void link_stream_send(LinkStream *stream, const ProtobufCMessage *message)
@@ -197,7 +183,7 @@ void link_stream_close(LinkStream *stream)
 
 bool link_stream_is_writable(LinkStream *stream)
 {
-    LOCK_SCOPE(&stream->link->mutex);
+    LOCK_SCOPE(link_mutex(stream->link));
     bool writable = stream->channel && !stream->error && channel_is_writable(stream->channel);
     /* Other streams can fill the link, so it may not have been a send that blocked this one. */
     stream->awaits_writable |= !writable;
@@ -209,8 +195,8 @@ void link_stream_set_paused(LinkStream *stream, bool paused)
     bool resumes = stream->paused && !paused;
     stream->paused = paused;
     if (resumes && stream->channel) {
-        LOCK_SCOPE(&stream->link->mutex);
+        LOCK_SCOPE(link_mutex(stream->link));
         channel_mark_changed(stream->channel);
-        link_wake(stream->link);
+        link_schedule(stream->link);
     }
 }

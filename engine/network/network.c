@@ -1,28 +1,30 @@
-/* Each call is carried to the hub's thread, which alone touches a gateway. */
+/* Each call runs on the network thread, which alone touches a gateway. */
 #include "engine/network/network.h"
 
 #include "engine/network/formats/state.h"
 #include "engine/network/gateway/gateway.h"
+#include "engine/network/gateway/journal.h"
 
 struct Network {
-    NetworkHub *hub;
+    NetworkHub *thread;
     Trail *trail;
     Policy *policy;
     Gateway *gateway; /* NULL while detached */
 };
 
+/* The arguments and the result of a call to that thread. */
 typedef struct {
     Network *network;
     int fd;
     GBytes *state;
     const char *state_path;
     GError **error;
-} Errand;
+} Call;
 
-Network *network_new(NetworkHub *hub, Trail *trail)
+Network *network_new(NetworkHub *thread, Trail *trail)
 {
     Network *network = g_new0(Network, 1);
-    network->hub = hub;
+    network->thread = thread;
     network->trail = trail_ref(trail);
     network->policy = policy_new(NULL, NULL, NULL, NULL);
     return network;
@@ -47,23 +49,23 @@ void network_set_policy(Network *network, Policy *policy)
     g_autoptr(Policy) former = network->policy;
     network->policy = policy_ref(policy);
     if (network->gateway)
-        hub_call(network->hub, on_policy, network);
+        network_hub_call(network->thread, on_policy, network);
 }
 
 static void on_attach(void *data)
 {
-    Errand *errand = data;
-    Network *network = errand->network;
-    network->gateway = gateway_new(network->hub, network->trail, network->policy, errand->fd,
-                                   errand->state, errand->state_path, errand->error);
+    Call *call = data;
+    Network *network = call->network;
+    network->gateway = gateway_new(network->thread, network->trail, network->policy, call->fd,
+                                   call->state, call->state_path, call->error);
 }
 
 bool network_attach(Network *network, int fd, GBytes *saved, const char *state_path, GError **error)
 {
     network_detach(network);
     g_autoptr(GBytes) kept = journal_load(state_path);
-    Errand errand = {network, fd, kept ? kept : saved, state_path, error};
-    hub_call(network->hub, on_attach, &errand);
+    Call call = {network, fd, kept ? kept : saved, state_path, error};
+    network_hub_call(network->thread, on_attach, &call);
     return network->gateway != NULL;
 }
 
@@ -75,20 +77,20 @@ static void on_detach(void *data)
 void network_detach(Network *network)
 {
     if (network->gateway)
-        hub_call(network->hub, on_detach, g_steal_pointer(&network->gateway));
+        network_hub_call(network->thread, on_detach, g_steal_pointer(&network->gateway));
 }
 
 static void on_save(void *data)
 {
-    Errand *errand = data;
-    errand->state = gateway_save(errand->network->gateway);
+    Call *call = data;
+    call->state = gateway_save(call->network->gateway);
 }
 
 GBytes *network_save(Network *network)
 {
     if (!network->gateway)
         return g_byte_array_free_to_bytes(state_begin());
-    Errand errand = {.network = network};
-    hub_call(network->hub, on_save, &errand);
-    return errand.state;
+    Call call = {.network = network};
+    network_hub_call(network->thread, on_save, &call);
+    return call.state;
 }

@@ -1,22 +1,16 @@
-/* A VM's network: all that lies behind its NIC. It belongs to the VM, and QEMU processes come and
- * go beneath it. Calls may block briefly, so keep them off the loop thread. Any other thread may
- * call, one at a time for each Network. */
+/* A VM's network: all that lies behind its NIC. It belongs to the VM, and is attached to one
+ * QEMU process after another. Calls may block briefly, so keep them off the loop thread. Any other
+ * thread may call, one at a time for each Network. */
 #pragma once
 
 #include "engine/audit/audit.h"
-#include "engine/network/policy.h"
-#include "engine/network/secrets/vault.h"
-
-/* What the networks of a home share, their thread included. */
-typedef struct NetworkHub NetworkHub;
-
-NetworkHub *network_hub_new(Vault *vault);
-void network_hub_free(NetworkHub *hub);
+#include "engine/network/gateway/thread.h"
+#include "engine/network/rules/policy.h"
 
 typedef struct Network Network;
 
 /* It starts detached, and allows nothing. */
-Network *network_new(NetworkHub *hub, Trail *trail);
+Network *network_new(NetworkHub *thread, Trail *trail);
 void network_free(Network *network);
 
 /* Applies on return: connections that it does not allow are reset. */

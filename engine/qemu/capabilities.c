@@ -18,7 +18,7 @@ struct QemuCapabilities {
     pthread_mutex_t lock;
     struct stat qemu;
     unsigned generation;
-    GHashTable *offered; /* the hardware that has passed, with its generation */
+    GHashTable *offered; /* a set of descriptions of hardware that passed the check */
 };
 
 QemuCapabilities *qemu_capabilities_new(Hypervisor *hypervisor)
@@ -26,7 +26,7 @@ QemuCapabilities *qemu_capabilities_new(Hypervisor *hypervisor)
     QemuCapabilities *capabilities = g_new(QemuCapabilities, 1);
     *capabilities = (QemuCapabilities){
         .hypervisor = hypervisor,
-        .qemu_path = runtime_path(hypervisor->runtime, LAUNCHER_QEMU_NAME),
+        .qemu_path = runtime_path(hypervisor_runtime(hypervisor), LAUNCHER_QEMU_NAME),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .offered = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
@@ -48,7 +48,8 @@ static bool is_same_file(const struct stat *one, const struct stat *other)
            one->st_ctim.tv_nsec == other->st_ctim.tv_nsec;
 }
 
-/* libvirt takes the launcher for QEMU, and probes again when that has changed, by whole seconds. */
+/* libvirt probes again only when the emulator, which is our launcher, has a new ctime. It compares
+ * whole seconds. */
 static void touch_launcher(const char *path)
 {
     struct stat before, after;
@@ -66,7 +67,7 @@ unsigned qemu_capabilities_refresh(QemuCapabilities *capabilities)
     if (stat(capabilities->qemu_path, &qemu) < 0 || is_same_file(&qemu, &capabilities->qemu))
         return capabilities->generation;
     g_message("QEMU has been replaced");
-    touch_launcher(capabilities->hypervisor->emulator);
+    touch_launcher(hypervisor_emulator(capabilities->hypervisor));
     capabilities->qemu = qemu;
     return ++capabilities->generation;
 }
@@ -84,9 +85,9 @@ static bool ask_libvirt(Hypervisor *hypervisor, const Record__Profile *profile, 
     if (!hypervisor_choose_board(hypervisor, profile->accelerator, &newest, error))
         return false;
     bool kvm = profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    g_autofree char *capabilities =
-        virConnectGetDomainCapabilities(hypervisor->connection, hypervisor->emulator, "x86_64",
-                                        profile->machine_type, kvm ? "kvm" : "qemu", 0);
+    g_autofree char *capabilities = virConnectGetDomainCapabilities(
+        hypervisor_connection(hypervisor), hypervisor_emulator(hypervisor), "x86_64",
+        profile->machine_type, kvm ? "kvm" : "qemu", 0);
     if (!capabilities && virGetLastErrorCode() != VIR_ERR_INVALID_ARG)
         return fail_libvirt(error, "libvirt cannot use QEMU");
     if (!capabilities)
@@ -98,8 +99,8 @@ static bool ask_libvirt(Hypervisor *hypervisor, const Record__Profile *profile, 
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "its memory needs the CPU model %s, which this QEMU does not have",
                     profile->cpu_model);
-    /* Where no model is whole, new VMs get one that is not, and those must start again. So must one
-     * that a user chose, of which TCG emulates the same part on any host. */
+    /* A model that lacks features is accepted in two cases: it is the one that new VMs get on this
+     * host, or a user chose it under TCG, which emulates the same features on any host. */
     return (profile->keeps_cpu_model && !kvm) ||
            lists_model(capabilities, profile->cpu_model, "yes") ||
            g_str_equal(profile->cpu_model, newest.cpu_model) ||
@@ -114,11 +115,12 @@ static bool has_passed(QemuCapabilities *capabilities, const char *hardware)
     return g_hash_table_contains(capabilities->offered, hardware);
 }
 
-bool qemu_capabilities_check(QemuCapabilities *capabilities, const Record__Profile *profile, GError **error)
+bool qemu_capabilities_check(QemuCapabilities *capabilities, const Record__Profile *profile,
+                             GError **error)
 {
-    g_autofree char *hardware =
-        g_strdup_printf("%u %d %s %s %d", qemu_capabilities_refresh(capabilities), profile->accelerator,
-                        profile->machine_type, profile->cpu_model, profile->keeps_cpu_model);
+    g_autofree char *hardware = g_strdup_printf(
+        "%u %d %s %s %d", qemu_capabilities_refresh(capabilities), profile->accelerator,
+        profile->machine_type, profile->cpu_model, profile->keeps_cpu_model);
     if (has_passed(capabilities, hardware))
         return true;
     if (!ask_libvirt(capabilities->hypervisor, profile, error))

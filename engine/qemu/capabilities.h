@@ -1,5 +1,5 @@
-/* What the host's QEMU can start, kept true when QEMU is updated under a running engine. Any thread
- * may call. Calls block only the first time that they ask about some hardware, or after an update.
+/* A cache of the machine types and CPU models that the host's QEMU supports. It notices when QEMU
+ * is upgraded under a running engine. Any thread may call. Calls block only when the cache misses.
  */
 #pragma once
 
@@ -16,4 +16,5 @@ unsigned qemu_capabilities_refresh(QemuCapabilities *capabilities);
 
 /* Fails with TINE_ERROR_UNSUPPORTED unless QEMU has the profile's machine type, and can give a
  * guest every feature of its CPU model. The profile must have passed profile_check(). */
-bool qemu_capabilities_check(QemuCapabilities *capabilities, const Record__Profile *profile, GError **error);
+bool qemu_capabilities_check(QemuCapabilities *capabilities, const Record__Profile *profile,
+                             GError **error);

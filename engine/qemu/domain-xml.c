@@ -40,7 +40,7 @@ static bool uses_kvm(const DomainSpec *spec)
     return spec->profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
 }
 
-static void add_board(GString *xml, const DomainSpec *spec)
+static void add_machine(GString *xml, const DomainSpec *spec)
 {
     const Record__Profile *profile = spec->profile;
     line(xml, "  <memory unit='bytes'>%" PRIu64 "</memory>", profile->memory_bytes);
@@ -50,7 +50,7 @@ static void add_board(GString *xml, const DomainSpec *spec)
     if (spec->boot) {
         line(xml, "    <kernel>%s/" DOMAIN_KERNEL "</kernel>", spec->directory);
         line(xml, "    <initrd>%s/" DOMAIN_INITRAMFS "</initrd>", spec->directory);
-        /* An emulated CPU does not speculate, and guarding against that is dear on one. A kernel
+        /* An emulated CPU does not speculate, and guarding against that is slow on one. A kernel
          * that measures its TSC while a busy host stalls it can be wrong several times over. */
         g_autofree char *emulated =
             g_strdup_printf(" mitigations=off tsc_early_khz=%" PRIu32, spec->tsc_khz);
@@ -157,15 +157,15 @@ static void add_nic(GString *xml, const DomainSpec *spec)
 
 static void add_log(GString *xml, const DomainSpec *spec)
 {
-    /* With shift=auto, QEMU may change the pace after it has told the CPU how far the next timer
+    /* With shift=auto, QEMU may change the shift after it has told the CPU how far the next timer
      * is. The guest then runs past that timer, and a replay spins there for ever: it stops the CPU
      * for a timer that is due, and the log does not let it fire. */
     g_autofree char *shift = g_strdup_printf("%d", DOMAIN_PACE_SHIFT);
     option(xml, "-icount", "shift=%s,rr=%s,rrfile=%s/" DOMAIN_REPLAY_LOG,
            spec->adapts_pace ? "auto" : shift, spec->mode == DOMAIN_RECORD ? "record" : "replay",
            spec->directory);
-    /* QEMU logs a character device only if -serial names it. The board has no port for a fifth, so
-     * that one stays the agent's. */
+    /* QEMU logs a character device only if -serial names it. The machine has no port for a fifth,
+     * so that one stays the agent's. */
     for (int port = 0; port < ISA_SERIAL_PORTS; port++)
         option(xml, "-serial", "none");
     option(xml, "-serial", "chardev:charchannel0");
@@ -194,7 +194,7 @@ static void add_options(GString *xml, const DomainSpec *spec)
     option(xml, "-chardev", "socket,id=tine,server=on,wait=off,path=%s/%s", spec->directory,
            DOMAIN_MONITOR_SOCKET);
     option(xml, "-mon", "chardev=tine,mode=control");
-    /* For an engine that was not there to hear the guest end; see adoption.c. */
+    /* For an engine that was not running when the guest ended; see events.c. */
     option(xml, "-trace", "qemu_system_shutdown_request");
     option(xml, "-trace", "qemu_anon_ram_alloc");
 
@@ -218,7 +218,7 @@ char *domain_xml(const DomainSpec *spec)
     line(xml, "<domain type='%s' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>",
          uses_kvm(spec) ? "kvm" : "qemu");
     line(xml, "  <name>%s</name>", spec->name);
-    add_board(xml, spec);
+    add_machine(xml, spec);
     add_devices(xml, spec);
     add_options(xml, spec);
     line(xml, "</domain>");

@@ -21,7 +21,8 @@
 #define DOMAIN_REPLAY_LOG "replay.log"
 
 enum {
-    /* Recorded or replayed, an instruction takes 2 to this power in ns of the guest's time. */
+    /* -icount's shift: recorded or replayed, an instruction takes 2 to this power in ns of the
+     * guest's time. */
     DOMAIN_PACE_SHIFT = 3
 };
 
@@ -44,7 +45,7 @@ typedef struct {
     bool boot;        /* from the kernel in the folder; otherwise it waits for device state */
     uint32_t tsc_khz; /* the host's */
     DomainMode mode;
-    bool adapts_pace; /* to the host's, in place of DOMAIN_PACE_SHIFT; only to replay */
+    bool adapts_pace; /* shift=auto in place of DOMAIN_PACE_SHIFT; only to replay */
 } DomainSpec;
 
 /* Free with g_free(). */

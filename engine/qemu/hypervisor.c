@@ -1,23 +1,51 @@
+/* Opening the hypervisor prepares the runtime folder and then connects to libvirt:
+ *
+ * 1. libvirt learns what QEMU can do by starting one, a probe. It keeps no record of probes, so any
+ *    that a killed engine left running are ended here.
+ * 2. The launcher, the mapper and a link to QEMU are put in the runtime folder, because QEMU's user
+ *    may be unable to reach Tine's installation. libvirt probes again whenever the launcher's file
+ *    changes, so it is copied only if Tine or QEMU has changed.
+ * 3. The space that was reserved for libvirt's status files is released.
+ * 4. The embedded driver starts, and reconnects to the domains that are still running. */
 #include "engine/qemu/hypervisor.h"
 
 #include <fcntl.h>
 #include <libvirt/virterror.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
+#include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
-#include "images/programs/program.h"
+#include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "engine/host/home-process.h"
+#include "engine/host/process.h"
 #include "engine/qemu/launcher.h"
-#include "engine/qemu/probes.h"
-#include "engine/qemu/spare.h"
+#include "images/programs/program.h"
+#include "snapshot/memory/mapper/protocol.h"
 #include "snapshot/name.h"
+
+#define QEMU_FOLDER "libvirt/lib/qemu"
+/* Each probe has a folder, in which it locks a file and then makes its socket. */
+#define PROBE_PREFIX "qmp-"
+#define PROBE_LOCK "qmp.pid"
+
+/* Identifies the files that the launcher and the mapper were copied from. It is written last. */
+#define STAMP_FILE "launcher.stamp"
+
+/* In a machine's folder. */
+#define RESERVED_FILE "spare"
 
 /* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
 #define BASIC_CPU_MODEL "Westmere"
 
 enum {
-    MAX_TIDYING_MS = 5000,
+    MAX_CLEANUP_MS = 5000,
     POLL_MS = 5,
+    /* Several times the size of a status file. */
+    RESERVED_BYTES = 64 << 10,
+    /* With less free space than this, the runtime folder counts as full. */
+    MIN_FREE_BYTES = 1 << 20,
 };
 
 /* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
@@ -28,7 +56,7 @@ static const char *const kvm_cpu_models[] = {
     "SandyBridge",
 };
 
-/* On these a guest's kernel would hang before it said anything. */
+/* On these a guest's kernel would hang before its first message. */
 static const char *const cpu_models_32_bit[] = {
     "486", "athlon", "coreduo", "kvm32", "n270", "pentium", "pentium2", "pentium3", "qemu32", NULL,
 };
@@ -43,6 +71,152 @@ char *hypervisor_find_qemu(GError **error)
 {
     return program_find("qemu-system-x86_64", "qemu-system-x86", error);
 }
+
+/* Probes and the launcher */
+
+static pid_t lock_holder(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    return fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+}
+
+/* Once the folder has another name, a probe that has yet to take its lock fails by itself. */
+static void end_probe(const char *directory)
+{
+    g_autofree char *moved = g_strconcat(directory, "~", NULL);
+    g_autofree char *lock = g_build_filename(moved, PROBE_LOCK, NULL);
+    if (rename(directory, moved) < 0)
+        return;
+    auto_fd int fd = open(lock, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    pid_t pid = fd >= 0 ? lock_holder(fd) : 0;
+    auto_fd int pidfd = pid > 0 ? process_open(pid) : -1;
+    if (pidfd >= 0 && lock_holder(fd) == pid)
+        process_kill(pidfd);
+    path_remove(moved, NULL);
+}
+
+static void end_probes(const Runtime *runtime)
+{
+    g_autofree char *parent = runtime_path(runtime, QEMU_FOLDER);
+    g_auto(GStrv) names = directory_list(parent);
+    for (char **name = names; *name; name++) {
+        g_autofree char *directory = g_build_filename(parent, *name, NULL);
+        if (g_str_has_prefix(*name, PROBE_PREFIX))
+            end_probe(directory);
+    }
+}
+
+static bool stamp_add(GString *stamp, const char *path, GError **error)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return fail_errno(error, "cannot read %s", path);
+    g_string_append_printf(stamp, "%s %ju %jd.%ld\n", path, (uintmax_t)status.st_ino,
+                           (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    return true;
+}
+
+static bool install_copy(const Runtime *runtime, const char *original, const char *name,
+                         GError **error)
+{
+    g_autofree char *copy = runtime_path(runtime, name);
+    size_t size;
+    g_autofree char *content = file_load(original, &size, error);
+    return content && path_remove(copy, error) && file_save(copy, content, size, error) &&
+           runtime_share(runtime, copy, 0750, error);
+}
+
+static bool install_link(const Runtime *runtime, const char *qemu, GError **error)
+{
+    g_autofree char *link = runtime_path(runtime, LAUNCHER_QEMU_NAME);
+    unlink(link);
+    return symlink(qemu, link) == 0 || fail_errno(error, "cannot make the link %s", link);
+}
+
+static bool has_launcher(const Runtime *runtime)
+{
+    g_autofree char *link = runtime_path(runtime, LAUNCHER_QEMU_NAME);
+    return g_file_test(link, G_FILE_TEST_IS_SYMLINK) &&
+           runtime_has(runtime, (const char *[]){LAUNCHER_NAME, MAPPER_LIBRARY, NULL});
+}
+
+static bool install_launcher(const Runtime *runtime, const char *qemu, GError **error)
+{
+    g_autofree char *launcher = program_find_own(LAUNCHER_NAME, error);
+    g_autofree char *mapper = launcher ? program_find_own(MAPPER_LIBRARY, error) : NULL;
+    g_autoptr(GString) stamp = g_string_new(NULL);
+    if (!mapper || !stamp_add(stamp, launcher, error) || !stamp_add(stamp, mapper, error) ||
+        !stamp_add(stamp, qemu, error))
+        return false;
+
+    g_autofree char *path = runtime_path(runtime, STAMP_FILE);
+    g_autofree char *installed = file_load(path, NULL, NULL);
+    if (g_strcmp0(installed, stamp->str) == 0 && has_launcher(runtime))
+        return true;
+    return path_remove(path, error) && install_copy(runtime, launcher, LAUNCHER_NAME, error) &&
+           fault_check("launcher.install", error) &&
+           install_copy(runtime, mapper, MAPPER_LIBRARY, error) &&
+           install_link(runtime, qemu, error) && file_save(path, stamp->str, stamp->len, error);
+}
+
+/* Space for status files */
+
+static bool is_out_of_space(int number)
+{
+    return number == ENOSPC || number == EDQUOT;
+}
+
+/* Replaces any existing file, which QEMU's user could have put there. Sets errno. */
+static bool reserve_space(const char *path)
+{
+    unlink(path);
+    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        errno = posix_fallocate(fd, 0, RESERVED_BYTES);
+    return errno == 0;
+}
+
+void hypervisor_reserve_status_space(const char *machine_directory)
+{
+    g_autofree char *path = g_build_filename(machine_directory, RESERVED_FILE, NULL);
+    reserve_space(path);
+}
+
+void hypervisor_explain_no_space(const Hypervisor *hypervisor, GError **error)
+{
+    const Runtime *runtime = hypervisor->runtime;
+    auto_fd int fd = open(runtime->directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    int cause = fd < 0 ? errno : posix_fallocate(fd, 0, MIN_FREE_BYTES);
+    if (!is_out_of_space(cause))
+        return;
+    g_clear_error(error);
+    errno = cause;
+    fail_errno(error, "QEMU needs room in %s", runtime->directory);
+}
+
+/* Fails unless there is then space for the status file of every machine. */
+static bool release_status_space(const Runtime *runtime, GError **error)
+{
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    g_auto(GStrv) names = directory_list(runtime->directory);
+    for (char **name = names; *name; name++) {
+        const char *id =
+            g_str_has_prefix(*name, MACHINE_PREFIX) ? *name + strlen(MACHINE_PREFIX) : "";
+        if (id_is_valid(id))
+            g_ptr_array_add(paths,
+                            g_build_filename(runtime->directory, *name, RESERVED_FILE, NULL));
+    }
+
+    /* Allocating all of them at once proves that the space is there. */
+    for (size_t i = 0; i < paths->len; i++)
+        if (!reserve_space(paths->pdata[i]) && is_out_of_space(errno))
+            return fail_errno(error, "libvirt needs room in %s", runtime->directory);
+    for (size_t i = 0; i < paths->len; i++)
+        unlink(paths->pdata[i]);
+    return true;
+}
+
+/* The connection */
 
 static void *run_events(void *data)
 {
@@ -69,8 +243,8 @@ static bool is_embedded(void)
     return g_getenv("TINE_LIBVIRT_URI") == NULL;
 }
 
-/* libvirt would make these under the engine's umask, which may shut QEMU out. */
-static bool make_passages(const Runtime *runtime, GError **error)
+/* libvirt would make these under the engine's umask, which may deny QEMU's user access. */
+static bool make_libvirt_folders(const Runtime *runtime, GError **error)
 {
     const char *names[] = {"libvirt", "libvirt/lib", "libvirt/run"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
@@ -98,7 +272,7 @@ static char *configure_embedded_driver(const Runtime *runtime, GError **error)
     g_autofree char *root = runtime_path(runtime, "libvirt");
     g_autofree char *directory = g_build_filename(root, "etc", NULL);
     g_autofree char *path = g_build_filename(directory, "qemu.conf", NULL);
-    if (!make_passages(runtime, error) || !directory_make(directory, 0700, error) ||
+    if (!make_libvirt_folders(runtime, error) || !directory_make(directory, 0700, error) ||
         !g_file_set_contents_full(path, settings->str, -1, G_FILE_SET_CONTENTS_NONE, 0600, error))
         return NULL;
     return g_strdup_printf("qemu:///embed?root=%s", root);
@@ -110,54 +284,76 @@ static int ignore_event(virConnectPtr connection, virDomainPtr domain, int event
     return 0;
 }
 
-/* libvirt drops the timer that delivers events with its last callback. An event that is being
- * queued just then stays in the queue, and since only the first in a queue starts the timer, the
- * next machines would hear nothing. So there is always a callback. */
-static void keep_events_coming(Hypervisor *hypervisor)
+/* libvirt 9.0 removes the timer that delivers events along with the last callback. It checks for
+ * that timer before it locks its event queue, so an event can be queued just after the removal.
+ * Only the first event in the queue starts the timer, so no later one would ever be delivered.
+ * A callback that is never removed prevents that. */
+static void register_permanent_callback(Hypervisor *hypervisor)
 {
-    hypervisor->standing_callback = virConnectDomainEventRegisterAny(
+    hypervisor->permanent_callback = virConnectDomainEventRegisterAny(
         hypervisor->connection, NULL, VIR_DOMAIN_EVENT_ID_LIFECYCLE,
         VIR_DOMAIN_EVENT_CALLBACK(ignore_event), NULL, NULL);
 }
 
-Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
+Hypervisor *hypervisor_new(const Runtime *runtime)
 {
-    g_autoptr(Hypervisor) hypervisor = g_new(Hypervisor, 1);
+    Hypervisor *hypervisor = g_new(Hypervisor, 1);
     *hypervisor = (Hypervisor){runtime, NULL, runtime_path(runtime, LAUNCHER_NAME), -1};
-    probes_sweep(runtime);
-    g_autofree char *qemu = hypervisor_find_qemu(error);
-    if (!qemu || !probes_install_launcher(runtime, qemu, error) ||
-        !spare_release_all(runtime, error))
-        return NULL;
+    return hypervisor;
+}
 
-    const char *chosen = g_getenv("TINE_LIBVIRT_URI");
-    g_autofree char *uri = chosen ? g_strdup(chosen) : configure_embedded_driver(runtime, error);
-    if (!uri)
-        return NULL;
-
+bool hypervisor_connect(Hypervisor *hypervisor, const char *uri, GError **error)
+{
     static pthread_once_t started = PTHREAD_ONCE_INIT;
     pthread_once(&started, start_libvirt);
     hypervisor->connection = virConnectOpen(uri);
     if (!hypervisor->connection) {
-        /* A driver is started once in a process. Asked again, it only says that it is not active.
-         */
+        /* The driver starts once in a process. Later attempts fail without the real cause. */
         static char *cause;
         if (g_once_init_enter(&cause))
             g_once_init_leave(&cause, g_strdup(virGetLastErrorMessage()));
-        fail(error, TINE_ERROR_WRONG_STATE,
-             "cannot reach libvirt's QEMU driver, from the package libvirt-daemon-driver-qemu: %s;"
-             " mend that, and run `tine engine stop`",
-             cause);
-        return NULL;
+        return fail(
+            error, TINE_ERROR_WRONG_STATE,
+            "cannot reach libvirt's QEMU driver, from the package libvirt-daemon-driver-qemu: %s;"
+            " mend that, and run `tine engine stop`",
+            cause);
     }
-    keep_events_coming(hypervisor);
-    return g_steal_pointer(&hypervisor);
+    register_permanent_callback(hypervisor);
+    return true;
+}
+
+Hypervisor *hypervisor_open(const Runtime *runtime, GError **error)
+{
+    end_probes(runtime);
+    g_autofree char *qemu = hypervisor_find_qemu(error);
+    if (!qemu || !install_launcher(runtime, qemu, error) || !release_status_space(runtime, error))
+        return NULL;
+
+    const char *chosen = g_getenv("TINE_LIBVIRT_URI");
+    g_autofree char *uri = chosen ? g_strdup(chosen) : configure_embedded_driver(runtime, error);
+    g_autoptr(Hypervisor) hypervisor = hypervisor_new(runtime);
+    return uri && hypervisor_connect(hypervisor, uri, error) ? g_steal_pointer(&hypervisor) : NULL;
+}
+
+const Runtime *hypervisor_runtime(const Hypervisor *hypervisor)
+{
+    return hypervisor->runtime;
+}
+
+virConnectPtr hypervisor_connection(const Hypervisor *hypervisor)
+{
+    return hypervisor->connection;
+}
+
+const char *hypervisor_emulator(const Hypervisor *hypervisor)
+{
+    return hypervisor->emulator;
 }
 
 bool hypervisor_has_all_files(const Hypervisor *hypervisor)
 {
     const char *folders[] = {QEMU_FOLDER, STATUS_FOLDER, NULL};
-    return probes_has_launcher(hypervisor->runtime) &&
+    return has_launcher(hypervisor->runtime) &&
            (!is_embedded() || runtime_has(hypervisor->runtime, folders));
 }
 
@@ -166,7 +362,7 @@ static bool repair_embedded_driver(const Runtime *runtime, GError **error)
 {
     g_autofree char *for_qemu = runtime_path(runtime, QEMU_FOLDER);
     g_autofree char *statuses = runtime_path(runtime, STATUS_FOLDER);
-    return make_passages(runtime, error) && directory_make(statuses, 0755, error) &&
+    return make_libvirt_folders(runtime, error) && directory_make(statuses, 0755, error) &&
            directory_make(for_qemu, 0755, error) &&
            (chown(for_qemu, runtime->user.uid, runtime->user.gid) == 0 ||
             fail_errno(error, "cannot give %s to QEMU's user", for_qemu));
@@ -175,13 +371,13 @@ static bool repair_embedded_driver(const Runtime *runtime, GError **error)
 bool hypervisor_repair(Hypervisor *hypervisor, GError **error)
 {
     g_autofree char *qemu = hypervisor_find_qemu(error);
-    return qemu && probes_install_launcher(hypervisor->runtime, qemu, error) &&
+    return qemu && install_launcher(hypervisor->runtime, qemu, error) &&
            (!is_embedded() || repair_embedded_driver(hypervisor->runtime, error));
 }
 
 void hypervisor_await_idle(Hypervisor *hypervisor)
 {
-    for (int waited_ms = 0; waited_ms < MAX_TIDYING_MS; waited_ms += POLL_MS) {
+    for (int waited_ms = 0; waited_ms < MAX_CLEANUP_MS; waited_ms += POLL_MS) {
         if (virConnectListAllDomains(hypervisor->connection, NULL, 0) <= 0)
             return;
         g_usleep(POLL_MS * 1000);
@@ -190,13 +386,15 @@ void hypervisor_await_idle(Hypervisor *hypervisor)
 
 void hypervisor_free(Hypervisor *hypervisor)
 {
-    if (hypervisor->standing_callback >= 0)
-        virConnectDomainEventDeregisterAny(hypervisor->connection, hypervisor->standing_callback);
+    if (hypervisor->permanent_callback >= 0)
+        virConnectDomainEventDeregisterAny(hypervisor->connection, hypervisor->permanent_callback);
     if (hypervisor->connection)
         virConnectClose(hypervisor->connection);
     g_free(hypervisor->emulator);
     g_free(hypervisor);
 }
+
+/* Machine types and CPU models */
 
 static const char *best_kvm_cpu_model(const char *capabilities)
 {
@@ -219,8 +417,8 @@ static char *describe_domains(Hypervisor *hypervisor, bool kvm, GError **error)
     return capabilities;
 }
 
-bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
-                             GError **error)
+bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                             Board *hardware, GError **error)
 {
     bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
@@ -230,10 +428,10 @@ bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator acceler
     /* libvirt answers with the version that the alias "pc" stands for. */
     const char *machine = strstr(capabilities, "<machine>");
     const char *cpu_model = kvm ? best_kvm_cpu_model(capabilities) : BASIC_CPU_MODEL;
-    if (!machine || sscanf(machine, "<machine>%63[^<]", board->machine_type) != 1)
+    if (!machine || sscanf(machine, "<machine>%63[^<]", hardware->machine_type) != 1)
         return fail(error, TINE_ERROR_WRONG_STATE, "QEMU offers no machine type that Tine can use");
-    g_strlcpy(board->cpu_model, cpu_model, sizeof board->cpu_model);
-    board->has_own_cpu_model = false;
+    g_strlcpy(hardware->cpu_model, cpu_model, sizeof hardware->cpu_model);
+    hardware->has_own_cpu_model = false;
     return true;
 }
 
@@ -250,9 +448,9 @@ char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator acce
     g_autoptr(GMatchInfo) match = NULL;
     for (g_regex_match(pattern, capabilities, 0, &match); g_match_info_matches(match);
          g_match_info_next(match, NULL)) {
-        g_autofree char *is_whole = g_match_info_fetch(match, 1);
+        g_autofree char *usability = g_match_info_fetch(match, 1);
         g_autofree char *model = g_match_info_fetch(match, 2);
-        if ((kvm && !g_str_equal(is_whole, "yes")) || g_strv_contains(cpu_models_32_bit, model))
+        if ((kvm && !g_str_equal(usability, "yes")) || g_strv_contains(cpu_models_32_bit, model))
             continue;
         if (g_ascii_strcasecmp(model, name) == 0)
             return g_steal_pointer(&model);
@@ -265,16 +463,16 @@ char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator acce
 }
 
 bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                 Board *board, GError **error)
+                                 Board *hardware, GError **error)
 {
-    if (!hypervisor_choose_board(hypervisor, profile->accelerator, board, error))
+    if (!hypervisor_choose_board(hypervisor, profile->accelerator, hardware, error))
         return false;
     if (!profile->keeps_cpu_model)
         return true;
     g_autofree char *own =
         hypervisor_find_cpu_model(hypervisor, profile->accelerator, profile->cpu_model, NULL);
-    board->has_own_cpu_model = own != NULL;
+    hardware->has_own_cpu_model = own != NULL;
     if (own)
-        g_strlcpy(board->cpu_model, own, sizeof board->cpu_model);
+        g_strlcpy(hardware->cpu_model, own, sizeof hardware->cpu_model);
     return true;
 }

@@ -7,16 +7,17 @@
 #include "engine/host/runtime.h"
 #include "snapshot/records.pb-c.h"
 
-/* The embedded driver's, in the runtime folder. */
-#define QEMU_FOLDER "libvirt/lib/qemu"
+/* Where the embedded driver keeps its status files, in the runtime folder. */
 #define STATUS_FOLDER "libvirt/run/qemu"
 
-typedef struct {
+typedef struct Hypervisor Hypervisor;
+
+struct Hypervisor {
     const Runtime *runtime;
     virConnectPtr connection;
     char *emulator;
-    int standing_callback; /* -1 if there is none */
-} Hypervisor;
+    int permanent_callback; /* -1 if there is none */
+};
 
 /* The path of the host's QEMU. Free with g_free(). */
 char *hypervisor_find_qemu(GError **error);
@@ -24,12 +25,30 @@ char *hypervisor_find_qemu(GError **error);
 /* A process can embed the driver only once. */
 Hypervisor *hypervisor_open(const Runtime *runtime, GError **error);
 
+/* The last step of hypervisor_open(), in two halves, which leave the runtime folder alone. */
+Hypervisor *hypervisor_new(const Runtime *runtime);
+bool hypervisor_connect(Hypervisor *hypervisor, const char *uri, GError **error);
+
+/* These do not block, and their results last as long as the hypervisor. */
+const Runtime *hypervisor_runtime(const Hypervisor *hypervisor);
+virConnectPtr hypervisor_connection(const Hypervisor *hypervisor);
+const char *hypervisor_emulator(const Hypervisor *hypervisor); /* the launcher's path */
+
+/* When libvirt starts, it rewrites the status file of each running domain, and kills the domain if
+ * it cannot. So each machine reserves space in its folder, if there is any, and the next engine's
+ * hypervisor_open() releases it. */
+void hypervisor_reserve_status_space(const char *machine_directory);
+
+/* QEMU and libvirt do not always say why they could not write. If the runtime folder is full, this
+ * replaces `*error` with one that says so. */
+void hypervisor_explain_no_space(const Hypervisor *hypervisor, GError **error);
+
 /* Whether the runtime folder has what libvirt needs to start a machine, and making that again. */
 bool hypervisor_has_all_files(const Hypervisor *hypervisor);
 bool hypervisor_repair(Hypervisor *hypervisor, GError **error);
 
-/* libvirt tidies up after a process that was killed, in the runtime folder and in its own time.
- * This waits a little for it to be done with every machine. */
+/* libvirt cleans up after a killed process asynchronously, and writes to the runtime folder as it
+ * does. This waits a few seconds at most for it to have no domain left. */
 void hypervisor_await_idle(Hypervisor *hypervisor);
 
 void hypervisor_free(Hypervisor *hypervisor);
@@ -39,17 +58,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hypervisor, hypervisor_free)
 typedef struct {
     char machine_type[64];
     char cpu_model[64];
-    bool has_own_cpu_model; /* that which a profile keeps */
+    bool has_own_cpu_model; /* the one that the profile keeps, rather than the default */
 } Board;
 
 /* Fails if QEMU does not offer the accelerator. */
-bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
-                             GError **error);
+bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                             Board *hardware, GError **error);
 
-/* For a boot of `profile`. It has the CPU model that the profile keeps, if this host can give it.
- */
+/* The same for a boot of `profile`, with the CPU model that it keeps if this host offers that. */
 bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                 Board *board, GError **error);
+                                 Board *hardware, GError **error);
 
 /* QEMU's spelling of a CPU model that a guest can boot on. KVM must have all of its features, and
  * TCG leaves out those that it does not emulate. Free with g_free(). */

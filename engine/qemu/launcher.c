@@ -67,24 +67,24 @@ static void confine(char **argv, const char *mapper, const char *mapper_socket)
     snprintf(own, sizeof own, "%s", mapper_socket);
     find_sibling(argv[0], LAUNCHER_DISKS_NAME, disks);
     find_sibling(argv[0], LAUNCHER_QEMU_NAME, qemu);
-    /* A rule for /proc lasts only while the kernel keeps that folder in mind. */
+    /* A rule for a folder of /proc holds only while its inode is cached, so keep it open. */
     open("/proc/self", O_PATH);
 
     char *key = find_key(argv);
-    const PathRule gates[] = {
+    const PathRule rules[] = {
         {dirname(own), PATH_ACCESS_OWN},     {dirname(disks), PATH_ACCESS_CONNECT},
         {mapper, PATH_ACCESS_READ},          {key, PATH_ACCESS_READ},
         {prefix_of(qemu), PATH_ACCESS_READ}, {"/dev/kvm", PATH_ACCESS_USE},
         {"/proc/self", PATH_ACCESS_USE},     {"/proc/sys", PATH_ACCESS_READ},
         {"/proc/cpuinfo", PATH_ACCESS_READ}, {"/proc/meminfo", PATH_ACCESS_READ},
     };
-    if (!confinement_enter(gates, sizeof gates / sizeof *gates, false))
+    if (!confinement_enter(rules, sizeof rules / sizeof *rules, false))
         err(1, "cannot confine QEMU");
     free(key);
 }
 
 /* Where memory does run out, one VM is a smaller loss than the engine or the disk server. */
-static void volunteer_for_oom_killer(void)
+static void raise_oom_score(void)
 {
     FILE *file = fopen("/proc/self/oom_score_adj", "r+e");
     if (!file)
@@ -101,7 +101,7 @@ int main(int argc, char **argv)
         errx(1, "QEMU must not run as root");
     if (access("/dev/kvm", R_OK | W_OK) < 0)
         probe_without_kvm(argv);
-    volunteer_for_oom_killer();
+    raise_oom_score();
 
     /* Without this variable it is libvirt's probe, which runs no guest. */
     const char *mapper_socket = getenv(MAPPER_SOCKET_VARIABLE);

@@ -42,15 +42,19 @@ void machine_protect_from_libvirt(const char *runtime_directory, const char *id,
 Machine *machine_adopt(Hypervisor *hypervisor, const char *id, pid_t pid, bool survives,
                        MachineEnd *end, GError **error);
 
-/* Whether it was adopted without libvirt. It can be used and saved, but machine_watch() tells
- * nothing, and a reboot passes for its death. */
+/* Whether it was adopted without libvirt. It can be used and saved, but machine_watch() reports
+ * nothing, and a reboot is reported as MACHINE_DIED. */
 bool machine_is_unmanaged(const Machine *machine);
 
 /* Whether all its sockets are still in its folder. */
 bool machine_has_folder(Machine *machine);
 
-/* Whether one is gone for good, so that no other engine could adopt it. */
+/* Whether a socket can no longer be reached at all, so that no later engine could adopt it. */
 bool machine_is_unreachable(Machine *machine);
+
+/* Reserves space for its status file, as hypervisor_reserve_status_space() explains. A launch does
+ * this itself; call it after an adoption. */
+void spare_keep(Machine *machine);
 
 /* Kills the machines whose ids are not in the set `keep`, and removes what they left. */
 void machine_sweep(Hypervisor *hypervisor, GHashTable *keep);
@@ -76,7 +80,7 @@ int machine_connect(Machine *machine, const char *socket_name, GError **error);
 bool machine_pause(Machine *machine, GError **error);
 bool machine_resume(Machine *machine, GError **error);
 
-/* Returns after QEMU's main loop has polled its sockets once more. */
+/* Returns after one more iteration of QEMU's main loop, in which it polls its sockets. */
 bool machine_turn_loop(Machine *machine, GError **error);
 
 /* Saving the state of everything but RAM and disk. Make the file, pause the machine, begin, and
@@ -98,7 +102,7 @@ MachineEnd machine_await_end(Machine *machine, unsigned timeout_ms);
 /* "the guest powered off" and so on, for one that has ended. */
 const char *machine_describe_end(MachineEnd end);
 
-/* The last thing that QEMU complained of, or NULL. Free with g_free(). */
+/* The last error message in QEMU's log, or NULL. Free with g_free(). */
 char *machine_last_error(Machine *machine);
 
 /* Says that the machine has ended or, with MACHINE_RUNNING, that it has paused itself over a failed
@@ -107,3 +111,37 @@ char *machine_last_error(Machine *machine);
  * machine_free() or a later machine_watch(), whose `notify` may be NULL. */
 typedef void (*MachineEventFunc)(MachineEnd end, const char *stall, void *data);
 void machine_watch(Machine *machine, MachineEventFunc notify, void *data);
+
+/* For a QEMU that does not answer. Any thread may call these two while the machine exists, and they
+ * do not block. */
+
+enum {
+    /* How long to wait for a QEMU that has been stopped: a debugger may only be attaching. */
+    FROZEN_PATIENCE_MS = 2000
+};
+
+/* Fails if a signal or a debugger has stopped the process. */
+bool machine_check_not_frozen(const Machine *machine, GError **error);
+
+/* Sends SIGKILL, which ends any call that waits for QEMU. machine_kill() must still follow. */
+void machine_cut_power(const Machine *machine);
+
+/* The rest is for a machine that records or replays. */
+
+/* Has the kernel kill the process when the descriptor that this returns is closed, as it is when
+ * the engine dies. No later engine could take such a machine over. */
+int machine_tether(Machine *machine, GError **error);
+
+/* Before QEMU starts: makes its empty log, and returns that open. */
+int machine_make_log(Machine *machine, bool writable, GError **error);
+
+/* These two fail with TINE_ERROR_TIMEOUT if QEMU is silent for `timeout_ms`. */
+bool machine_count_instructions(Machine *machine, unsigned timeout_ms, uint64_t *count,
+                                GError **error);
+bool machine_is_paused(Machine *machine, unsigned timeout_ms, bool *paused, GError **error);
+
+/* Returns once QEMU has exited by itself, which is when it completes its log. */
+bool machine_quit(Machine *machine, GError **error);
+
+/* Such as "7.2.22". Free with g_free(). */
+char *machine_qemu_version(Machine *machine);

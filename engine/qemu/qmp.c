@@ -3,7 +3,7 @@
 #include "engine/qemu/qmp.h"
 
 #include <inttypes.h>
-#include <json-glib/json-glib.h>
+#include <jansson.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -60,29 +60,23 @@ static char *read_line(Qmp *qmp, int64_t deadline_us, GError **error)
 }
 
 /* NULL if the line is not the answer to the last command. */
-static JsonReader *parse_answer(const Qmp *qmp, const char *line)
+static json_t *parse_answer(const Qmp *qmp, const char *line)
 {
-    g_autoptr(JsonNode) root = json_from_string(line, NULL);
-    g_autoptr(JsonReader) reader = root ? json_reader_new(root) : NULL;
-    if (!reader || !json_reader_read_member(reader, "id") ||
-        json_reader_get_int_value(reader) != qmp->last_id)
-        return NULL;
-    json_reader_end_member(reader);
-    return g_steal_pointer(&reader);
+    json_auto_t *message = json_loads(line, 0, NULL);
+    bool is_answer = json_integer_value(json_object_get(message, "id")) == qmp->last_id;
+    return is_answer ? json_incref(message) : NULL;
 }
 
-static bool check_answer(JsonReader *answer, const char *name, GError **error)
+static bool check_answer(const json_t *answer, const char *name, GError **error)
 {
-    if (!json_reader_read_member(answer, "error"))
-        return true;
-    const char *reason =
-        json_reader_read_member(answer, "desc") ? json_reader_get_string_value(answer) : NULL;
-    return fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name, reason ?: "no reason");
+    const json_t *failure = json_object_get(answer, "error");
+    return !failure || fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name,
+                            json_string_value(json_object_get(failure, "desc")) ?: "no reason");
 }
 
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
 {
-    /* QEMU reads a byte in each turn of a loop, so every byte counts. */
+    /* QEMU reads one byte in each iteration of its loop, so the request has no spaces. */
     g_autofree char *extra = *arguments ? g_strdup_printf(",\"arguments\":{%s}", arguments) : NULL;
     g_autofree char *request = g_strdup_printf("{\"execute\":\"%s\"%s,\"id\":%" PRId64 "}\n", name,
                                                extra ?: "", ++qmp->last_id);
@@ -92,26 +86,26 @@ void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
         shutdown(qmp->fd, SHUT_RDWR); /* which awaiting it reports */
 }
 
-static JsonReader *read_answer(Qmp *qmp, int64_t deadline_us, GError **error)
+static json_t *read_answer(Qmp *qmp, int64_t deadline_us, GError **error)
 {
     for (;;) {
         g_autofree char *line = read_line(qmp, deadline_us, error);
-        JsonReader *answer = line ? parse_answer(qmp, line) : NULL;
+        json_t *answer = line ? parse_answer(qmp, line) : NULL;
         if (answer || !line)
             return answer;
     }
 }
 
-bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, const void *data,
+bool qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
                         GError **error)
 {
     int64_t deadline_us =
         time_after(qmp->overdue ? MIN(qmp->timeout_ms, OVERDUE_TIMEOUT_MS) : qmp->timeout_ms);
-    for (unsigned wait_ms = qmp->overdue ? CHECK_INTERVAL_MS : patience_ms;;
+    for (unsigned wait_ms = qmp->overdue ? CHECK_INTERVAL_MS : first_check_ms;;
          wait_ms = CHECK_INTERVAL_MS) {
         int64_t check_us = time_after(wait_ms);
         g_autoptr(GError) cause = NULL;
-        g_autoptr(JsonReader) answer = read_answer(qmp, MIN(check_us, deadline_us), &cause);
+        json_auto_t *answer = read_answer(qmp, MIN(check_us, deadline_us), &cause);
         qmp->overdue = g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT);
         if (answer)
             return check_answer(answer, qmp->last_name, error);
@@ -135,20 +129,19 @@ bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GErr
     return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
 }
 
-/* The result stands at the member's value. */
-static JsonReader *query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms,
-                         GError **error)
+/* Returns a new reference to the member's value, which is neither an object nor an array. */
+static json_t *query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms,
+                     GError **error)
 {
     if (!qmp->query_pending || !g_str_equal(name, qmp->last_name))
         qmp_send(qmp, name, "", -1);
-    g_autoptr(JsonReader) answer = read_answer(qmp, time_after(timeout_ms), error);
+    json_auto_t *answer = read_answer(qmp, time_after(timeout_ms), error);
     qmp->query_pending = !answer;
     if (!answer || !check_answer(answer, name, error))
         return NULL;
-    json_reader_end_member(answer);
-    if (json_reader_read_member(answer, "return") && json_reader_read_member(answer, member) &&
-        json_reader_is_value(answer))
-        return g_steal_pointer(&answer);
+    json_t *value = json_object_get(json_object_get(answer, "return"), member);
+    if (value && !json_is_object(value) && !json_is_array(value))
+        return json_incref(value);
     fail(error, TINE_ERROR_FAILED, "QEMU's answer to '%s' has no '%s'", name, member);
     return NULL;
 }
@@ -156,16 +149,16 @@ static JsonReader *query(Qmp *qmp, const char *name, const char *member, unsigne
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error)
 {
-    g_autoptr(JsonReader) answer = query(qmp, name, member, timeout_ms, error);
+    json_auto_t *answer = query(qmp, name, member, timeout_ms, error);
     if (answer)
-        *value = json_reader_get_int_value(answer);
+        *value = json_is_true(answer) ? 1 : json_integer_value(answer);
     return answer != NULL;
 }
 
 char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **error)
 {
-    g_autoptr(JsonReader) answer = query(qmp, name, member, qmp->timeout_ms, error);
-    return answer ? g_strdup(json_reader_get_string_value(answer) ?: "") : NULL;
+    json_auto_t *answer = query(qmp, name, member, qmp->timeout_ms, error);
+    return answer ? g_strdup(json_string_value(answer) ?: "") : NULL;
 }
 
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)

@@ -18,9 +18,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
  * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);
 
-/* For a command without arguments: the number, or the truth as 0 or 1, that it returns as `member`.
- * Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. Asking the same again then goes on waiting, so
- * that a QEMU which is always late is still heard. */
+/* For a command without arguments: the number, or the boolean as 0 or 1, that it returns as
+ * `member`. Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. Asking the same again then goes on
+ * waiting, so that a QEMU which always answers late still gets through. */
 bool qmp_query(Qmp *qmp, const char *name, const char *member, unsigned timeout_ms, int64_t *value,
                GError **error);
 
@@ -31,9 +31,9 @@ char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **er
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
 
 /* The second half. It gives up if `check` fails, which is asked now and then once QEMU has been
- * silent for `patience_ms` or is overdue. */
+ * silent for `first_check_ms` or is overdue. */
 typedef bool (*QmpCheckFunc)(const void *data, GError **error);
-bool qmp_await_checking(Qmp *qmp, unsigned patience_ms, QmpCheckFunc check, const void *data,
+bool qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
                         GError **error);
 
 bool qmp_is_overdue(const Qmp *qmp);

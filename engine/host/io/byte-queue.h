@@ -1,4 +1,4 @@
-/* Bytes that wait their turn, in one piece of memory. A zeroed queue is empty. */
+/* A FIFO of bytes, in one piece of memory. A zeroed queue is empty. */
 #pragma once
 
 #include <stddef.h>

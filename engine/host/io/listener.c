@@ -8,7 +8,7 @@
 #include "cow-store/base/scope.h"
 
 enum {
-    REST_US = 100 * 1000
+    BACKOFF_US = 100 * 1000
 };
 
 struct Listener {
@@ -25,10 +25,10 @@ static gboolean listener_dispatch(GSource *source, GSourceFunc callback, void *d
     int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     /* Out of descriptors, the connection stays in the backlog, and polling for it would spin. */
-    bool rest = fd < 0 && errno != EAGAIN && errno != ECONNABORTED;
-    if (rest || g_source_get_ready_time(source) >= 0) {
-        g_source_modify_unix_fd(source, listener->watch, rest ? 0 : G_IO_IN);
-        g_source_set_ready_time(source, rest ? g_source_get_time(source) + REST_US : -1);
+    bool back_off = fd < 0 && errno != EAGAIN && errno != ECONNABORTED;
+    if (back_off || g_source_get_ready_time(source) >= 0) {
+        g_source_modify_unix_fd(source, listener->watch, back_off ? 0 : G_IO_IN);
+        g_source_set_ready_time(source, back_off ? g_source_get_time(source) + BACKOFF_US : -1);
     }
     if (fd >= 0)
         listener->accepted(fd, listener->data);

@@ -13,9 +13,9 @@
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
 
-#include "images/programs/confinement.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "images/programs/confinement.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
@@ -53,8 +53,8 @@ static bool find_peer_inode(int fd, uint32_t *inode)
     return reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY && reply.first.rta_type == UNIX_DIAG_PEER;
 }
 
-/* Clients in containers, and those that hide their descriptors as sshd does, get the benefit of
- * the doubt for as long as somebody has the other end open. */
+/* A process whose descriptors cannot be examined, such as one in a container or sshd, is accepted
+ * as long as the other end is still open. */
 static bool may_have_other_end(pid_t pid, int fd)
 {
     if (poll(&(struct pollfd){.fd = fd}, 1, 0) != 0)
@@ -92,14 +92,14 @@ bool peer_check(int fd, GError **error)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     if (peer.uid != 0 && peer.uid != geteuid())
         return fail(error, TINE_ERROR_DENIED, "user %u is not the owner", peer.uid);
-    /* Nothing that we confine is root, or lies outside our pid namespace. And where we have the
-     * mark ourselves, it says nothing. */
+    /* No confined process is root or lies outside our pid namespace. And if this process looks
+     * confined itself, the test cannot tell the two apart. */
     if (peer.uid == 0 || peer.pid == 0 || confinement_may_apply(getpid()))
         return true;
 
     auto_fd int pidfd = open_peer(fd, peer.pid);
     bool is_confined = confinement_may_apply(peer.pid);
-    /* The number was still its own if it is there now. */
+    /* If the process is still alive, its id was not reused during that test. */
     if (pidfd < 0 || pidfd_send_signal(pidfd, 0, NULL, 0) < 0)
         return fail(error, TINE_ERROR_DENIED, "process %d, which connected, has gone", peer.pid);
     return !is_confined ||

@@ -5,5 +5,5 @@
 #include "cow-store/base/error.h"
 
 /* For a connection that has just been accepted. Fails with TINE_ERROR_DENIED unless it was made by
- * root, or by a process of this user that is still there and not behind a fence. Does not block. */
+ * root, or by a process of this user that is still there and not confined. Does not block. */
 bool peer_check(int fd, GError **error);

@@ -1,7 +1,7 @@
 /* A lasting address on the host that leads to a TCP port in a guest.
  *
  * Each connection is relayed over the VM's link, with backpressure and half-close. While the link
- * is detached the address stays, and connections are reset; while it is asleep they ring its bell,
+ * is detached the address stays, and connections are reset; while it is asleep they request a wake
  * and wait. Any thread may call, and nothing here waits for the loop. */
 #pragma once
 
@@ -32,3 +32,10 @@ const char *forward_get_address(const Forward *forward);
 /* The address is free on return. The loop then resets the connections, and frees the rest. */
 void forward_close(Forward *forward);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Forward, forward_close)
+
+/* The private ports: those of 127.0.0.1 on which this process accepts only its own user. It also
+ * connects on guests' behalf, and must then refuse these. `address` is 127.0.0.1:PORT, and claiming
+ * returns the port. */
+uint16_t private_port_claim(const char *address);
+void private_port_release(uint16_t port);
+bool port_is_private(uint16_t port);

@@ -1,41 +1,23 @@
-/* What one QEMU process's NIC is plugged into. Hub thread only.
+/* What one QEMU process's NIC is plugged into. Network thread only.
  *
  * The gateway parses each frame and hands it to the name server, or to a TCP or UDP flow. No frame
  * goes further. All that leaves for the host's network is a look-up by resolver.c, and the payload
- * of a socket that dial.c has connected; both come after the policy's verdict. */
+ * of a socket that connector.c has connected; both come after the policy's verdict. */
 #pragma once
 
-#include "engine/network/formats/names.h"
-#include "engine/network/gateway/cuts.h"
-#include "engine/network/gateway/hub.h"
-#include "engine/network/gateway/journal.h"
-#include "engine/network/gateway/resolver.h"
-#include "engine/network/gateway/wire.h"
+#include "engine/audit/audit.h"
+#include "engine/network/gateway/thread.h"
+#include "engine/network/rules/policy.h"
 
-typedef struct {
-    NetworkHub *hub;
-    Trail *trail;
-    Policy *policy;
-
-    Wire *wire;
-    FrameSink to_guest;
-    Reassembly reassembly;
-
-    Names *names;
-    Resolver *resolver;
-    struct NameServer *name_server;
-
-    GHashTable *tcp_flows; /* by Tuple */
-    GHashTable *udp_flows; /* by Tuple */
-    Cuts *cuts;
-    Journal *journal;
-} Gateway;
+typedef struct Gateway Gateway;
 
 /* Takes over `fd`, even if it fails. `state` may be NULL. */
-Gateway *gateway_new(NetworkHub *hub, Trail *trail, Policy *policy, int fd, GBytes *state,
+Gateway *gateway_new(NetworkHub *thread, Trail *trail, Policy *policy, int fd, GBytes *state,
                      const char *state_path, GError **error);
 void gateway_free(Gateway *gateway);
 
+/* Resets the flows that `policy` does not allow. */
 void gateway_set_policy(Gateway *gateway, Policy *policy);
 
+/* In the format of formats/state.h. */
 GBytes *gateway_save(Gateway *gateway);

@@ -11,7 +11,7 @@ enum {
 };
 
 struct NameServer {
-    Gateway *gateway;
+    GatewayContext *context;
     GQueue clients;
     char *address_asked_for; /* by the last query, if that is what it asked */
 };
@@ -39,7 +39,7 @@ static Client *client_new(NameServer *server, int fd)
 static void client_free(Client *client)
 {
     g_queue_unlink(&client->server->clients, &client->in_server);
-    resolver_forget(client->server->gateway->resolver, client);
+    resolver_forget(client->server->context->resolver, client);
     g_clear_pointer(&client->query, dns_query_free);
     g_clear_pointer(&client->watch, watch_free);
     g_clear_pointer(&client->input, g_byte_array_unref);
@@ -65,21 +65,21 @@ static void client_answer(Client *client, DnsOutcome outcome, uint32_t address)
     size_t size;
     const void *bytes = g_bytes_get_data(answer, &size);
     if (!client->watch)
-        packet_write_udp(&client->server->gateway->to_guest, &client->tuple, bytes, size);
+        packet_write_udp(&client->server->context->to_guest, &client->tuple, bytes, size);
     if (client->watch && client_write(client, bytes, size))
         watch_set_fd(client->watch, client->fd, G_IO_IN);
     else
         client_free(client);
 }
 
-static uint32_t gateway_assign_address(Gateway *gateway, const char *text)
+static uint32_t assign_address(GatewayContext *context, const char *text)
 {
-    const Name *name = names_find(gateway->names, text);
+    const Name *name = names_find(context->names, text);
     if (!name) {
-        name = names_add(gateway->names, text);
+        name = names_add(context->names, text);
         g_autoptr(GByteArray) record = g_byte_array_new();
         state_add_name(record, name);
-        journal_add(gateway->journal, record);
+        journal_add(context->journal, record);
     }
     return name->address;
 }
@@ -89,8 +89,7 @@ static void on_resolved(const Resolution *resolution, void *data)
     Client *client = data;
     uint32_t address = 0;
     if (resolution->outcome == DNS_FOUND)
-        address =
-            gateway_assign_address(client->server->gateway, dns_query_get_name(client->query));
+        address = assign_address(client->server->context, dns_query_get_name(client->query));
     client_answer(client, resolution->outcome, address);
 }
 
@@ -103,24 +102,24 @@ static void name_server_note(NameServer *server, const DnsQuery *query, const Ve
         server->address_asked_for = g_strdup(name);
     else if (g_strcmp0(before, name) == 0)
         return;
-    trail_note_lookup(server->gateway->trail, name, verdict->allowed,
+    trail_note_lookup(server->context->trail, name, verdict->allowed,
                       verdict->rule[0] ? verdict->rule : NULL);
 }
 
 /* It may free the client. */
 static void client_ask(Client *client, const uint8_t *bytes, size_t size)
 {
-    Gateway *gateway = client->server->gateway;
+    GatewayContext *context = client->server->context;
     client->query = dns_query_parse(bytes, size);
     if (!client->query) {
         client_free(client);
         return;
     }
     const char *name = dns_query_get_name(client->query);
-    Verdict verdict = policy_judge_lookup(gateway->policy, name);
+    Verdict verdict = policy_judge_lookup(context->policy, name);
     name_server_note(client->server, client->query, &verdict);
     if (verdict.allowed && dns_query_wants_address(client->query))
-        resolver_ask(gateway->resolver, name, on_resolved, client);
+        resolver_ask(context->resolver, name, on_resolved, client);
     else
         client_answer(client, verdict.allowed ? DNS_FOUND : DNS_NO_SUCH_NAME, 0);
 }
@@ -151,10 +150,10 @@ static void on_readable(GIOCondition ready, void *data)
     }
 }
 
-NameServer *name_server_new(Gateway *gateway)
+NameServer *name_server_new(GatewayContext *context)
 {
     NameServer *server = g_new0(NameServer, 1);
-    server->gateway = gateway;
+    server->context = context;
     return server;
 }
 
@@ -182,19 +181,19 @@ void name_server_serve(NameServer *server, int fd)
 {
     Client *client = client_new(server, fd);
     client->input = g_byte_array_new();
-    client->watch = watch_new(server->gateway->hub->context, on_readable, client);
+    client->watch = watch_new(server->context->loop, on_readable, client);
     watch_set_fd(client->watch, fd, G_IO_IN);
 }
 
 void name_server_review(NameServer *server)
 {
-    Gateway *gateway = server->gateway;
+    GatewayContext *context = server->context;
     for (GList *link = server->clients.head; link;) {
         Client *client = link->data;
         link = link->next;
         if (client->query &&
-            !policy_judge_lookup(gateway->policy, dns_query_get_name(client->query)).allowed) {
-            resolver_forget(gateway->resolver, client);
+            !policy_judge_lookup(context->policy, dns_query_get_name(client->query)).allowed) {
+            resolver_forget(context->resolver, client);
             client_answer(client, DNS_NO_SUCH_NAME, 0);
         }
     }

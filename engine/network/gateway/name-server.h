@@ -1,13 +1,13 @@
 /* The guest's DNS server. No query is passed on: the host resolves a name that the policy allows,
  * to see that it exists, and the guest is given the address that stands for it. Any other name does
- * not exist. Hub thread only. */
+ * not exist. Network thread only. */
 #pragma once
 
-#include "engine/network/gateway/gateway.h"
+#include "engine/network/gateway/context.h"
 
 typedef struct NameServer NameServer;
 
-NameServer *name_server_new(Gateway *gateway);
+NameServer *name_server_new(GatewayContext *context);
 void name_server_free(NameServer *server);
 
 bool name_server_is_at(const Tuple *tuple);

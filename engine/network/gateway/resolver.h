@@ -1,5 +1,5 @@
 /* One guest's look-ups on the host. Each runs on a thread of its own, a few at a time, and answers
- * are kept for a short while. It asks no policy. Hub thread only. */
+ * are kept for a short while. It asks no policy. Network thread only. */
 #pragma once
 
 #include "engine/network/formats/dns.h"

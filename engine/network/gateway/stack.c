@@ -2,9 +2,10 @@
  * connection has a Slirp of its own, which is small and is simply freed.
  *
  * That Slirp is `restricted`: it opens no socket, but for one forward, from the address that the
- * guest called to the door. When the handshake is over it connects there, and announces the new
- * descriptor. At that moment the real socket is put in the descriptor's place. From then on
- * libslirp reads and writes the real socket, so backpressure and half-close need no relay.
+ * guest called to the placeholder socket. When the handshake is over it connects there, and
+ * announces the new descriptor. At that moment the real socket is put in the descriptor's place.
+ * From then on libslirp reads and writes the real socket, so backpressure and half-close need no
+ * relay.
  *
  * libslirp is kept from the socket's errors. It would drop the data that came before some, and pass
  * others off as an orderly end. So a socket that has failed is read until it is empty, and libslirp
@@ -29,7 +30,7 @@ enum {
     ORPHAN_CHECK_MS = 75 * 1000,
     NEVER = INT_MAX,
     /* Several windows of full segments. */
-    UNSETTLED_LIMIT = 256,
+    UNACKNOWLEDGED_LIMIT = 256,
 };
 
 /* What one end has sent, and what the other has said of it. */
@@ -41,18 +42,18 @@ typedef struct {
 } Progress;
 
 struct Stack {
-    Gateway *gateway;
+    GatewayContext *context;
     Tuple tuple;
     Slirp *slirp;
     FrameSink to_slirp;
     int fd;
-    int slirp_fd;         /* the same socket, and -1 until the handshake is over */
-    SharedEnding *ending; /* NULL unless the socket leads to the interceptor */
+    int slirp_fd;          /* the same socket, and -1 until the handshake is over */
+    SharedEnd *shared_end; /* NULL unless the socket leads to the interceptor */
     bool socket_failed;
     bool drained; /* the socket failed, and libslirp has sent all that came before */
     Progress from_guest;
     Progress to_guest;
-    unsigned unsettled; /* segments given to libslirp since it last acknowledged all */
+    unsigned unacknowledged; /* segments given to libslirp since it last acknowledged all */
     bool broke;
 
     Watch *watch;
@@ -97,21 +98,21 @@ static bool stack_is_closed(const Stack *stack)
     return progress_is_over(&stack->from_guest) && progress_is_over(&stack->to_guest);
 }
 
-/* A write takes an error away, and then only the hang-up shows it. */
+/* A write consumes the socket's pending error, after which only the hang-up shows the failure. */
 static void stack_check_socket(Stack *stack, GIOCondition ready)
 {
     struct sockaddr_storage peer;
     socklen_t size = sizeof peer;
     bool hung_up = ready & G_IO_HUP;
-    if (ready & G_IO_ERR || (stack->ending && *stack->ending != ENDING_ORDERLY) ||
+    if (ready & G_IO_ERR || (stack->shared_end && *stack->shared_end != CONNECTION_END_ORDERLY) ||
         (hung_up && stack->wanted_events & SLIRP_POLL_OUT))
         stack->socket_failed = true;
     else if (hung_up && !stack->from_guest.closed)
         stack->socket_failed |= getpeername(stack->fd, (struct sockaddr *)&peer, &size) < 0;
 }
 
-/* Whether libslirp's FIN stands for a failure, which may be one that it has only just met. */
-static bool stack_end_is_false(Stack *stack)
+/* Whether libslirp's FIN is due to a failure of the socket, perhaps one that it has just hit. */
+static bool stack_fin_is_failure(Stack *stack)
 {
     if (stack->to_guest.closed)
         return false;
@@ -130,7 +131,7 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
     if (!packet_parse(frame, size, TO_GUEST, &segment) || segment.kind != PACKET_TCP)
         return (ssize_t)size;
 
-    bool hides_end = segment.tcp.flags & TH_FIN && stack_end_is_false(stack);
+    bool hides_end = segment.tcp.flags & TH_FIN && stack_fin_is_failure(stack);
     if (hides_end) {
         segment.tcp.flags &= ~TH_FIN;
         stack->drained = true;
@@ -141,18 +142,18 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
     progress_note_sent(&stack->to_guest, &segment);
     progress_note_reply(&stack->from_guest, &segment);
     if (stack->from_guest.acknowledged == stack->from_guest.next)
-        stack->unsettled = 0;
+        stack->unacknowledged = 0;
     if (hides_end)
-        packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &segment);
+        packet_write_tcp(&stack->context->to_guest, TO_GUEST, &segment);
     else
-        stack->gateway->to_guest.write(frame, size, stack->gateway->to_guest.data);
+        stack->context->to_guest.write(frame, size, stack->context->to_guest.data);
     return (ssize_t)size;
 }
 
 static void on_slirp_opened(int fd, void *data)
 {
     Stack *stack = data;
-    door_clear(stack->gateway->hub->door);
+    network_hub_drain_placeholder(stack->context->thread);
     stack->broke |= dup3(stack->fd, fd, O_CLOEXEC) < 0;
     stack->slirp_fd = fd;
 }
@@ -168,7 +169,7 @@ static int64_t on_slirp_clock(void *data)
     return g_get_monotonic_time() * 1000;
 }
 
-static void on_slirp_complaint(const char *message, void *data)
+static void on_slirp_error(const char *message, void *data)
 {
     Stack *stack = data;
     stack->broke = true;
@@ -179,14 +180,14 @@ static void on_slirp_notify(void *data)
 {
 }
 
-static int on_slirp_wants(int fd, int events, void *data)
+static int on_slirp_add_poll(int fd, int events, void *data)
 {
     Stack *stack = data;
     stack->wanted_events = events;
     return 0;
 }
 
-static int on_slirp_asks(int index, void *data)
+static int on_slirp_get_revents(int index, void *data)
 {
     const Stack *stack = data;
     return stack->ready_events;
@@ -209,9 +210,9 @@ static void stack_watch(Stack *stack)
 {
     uint32_t slirp_delay_ms = UINT32_MAX;
     stack->wanted_events = 0;
-    slirp_pollfds_fill(stack->slirp, &slirp_delay_ms, on_slirp_wants, stack);
+    slirp_pollfds_fill(stack->slirp, &slirp_delay_ms, on_slirp_add_poll, stack);
 
-    bool reads = (stack->wanted_events & SLIRP_POLL_IN) && !wire_is_congested(stack->gateway->wire);
+    bool reads = (stack->wanted_events & SLIRP_POLL_IN) && !nic_is_congested(stack->context->nic);
     bool writes = (stack->wanted_events & SLIRP_POLL_OUT) && !stack->socket_failed;
     watch_set_fd(stack->watch, stack->fd, (reads ? G_IO_IN : 0) | (writes ? G_IO_OUT : 0));
 
@@ -233,7 +234,7 @@ static void stack_send_empty(Stack *stack, uint8_t flags, uint32_t sequence)
         .tuple = stack->tuple,
         .tcp = {flags, sequence, stack->from_guest.acknowledged, stack->from_guest.window},
     };
-    packet_write_tcp(&stack->gateway->to_guest, TO_GUEST, &segment);
+    packet_write_tcp(&stack->context->to_guest, TO_GUEST, &segment);
 }
 
 /* A guest that writes and does not read would wait for ever, so it loses what it has no room for.
@@ -246,7 +247,7 @@ static bool stack_reset_is_due(const Stack *stack)
     return stack->socket_failed && (is_delivered || is_stuck);
 }
 
-static void stack_settle(Stack *stack)
+static void stack_update(Stack *stack)
 {
     stack_watch(stack);
     if (stack_reset_is_due(stack) && !stack_is_done(stack)) {
@@ -257,7 +258,7 @@ static void stack_settle(Stack *stack)
         stack->ended(!stack_is_closed(stack), stack->data);
 }
 
-/* Puts a socket that has ended in good order in the place of libslirp's. */
+/* Replaces libslirp's socket with one that reads as an orderly end of file. */
 static void stack_show_end(Stack *stack)
 {
     int ends[2];
@@ -287,8 +288,8 @@ static void on_ready(GIOCondition ready, void *data)
     if (stack->socket_failed && stack->ready_events & SLIRP_POLL_IN &&
         recv(stack->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) <= 0)
         stack_show_end(stack);
-    slirp_pollfds_poll(stack->slirp, stack->broke, on_slirp_asks, stack);
-    stack_settle(stack);
+    slirp_pollfds_poll(stack->slirp, stack->broke, on_slirp_get_revents, stack);
+    stack_update(stack);
 }
 
 void stack_resume(Stack *stack)
@@ -304,7 +305,7 @@ static void on_frame_for_slirp(const uint8_t *frame, size_t size, void *data)
     slirp_input(stack->slirp, frame, (int)size);
 }
 
-/* libslirp keeps a whole buffer for each segment that comes early, be it of one byte. The wire does
+/* libslirp keeps a whole buffer for each segment that comes early, be it of one byte. The NIC does
  * not reorder, so all that is beyond a gap or the window is emptied, for the guest to send again.
  * A segment that libslirp drops opens a gap that cannot be seen from here, so what may pile up
  * behind one is counted too. */
@@ -312,7 +313,7 @@ static Packet stack_trim(const Stack *stack, const Packet *segment)
 {
     const Progress *progress = &stack->from_guest;
     Packet trimmed = *segment;
-    bool piles_up = stack->unsettled >= UNSETTLED_LIMIT &&
+    bool piles_up = stack->unacknowledged >= UNACKNOWLEDGED_LIMIT &&
                     sequence_is_after(segment->tcp.sequence, progress->acknowledged);
     if (piles_up || sequence_is_after(segment->tcp.sequence, progress->next) ||
         sequence_is_after(segment->tcp.sequence + segment->size,
@@ -330,24 +331,25 @@ void stack_input(Stack *stack, const Packet *segment)
         sequence_is_after(segment->tcp.acknowledged, stack->to_guest.next))
         return;
     Packet trimmed = stack_trim(stack, segment);
-    if (stack->unsettled < UNSETTLED_LIMIT && (trimmed.size > 0 || trimmed.tcp.flags & TH_FIN))
-        stack->unsettled++;
+    if (stack->unacknowledged < UNACKNOWLEDGED_LIMIT &&
+        (trimmed.size > 0 || trimmed.tcp.flags & TH_FIN))
+        stack->unacknowledged++;
     progress_note_sent(&stack->from_guest, &trimmed);
     progress_note_reply(&stack->to_guest, &trimmed);
 
     /* On the very last ACK, libslirp would throw away what it has yet to write to the socket. */
     if (!stack_is_closed(stack))
         packet_write_tcp(&stack->to_slirp, FROM_GUEST, &trimmed);
-    stack->broke |= stack->slirp_fd < 0 && stack->to_guest.closed; /* it could not reach the door */
-    stack_settle(stack);
+    stack->broke |= stack->slirp_fd < 0 && stack->to_guest.closed; /* libslirp failed to connect */
+    stack_update(stack);
 }
 
-Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *ending,
+Stack *stack_new(GatewayContext *context, const Packet *syn, int fd, SharedEnd *shared_end,
                  StackEndFunc ended, void *data)
 {
     static const SlirpCb callbacks = {
         .send_packet = on_slirp_frame,
-        .guest_error = on_slirp_complaint,
+        .guest_error = on_slirp_error,
         .clock_get_ns = on_slirp_clock,
         .register_poll_fd = on_slirp_opened,
         .unregister_poll_fd = on_slirp_closing,
@@ -365,22 +367,22 @@ Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *endi
     };
     Stack *stack = g_new(Stack, 1);
     *stack = (Stack){
-        .gateway = gateway,
+        .context = context,
         .tuple = syn->tuple,
         .to_slirp = {on_frame_for_slirp, stack},
         .fd = fd,
-        .ending = ending,
+        .shared_end = shared_end,
         .slirp_fd = -1,
         .from_guest = {.next = packet_sequence_end(syn), .acknowledged = syn->tcp.sequence},
-        .watch = watch_new(gateway->hub->context, on_ready, stack),
+        .watch = watch_new(context->loop, on_ready, stack),
         .timer_ms = NEVER,
         .ended = ended,
         .data = data,
     };
     stack->slirp = slirp_new(&config, &callbacks, stack);
-    slirp_add_unix(stack->slirp, door_get_path(gateway->hub->door),
+    slirp_add_unix(stack->slirp, network_hub_placeholder_path(context->thread),
                    &(struct in_addr){htonl(syn->tuple.address)}, syn->tuple.port);
-    slirp_pollfds_poll(stack->slirp, false, on_slirp_asks, stack); /* sets its clock */
+    slirp_pollfds_poll(stack->slirp, false, on_slirp_get_revents, stack); /* sets its clock */
     packet_write_arp(&stack->to_slirp, FROM_GUEST, GUEST_V4);
     packet_write_tcp(&stack->to_slirp, FROM_GUEST, syn);
     stack_watch(stack);
@@ -390,8 +392,8 @@ Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *endi
 void stack_free(Stack *stack)
 {
     watch_free(stack->watch);
-    if (stack->ending && *stack->ending == ENDING_ORDERLY && !stack_is_done(stack))
-        *stack->ending = ENDING_CUT;
+    if (stack->shared_end && *stack->shared_end == CONNECTION_END_ORDERLY && !stack_is_done(stack))
+        *stack->shared_end = CONNECTION_END_ABORTED;
     slirp_cleanup(stack->slirp);
     if (stack_is_done(stack))
         close(stack->fd);

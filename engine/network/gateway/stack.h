@@ -1,8 +1,8 @@
-/* The far end of one of a guest's TCP connections, joined to a socket. Hub thread only. */
+/* The far end of one of a guest's TCP connections, joined to a socket. Network thread only. */
 #pragma once
 
-#include "engine/network/gateway/gateway.h"
-#include "engine/network/secrets/ending.h"
+#include "engine/network/gateway/context.h"
+#include "engine/network/secrets/interceptor.h"
 
 typedef struct Stack Stack;
 
@@ -10,8 +10,9 @@ typedef struct Stack Stack;
 typedef void (*StackEndFunc)(bool broke, void *data);
 
 /* Answers `syn`. Takes over `fd`, a connected stream socket. If that leads to the interceptor,
- * `ending` is what it shares, and must outlive the stack. `ended` is not called from in here. */
-Stack *stack_new(Gateway *gateway, const Packet *syn, int fd, SharedEnding *ending,
+ * `shared_end` is what it shares, and must outlive the stack. `ended` is not called from in here.
+ */
+Stack *stack_new(GatewayContext *context, const Packet *syn, int fd, SharedEnd *shared_end,
                  StackEndFunc ended, void *data);
 
 /* Resets the socket, unless both sides have closed. Sends nothing to the guest. */
@@ -20,5 +21,5 @@ void stack_free(Stack *stack);
 /* A segment from the guest, other than a SYN or a reset. It may end the stack. */
 void stack_input(Stack *stack, const Packet *segment);
 
-/* The wire is no longer congested. */
+/* The NIC is no longer congested. */
 void stack_resume(Stack *stack);

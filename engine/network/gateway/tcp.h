@@ -1,16 +1,24 @@
-/* A gateway's TCP connections. Hub thread only. */
+/* A gateway's TCP connections. Network thread only. */
 #pragma once
 
-#include "engine/network/gateway/gateway.h"
+#include "engine/network/gateway/name-server.h"
 
-GHashTable *tcp_flows_new(void);
+typedef struct TcpFlows TcpFlows;
 
-void tcp_flows_input(Gateway *gateway, const Packet *segment);
+/* Both arguments must outlive it. */
+TcpFlows *tcp_flows_new(GatewayContext *context, NameServer *name_server);
+void tcp_flows_free(TcpFlows *flows);
+
+void tcp_flows_input(TcpFlows *flows, const Packet *segment);
+
+/* Makes the guest reset a connection that it may still think open. */
+void tcp_flows_add_stale(TcpFlows *flows, const Tuple *tuple);
 
 /* Resets those that the present policy does not allow, or whose secrets it changes. */
-void tcp_flows_review(Gateway *gateway);
+void tcp_flows_review(TcpFlows *flows);
 
-/* The wire is no longer congested. */
-void tcp_flows_resume(Gateway *gateway);
+/* The NIC is no longer congested. */
+void tcp_flows_resume(TcpFlows *flows);
 
-void tcp_flows_save(Gateway *gateway, GByteArray *state);
+/* Adds every connection that the guest may think open to `state`. */
+void tcp_flows_save(TcpFlows *flows, GByteArray *state);

@@ -1,21 +1,27 @@
 #include "engine/network/gateway/udp.h"
 
 #include "cow-store/base/scope.h"
-#include "engine/network/gateway/dial.h"
+#include "engine/network/gateway/connector.h"
 #include "engine/network/gateway/watch.h"
 
 enum {
     FLOW_LIMIT = 256,
     IDLE_MS = 120 * 1000,
-    /* For what comes while a flow dials. */
+    /* For datagrams that arrive while a flow is connecting. */
     EARLY_LIMIT = 256,
     EARLY_LIMIT_BYTES = 128 * 1024,
 };
 
+struct UdpFlows {
+    GatewayContext *context;
+    GHashTable *by_tuple; /* of Flow */
+};
+
 typedef struct {
-    Gateway *gateway;
+    UdpFlows *flows;
+    GatewayContext *context;
     Tuple tuple;
-    Dial *dial;
+    Connector *connector;
     GQueue early; /* of GBytes */
     size_t early_bytes;
     int fd;
@@ -26,34 +32,42 @@ typedef struct {
 static void flow_free(void *data)
 {
     Flow *flow = data;
-    g_clear_pointer(&flow->dial, dial_free);
+    g_clear_pointer(&flow->connector, connector_free);
     g_queue_clear_full(&flow->early, (GDestroyNotify)g_bytes_unref);
     watch_free(flow->watch);
     fd_clear(&flow->fd);
-    flow->gateway->hub->flow_count--;
+    network_hub_count_flows(flow->context->thread, -1);
     g_free(flow);
 }
 
-GHashTable *udp_flows_new(void)
+UdpFlows *udp_flows_new(GatewayContext *context)
 {
-    return g_hash_table_new_full(tuple_hash, tuple_equal, NULL, flow_free);
+    UdpFlows *flows = g_new(UdpFlows, 1);
+    *flows = (UdpFlows){context, g_hash_table_new_full(tuple_hash, tuple_equal, NULL, flow_free)};
+    return flows;
+}
+
+void udp_flows_free(UdpFlows *flows)
+{
+    g_hash_table_unref(flows->by_tuple);
+    g_free(flows);
 }
 
 static void flow_remove(Flow *flow)
 {
-    g_hash_table_remove(flow->gateway->udp_flows, &flow->tuple);
+    g_hash_table_remove(flow->flows->by_tuple, &flow->tuple);
 }
 
 static void flow_refuse(const Flow *flow)
 {
     const Packet datagram = {.kind = PACKET_UDP, .tuple = flow->tuple};
-    packet_write_refusal(&flow->gateway->to_guest, &datagram);
+    packet_write_refusal(&flow->context->to_guest, &datagram);
 }
 
 static void flow_watch(void *tuple, void *value, void *data)
 {
     Flow *flow = value;
-    bool reads = flow->fd >= 0 && !wire_is_congested(flow->gateway->wire);
+    bool reads = flow->fd >= 0 && !nic_is_congested(flow->context->nic);
     watch_set_fd(flow->watch, flow->fd, reads ? G_IO_IN : 0);
 }
 
@@ -77,7 +91,7 @@ static void flow_receive(Flow *flow)
     if (size < 0 && errno != EAGAIN)
         flow_refuse(flow);
     else if (size >= 0 && size <= PACKET_DATAGRAM_LIMIT)
-        packet_write_udp(&flow->gateway->to_guest, &flow->tuple, bytes, size);
+        packet_write_udp(&flow->context->to_guest, &flow->tuple, bytes, size);
 }
 
 static void on_ready(GIOCondition ready, void *data)
@@ -95,7 +109,7 @@ static void on_ready(GIOCondition ready, void *data)
     flow_watch(NULL, flow, NULL);
 }
 
-static void on_dialled(int fd, void *data)
+static void on_connected(int fd, void *data)
 {
     Flow *flow = data;
     if (fd < 0) {
@@ -119,58 +133,60 @@ static void flow_keep_idlest(void *tuple, void *value, void *data)
 }
 
 /* Nothing says when a UDP flow is over, so the one that has been idle for longest gives way. */
-static bool udp_make_room(Gateway *gateway)
+static bool udp_make_room(UdpFlows *flows)
 {
-    if (g_hash_table_size(gateway->udp_flows) < FLOW_LIMIT && hub_has_room(gateway->hub))
+    if (g_hash_table_size(flows->by_tuple) < FLOW_LIMIT &&
+        network_hub_has_room(flows->context->thread))
         return true;
     Flow *idlest = NULL;
-    g_hash_table_foreach(gateway->udp_flows, flow_keep_idlest, &idlest);
+    g_hash_table_foreach(flows->by_tuple, flow_keep_idlest, &idlest);
     if (idlest)
         flow_remove(idlest);
     return idlest != NULL;
 }
 
-static Flow *flow_open(Gateway *gateway, const Tuple *tuple)
+static Flow *flow_open(UdpFlows *flows, const Tuple *tuple)
 {
+    GatewayContext *context = flows->context;
     Flow *flow = g_new(Flow, 1);
-    *flow = (Flow){.gateway = gateway, .tuple = *tuple, .fd = -1};
-    flow->watch = watch_new(gateway->hub->context, on_ready, flow);
-    flow->dial = dial_new(gateway, SOCK_DGRAM, tuple, on_dialled, flow);
-    bool admitted = flow->dial && udp_make_room(gateway);
-    gateway->hub->flow_count++;
+    *flow = (Flow){.flows = flows, .context = context, .tuple = *tuple, .fd = -1};
+    flow->watch = watch_new(context->loop, on_ready, flow);
+    flow->connector = connector_new(context, SOCK_DGRAM, tuple, on_connected, flow);
+    bool admitted = flow->connector && udp_make_room(flows);
+    network_hub_count_flows(context->thread, 1);
     if (admitted)
-        g_hash_table_insert(gateway->udp_flows, &flow->tuple, flow);
+        g_hash_table_insert(flows->by_tuple, &flow->tuple, flow);
     else
         g_clear_pointer(&flow, flow_free);
     return flow;
 }
 
-void udp_flows_input(Gateway *gateway, const Packet *datagram)
+void udp_flows_input(UdpFlows *flows, const Packet *datagram)
 {
-    Flow *flow = g_hash_table_lookup(gateway->udp_flows, &datagram->tuple);
+    Flow *flow = g_hash_table_lookup(flows->by_tuple, &datagram->tuple);
     if (!flow)
-        flow = flow_open(gateway, &datagram->tuple);
+        flow = flow_open(flows, &datagram->tuple);
     if (flow)
         flow_send(flow, datagram->data, datagram->size);
     else
-        packet_write_refusal(&gateway->to_guest, datagram);
+        packet_write_refusal(&flows->context->to_guest, datagram);
 }
 
 static gboolean flow_review(void *tuple, void *value, void *data)
 {
     Flow *flow = value;
-    if (dial_review(flow->dial))
+    if (connector_review(flow->connector))
         return false;
     flow_refuse(flow);
     return true;
 }
 
-void udp_flows_review(Gateway *gateway)
+void udp_flows_review(UdpFlows *flows)
 {
-    g_hash_table_foreach_remove(gateway->udp_flows, flow_review, NULL);
+    g_hash_table_foreach_remove(flows->by_tuple, flow_review, NULL);
 }
 
-void udp_flows_resume(Gateway *gateway)
+void udp_flows_resume(UdpFlows *flows)
 {
-    g_hash_table_foreach(gateway->udp_flows, flow_watch, NULL);
+    g_hash_table_foreach(flows->by_tuple, flow_watch, NULL);
 }

@@ -1,15 +1,19 @@
 /* A gateway's UDP flows. Each has a connected socket, so only the server that the guest wrote to
- * can write back. Hub thread only. */
+ * can write back. Network thread only. */
 #pragma once
 
-#include "engine/network/gateway/gateway.h"
+#include "engine/network/gateway/context.h"
 
-GHashTable *udp_flows_new(void);
+typedef struct UdpFlows UdpFlows;
 
-void udp_flows_input(Gateway *gateway, const Packet *datagram);
+/* `context` must outlive it. */
+UdpFlows *udp_flows_new(GatewayContext *context);
+void udp_flows_free(UdpFlows *flows);
+
+void udp_flows_input(UdpFlows *flows, const Packet *datagram);
 
 /* Closes those that the present policy does not allow. */
-void udp_flows_review(Gateway *gateway);
+void udp_flows_review(UdpFlows *flows);
 
-/* The wire is no longer congested. */
-void udp_flows_resume(Gateway *gateway);
+/* The NIC is no longer congested. */
+void udp_flows_resume(UdpFlows *flows);

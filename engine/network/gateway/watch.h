@@ -1,4 +1,4 @@
-/* Waits for a descriptor, for a time, or for whichever comes first. Hub thread only. */
+/* Waits for a descriptor, for a time, or for whichever comes first. Network thread only. */
 #pragma once
 
 #include <glib.h>

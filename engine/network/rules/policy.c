@@ -1,9 +1,26 @@
-#include "engine/network/rules/policy-private.h"
-#include "engine/network/secrets/vault.h"
+#include "engine/network/rules/policy.h"
+
+#include "cow-store/base/text.h"
+#include "engine/network/rules/verdict.h"
+#include "engine/network/secrets/interceptor.h"
 #include "snapshot/revocation.h"
 
 enum {
-    CLAUSE_LIMIT = 4096
+    CLAUSE_LIMIT = 4096,
+    SHOWN_BYTES_MAX = 400, /* of a clause in an error; more than a valid one has */
+};
+
+typedef struct {
+    char *text;   /* canonical */
+    char *secret; /* NULL unless this binds a secret to the host in `rule` */
+    Rule rule;
+} Clause;
+
+struct Policy {
+    GPtrArray *allowed; /* of Clause */
+    GPtrArray *secrets; /* of Clause */
+    GPtrArray *secret_names;
+    Record__Policy record;
 };
 
 typedef Clause *(*ClauseParseFunc)(const char *text, GError **error);
@@ -17,7 +34,7 @@ static void clause_free(void *data)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Clause, clause_free)
 
-static Clause *allowance_parse(const char *text, GError **error)
+static Clause *allow_rule_parse(const char *text, GError **error)
 {
     g_autoptr(Clause) clause = g_new0(Clause, 1);
     if (!rule_parse(text, &clause->rule, error))
@@ -58,8 +75,8 @@ static bool clauses_add(GPtrArray *clauses, char **texts, size_t count, ClausePa
     for (size_t i = 0; i < count; i++) {
         g_autoptr(Clause) clause = parse(texts[i], error);
         if (!clause) {
-            g_autofree char *shown = g_strescape(texts[i], NULL);
-            return fail_context(error, "'%.300s' is not a valid %s", shown, noun);
+            g_autofree char *shown = text_escape(texts[i], strnlen(texts[i], SHOWN_BYTES_MAX));
+            return fail_context(error, "'%s' is not a valid %s", shown, noun);
         }
         if (!g_ptr_array_find_with_equal_func(clauses, clause, clause_equal, NULL))
             g_ptr_array_add(clauses, g_steal_pointer(&clause));
@@ -75,7 +92,7 @@ static bool policy_add(Policy *policy, const Record__Policy *record, GError **er
     if (!record)
         return true;
     policy->record.pcap |= record->pcap;
-    return clauses_add(policy->allowed, record->allow, record->n_allow, allowance_parse, "rule",
+    return clauses_add(policy->allowed, record->allow, record->n_allow, allow_rule_parse, "rule",
                        error) &&
            clauses_add(policy->secrets, record->secrets, record->n_secrets, binding_parse, "secret",
                        error);
@@ -103,10 +120,10 @@ static bool policy_revoke(Policy *policy, const char *text, GError **error)
         return true;
 
     bool binds = strchr(text, '@');
-    g_autofree char *shown = g_strescape(text, NULL);
-    g_autoptr(Clause) clause = binds ? binding_parse(text, error) : allowance_parse(text, error);
+    g_autofree char *shown = text_escape(text, strnlen(text, SHOWN_BYTES_MAX));
+    g_autoptr(Clause) clause = binds ? binding_parse(text, error) : allow_rule_parse(text, error);
     if (!clause)
-        return fail_context(error, "cannot revoke '%.300s'", shown);
+        return fail_context(error, "cannot revoke '%s'", shown);
     return clauses_remove(binds ? policy->secrets : policy->allowed, clause->text) ||
            fail(error, TINE_ERROR_NOT_FOUND, "cannot revoke '%s': the policy does not have it",
                 shown);
@@ -120,7 +137,7 @@ static char **clauses_list(const GPtrArray *clauses, size_t *count)
     return texts;
 }
 
-static void policy_seal(Policy *policy)
+static void policy_fill_record(Policy *policy)
 {
     policy->record.allow = clauses_list(policy->allowed, &policy->record.n_allow);
     policy->record.secrets = clauses_list(policy->secrets, &policy->record.n_secrets);
@@ -150,7 +167,7 @@ Policy *policy_new(const Record__Policy *base, const char *const *revoke,
     }
     if (!policy_add(policy, added, error))
         return NULL;
-    policy_seal(policy);
+    policy_fill_record(policy);
     return g_steal_pointer(&policy);
 }
 
@@ -182,4 +199,161 @@ const Record__Policy *policy_record(const Policy *policy)
 const char *const *policy_secret_names(const Policy *policy)
 {
     return (const char *const *)policy->secret_names->pdata;
+}
+
+/* Verdicts. A connection by name must pass two tests. A rule must match the name, and the address
+ * that it leads to must be public or opened by a rule of its own. So whoever controls a name's DNS
+ * records cannot steer a guest into the host's networks. */
+
+/* For a look-up, which a rule allows whatever port it has. */
+enum {
+    SOME_PORT = 0
+};
+
+typedef bool (*RuleMatchFunc)(const Rule *rule, const Target *target);
+
+static bool rule_has_port(const Rule *rule, uint16_t port)
+{
+    return rule->port == 0 || port == SOME_PORT || rule->port == port;
+}
+
+static bool is_host_loopback(const Address *address)
+{
+    const Address v4 = address_from_v4(INADDR_LOOPBACK);
+    return IN6_ARE_ADDR_EQUAL(address, &v4) || IN6_IS_ADDR_LOOPBACK(address);
+}
+
+static bool is_public(const Target *target)
+{
+    return !target->is_own && !address_find_closed_range(target->address);
+}
+
+static bool rule_matches_address(const Rule *rule, const Target *target)
+{
+    if (rule->kind == RULE_PUBLIC)
+        return is_public(target);
+    if (rule->kind != RULE_RANGE)
+        return g_str_equal(rule->name, HOST_NAME) && is_host_loopback(target->address);
+    if (!range_contains(&rule->range, target->address))
+        return false;
+
+    /* A wider range, such as 0.0.0.0/0, does not name what it happens to include. */
+    const Range *closed = address_find_closed_range(target->address);
+    if (closed)
+        return rule->range.bits >= closed->bits;
+    return !target->is_own || rule->range.bits == ADDRESS_BITS;
+}
+
+static bool rule_matches_name(const Rule *rule, const Target *target)
+{
+    if (g_str_equal(target->name, HOST_NAME)) {
+        const Address v4 = address_from_v4(INADDR_LOOPBACK);
+        return rule_matches_address(rule, &(Target){.address = &v4}) ||
+               rule_matches_address(rule, &(Target){.address = &in6addr_loopback});
+    }
+    if (rule->kind == RULE_WILDCARD)
+        return g_str_has_suffix(target->name, rule->name);
+    return rule->kind == RULE_PUBLIC || g_str_equal(rule->name, target->name);
+}
+
+static Verdict policy_search(const Policy *policy, RuleMatchFunc matches, const Target *target)
+{
+    Verdict verdict = {0};
+    for (unsigned i = 0; i < policy->allowed->len && !verdict.allowed; i++) {
+        const Clause *clause = policy->allowed->pdata[i];
+        verdict.allowed =
+            rule_has_port(&clause->rule, target->port) && matches(&clause->rule, target);
+        if (verdict.allowed)
+            g_strlcpy(verdict.rule, clause->text, sizeof verdict.rule);
+    }
+    return verdict;
+}
+
+static Verdict deny_for_lack_of(const Rule *rule)
+{
+    Verdict verdict = {0};
+    g_autofree char *text = rule_format(rule);
+    g_strlcpy(verdict.rule, text, sizeof verdict.rule);
+    return verdict;
+}
+
+static Verdict judge_name(const Policy *policy, const Target *target)
+{
+    /* A host called "public" has no rule of its own, and must not pass that one off as such. */
+    if (!host_name_is_valid(target->name) || g_str_equal(target->name, "public"))
+        return (Verdict){0};
+    Verdict verdict = policy_search(policy, rule_matches_name, target);
+    if (verdict.allowed)
+        return verdict;
+    Rule wanted = {.kind = RULE_NAME, .port = target->port};
+    g_strlcpy(wanted.name, target->name, sizeof wanted.name);
+    return deny_for_lack_of(&wanted);
+}
+
+static Verdict judge_address(const Policy *policy, const Target *target)
+{
+    if (!address_is_unicast(target->address))
+        return (Verdict){0};
+    Verdict verdict = policy_search(policy, rule_matches_address, target);
+    if (verdict.allowed)
+        return verdict;
+    if (is_host_loopback(target->address))
+        return deny_for_lack_of(
+            &(Rule){.kind = RULE_NAME, .name = HOST_NAME, .port = target->port});
+    return deny_for_lack_of(&(Rule){
+        .kind = RULE_RANGE, .range = {*target->address, ADDRESS_BITS}, .port = target->port});
+}
+
+Verdict policy_judge_lookup(const Policy *policy, const char *name)
+{
+    return judge_name(policy, &(Target){.name = name, .port = SOME_PORT});
+}
+
+Verdict policy_judge_connection(const Policy *policy, const Target *target)
+{
+    if (target->port == 0)
+        return (Verdict){0};
+    if (!target->name)
+        return judge_address(policy, target);
+
+    Verdict by_name = judge_name(policy, target);
+    if (!by_name.allowed || !target->address || is_public(target))
+        return by_name;
+    Verdict by_address = judge_address(policy, target);
+    return by_address.allowed ? by_name : by_address;
+}
+
+static bool binding_matches(const Rule *rule, const Target *target)
+{
+    if (target->name)
+        return g_str_equal(rule->name, target->name);
+    return rule->kind == RULE_RANGE && range_contains(&rule->range, target->address);
+}
+
+static bool binding_matches_without_tls(const Rule *rule, const Target *target)
+{
+    return rule->port != 0 && rule->port != HTTPS_PORT && binding_matches(rule, target);
+}
+
+static GStrv find_secrets(const Policy *policy, const Target *target, RuleMatchFunc matches)
+{
+    GPtrArray *names = g_ptr_array_new();
+    for (unsigned i = 0; i < policy->secrets->len; i++) {
+        const Clause *clause = policy->secrets->pdata[i];
+        if (rule_has_port(&clause->rule, target->port) && matches(&clause->rule, target) &&
+            !g_ptr_array_find_with_equal_func(names, clause->secret, g_str_equal, NULL))
+            g_ptr_array_add(names, g_strdup(clause->secret));
+    }
+    g_ptr_array_add(names, NULL);
+    return (GStrv)g_ptr_array_free(names, false);
+}
+
+GStrv policy_find_secrets(const Policy *policy, const Target *target)
+{
+    return find_secrets(policy, target, binding_matches);
+}
+
+GStrv policy_find_secrets_without_tls(const Policy *policy, const Target *target)
+{
+    return find_secrets(policy, target, binding_matches_without_tls);
 }

@@ -1,7 +1,7 @@
-/* The policy function: what a Policy says of a look-up or a connection. No I/O. */
+/* What a Policy says of a look-up or a connection. policy.c implements it. No I/O. */
 #pragma once
 
-#include "engine/network/policy.h"
+#include "engine/network/rules/policy.h"
 #include "engine/network/rules/rule.h"
 
 typedef struct {

@@ -182,7 +182,7 @@ static X509 *leaf_get(Authority *authority, const char *host)
     return leaf;
 }
 
-bool authority_vouch(Authority *authority, SSL *session, const char *host, GError **error)
+bool authority_issue(Authority *authority, SSL *session, const char *host, GError **error)
 {
     X509 *leaf = leaf_get(authority, host);
     if (leaf && SSL_use_cert_and_key(session, leaf, authority->leaf_key, NULL, 1) == 1)

@@ -15,4 +15,4 @@ const char *authority_certificate(const Authority *authority);
 uint32_t authority_subject_hash(const Authority *authority);
 
 /* Gives `session` a key, and a certificate for `host`, a name or an address. One thread only. */
-bool authority_vouch(Authority *authority, SSL *session, const char *host, GError **error);
+bool authority_issue(Authority *authority, SSL *session, const char *host, GError **error);

@@ -5,13 +5,24 @@
 #include <sys/socket.h>
 
 #include "engine/audit/audit.h"
-#include "engine/network/secrets/ending.h"
 #include "engine/network/secrets/vault.h"
 
 enum {
     /* No secret goes there without TLS, whatever its binding. */
     HTTPS_PORT = 443
 };
+
+/* How an intercepted connection ended. The gateway and the interceptor are joined by a pair of Unix
+ * sockets, which cannot carry a reset. So each side stores the reason here before it closes. */
+typedef enum {
+    CONNECTION_END_ORDERLY, /* or it has not ended */
+    CONNECTION_END_RESET,   /* what was sent before the reset is still delivered */
+    CONNECTION_END_ABORTED, /* by the gateway, as for a new policy: nothing more may reach the
+                               server */
+} ConnectionEnd;
+
+/* Counted with g_atomic_rc_box_acquire() and g_atomic_rc_box_release(). */
+typedef _Atomic ConnectionEnd SharedEnd;
 
 typedef struct {
     int guest_fd;  /* a Unix stream socket that carries the guest's side */
@@ -26,4 +37,4 @@ typedef struct {
 /* Takes both descriptors, copies the rest, and serves the connection on the vault's own thread. It
  * connects nowhere else, and ends when either socket does. Any thread may call; does not block.
  * The caller releases the result. */
-SharedEnding *interceptor_serve(Vault *vault, const Interception *interception);
+SharedEnd *interceptor_serve(Vault *vault, const Interception *interception);

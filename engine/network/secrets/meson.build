@@ -5,8 +5,7 @@ secrets = declare_dependency(
   link_with: static_library(
     'secrets',
     'authority.c',
-    'dialogue.c',
-    'guest.c',
+    'http-proxy.c',
     'http/body.c',
     'http/head.c',
     'http/mask.c',
@@ -15,7 +14,7 @@ secrets = declare_dependency(
     'http/websocket.c',
     'interceptor.c',
     'peer.c',
-    'switchboard.c',
+    'proxy-context.c',
     'vault.c',
     dependencies: secrets_dependencies,
   ),

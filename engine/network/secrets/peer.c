@@ -1,5 +1,5 @@
 /* TLS works on memory, and never on the socket. So it cannot want to read in order to write, and a
- * greeting that it rejects can still be passed on. */
+ * ClientHello that it rejects can still be passed on. */
 #include "engine/network/secrets/peer.h"
 
 #include <sys/socket.h>
@@ -34,7 +34,7 @@ static void tls_fail(Peer *peer)
     peer->ended_by = CLOSE_RESET;
 }
 
-static void tls_open_records(Peer *peer, const void *records, size_t size)
+static void tls_decrypt(Peer *peer, const void *records, size_t size)
 {
     BIO_write(SSL_get_rbio(peer->session), records, (int)size);
     uint8_t plain[SSL3_RT_MAX_PLAIN_LENGTH];
@@ -51,22 +51,22 @@ static void tls_open_records(Peer *peer, const void *records, size_t size)
     }
 }
 
-static void tls_seal_output(Peer *peer)
+static void tls_encrypt_output(Peer *peer)
 {
     if (peer_is_ready(peer) && !peer->failure) {
         if (peer->output.size > 0 &&
             SSL_write(peer->session, byte_queue_front(&peer->output), (int)peer->output.size) <= 0)
             tls_fail(peer);
-        else if (peer->goodbye_due)
+        else if (peer->close_notify_due)
             SSL_shutdown(peer->session);
-        peer->goodbye_due = false;
+        peer->close_notify_due = false;
     }
     if (peer_is_ready(peer) || peer->ended)
         byte_queue_drop(&peer->output, peer->output.size);
-    BIO *sealed = SSL_get_wbio(peer->session);
-    size_t size = BIO_ctrl_pending(sealed);
+    BIO *encrypted = SSL_get_wbio(peer->session);
+    size_t size = BIO_ctrl_pending(encrypted);
     if (size > 0)
-        BIO_read(sealed, byte_queue_extend(&peer->records, size), (int)size);
+        BIO_read(encrypted, byte_queue_extend(&peer->records, size), (int)size);
 }
 
 bool peer_start_tls(Peer *peer, SSL *session)
@@ -74,7 +74,7 @@ bool peer_start_tls(Peer *peer, SSL *session)
     SSL_set_bio(session, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     Peer secured = {
         .fd = peer->fd, .session = session, .ended = peer->ended, .ended_by = peer->ended_by};
-    tls_open_records(&secured, byte_queue_front(&peer->input), peer->input.size);
+    tls_decrypt(&secured, byte_queue_front(&peer->input), peer->input.size);
     if (secured.failure) {
         secured.fd = -1;
         peer_clear(&secured);
@@ -95,7 +95,7 @@ bool peer_receive(Peer *peer)
     uint8_t bytes[READ_BYTES];
     ssize_t size = recv(peer->fd, bytes, sizeof bytes, MSG_DONTWAIT);
     if (size > 0 && peer->session) {
-        tls_open_records(peer, bytes, (size_t)size);
+        tls_decrypt(peer, bytes, (size_t)size);
     } else if (size > 0) {
         byte_queue_append(&peer->input, bytes, (size_t)size);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
@@ -112,7 +112,7 @@ bool peer_receive(Peer *peer)
  * did come first. */
 static void send_fail(Peer *peer, int cause)
 {
-    peer->deaf = true;
+    peer->write_failed = true;
     if (cause != EPIPE && !peer->ended)
         peer->ended_by = CLOSE_RESET;
 }
@@ -120,9 +120,9 @@ static void send_fail(Peer *peer, int cause)
 void peer_send(Peer *peer)
 {
     if (peer->session)
-        tls_seal_output(peer);
+        tls_encrypt_output(peer);
     ByteQueue *queue = peer->session ? &peer->records : &peer->output;
-    if (queue->size > 0 && !peer->deaf) {
+    if (queue->size > 0 && !peer->write_failed) {
         ssize_t size =
             send(peer->fd, byte_queue_front(queue), queue->size, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (size >= 0)
@@ -130,7 +130,7 @@ void peer_send(Peer *peer)
         else if (errno != EAGAIN && errno != EINTR)
             send_fail(peer, errno);
     }
-    if (peer->deaf)
+    if (peer->write_failed)
         byte_queue_clear(queue);
     if (peer->closing && !peer->closed && queue->size == 0) {
         if (peer->closed_by != CLOSE_RESET)
@@ -145,7 +145,7 @@ void peer_close(Peer *peer, CloseKind kind)
         return;
     peer->closing = true;
     peer->closed_by = kind;
-    peer->goodbye_due = kind == CLOSE_CLEAN;
+    peer->close_notify_due = kind == CLOSE_CLEAN;
 }
 
 bool peer_has_backlog(const Peer *peer)

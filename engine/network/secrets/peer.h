@@ -8,7 +8,7 @@
 /* How one direction of a connection ends. */
 typedef enum {
     CLOSE_CLEAN,
-    CLOSE_WITHOUT_NOTIFY, /* TCP's end, in TLS that has not said that it is whole */
+    CLOSE_WITHOUT_NOTIFY, /* a TCP FIN without TLS's close_notify */
     CLOSE_RESET,          /* or any other error */
 } CloseKind;
 
@@ -18,17 +18,17 @@ typedef struct {
     ByteQueue output;
     bool ended; /* no more input will come */
     CloseKind ended_by;
-    bool deaf;   /* it takes no more output, which is dropped */
-    bool closed; /* peer_close() has taken effect */
+    bool write_failed; /* it takes no more output, which is dropped */
+    bool closed;       /* peer_close() has taken effect */
     CloseKind closed_by;
     const char *failure; /* why TLS failed, or NULL */
 
     /* The rest is private. */
 
     SSL *session;
-    ByteQueue records; /* output that TLS has sealed */
+    ByteQueue records; /* output that TLS has encrypted */
     bool closing;
-    bool goodbye_due;
+    bool close_notify_due;
 } Peer;
 
 /* Takes over `fd`. */

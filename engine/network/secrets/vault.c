@@ -1,12 +1,15 @@
-/* A vault is a folder for its owner alone, which docs/formats.md describes. All of it is read at
- * the start, so that a request never waits for the disk. */
+/* A vault is a folder for its owner alone, which docs/internals/formats.md describes. All of it is
+ * read at the start, so that a request never waits for the disk. */
+#include "engine/network/secrets/vault.h"
+
 #include <string.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
-#include "engine/network/secrets/vault-private.h"
+#include "cow-store/base/text.h"
+#include "engine/network/secrets/proxy-context.h"
 
 #define FORMAT_LINE "tine-vault 1\n"
 
@@ -15,7 +18,7 @@ enum {
     VALUE_BYTES_MAX = 16 * 1024,
     PLACEHOLDER_DIGITS = 32,
     FORMER_VALUES_MAX = 4,
-    /* A shorter one may be a word that was set by mistake, and that responses have by right. */
+    /* A shorter one may be an ordinary word that was set by mistake, and is no longer masked. */
     FORMER_VALUE_BYTES_MIN = 8,
 };
 
@@ -24,7 +27,7 @@ struct Vault {
     char *seed_path;
     char *values_path;
     char *seed; /* of the placeholders */
-    Switchboard *switchboard;
+    ProxyContext *proxy_context;
 
     pthread_mutex_t disk_lock; /* taken first */
     bool on_disk;
@@ -41,15 +44,15 @@ bool secret_check_name(const char *name, GError **error)
     if (length > 0 && length <= NAME_BYTES_MAX && !name[length] && !g_ascii_isdigit(*name))
         return true;
     /* What follows an equals sign is likely to be a value. */
-    g_autofree char *start = g_strndup(name, MIN(strcspn(name, "="), NAME_BYTES_MAX));
-    g_autofree char *shown = g_strescape(start, NULL);
+    size_t shown_size = MIN(strcspn(name, "="), NAME_BYTES_MAX);
+    g_autofree char *shown = text_escape(name, shown_size);
     return fail(error, TINE_ERROR_INVALID,
                 "'%s%s' cannot name a secret: use up to %d letters, digits and underscores, and "
                 "no digit first",
-                shown, name[strlen(start)] ? "..." : "", NAME_BYTES_MAX);
+                shown, name[shown_size] ? "..." : "", NAME_BYTES_MAX);
 }
 
-static const char *value_find_fault(const char *value, size_t size)
+static const char *value_find_problem(const char *value, size_t size)
 {
     if (size == 0)
         return "is empty";
@@ -63,7 +66,7 @@ static const char *value_find_fault(const char *value, size_t size)
 
 static bool value_check(const char *name, const char *value, size_t size, GError **error)
 {
-    const char *fault = value_find_fault(value, size);
+    const char *fault = value_find_problem(value, size);
     return !fault || fail(error, TINE_ERROR_INVALID,
                           "the value of '%s' cannot stand in an HTTP header: it %s", name, fault);
 }
@@ -111,8 +114,8 @@ static void values_load(Vault *vault)
     }
 }
 
-/* An engine may have died between a change and its sync. What is about to be believed must last. */
-static bool folder_settle(Vault *vault, GError **error)
+/* An engine may have died between a change and its sync. Make what is about to be read durable. */
+static bool folder_sync(Vault *vault, GError **error)
 {
     return !vault->on_disk || !g_file_test(vault->values_path, G_FILE_TEST_EXISTS) ||
            (directory_sync(vault->values_path, error) && directory_sync(vault->directory, error));
@@ -127,10 +130,10 @@ Vault *vault_open(const char *directory, GError **error)
     vault->values = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     vault->former_values =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
-    vault->switchboard = switchboard_new();
+    vault->proxy_context = proxy_context_new();
     pthread_mutex_init(&vault->disk_lock, NULL);
     pthread_mutex_init(&vault->lock, NULL);
-    if (!seed_load(vault, error) || !folder_settle(vault, error)) {
+    if (!seed_load(vault, error) || !folder_sync(vault, error)) {
         vault_close(vault);
         return NULL;
     }
@@ -140,7 +143,7 @@ Vault *vault_open(const char *directory, GError **error)
 
 void vault_close(Vault *vault)
 {
-    switchboard_free(vault->switchboard);
+    proxy_context_free(vault->proxy_context);
     g_clear_pointer(&vault->authority, authority_free);
     g_hash_table_unref(vault->values);
     g_hash_table_unref(vault->former_values);
@@ -279,7 +282,55 @@ Authority *vault_authority(Vault *vault, GError **error)
     return authority;
 }
 
-Switchboard *vault_switchboard(Vault *vault)
+ProxyContext *vault_proxy_context(Vault *vault)
 {
-    return vault->switchboard;
+    return vault->proxy_context;
+}
+
+/* What a guest is told of its secrets: their placeholders, and the authority's certificate. */
+
+static bool configure_send(Link *link, Agent__Configure *configure, unsigned timeout_ms, Task *task,
+                           GError **error)
+{
+    Agent__Request request = AGENT__REQUEST__INIT;
+    request.kind_case = AGENT__REQUEST__KIND_CONFIGURE;
+    request.configure = configure;
+    void *reply = link_call(link, &request, &agent__empty__descriptor, timeout_ms, task, error);
+    if (reply)
+        protobuf_c_message_free_unpacked(reply, NULL);
+    return reply != NULL;
+}
+
+static void variable_free(void *data)
+{
+    Agent__Variable *variable = data;
+    g_free(variable->key);
+    g_free(variable->value);
+    g_free(variable);
+}
+
+bool vault_configure_guest(Vault *vault, Link *link, const char *const *names, unsigned timeout_ms,
+                           Task *task, GError **error)
+{
+    Agent__Configure configure = AGENT__CONFIGURE__INIT;
+    if (*names) {
+        Authority *authority = vault_authority(vault, error);
+        if (!authority)
+            return false;
+        configure.authority = (char *)authority_certificate(authority);
+        configure.authority_hash = authority_subject_hash(authority);
+    }
+
+    g_autoptr(GPtrArray) variables = g_ptr_array_new_with_free_func(variable_free);
+    for (const char *const *name = names; *name; name++) {
+        Agent__Variable *variable = g_new(Agent__Variable, 1);
+        agent__variable__init(variable);
+        variable->key = g_strdup(*name);
+        variable->value = vault_placeholder(vault, *name);
+        g_ptr_array_add(variables, variable);
+    }
+    configure.n_environment = variables->len;
+    configure.environment = (Agent__Variable **)variables->pdata;
+    return configure_send(link, &configure, timeout_ms, task, error) ||
+           fail_context(error, "cannot give the guest the placeholders of its secrets");
 }

@@ -28,3 +28,21 @@ bool vault_require(Vault *vault, const char *name, GError **error);
  * with NULL and may be empty, and makes the guest trust the authority if there are any. Blocks. */
 bool vault_configure_guest(Vault *vault, Link *link, const char *const *names, unsigned timeout_ms,
                            Task *task, GError **error);
+
+/* The rest is for the interceptor. */
+
+typedef struct Authority Authority;
+typedef struct ProxyContext ProxyContext;
+
+/* Free these two with g_free(). The value is NULL unless the secret is set. */
+char *vault_value(Vault *vault, const char *name);
+char *vault_placeholder(Vault *vault, const char *name);
+
+/* The last few values that it had since the vault was opened, which a server may still repeat. Free
+ * with g_strfreev(). */
+GStrv vault_former_values(Vault *vault, const char *name);
+
+/* Blocks on the first call, which may have to make it. It lasts as long as the vault. */
+Authority *vault_authority(Vault *vault, GError **error);
+
+ProxyContext *vault_proxy_context(Vault *vault);

@@ -34,7 +34,7 @@ void fixture_add_test(const char *path, void (*test)(Fixture *fixture, const voi
 
 void fixture_reopen(Fixture *fixture)
 {
-    g_autofree char *id = g_strdup(fixture->trail->vm_id);
+    g_autofree char *id = g_strdup(trail_vm_id(fixture->trail));
     trail_unref(fixture->trail);
     audit_close(fixture->audit);
     fixture_open(fixture);
@@ -54,7 +54,7 @@ Trail *fixture_fork(Fixture *fixture, Trail *parent, const char *name)
     g_autofree char *id = id_generate();
     TrailOrigin origin = {0};
     if (parent)
-        origin = (TrailOrigin){parent->vm_id, trail_position(parent)};
+        origin = (TrailOrigin){trail_vm_id(parent), trail_position(parent)};
     Trail *trail = audit_trail(fixture->audit, id, name, parent ? &origin : NULL, NULL);
     g_assert_nonnull(trail);
     return trail;
@@ -62,7 +62,7 @@ Trail *fixture_fork(Fixture *fixture, Trail *parent, const char *name)
 
 char *trail_path(const Trail *trail, const char *suffix)
 {
-    return audit_path(trail->audit, trail->vm_id, suffix);
+    return audit_path(trail_audit(trail), trail_vm_id(trail), suffix);
 }
 
 uint64_t trail_file_size(const Trail *trail, const char *suffix)
@@ -119,7 +119,7 @@ char *events_summarize(GBytes *packed)
 char *record_summarize(const Trail *trail)
 {
     g_autoptr(GBytes) packed =
-        reader_drain(audit_read_events(trail->audit, trail->vm_id, UINT64_MAX, NULL));
+        reader_drain(audit_read_events(trail_audit(trail), trail_vm_id(trail), UINT64_MAX, NULL));
     return events_summarize(packed);
 }
 

@@ -1,8 +1,9 @@
 /* An Audit in a folder of its own, with one trail, that of the VM "main". */
 #pragma once
 
-#include "engine/audit/audit-private.h"
 #include "engine/audit/reader.h"
+#include "engine/audit/throttle.h"
+#include "engine/audit/trail.h"
 
 typedef struct {
     char *directory;

@@ -1,5 +1,4 @@
 /* What a guest can and cannot do to its record, its capture and those who watch. */
-#include "engine/audit/watch.h"
 #include "tests/unit/audit/fixture.h"
 
 enum {
@@ -88,8 +87,8 @@ static void test_allowance_grows_back(void)
 
 static GBytes *capture_read(Fixture *fixture, int64_t until_unix_us)
 {
-    return reader_drain(
-        audit_read_capture(fixture->audit, fixture->trail->vm_id, until_unix_us, false, NULL));
+    return reader_drain(audit_read_capture(fixture->audit, trail_vm_id(fixture->trail),
+                                           until_unix_us, false, NULL));
 }
 
 static void test_capture_keeps_the_newest(Fixture *fixture, const void *unused)
@@ -126,7 +125,7 @@ static gboolean on_ready(void *ready)
 static void test_slow_watcher_is_told(Fixture *fixture, const void *unused)
 {
     bool ready = false;
-    AuditWatch *watch = audit_watch(fixture->audit, fixture->trail->vm_id, on_ready, &ready);
+    AuditWatch *watch = audit_watch(fixture->audit, trail_vm_id(fixture->trail), on_ready, &ready);
     g_autoptr(Trail) other = fixture_fork(fixture, NULL, "other");
     trail_note_lifecycle(other, "created", NULL);
     g_assert_null(audit_watch_take(watch));
@@ -162,7 +161,7 @@ static void test_denials_belong_to_their_command(Fixture *fixture, const void *u
     trail_note(trail, &exit.base);
     trail_note_lookup(trail, "later.test", false, "later.test");
 
-    g_autoptr(GBytes) denials = audit_denials(fixture->audit, trail->vm_id, 5);
+    g_autoptr(GBytes) denials = audit_denials(fixture->audit, trail_vm_id(trail), 5);
     g_autofree char *summary = events_summarize(denials);
     g_assert_cmpstr(summary, ==, "main:a.test:80 main:b.test");
 }

@@ -57,7 +57,8 @@ static void test_later_format_is_refused(Fixture *fixture, const void *unused)
     byte_queue_clear(&file);
 
     g_autoptr(GError) error = NULL;
-    g_assert_null(audit_read_events(fixture->audit, fixture->trail->vm_id, UINT64_MAX, &error));
+    g_assert_null(
+        audit_read_events(fixture->audit, trail_vm_id(fixture->trail), UINT64_MAX, &error));
     g_assert_error(error, TINE_ERROR, TINE_ERROR_UNSUPPORTED);
 }
 
@@ -102,7 +103,7 @@ static void test_damage_is_reported(Fixture *fixture, const void *unused)
     }
 }
 
-static void test_refused_write_is_made_up(Fixture *fixture, const void *unused)
+static void test_refused_write_is_retried(Fixture *fixture, const void *unused)
 {
     g_autofree char *path = trail_path(fixture->trail, SUFFIX_TRAIL);
     g_autofree char *aside = trail_path(fixture->trail, ".aside");
@@ -157,33 +158,32 @@ static void test_running_commands_are_inherited(Fixture *fixture, const void *un
     Trail *trail = fixture->trail;
     Audit__Process process = AUDIT__PROCESS__INIT;
     process.id = 7;
-    pthread_mutex_lock(&fixture->audit->mutex);
-    g_array_append_val(trail->running, process);
-    trail_queue_running(trail);
-    pthread_mutex_unlock(&fixture->audit->mutex);
+    g_assert_true(trail_add_running(trail, &process));
     while (trail_position(trail) < 3UL * RUNNING_REACH_BYTES) {
         for (int i = 0; i < 500; i++)
             note(trail, "resumed");
         g_autoptr(Trail) child = fixture_fork(fixture, trail, "child");
         g_autoptr(Trail) grandchild = fixture_fork(fixture, child, "grandchild");
-        g_assert_cmpuint(grandchild->running->len, ==, 1);
+        g_autoptr(GArray) inherited = trail_list_running(grandchild);
+        g_assert_cmpuint(inherited->len, ==, 1);
     }
     fixture_reopen(fixture);
-    g_assert_cmpuint(g_array_index(fixture->trail->running, Audit__Process, 0).id, ==, 7);
+    g_autoptr(GArray) running = trail_list_running(fixture->trail);
+    g_assert_cmpuint(g_array_index(running, Audit__Process, 0).id, ==, 7);
 }
 
 static void test_a_name_means_its_latest_vm(Fixture *fixture, const void *unused)
 {
     g_autoptr(Trail) second = fixture_fork(fixture, NULL, "main");
-    g_autoptr(Trail) stillborn = fixture_fork(fixture, NULL, "main");
-    note(stillborn, "created");
-    trail_discard(stillborn);
+    g_autoptr(Trail) discarded = fixture_fork(fixture, NULL, "main");
+    note(discarded, "created");
+    trail_discard(discarded);
     g_autofree char *found = audit_find_name(fixture->audit, "main");
-    g_assert_cmpstr(found, ==, second->vm_id);
+    g_assert_cmpstr(found, ==, trail_vm_id(second));
     g_assert_null(audit_find_name(fixture->audit, "other"));
 }
 
-static void test_failed_write_back_is_made_up(Fixture *fixture, const void *unused)
+static void test_failed_sync_is_retried(Fixture *fixture, const void *unused)
 {
     note(fixture->trail, "created");
     lose_from = (off_t)trail_position(fixture->trail);
@@ -213,8 +213,8 @@ int main(int argc, char **argv)
     fixture_add_test("/format/closing-loses-nothing", test_closing_loses_nothing);
     fixture_add_test("/format/torn-write-costs-only-itself", test_torn_write_costs_only_itself);
     fixture_add_test("/format/damage-is-reported", test_damage_is_reported);
-    fixture_add_test("/format/refused-write-is-made-up", test_refused_write_is_made_up);
-    fixture_add_test("/format/failed-write-back-is-made-up", test_failed_write_back_is_made_up);
+    fixture_add_test("/format/refused-write-is-retried", test_refused_write_is_retried);
+    fixture_add_test("/format/failed-sync-is-retried", test_failed_sync_is_retried);
     fixture_add_test("/format/text-is-valid-and-short", test_text_is_valid_and_short);
     fixture_add_test("/fork/inherits-up-to-its-snapshot", test_fork_inherits_up_to_its_snapshot);
     fixture_add_test("/fork/depth-costs-nothing", test_depth_costs_a_fork_nothing);

@@ -1,6 +1,5 @@
 #include "cow-store/base/file.h"
-#include "engine/host/free-memory.h"
-#include "engine/host/headroom.h"
+#include "engine/host/memory.h"
 
 #define MIB (UINT64_C(1) << 20)
 

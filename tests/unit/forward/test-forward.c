@@ -5,13 +5,12 @@
 #include <sys/stat.h>
 
 #include "cow-store/base/file.h"
-#include "engine/host/io/loop.h"
 #include "cow-store/base/scope.h"
-#include "snapshot/memory/unix-socket.h"
-#include "engine/network/forward/forward.h"
+#include "engine/host/io/loop.h"
 #include "engine/host/io/tcp-owner.h"
 #include "engine/host/io/tcp-socket.h"
-#include "engine/link/sleep.h"
+#include "engine/network/forward/forward.h"
+#include "snapshot/memory/unix-socket.h"
 #include "tests/unit/forward/echo-guest.h"
 
 enum {
@@ -210,29 +209,29 @@ static void test_a_detach_resets_connections(Fixture *fixture, const void *data)
     assert_reset(after);
 }
 
-static void on_bell(void *rings)
+static void on_wake_request(void *wake_requests)
 {
-    g_async_queue_push(rings, rings);
+    g_async_queue_push(wake_requests, wake_requests);
 }
 
 static void test_connections_wait_for_a_sleeper(Fixture *fixture, const void *data)
 {
-    g_autoptr(GAsyncQueue) rings = g_async_queue_new();
+    g_autoptr(GAsyncQueue) wake_requests = g_async_queue_new();
     g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
-    link_set_wake_handler(fixture->link, on_bell, rings);
+    link_set_wake_handler(fixture->link, on_wake_request, wake_requests);
     link_set_asleep(fixture->link, true);
     auto_fd int first = forward_connect(forward);
     auto_fd int second = forward_connect(forward);
-    g_async_queue_pop(rings);
+    g_async_queue_pop(wake_requests);
 
     link_set_asleep(fixture->link, false);
     assert_echoes(first);
     assert_echoes(second);
-    g_assert_cmpint(g_async_queue_length(rings), ==, 0);
+    g_assert_cmpint(g_async_queue_length(wake_requests), ==, 0);
 
     link_set_asleep(fixture->link, true);
     auto_fd int third = forward_connect(forward);
-    g_async_queue_pop(rings);
+    g_async_queue_pop(wake_requests);
     link_refuse_wake(fixture->link, "it did not wake");
     assert_reset(third);
     link_set_wake_handler(fixture->link, NULL, NULL);
@@ -249,9 +248,9 @@ static void await_no_idling(Link *link)
 
 static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *data)
 {
-    g_autoptr(GAsyncQueue) rings = g_async_queue_new();
+    g_autoptr(GAsyncQueue) wake_requests = g_async_queue_new();
     g_autoptr(Forward) forward = echo_open(fixture, FORWARD_ANY_PORT, false);
-    link_set_wake_handler(fixture->link, on_bell, rings);
+    link_set_wake_handler(fixture->link, on_wake_request, wake_requests);
     auto_fd int fd = forward_connect(forward);
     assert_echoes(fd);
     while (!link_doze(fixture->link, 1))
@@ -259,7 +258,7 @@ static void test_only_a_quiet_connection_may_doze(Fixture *fixture, const void *
 
     link_hold(fixture->link);
     g_assert_true(file_write(fd, "?", 1));
-    g_async_queue_pop(rings);
+    g_async_queue_pop(wake_requests);
     link_set_asleep(fixture->link, false);
     await_no_idling(fixture->link);
 

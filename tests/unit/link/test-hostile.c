@@ -92,7 +92,7 @@ static void test_an_error_is_one_printable_line(Guest *guest, const void *data)
     guest_send_message(guest, FRAME_END, &status.base);
     exchange_expect_error(
         guest->exchange, TINE_ERROR_FAILED,
-        "caf\xc3\xa9\\x0a\\x1b[2J\\xc2\\x9b\\xe2\\x80\\xae\\xe2\\x80\\xa8\\x00%s\\xff\\xc3");
+        "caf\xc3\xa9\\n\\x1b[2J\\xc2\\x9b\\xe2\\x80\\xae\\xe2\\x80\\xa8\\x00%s\\xff\\xc3");
 }
 
 static void test_strings_are_valid_and_unknown_fields_are_dropped(Guest *guest, const void *data)

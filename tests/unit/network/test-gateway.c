@@ -6,7 +6,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "engine/network/gateway/hub.h"
+#include "engine/network/gateway/thread.h"
 #include "tests/unit/network/fixture.h"
 
 enum {
@@ -15,9 +15,9 @@ enum {
 
 static void server_expect(int server, const char *text)
 {
-    char heard[100] = "";
-    g_assert_no_errno(recv(server, heard, sizeof heard - 1, MSG_WAITALL));
-    g_assert_cmpstr(heard, ==, text);
+    char received[100] = "";
+    g_assert_no_errno(recv(server, received, sizeof received - 1, MSG_WAITALL));
+    g_assert_cmpstr(received, ==, text);
 }
 
 static void test_bytes_beyond_a_gap_wait_to_be_sent_again(Fixture *fixture, const void *data)
@@ -109,8 +109,8 @@ static void test_a_slow_server_holds_the_guest_back_and_loses_nothing(Fixture *f
     call_await(&call, TH_FIN);
     call_send(&call, TH_ACK, NULL, 0);
 
-    g_autofree char *heard = g_malloc(sent + 1);
-    g_assert_cmpint(recv(server, heard, sent + 1, MSG_WAITALL), ==, sent);
+    g_autofree char *received = g_malloc(sent + 1);
+    g_assert_cmpint(recv(server, received, sent + 1, MSG_WAITALL), ==, sent);
 }
 
 static void test_connections_are_bounded(Fixture *fixture, const void *data)
@@ -193,13 +193,13 @@ static void test_an_idle_connection_keeps_no_timer(Fixture *fixture, const void 
     g_assert_true(file_write(server, "x", 1));
     call_await(&call, TH_PUSH);
     unsigned count;
-    hub_call(fixture->hub, timers_count, &count);
+    network_hub_call(fixture->thread, timers_count, &count);
     g_assert_cmpuint(count, ==, 1);
 
     g_assert_cmpuint(call_await(&call, TH_ACK).size, ==, 1); /* it is sent again */
     call_send(&call, TH_ACK, NULL, 0);
     for (; count > 0; g_usleep(10 * G_TIME_SPAN_MILLISECOND))
-        hub_call(fixture->hub, timers_count, &count);
+        network_hub_call(fixture->thread, timers_count, &count);
 }
 
 static void test_an_oversized_frame_is_skipped(Fixture *fixture, const void *data)
@@ -231,7 +231,7 @@ int main(int argc, char **argv)
     fixture_add("/gateway/reset", test_a_reset_passes_either_way);
     fixture_add("/gateway/slow-server", test_a_slow_server_holds_the_guest_back_and_loses_nothing);
     fixture_add("/gateway/bound", test_connections_are_bounded);
-    fixture_add("/gateway/cut", test_a_cut_connection_is_saved_until_the_guest_has_let_go);
+    fixture_add("/gateway/stale", test_a_cut_connection_is_saved_until_the_guest_has_let_go);
     fixture_add("/gateway/journal", test_the_journal_stays_small_and_current);
     fixture_add("/gateway/idle", test_an_idle_connection_keeps_no_timer);
     fixture_add("/gateway/oversized", test_an_oversized_frame_is_skipped);

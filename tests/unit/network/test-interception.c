@@ -6,7 +6,7 @@
 #include "cow-store/base/scope.h"
 #include "engine/host/io/tcp-socket.h"
 #include "engine/network/rules/rule.h"
-#include "engine/network/secrets/vault-private.h"
+#include "engine/network/secrets/proxy-context.h"
 #include "tests/unit/network/fixture.h"
 
 #define VALUE "s3cr3t-0123456789"
@@ -50,20 +50,20 @@ static void call_ask_with_secret(Call *call)
 }
 
 /* Returns all that the guest gets, and then "<end>" or "<reset>". A SYN begins a reset. */
-static char *call_hear_all(Call *call)
+static char *call_receive_all(Call *call)
 {
-    GString *heard = g_string_new(NULL);
+    GString *received = g_string_new(NULL);
     for (;;) {
         Packet segment = guest_receive(call->fixture);
         if (!tuple_equal(&segment.tuple, &call->next.tuple))
             continue;
         if (segment.tcp.flags & (TH_RST | TH_SYN))
-            return g_string_free(g_string_append(heard, "<reset>"), false);
+            return g_string_free(g_string_append(received, "<reset>"), false);
         if (segment.tcp.sequence == call->next.tcp.acknowledged) {
-            g_string_append_len(heard, (const char *)segment.data, (gssize)segment.size);
+            g_string_append_len(received, (const char *)segment.data, (gssize)segment.size);
             call->next.tcp.acknowledged = packet_sequence_end(&segment);
             if (segment.tcp.flags & TH_FIN)
-                return g_string_free(g_string_append(heard, "<end>"), false);
+                return g_string_free(g_string_append(received, "<end>"), false);
         }
         if (segment.size > 0)
             call_send(call, TH_ACK, NULL, 0);
@@ -72,18 +72,18 @@ static char *call_hear_all(Call *call)
 
 static void call_expect(Call *call, const char *text, const char *end)
 {
-    g_autofree char *heard = call_hear_all(call);
+    g_autofree char *received = call_receive_all(call);
     g_autofree char *expected = g_strconcat(text, end, NULL);
-    g_assert_cmpstr(strrchr(heard, '<'), ==, end);
-    g_assert_cmpuint(strlen(heard), ==, strlen(expected));
-    g_assert_cmpstr(heard, ==, expected);
+    g_assert_cmpstr(strrchr(received, '<'), ==, end);
+    g_assert_cmpuint(strlen(received), ==, strlen(expected));
+    g_assert_cmpstr(received, ==, expected);
 }
 
 static void server_expect(int server, const char *text)
 {
-    g_autofree char *heard = g_malloc0(strlen(text) + 1);
-    recv(server, heard, strlen(text), MSG_WAITALL);
-    g_assert_cmpstr(heard, ==, text);
+    g_autofree char *received = g_malloc0(strlen(text) + 1);
+    recv(server, received, strlen(text), MSG_WAITALL);
+    g_assert_cmpstr(received, ==, text);
 }
 
 /* It returns once the engine's kernel has all of it, so that a reset cannot overtake any. */
@@ -101,7 +101,7 @@ static void test_plain_http_gets_a_value_only_on_a_named_port(Fixture *fixture, 
     Call call = call_open(fixture, 1, &refused);
     call_ask_with_secret(&call);
     g_assert_cmpint(recv(refused, &(char){0}, 1, 0), ==, 0);
-    g_autofree char *answer = call_hear_all(&call);
+    g_autofree char *answer = call_receive_all(&call);
     g_autofree char *remedy =
         g_strdup_printf("--secret TOKEN@" HOST_NAME ":%u\n<end>", fixture->port);
     g_assert_true(g_str_has_prefix(answer, "HTTP/1.1 400 ") && g_str_has_suffix(answer, remedy));

@@ -63,9 +63,9 @@ void fixture_connect(Fixture *fixture, const char *host)
         .secret_names = (const char *const[]){"TOKEN", "UNSET", NULL},
         .names_without_tls = (const char *const[]){fixture->is_tls_only ? NULL : "TOKEN", NULL},
     };
-    if (fixture->ending)
-        g_atomic_rc_box_release((void *)fixture->ending);
-    fixture->ending = interceptor_serve(fixture->vault, &interception);
+    if (fixture->shared_end)
+        g_atomic_rc_box_release((void *)fixture->shared_end);
+    fixture->shared_end = interceptor_serve(fixture->vault, &interception);
 }
 
 static void fixture_set_up(Fixture *fixture, const void *data)
@@ -88,7 +88,7 @@ static void fixture_set_up(Fixture *fixture, const void *data)
 static void fixture_tear_down(Fixture *fixture, const void *data)
 {
     vault_close(fixture->vault);
-    g_atomic_rc_box_release((void *)fixture->ending);
+    g_atomic_rc_box_release((void *)fixture->shared_end);
     end_clear(&fixture->guest);
     end_clear(&fixture->server);
     authority_free(fixture->public_authority);
@@ -129,7 +129,7 @@ void guest_start_tls(Fixture *fixture, const char *host)
 bool server_start_tls(Fixture *fixture, Authority *authority, const char *host)
 {
     SSL *session = end_begin_session(&fixture->server);
-    g_assert_true(authority_vouch(authority, session, host, NULL));
+    g_assert_true(authority_issue(authority, session, host, NULL));
     return SSL_accept(session) == 1;
 }
 
@@ -156,42 +156,42 @@ char *end_read(End *end, size_t size)
     return bytes;
 }
 
-static const char *heard_keep(GString *heard, const End *end)
+static const char *received_keep(GString *received, const End *end)
 {
     static char *kept;
-    g_string_replace(heard, end->placeholder, "$", 0);
+    g_string_replace(received, end->placeholder, "$", 0);
     g_free(kept);
-    return kept = g_strdup(heard->str);
+    return kept = g_strdup(received->str);
 }
 
-const char *end_hear(End *end, const char *mark)
+const char *end_receive(End *end, const char *mark)
 {
-    g_autoptr(GString) heard = g_string_new(NULL);
-    while (!mark || !g_str_has_suffix(heard->str, mark)) {
+    g_autoptr(GString) received = g_string_new(NULL);
+    while (!mark || !g_str_has_suffix(received->str, mark)) {
         g_autofree char *byte = end_read(end, 1);
         if (!*byte)
             break;
-        g_string_append(heard, byte);
-        if (g_str_has_suffix(heard->str, end->placeholder))
-            g_string_replace(heard, end->placeholder, "$", 0);
+        g_string_append(received, byte);
+        if (g_str_has_suffix(received->str, end->placeholder))
+            g_string_replace(received, end->placeholder, "$", 0);
     }
-    return heard_keep(heard, end);
+    return received_keep(received, end);
 }
 
-const char *end_hear_chunks(End *end)
+const char *end_receive_chunks(End *end)
 {
-    g_autoptr(GString) heard = g_string_new(NULL);
+    g_autoptr(GString) received = g_string_new(NULL);
     for (size_t size = 1; size > 0;) {
-        size = g_ascii_strtoull(end_hear(end, "\r\n"), NULL, 16);
+        size = g_ascii_strtoull(end_receive(end, "\r\n"), NULL, 16);
         g_autofree char *chunk = end_read(end, size);
-        g_string_append(heard, chunk);
+        g_string_append(received, chunk);
         assert_hears(end, "\r\n");
     }
-    return heard_keep(heard, end);
+    return received_keep(received, end);
 }
 
 const char *fixture_ask(Fixture *fixture, const char *request)
 {
     end_say(&fixture->guest, request);
-    return end_hear_head(&fixture->server);
+    return end_receive_head(&fixture->server);
 }

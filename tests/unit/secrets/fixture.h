@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/network/secrets/interceptor.h"
-#include "engine/network/secrets/vault-private.h"
+#include "engine/network/secrets/proxy-context.h"
 
 #define HOST "api.example"
 #define VALUE "s3cr3t/\"value\"+0123456789"
@@ -28,7 +28,7 @@ typedef struct {
     Authority *public_authority; /* which the host trusts */
     uint16_t port;               /* of the next connection */
     bool is_tls_only;            /* likewise */
-    SharedEnding *ending;
+    SharedEnd *shared_end;
     End guest;
     End server;
 } Fixture;
@@ -55,14 +55,14 @@ void end_say(End *end, const char *text);
 char *end_read(End *end, size_t size);
 
 /* Up to and with `mark`, or with NULL to the end of the stream. It lasts until the next call. */
-const char *end_hear(End *end, const char *mark);
+const char *end_receive(End *end, const char *mark);
 
 /* The content of a chunked body. It lasts as long. */
-const char *end_hear_chunks(End *end);
+const char *end_receive_chunks(End *end);
 
-#define end_hear_head(end) end_hear(end, "\r\n\r\n")
-#define assert_hears(end, text) g_assert_cmpstr(end_hear(end, text), ==, text)
-#define assert_ends(end) g_assert_cmpstr(end_hear(end, NULL), ==, "")
+#define end_receive_head(end) end_receive(end, "\r\n\r\n")
+#define assert_hears(end, text) g_assert_cmpstr(end_receive(end, text), ==, text)
+#define assert_ends(end) g_assert_cmpstr(end_receive(end, NULL), ==, "")
 #define assert_has(text, part) g_assert_cmpstr(strstr(text, part) ? part : text, ==, part)
 
 /* Passes a request that has no body, and returns it as the server gets it. */

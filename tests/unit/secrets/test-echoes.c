@@ -6,14 +6,14 @@
 #define CHUNKED_OK OK "Transfer-Encoding: chunked\r\n\r\n"
 #define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
-static char *mask_in_two(const Mask *mask, const char *text, size_t cut, Sequel sequel)
+static char *mask_in_two(const Mask *mask, const char *text, size_t cut, MoreInput more)
 {
     Unmasked input = {0};
     ByteQueue output = {0};
     byte_queue_append(&input.bytes, text, cut);
-    mask_apply(mask, &input, &output, sequel, false);
+    mask_apply(mask, &input, &output, more, false);
     byte_queue_append(&input.bytes, text + cut, strlen(text) - cut + 1);
-    mask_apply(mask, &input, &output, SEQUEL_NONE, false);
+    mask_apply(mask, &input, &output, MORE_NONE, false);
     char *masked = g_strdup((const char *)byte_queue_front(&output));
     byte_queue_clear(&input.bytes);
     byte_queue_clear(&output);
@@ -21,12 +21,12 @@ static char *mask_in_two(const Mask *mask, const char *text, size_t cut, Sequel 
 }
 
 /* How many bytes of `text` the guest gets. */
-static size_t mask_let_through(const Mask *mask, const char *text, Sequel sequel)
+static size_t mask_let_through(const Mask *mask, const char *text, MoreInput more)
 {
     Unmasked input = {0};
     ByteQueue output = {0};
     byte_queue_append(&input.bytes, text, strlen(text));
-    mask_apply(mask, &input, &output, sequel, false);
+    mask_apply(mask, &input, &output, more, false);
     size_t size = output.size;
     byte_queue_clear(&input.bytes);
     byte_queue_clear(&output);
@@ -40,7 +40,7 @@ static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const voi
     mask_add(mask, "ababc", "2");
     const char *text = "aababc\nabababc aba ababab";
     for (size_t cut = 0; cut <= strlen(text); cut++) {
-        g_autofree char *masked = mask_in_two(mask, text, cut, SEQUEL_SOON);
+        g_autofree char *masked = mask_in_two(mask, text, cut, MORE_SOON);
         g_assert_cmpstr(masked, ==, "a2\n1abc aba 1ab");
     }
 }
@@ -48,10 +48,10 @@ static void test_a_value_is_found_wherever_it_is_cut(Fixture *fixture, const voi
 static void test_what_is_held_tells_nothing(Fixture *fixture, const void *data)
 {
     g_autoptr(Mask) mask = mask_new(NULL);
-    mask_add_spellings(mask, VALUE, "$");
+    mask_add_encodings(mask, VALUE, "$");
     for (const char *const *guess = (const char *const[]){"is s3cr3", "is s3cr4", NULL}; *guess;
          guess++) {
-        g_assert_cmpuint(mask_let_through(mask, *guess, SEQUEL_SOON), ==, strlen("is "));
+        g_assert_cmpuint(mask_let_through(mask, *guess, MORE_SOON), ==, strlen("is "));
     }
 }
 
@@ -59,16 +59,16 @@ static void test_the_rest_of_a_value_is_found_after_a_pause(Fixture *fixture, co
 {
     g_autoptr(Mask) mask = mask_new(NULL);
     mask_add(mask, "abcdef", "$");
-    g_autofree char *masked = mask_in_two(mask, "abcdef-abcdef-abcdef", 9, SEQUEL_LATE);
+    g_autofree char *masked = mask_in_two(mask, "abcdef-abcdef-abcdef", 9, MORE_LATE);
     g_assert_cmpstr(masked, ==, "$-ab****-$");
 }
 
 static void test_a_pause_or_a_break_confirms_only_one_guess(Fixture *fixture, const void *data)
 {
-    const Sequel cuts[] = {SEQUEL_LATE, SEQUEL_LOST};
+    const MoreInput cuts[] = {MORE_LATE, MORE_LOST};
     for (size_t i = 0; i < G_N_ELEMENTS(cuts); i++) {
         g_autoptr(Mask) mask = mask_new(NULL);
-        mask_add_spellings(mask, VALUE, "$");
+        mask_add_encodings(mask, VALUE, "$");
         g_assert_cmpuint(mask_let_through(mask, "is s3cr4", cuts[i]), ==, strlen("is s3cr4"));
         g_assert_cmpuint(mask_let_through(mask, "is s3cr3", cuts[i]), ==, strlen("is "));
         g_assert_cmpuint(mask_let_through(mask, "is s3cr4", cuts[i]), ==, strlen("is "));
@@ -81,15 +81,15 @@ static void test_a_cut_value_holds_up_no_other_secret(Fixture *fixture, const vo
     g_autoptr(Mask) both = mask_new(cut_values);
     g_autoptr(Mask) same = mask_new(cut_values);
     g_autoptr(Mask) other = mask_new(cut_values);
-    mask_add_spellings(both, "ghp_first", "$");
-    mask_add_spellings(both, "key_second", "$");
-    mask_add_spellings(same, "ghp_first", "$");
-    mask_add_spellings(other, "key_second", "$");
+    mask_add_encodings(both, "ghp_first", "$");
+    mask_add_encodings(both, "key_second", "$");
+    mask_add_encodings(same, "ghp_first", "$");
+    mask_add_encodings(other, "key_second", "$");
 
-    g_assert_cmpuint(mask_let_through(both, "is ghp_", SEQUEL_LATE), ==, strlen("is "));
-    g_assert_cmpuint(mask_let_through(both, "is key_", SEQUEL_LATE), ==, strlen("is "));
-    g_assert_cmpuint(mask_let_through(same, "is word", SEQUEL_LATE), ==, strlen("is "));
-    g_assert_cmpuint(mask_let_through(other, "is word", SEQUEL_LATE), ==, strlen("is word"));
+    g_assert_cmpuint(mask_let_through(both, "is ghp_", MORE_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(both, "is key_", MORE_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(same, "is word", MORE_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(other, "is word", MORE_LATE), ==, strlen("is word"));
 }
 
 /* A guest can make any number of these from one value. */
@@ -100,11 +100,11 @@ static void test_a_guess_at_basic_credentials_counts_for_the_value(Fixture *fixt
     g_autoptr(Mask) first = mask_new(cut_values);
     g_autoptr(Mask) next = mask_new(cut_values);
     mask_add(first, "YWI6czNjcjN0", "$");
-    mask_add_spellings(first, "s3cr3t", "$");
-    mask_add_spellings(next, "s3cr3t", "$");
+    mask_add_encodings(first, "s3cr3t", "$");
+    mask_add_encodings(next, "s3cr3t", "$");
 
-    g_assert_cmpuint(mask_let_through(first, "is YWI6c", SEQUEL_LATE), ==, strlen("is "));
-    g_assert_cmpuint(mask_let_through(next, "is word", SEQUEL_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(first, "is YWI6c", MORE_LATE), ==, strlen("is "));
+    g_assert_cmpuint(mask_let_through(next, "is word", MORE_LATE), ==, strlen("is "));
 }
 
 /* The server reads each body here, but one that did not would take the last for a request. */
@@ -128,22 +128,22 @@ static void test_no_secret_follows_a_body_with_a_request_line(Fixture *fixture, 
         end_say(&fixture->server, EMPTY_OK);
         assert_hears(&fixture->guest, EMPTY_OK);
     }
-    g_assert_cmpstr(end_hear_head(&fixture->server), ==, "");
+    g_assert_cmpstr(end_receive_head(&fixture->server), ==, "");
 }
 
-static void test_other_spellings_are_found(Fixture *fixture, const void *data)
+static void test_other_encodings_are_found(Fixture *fixture, const void *data)
 {
     g_autoptr(Mask) mask = mask_new(NULL);
-    mask_add_spellings(mask, VALUE, "$");
+    mask_add_encodings(mask, VALUE, "$");
     g_autofree char *masked = mask_in_two(mask,
                                           "s3cr3t%2F%22value%22%2B0123456789 "
                                           "s3cr3t/\\\"value\\\"+0123456789 "
                                           "s3cr3t\\/\\\"value\\\"+0123456789",
-                                          0, SEQUEL_SOON);
+                                          0, MORE_SOON);
     g_assert_cmpstr(masked, ==, "$ $ $");
     for (const char *text = "ab:" VALUE; *text != *VALUE; text++) {
         g_autofree char *encoded = g_base64_encode((const guchar *)text, strlen(text));
-        g_autofree char *rest = mask_in_two(mask, encoded, 0, SEQUEL_SOON);
+        g_autofree char *rest = mask_in_two(mask, encoded, 0, MORE_SOON);
         g_assert_cmpuint(strlen(rest), <=, strlen("YWI6$Q=="));
     }
 }
@@ -173,7 +173,7 @@ static void test_a_value_is_found_across_chunks(Fixture *fixture, const void *da
         end_say(&fixture->server, (char[]){'1', '\r', '\n', *next, '\r', '\n', '\0'});
     end_say(&fixture->server, "0\r\nX-Got: " VALUE "\r\n\r\n");
     assert_hears(&fixture->guest, CHUNKED_OK);
-    g_assert_cmpstr(end_hear_chunks(&fixture->guest), ==, "<$> s3cr");
+    g_assert_cmpstr(end_receive_chunks(&fixture->guest), ==, "<$> s3cr");
 }
 
 static void test_only_the_last_word_waits(Fixture *fixture, const void *data)
@@ -183,7 +183,7 @@ static void test_only_the_last_word_waits(Fixture *fixture, const void *data)
     assert_hears(&fixture->guest, OK "\r\nwaiting... ");
     end_say(&fixture->server, VALUE + strlen("s3cr"));
     fd_clear(&fixture->server.fd);
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, "$");
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, "$");
 }
 
 static void test_basic_credentials_go_both_ways(Fixture *fixture, const void *data)
@@ -198,7 +198,7 @@ static void test_basic_credentials_go_both_ways(Fixture *fixture, const void *da
     g_autofree char *response = g_strconcat(CHUNKED_OK "28\r\n", real, "\r\n0\r\n\r\n", NULL);
     end_say(&fixture->server, response);
     assert_hears(&fixture->guest, CHUNKED_OK);
-    g_assert_cmpstr(end_hear_chunks(&fixture->guest), ==, sent);
+    g_assert_cmpstr(end_receive_chunks(&fixture->guest), ==, sent);
 }
 
 static void test_an_echo_cannot_be_packed_or_sliced(Fixture *fixture, const void *data)
@@ -207,7 +207,7 @@ static void test_an_echo_cannot_be_packed_or_sliced(Fixture *fixture, const void
         fixture_ask(fixture, GET "X-Key: $\r\nAccept-Encoding: gzip\r\nRange: bytes=3-4\r\n\r\n");
     g_assert_cmpstr(head, ==, GET "Accept-Encoding: identity\r\nX-Key: " VALUE "\r\n\r\n");
     end_say(&fixture->server, OK "Content-Encoding: gzip\r\nContent-Length: 6\r\n\r\npacked");
-    const char *response = end_hear(&fixture->guest, NULL);
+    const char *response = end_receive(&fixture->guest, NULL);
     assert_has(response, "HTTP/1.1 502 ");
     g_assert_null(strstr(response, "packed"));
 }
@@ -256,7 +256,7 @@ static void test_the_rest_of_a_value_is_found_in_the_next_message(Fixture *fixtu
     end_say(&fixture->server, second);
     fd_clear(&fixture->server.fd);
     memset(second + 2, '*', strlen(second + 2));
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, second);
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, second);
 }
 
 static void test_a_value_is_found_across_reads_after_an_upgrade(Fixture *fixture, const void *data)
@@ -269,7 +269,7 @@ static void test_a_value_is_found_across_reads_after_an_upgrade(Fixture *fixture
     end_say(&fixture->server, VALUE + strlen("s3cr"));
     fd_clear(&fixture->server.fd);
     g_autofree char *masked = g_strndup(fixture->placeholder, strlen(VALUE));
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, masked);
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, masked);
 }
 
 static void test_a_former_value_is_found(Fixture *fixture, const void *data)
@@ -279,7 +279,7 @@ static void test_a_former_value_is_found(Fixture *fixture, const void *data)
     fixture_ask(fixture, GET "\r\n");
     end_say(&fixture->server, OK "\r\n" VALUE " the-second");
     fd_clear(&fixture->server.fd);
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\n$ $");
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, OK "\r\n$ $");
 }
 
 int main(int argc, char **argv)
@@ -288,7 +288,7 @@ int main(int argc, char **argv)
     fixture_add("/echoes/a-value-is-found-wherever-it-is-cut",
                 test_a_value_is_found_wherever_it_is_cut);
     fixture_add("/echoes/what-is-held-tells-nothing", test_what_is_held_tells_nothing);
-    fixture_add("/echoes/other-spellings-are-found", test_other_spellings_are_found);
+    fixture_add("/echoes/other-encodings-are-found", test_other_encodings_are_found);
     fixture_add("/echoes/a-short-body-gets-a-new-length", test_a_short_body_gets_a_new_length);
     fixture_add("/echoes/a-long-body-keeps-its-length", test_a_long_body_keeps_its_length);
     fixture_add("/echoes/a-value-is-found-across-chunks", test_a_value_is_found_across_chunks);

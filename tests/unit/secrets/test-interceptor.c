@@ -21,7 +21,7 @@ static void test_only_headers_get_the_value(Fixture *fixture, const void *data)
                                             "2c;note\r\n$\r\n0\r\nTrailer: $\r\n\r\n");
     assert_has(head, "PUT /a/../%41?$ HTTP/1.1\r\n");
     assert_has(head, "X-Key: <" VALUE ">," VALUE "\r\n");
-    g_assert_cmpstr(end_hear_chunks(&fixture->server), ==, "$");
+    g_assert_cmpstr(end_receive_chunks(&fixture->server), ==, "$");
     g_assert_cmpstr(fixture_uses(), ==, "TOKEN@" HOST ":8080 ");
 }
 
@@ -90,14 +90,14 @@ static void test_a_reset_reaches_the_server_as_one(Fixture *fixture, const void 
     g_assert_no_errno(connect(outward, (struct sockaddr *)&address, size));
     auto_fd int server = accept(listening, NULL, NULL);
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, guest));
-    SharedEnding *ending =
+    SharedEnd *shared_end =
         interceptor_serve(fixture->vault, &(Interception){.guest_fd = guest[1],
                                                           .server_fd = outward,
                                                           .host = HOST,
                                                           .secret_names = (const char *[]){NULL}});
 
     close(guest[0]);
-    g_atomic_rc_box_release((void *)ending);
+    g_atomic_rc_box_release((void *)shared_end);
 
     char byte;
     g_assert_cmpint(recv(server, &byte, 1, 0) < 0 ? errno : 0, ==, ECONNRESET);
@@ -107,7 +107,7 @@ static void assert_refused(Fixture *fixture, const char *request)
 {
     fixture_connect(fixture, HOST);
     end_say(&fixture->guest, request);
-    g_assert_true(g_str_has_prefix(end_hear(&fixture->guest, NULL), "HTTP/1.1 400 "));
+    g_assert_true(g_str_has_prefix(end_receive(&fixture->guest, NULL), "HTTP/1.1 400 "));
     assert_ends(&fixture->server);
 }
 
@@ -171,14 +171,14 @@ static void test_a_half_closed_guest_gets_its_answer(Fixture *fixture, const voi
     assert_ends(&fixture->server);
     end_say(&fixture->server, OK "\r\nuntil the end");
     fd_clear(&fixture->server.fd);
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\nuntil the end");
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, OK "\r\nuntil the end");
 }
 
 static void test_a_bad_response_is_explained(Fixture *fixture, const void *data)
 {
     fixture_ask(fixture, GET_WITH_SECRET);
     end_say(&fixture->server, "what is " VALUE "?\r\n\r\n");
-    const char *response = end_hear(&fixture->guest, NULL);
+    const char *response = end_receive(&fixture->guest, NULL);
     assert_has(response, "HTTP/1.1 502 ");
     g_assert_null(strstr(response, VALUE));
 }
@@ -218,7 +218,7 @@ static void test_port_443_gets_no_value_in_the_clear(Fixture *fixture, const voi
     fixture->is_tls_only = true;
     fixture_connect(fixture, HOST);
     end_say(&fixture->guest, GET_WITH_SECRET);
-    assert_has(end_hear(&fixture->guest, NULL), "only by HTTPS");
+    assert_has(end_receive(&fixture->guest, NULL), "only by HTTPS");
     assert_ends(&fixture->server);
     g_assert_cmpstr(fixture_uses(), ==, "needs: ");
 }
@@ -230,7 +230,7 @@ static void test_a_refusal_names_the_binding(Fixture *fixture, const void *data)
     fixture_ask(fixture, "GET / HTTP/1.1\r\nHost: [::1]\r\n\r\n");
     answer(fixture);
     end_say(&fixture->guest, "GET / HTTP/1.1\r\nHost: [::1]\r\nX-Key: $\r\n\r\n");
-    const char *response = end_hear(&fixture->guest, NULL);
+    const char *response = end_receive(&fixture->guest, NULL);
     assert_has(response, "--secret TOKEN@[::1]:8080\n");
     assert_ends(&fixture->server);
     g_assert_cmpstr(fixture_uses(), ==, "needs:TOKEN@[::1]:8080 ");
@@ -240,7 +240,7 @@ static void test_no_value_follows_a_body_that_may_be_ignored(Fixture *fixture, c
 {
     fixture_ask(fixture, GET "Content-Length: 4\r\n\r\nPOST" GET_WITH_SECRET);
     answer(fixture);
-    g_assert_cmpstr(end_hear(&fixture->server, NULL), ==, "POST");
+    g_assert_cmpstr(end_receive(&fixture->server, NULL), ==, "POST");
     assert_ends(&fixture->guest);
 }
 

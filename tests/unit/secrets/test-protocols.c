@@ -23,7 +23,7 @@ static void test_names_and_addresses_get_the_value(Fixture *fixture, const void 
         assert_has(head, VALUE);
         end_say(&fixture->server, OK "\r\n" VALUE);
         SSL_shutdown(fixture->server.session);
-        g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\n$");
+        g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, OK "\r\n$");
         g_assert_true(SSL_get_shutdown(fixture->guest.session) & SSL_RECEIVED_SHUTDOWN);
     }
 }
@@ -35,7 +35,7 @@ static void assert_distrusted(Fixture *fixture, Authority *authority, const char
     guest_start_tls(fixture, HOST);
     end_say(&fixture->guest, GET_WITH_SECRET);
     g_assert_false(server_start_tls(fixture, authority, certified));
-    const char *response = end_hear(&fixture->guest, NULL);
+    const char *response = end_receive(&fixture->guest, NULL);
     assert_has(response, "HTTP/1.1 502 ");
     assert_has(response, reason);
     g_assert_cmpstr(fixture_uses(), ==, "");
@@ -54,7 +54,7 @@ static void test_a_server_that_hangs_up_is_explained(Fixture *fixture, const voi
     guest_start_tls(fixture, HOST);
     fd_clear(&fixture->server.fd);
     end_say(&fixture->guest, GET_WITH_SECRET);
-    const char *response = end_hear(&fixture->guest, NULL);
+    const char *response = end_receive(&fixture->guest, NULL);
     assert_has(response, "the handshake broke off");
 }
 
@@ -63,8 +63,8 @@ static void test_a_silent_server_is_left_with_the_guest(Fixture *fixture, const 
     guest_start_tls(fixture, HOST);
     end_say(&fixture->guest, GET_WITH_SECRET);
     SSL_shutdown(fixture->guest.session);
-    char greeting[4096];
-    while (read(fixture->server.fd, greeting, sizeof greeting) > 0)
+    char client_hello[4096];
+    while (read(fixture->server.fd, client_hello, sizeof client_hello) > 0)
         continue;
     g_assert_cmpstr(fixture_uses(), ==, "");
 }
@@ -75,7 +75,7 @@ static void test_a_cut_response_does_not_look_whole(Fixture *fixture, const void
     fixture_ask(fixture, GET "\r\n");
     end_say(&fixture->server, OK "\r\nhalf");
     fd_clear(&fixture->server.fd);
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\nhalf");
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, OK "\r\nhalf");
     g_assert_false(SSL_get_shutdown(fixture->guest.session) & SSL_RECEIVED_SHUTDOWN);
 }
 
@@ -85,8 +85,8 @@ static void test_a_bad_record_becomes_a_reset(Fixture *fixture, const void *data
     fixture_ask(fixture, GET "\r\n");
     end_say(&fixture->server, OK "\r\nhalf");
     g_assert_true(file_write(fixture->server.fd, "no record", 9));
-    g_assert_cmpstr(end_hear(&fixture->guest, NULL), ==, OK "\r\nhalf");
-    g_assert_cmpint(*fixture->ending, ==, ENDING_RESET);
+    g_assert_cmpstr(end_receive(&fixture->guest, NULL), ==, OK "\r\nhalf");
+    g_assert_cmpint(*fixture->shared_end, ==, CONNECTION_END_RESET);
 }
 
 static void assert_relayed(End *first, End *second, const char *opening)
@@ -97,7 +97,7 @@ static void assert_relayed(End *first, End *second, const char *opening)
     assert_hears(first, GET_WITH_SECRET);
     end_say(first, GET_WITH_SECRET);
     shutdown(first->fd, SHUT_WR);
-    g_assert_cmpstr(end_hear(second, NULL), ==, GET_WITH_SECRET);
+    g_assert_cmpstr(end_receive(second, NULL), ==, GET_WITH_SECRET);
 }
 
 static void test_other_protocols_pass_through(Fixture *fixture, const void *data)
@@ -129,12 +129,12 @@ static void test_tls_that_rules_out_http_is_untouched(Fixture *fixture, const vo
     SSL_set_bio(session, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     SSL_set_alpn_protos(session, (const unsigned char *)"\x02h2", 3);
     SSL_connect(session);
-    char *greeting;
-    size_t size = (size_t)BIO_get_mem_data(SSL_get_wbio(session), &greeting);
+    char *client_hello;
+    size_t size = (size_t)BIO_get_mem_data(SSL_get_wbio(session), &client_hello);
 
-    end_write(&fixture->guest, greeting, size);
+    end_write(&fixture->guest, client_hello, size);
     g_autofree char *arrived = end_read(&fixture->server, size);
-    g_assert_cmpmem(arrived, size, greeting, size);
+    g_assert_cmpmem(arrived, size, client_hello, size);
 }
 
 static unsigned descriptors_count(void)

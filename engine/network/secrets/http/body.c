@@ -44,49 +44,49 @@ void body_put_framing(const Body *body, SoupMessageHeaders *fields)
         soup_message_headers_set_content_length(fields, (goffset)body->left);
 }
 
-static Reading chunk_line_read(Body *body, char *line)
+static ParseStatus chunk_line_read(Body *body, char *line)
 {
     if (body->next_line == LINE_TRAILER)
-        return *line ? READING_UNFINISHED : READING_DONE;
+        return *line ? PARSE_INCOMPLETE : PARSE_DONE;
     if (body->next_line == LINE_CHUNK_END) {
         body->next_line = LINE_CHUNK_SIZE;
-        return *line ? READING_MALFORMED : READING_UNFINISHED;
+        return *line ? PARSE_MALFORMED : PARSE_INCOMPLETE;
     }
     line[strcspn(line, "; \t")] = '\0';
     if (!g_ascii_string_to_unsigned(line, 16, 0, INT64_MAX, &body->left, NULL))
-        return READING_MALFORMED;
+        return PARSE_MALFORMED;
     body->next_line = body->left > 0 ? LINE_CHUNK_END : LINE_TRAILER;
-    return READING_UNFINISHED;
+    return PARSE_INCOMPLETE;
 }
 
-static Reading chunks_read(Body *body, ByteQueue *wire, ByteQueue *content)
+static ParseStatus chunks_read(Body *body, ByteQueue *wire, ByteQueue *content)
 {
-    Reading reading = READING_UNFINISHED;
-    while (reading == READING_UNFINISHED) {
+    ParseStatus parsed = PARSE_INCOMPLETE;
+    while (parsed == PARSE_INCOMPLETE) {
         body->left -= bytes_move(wire, content, body->left);
         if (wire->size == 0)
             break;
         const char *start = (const char *)byte_queue_front(wire);
         const char *end = memchr(start, '\n', MIN(wire->size, LINE_BYTES_MAX));
         if (!end)
-            return wire->size < LINE_BYTES_MAX ? READING_UNFINISHED : READING_MALFORMED;
+            return wire->size < LINE_BYTES_MAX ? PARSE_INCOMPLETE : PARSE_MALFORMED;
         g_autofree char *line = g_strchomp(g_strndup(start, (size_t)(end - start)));
         byte_queue_drop(wire, (size_t)(end - start) + 1);
-        reading = chunk_line_read(body, line);
+        parsed = chunk_line_read(body, line);
     }
-    return reading;
+    return parsed;
 }
 
-Reading body_read(Body *body, ByteQueue *wire, ByteQueue *content)
+ParseStatus body_read(Body *body, ByteQueue *wire, ByteQueue *content)
 {
     if (body->encoding == SOUP_ENCODING_CHUNKED)
         return chunks_read(body, wire, content);
     if (body->encoding == SOUP_ENCODING_EOF) {
         bytes_move(wire, content, wire->size);
-        return READING_UNFINISHED;
+        return PARSE_INCOMPLETE;
     }
     body->left -= bytes_move(wire, content, body->left);
-    return body->left > 0 ? READING_UNFINISHED : READING_DONE;
+    return body->left > 0 ? PARSE_INCOMPLETE : PARSE_DONE;
 }
 
 static void chunk_write(ByteQueue *content, ByteQueue *wire)

@@ -7,10 +7,10 @@
 #include "engine/host/io/byte-queue.h"
 
 typedef enum {
-    READING_UNFINISHED,
-    READING_DONE,
-    READING_MALFORMED,
-} Reading;
+    PARSE_INCOMPLETE,
+    PARSE_DONE,
+    PARSE_MALFORMED,
+} ParseStatus;
 
 typedef struct {
     SoupEncoding encoding; /* NONE, CONTENT_LENGTH, CHUNKED or EOF */
@@ -30,7 +30,7 @@ bool body_take_framing(Body *body, SoupMessageHeaders *fields, SoupEncoding othe
 void body_put_framing(const Body *body, SoupMessageHeaders *fields);
 
 /* Moves content from `wire` to `content`. Trailers and the extensions of chunks are dropped. */
-Reading body_read(Body *body, ByteQueue *wire, ByteQueue *content);
+ParseStatus body_read(Body *body, ByteQueue *wire, ByteQueue *content);
 
 /* Moves all of `content` to `wire`, and ends the body if that is the `last`. */
 void body_write(const Body *body, ByteQueue *content, ByteQueue *wire, bool last);

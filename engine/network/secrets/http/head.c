@@ -11,7 +11,7 @@ void head_clear(Head *head)
     *head = (Head){0};
 }
 
-Reading head_recognise(const ByteQueue *wire)
+ParseStatus head_recognise(const ByteQueue *wire)
 {
     static GRegex *request_line;
     if (g_once_init_enter(&request_line))
@@ -19,13 +19,13 @@ Reading head_recognise(const ByteQueue *wire)
                           g_regex_new("[A-Za-z_-]++ [^\\x00-\\x20\\x7f]++ HTTP/1\\.[01]\\r?\\n",
                                       G_REGEX_RAW | G_REGEX_ANCHORED, 0, NULL));
     if (wire->size == 0)
-        return READING_UNFINISHED;
+        return PARSE_INCOMPLETE;
     g_autoptr(GMatchInfo) match = NULL;
     if (g_regex_match_full(request_line, (const char *)byte_queue_front(wire), (gssize)wire->size,
                            0, G_REGEX_MATCH_PARTIAL_HARD, &match, NULL))
-        return READING_DONE;
+        return PARSE_DONE;
     bool may_be = g_match_info_is_partial_match(match) && wire->size < HEAD_BYTES_MAX;
-    return may_be ? READING_UNFINISHED : READING_MALFORMED;
+    return may_be ? PARSE_INCOMPLETE : PARSE_MALFORMED;
 }
 
 /* Up to and with the first empty line, or 0. */
@@ -38,19 +38,19 @@ static size_t head_measure(const char *text, size_t size)
     return 0;
 }
 
-Reading head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire)
+ParseStatus head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire)
 {
     while (wire->size > 0 && g_ascii_isspace(*byte_queue_front(wire)))
         byte_queue_drop(wire, 1);
     const char *start = (const char *)byte_queue_front(wire);
     size_t size = head_measure(start, MIN(wire->size, HEAD_BYTES_MAX));
     if (size == 0)
-        return wire->size < HEAD_BYTES_MAX ? READING_UNFINISHED : READING_MALFORMED;
+        return wire->size < HEAD_BYTES_MAX ? PARSE_INCOMPLETE : PARSE_MALFORMED;
 
     /* libsoup is lenient with a NUL, and with what a first line holds. */
     bool is_request = type == SOUP_MESSAGE_HEADERS_REQUEST;
-    if (memchr(start, '\0', size) || (is_request && head_recognise(wire) != READING_DONE))
-        return READING_MALFORMED;
+    if (memchr(start, '\0', size) || (is_request && head_recognise(wire) != PARSE_DONE))
+        return PARSE_MALFORMED;
     g_autofree char *text = g_strndup(start, size);
     byte_queue_drop(wire, size);
 
@@ -61,7 +61,7 @@ Reading head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire)
                                                    &head->target, &head->version) == SOUP_STATUS_OK
                       : soup_headers_parse_response(text, (int)size, head->fields, &head->version,
                                                     &head->status, &head->reason);
-    return parsed ? READING_DONE : READING_MALFORMED;
+    return parsed ? PARSE_DONE : PARSE_MALFORMED;
 }
 
 static void field_write(const char *name, const char *value, void *text)

@@ -22,10 +22,10 @@ void head_clear(Head *head);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Head, head_clear)
 
 /* Whether `wire` begins with the first line of a request. */
-Reading head_recognise(const ByteQueue *wire);
+ParseStatus head_recognise(const ByteQueue *wire);
 
 /* Takes a whole head from `wire`, in place of what `head` had. */
-Reading head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire);
+ParseStatus head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire);
 void head_write(const Head *head, ByteQueue *wire);
 
 /* Whether every mention of a host in the request is of `host`, and there is one. */

@@ -1,7 +1,7 @@
-/* A value may be split between two reads, so the end of each is held back. To hold only what looks
- * like the start of a value would tell a guest, which can often choose what a server sends, whether
- * it has guessed that start, and so the whole value, a byte at a time. So the tail is the last
- * word, whatever it says.
+/* A value may be split between two reads, so the end of each is held back. Holding back only
+ * what looks like the start of a value would be an oracle: a guest can often choose what a server
+ * sends, and could guess the value a byte at a time from the timing. So the tail that is held back
+ * is always the last word, whatever its content.
  *
  * When the server pauses or breaks off, the guest must have that word too, unless it is the start
  * of a value. After one such match, every mask that has that value keeps the last word back every
@@ -117,7 +117,7 @@ static char *base64_core(const char *value, size_t offset)
     return g_strndup(digits + first, size * 8 / 6 - first);
 }
 
-void mask_add_spellings(Mask *mask, const char *value, const char *placeholder)
+void mask_add_encodings(Mask *mask, const char *value, const char *placeholder)
 {
     char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, value, -1);
     g_ptr_array_add(mask->digests, digest);
@@ -235,22 +235,22 @@ static size_t mask_pass(const Mask *mask, Unmasked *input, size_t end, ByteQueue
     return matched;
 }
 
-void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel sequel, bool same_size)
+void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, MoreInput more,
+                bool same_size)
 {
     size_t size = input->bytes.size;
     if (size == 0)
         return;
     const uint8_t *bytes = byte_queue_front(&input->bytes);
-    bool is_cut = sequel == SEQUEL_LATE || sequel == SEQUEL_LOST;
+    bool is_cut = more == MORE_LATE || more == MORE_LOST;
     input->is_withheld =
         is_cut && (mask_has_cut_value(mask) || mask_note_cut_values(mask, bytes, size));
     if (input->is_withheld)
-        sequel = SEQUEL_SOON;
-    else if (sequel == SEQUEL_LOST)
-        sequel = SEQUEL_NONE;
-    size_t settled = size - (sequel == SEQUEL_NONE ? 0 : tail_size(mask, bytes, size));
-    size_t matched =
-        mask_pass(mask, input, sequel == SEQUEL_SOON ? settled : size, output, same_size);
+        more = MORE_SOON;
+    else if (more == MORE_LOST)
+        more = MORE_NONE;
+    size_t settled = size - (more == MORE_NONE ? 0 : tail_size(mask, bytes, size));
+    size_t matched = mask_pass(mask, input, more == MORE_SOON ? settled : size, output, same_size);
     settled = MAX(settled, matched);
     byte_queue_drop(&input->bytes, settled);
     input->passed -= settled;

@@ -21,16 +21,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 void mask_add(Mask *mask, const char *text, const char *replacement);
 
 /* The same for a value as it is, and as a URL, JSON or base64 would have it. */
-void mask_add_spellings(Mask *mask, const char *value, const char *placeholder);
+void mask_add_encodings(Mask *mask, const char *value, const char *placeholder);
 
-/* What is known of the bytes after those at hand. */
+/* Whether more bytes will follow those at hand. */
 typedef enum {
-    SEQUEL_SOON,
-    SEQUEL_LATE,         /* the server has paused, and may be waiting for the guest */
-    SEQUEL_NEXT_MESSAGE, /* of a WebSocket, which must have all of this one first */
-    SEQUEL_NONE,
-    SEQUEL_LOST, /* the server broke off */
-} Sequel;
+    MORE_SOON,
+    MORE_LATE,            /* the server has paused, and may be waiting for the guest */
+    MORE_IN_NEXT_MESSAGE, /* of a WebSocket, which must have all of this one first */
+    MORE_NONE,
+    MORE_LOST, /* the server broke off */
+} MoreInput;
 
 /* What a server sent, until no value can begin in it any more. A zeroed one is empty. */
 typedef struct {
@@ -39,7 +39,7 @@ typedef struct {
     bool is_withheld; /* no pause lets the rest through */
 } Unmasked;
 
-/* Passes `input` on to `output`, but for a tail that the sequel may complete. With `same_size`, a
+/* Passes `input` on to `output`, but for a tail that later input may complete. With `same_size`, a
  * replacement is cut or padded to the size of what it replaces. */
-void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, Sequel sequel,
+void mask_apply(const Mask *mask, Unmasked *input, ByteQueue *output, MoreInput more,
                 bool same_size);

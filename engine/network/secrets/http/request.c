@@ -76,7 +76,7 @@ Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask
     bool used = false;
     for (unsigned i = 0; i < secrets->len; i++) {
         const Secret *secret = &g_array_index(secrets, Secret, i);
-        mask_add_spellings(mask, secret->value, secret->placeholder);
+        mask_add_encodings(mask, secret->value, secret->placeholder);
         if (secret->uses > USES_MAX)
             return REWRITING_EXCESSIVE;
         used |= secret->uses > 0;

@@ -1,12 +1,13 @@
-/* A placeholder is not as long as its value. That is no matter in chunks. A short body of a stated
- * length is gathered, and its length stated anew. A long one must flow, and programs rely on its
- * length, so there a replacement takes the size of the value. So it does after an upgrade. */
+/* A placeholder and its value differ in length, so masking changes the length of a body. A chunked
+ * body is simply chunked again. A short body with a Content-Length is buffered, and gets a new one.
+ * A long one must be streamed under its original length, so there each replacement is cut or padded
+ * to the size of the value. The same holds after a protocol upgrade. */
 #include "engine/network/secrets/http/response.h"
 
 #include "engine/network/secrets/http/websocket.h"
 
 enum {
-    GATHERED_BYTES_MAX = 256 * 1024,
+    BUFFERED_BYTES_MAX = 256 * 1024,
     PAUSE_MS = 200,
     /* Nothing tells where a message of another protocol ends, so each may have to wait this long.
      */
@@ -15,7 +16,7 @@ enum {
 
 typedef enum {
     STAGE_HEAD,
-    STAGE_GATHERING,
+    STAGE_BUFFERING,
     STAGE_STREAMING,
     STAGE_WEBSOCKET,
     STAGE_TUNNEL,
@@ -57,14 +58,14 @@ static void head_send(Response *response, ByteQueue *guest)
 {
     Unmasked text = {0};
     head_write(&response->head, &text.bytes);
-    mask_apply(response->mask, &text, guest, SEQUEL_NONE, false);
+    mask_apply(response->mask, &text, guest, MORE_NONE, false);
     byte_queue_clear(&text.bytes);
 }
 
-static Reading response_refuse(Response *response, const char *fault)
+static ParseStatus response_refuse(Response *response, const char *fault)
 {
     response->fault = fault;
-    return READING_MALFORMED;
+    return PARSE_MALFORMED;
 }
 
 static bool head_is_compressed(const Head *head)
@@ -73,7 +74,7 @@ static bool head_is_compressed(const Head *head)
     return coding && *coding && g_ascii_strcasecmp(coding, "identity") != 0;
 }
 
-static Reading body_begin(Response *response, ByteQueue *guest)
+static ParseStatus body_begin(Response *response, ByteQueue *guest)
 {
     Body *body = &response->body;
     if (!body_take_framing(body, response->head.fields, SOUP_ENCODING_EOF))
@@ -83,17 +84,17 @@ static Reading body_begin(Response *response, ByteQueue *guest)
         !(has_length && body->left == 0))
         return response_refuse(response, "it compressed its response unasked, and the secret "
                                          "could be hidden in that");
-    if (has_length && body->left <= GATHERED_BYTES_MAX) {
-        response->stage = STAGE_GATHERING;
-        return READING_UNFINISHED;
+    if (has_length && body->left <= BUFFERED_BYTES_MAX) {
+        response->stage = STAGE_BUFFERING;
+        return PARSE_INCOMPLETE;
     }
     response->stage = STAGE_STREAMING;
     body_put_framing(body, response->head.fields);
     head_send(response, guest);
-    return READING_UNFINISHED;
+    return PARSE_INCOMPLETE;
 }
 
-static Reading head_follow(Response *response, ByteQueue *guest)
+static ParseStatus head_follow(Response *response, ByteQueue *guest)
 {
     unsigned status = response->head.status;
     if (status == SOUP_STATUS_SWITCHING_PROTOCOLS ||
@@ -107,83 +108,85 @@ static Reading head_follow(Response *response, ByteQueue *guest)
     }
     head_send(response, guest);
     bool goes_on = SOUP_STATUS_IS_INFORMATIONAL(status) || response_has_switched(response);
-    return goes_on ? READING_UNFINISHED : READING_DONE;
+    return goes_on ? PARSE_INCOMPLETE : PARSE_DONE;
 }
 
-static Reading heads_relay(Response *response, ByteQueue *server, ByteQueue *guest)
+static ParseStatus heads_relay(Response *response, ByteQueue *server, ByteQueue *guest)
 {
-    Reading reading = READING_UNFINISHED;
-    while (reading == READING_UNFINISHED && response->stage == STAGE_HEAD) {
-        reading = head_read(&response->head, SOUP_MESSAGE_HEADERS_RESPONSE, server);
-        if (reading == READING_MALFORMED)
+    ParseStatus parsed = PARSE_INCOMPLETE;
+    while (parsed == PARSE_INCOMPLETE && response->stage == STAGE_HEAD) {
+        parsed = head_read(&response->head, SOUP_MESSAGE_HEADERS_RESPONSE, server);
+        if (parsed == PARSE_MALFORMED)
             return response_refuse(response, "its response is not HTTP/1, or has too long a head");
-        if (reading == READING_UNFINISHED)
+        if (parsed == PARSE_INCOMPLETE)
             break;
-        reading = head_follow(response, guest);
+        parsed = head_follow(response, guest);
     }
-    return reading;
+    return parsed;
 }
 
-static Reading body_stream(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
+static ParseStatus body_stream(Response *response, ByteQueue *server, ByteQueue *guest,
+                               MoreInput more)
 {
     Body *body = &response->body;
-    Reading reading = body_read(body, server, &response->content.bytes);
-    if (body->encoding == SOUP_ENCODING_EOF && sequel == SEQUEL_NONE)
-        reading = READING_DONE;
-    if (reading == READING_DONE)
-        sequel = SEQUEL_NONE;
-    else if (sequel == SEQUEL_NONE || reading == READING_MALFORMED)
-        sequel = SEQUEL_LOST;
+    ParseStatus parsed = body_read(body, server, &response->content.bytes);
+    if (body->encoding == SOUP_ENCODING_EOF && more == MORE_NONE)
+        parsed = PARSE_DONE;
+    if (parsed == PARSE_DONE)
+        more = MORE_NONE;
+    else if (more == MORE_NONE || parsed == PARSE_MALFORMED)
+        more = MORE_LOST;
 
     ByteQueue masked = {0};
-    mask_apply(response->mask, &response->content, &masked, sequel,
+    mask_apply(response->mask, &response->content, &masked, more,
                body->encoding == SOUP_ENCODING_CONTENT_LENGTH);
-    body_write(body, &masked, guest, reading == READING_DONE);
+    body_write(body, &masked, guest, parsed == PARSE_DONE);
     byte_queue_clear(&masked);
-    return reading;
+    return parsed;
 }
 
 /* The guest gets what there is under the length that was stated, and so sees that it is short. */
-static void gathering_break_off(Response *response, ByteQueue *guest)
+static void buffer_flush_truncated(Response *response, ByteQueue *guest)
 {
     uint64_t stated = response->content.bytes.size + response->body.left;
     soup_message_headers_set_content_length(response->head.fields, (goffset)stated);
     head_send(response, guest);
-    mask_apply(response->mask, &response->content, guest, SEQUEL_LOST, true);
+    mask_apply(response->mask, &response->content, guest, MORE_LOST, true);
 }
 
-static Reading body_gather(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
+static ParseStatus body_buffer(Response *response, ByteQueue *server, ByteQueue *guest,
+                               MoreInput more)
 {
-    if (body_read(&response->body, server, &response->content.bytes) != READING_DONE) {
-        if (sequel == SEQUEL_NONE || sequel == SEQUEL_LOST)
-            gathering_break_off(response, guest);
-        return READING_UNFINISHED;
+    if (body_read(&response->body, server, &response->content.bytes) != PARSE_DONE) {
+        if (more == MORE_NONE || more == MORE_LOST)
+            buffer_flush_truncated(response, guest);
+        return PARSE_INCOMPLETE;
     }
     ByteQueue masked = {0};
-    mask_apply(response->mask, &response->content, &masked, SEQUEL_NONE, false);
+    mask_apply(response->mask, &response->content, &masked, MORE_NONE, false);
     soup_message_headers_set_content_length(response->head.fields, (goffset)masked.size);
     head_send(response, guest);
     bytes_move(&masked, guest, masked.size);
     byte_queue_clear(&masked);
-    return READING_DONE;
+    return PARSE_DONE;
 }
 
-Reading response_relay(Response *response, ByteQueue *server, ByteQueue *guest, Sequel sequel)
+ParseStatus response_relay(Response *response, ByteQueue *server, ByteQueue *guest, MoreInput more)
 {
-    Reading reading = heads_relay(response, server, guest);
-    if (reading != READING_UNFINISHED)
-        return reading;
-    if (response->stage == STAGE_GATHERING)
-        return body_gather(response, server, guest, sequel);
+    ParseStatus parsed = heads_relay(response, server, guest);
+    if (parsed != PARSE_INCOMPLETE)
+        return parsed;
+    if (response->stage == STAGE_BUFFERING)
+        return body_buffer(response, server, guest, more);
     if (response->stage == STAGE_STREAMING)
-        return body_stream(response, server, guest, sequel);
+        return body_stream(response, server, guest, more);
     if (response->stage == STAGE_WEBSOCKET) {
-        frames_relay(&response->frames, response->mask, server, &response->content, guest, sequel);
+        frames_relay(&response->frames, response->mask, server, &response->content, guest, more);
     } else if (response->stage == STAGE_TUNNEL) {
         bytes_move(server, &response->content.bytes, server->size);
-        mask_apply(response->mask, &response->content, guest, sequel, true);
+        mask_apply(response->mask, &response->content, guest, more, true);
     }
-    return READING_UNFINISHED;
+    return PARSE_INCOMPLETE;
 }
 
 const char *response_fault(const Response *response)
@@ -196,10 +199,10 @@ bool response_has_switched(const Response *response)
     return response->stage == STAGE_WEBSOCKET || response->stage == STAGE_TUNNEL;
 }
 
-int response_patience_ms(const Response *response)
+int response_pause_timeout_ms(const Response *response)
 {
     const Unmasked *content = &response->content;
-    if (response->stage == STAGE_GATHERING || content->is_withheld ||
+    if (response->stage == STAGE_BUFFERING || content->is_withheld ||
         content->passed == content->bytes.size)
         return -1;
     return response->stage == STAGE_TUNNEL ? TUNNEL_PAUSE_MS : PAUSE_MS;

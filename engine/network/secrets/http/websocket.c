@@ -49,12 +49,12 @@ static void fragment_write(uint8_t first_byte, ByteQueue *payload, ByteQueue *gu
 }
 
 static void content_relay(Frames *frames, const Mask *mask, Unmasked *content, ByteQueue *guest,
-                          Sequel sequel)
+                          MoreInput more)
 {
     bool is_last = frames->ends_message && frames->left == 0;
     ByteQueue masked = {0};
     mask_apply(mask, content, frames->is_fragment ? &masked : guest,
-               is_last ? SEQUEL_NEXT_MESSAGE : sequel, true);
+               is_last ? MORE_IN_NEXT_MESSAGE : more, true);
     if (frames->is_fragment && (masked.size > 0 || is_last)) {
         fragment_write(frames->opcode | (is_last ? FINAL_BIT : 0), &masked, guest);
         frames->opcode = OPCODE_CONTINUATION;
@@ -69,7 +69,7 @@ static void control_relay(const Mask *mask, ByteQueue *server, ByteQueue *guest,
     Unmasked payload = {0};
     bytes_move(server, guest, header_size);
     bytes_move(server, &payload.bytes, payload_size);
-    mask_apply(mask, &payload, guest, SEQUEL_NONE, true);
+    mask_apply(mask, &payload, guest, MORE_NONE, true);
     byte_queue_clear(&payload.bytes);
 }
 
@@ -102,12 +102,12 @@ static bool frame_begin(Frames *frames, const Mask *mask, ByteQueue *server, Byt
 }
 
 void frames_relay(Frames *frames, const Mask *mask, ByteQueue *server, Unmasked *content,
-                  ByteQueue *guest, Sequel sequel)
+                  ByteQueue *guest, MoreInput more)
 {
     while (server->size > 0 && (frames->left > 0 || frame_begin(frames, mask, server, guest))) {
         frames->left -= bytes_move(server, &content->bytes, frames->left);
-        content_relay(frames, mask, content, guest, SEQUEL_SOON);
+        content_relay(frames, mask, content, guest, MORE_SOON);
     }
-    if (sequel != SEQUEL_SOON)
-        content_relay(frames, mask, content, guest, sequel == SEQUEL_NONE ? SEQUEL_LOST : sequel);
+    if (more != MORE_SOON)
+        content_relay(frames, mask, content, guest, more == MORE_NONE ? MORE_LOST : more);
 }

@@ -13,4 +13,4 @@ typedef struct {
 
 /* Moves what it can from `server` to `guest`. `content` holds what waits in between. */
 void frames_relay(Frames *frames, const Mask *mask, ByteQueue *server, Unmasked *content,
-                  ByteQueue *guest, Sequel sequel);
+                  ByteQueue *guest, MoreInput more);

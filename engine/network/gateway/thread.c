@@ -1,0 +1,150 @@
+#include "engine/network/gateway/thread.h"
+
+#include <fcntl.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "cow-store/base/scope.h"
+#include "snapshot/memory/unix-socket.h"
+
+enum {
+    /* A connection takes up to four, and guests must leave the engine some of its own. */
+    DESCRIPTORS_PER_FLOW = 5
+};
+
+struct NetworkHub {
+    Vault *vault;
+    GMainContext *loop;
+    pthread_t id;
+
+    /* The thread's own. */
+    bool stopping;
+    size_t flow_count;
+    char *
+        placeholder_path; /* NULL until the first gateway; it leads through the file's descriptor */
+    int placeholder_fd;
+    int placeholder_file_fd;
+};
+
+typedef struct {
+    LoopFunc function;
+    void *data;
+    sem_t done;
+} Call;
+
+static void *thread_run(void *data)
+{
+    NetworkHub *thread = data;
+    pthread_setname_np(pthread_self(), "network");
+
+    /* libslirp writes to sockets without MSG_NOSIGNAL. */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+
+    g_main_context_acquire(thread->loop);
+    while (!thread->stopping)
+        g_main_context_iteration(thread->loop, TRUE);
+    g_main_context_release(thread->loop);
+    return NULL;
+}
+
+NetworkHub *network_hub_new(Vault *vault)
+{
+    NetworkHub *thread = g_new0(NetworkHub, 1);
+    thread->vault = vault;
+    thread->placeholder_fd = thread->placeholder_file_fd = -1;
+    thread->loop = g_main_context_new();
+    int failure = pthread_create(&thread->id, NULL, thread_run, thread);
+    if (failure)
+        g_error("cannot start the network's thread: %s", g_strerror(failure));
+    return thread;
+}
+
+static void thread_stop(void *data)
+{
+    NetworkHub *thread = data;
+
+    thread->stopping = true;
+}
+
+void network_hub_free(NetworkHub *thread)
+{
+    loop_post(thread->loop, thread_stop, thread);
+    pthread_join(thread->id, NULL);
+    g_main_context_unref(thread->loop);
+    fd_clear(&thread->placeholder_fd);
+    fd_clear(&thread->placeholder_file_fd);
+    g_free(thread->placeholder_path);
+    g_free(thread);
+}
+
+static void call_run(void *data)
+{
+    Call *call = data;
+    call->function(call->data);
+    sem_post(&call->done);
+}
+
+void network_hub_call(NetworkHub *thread, LoopFunc function, void *data)
+{
+    Call call = {.function = function, .data = data};
+    sem_init(&call.done, 0, 0);
+    loop_post(thread->loop, call_run, &call);
+    TEMP_FAILURE_RETRY(sem_wait(&call.done));
+    sem_destroy(&call.done);
+}
+
+bool network_hub_has_room(const NetworkHub *thread)
+{
+    struct rlimit descriptors;
+    return getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
+           thread->flow_count < descriptors.rlim_cur / DESCRIPTORS_PER_FLOW;
+}
+
+void network_hub_count_flows(NetworkHub *thread, int change)
+{
+    thread->flow_count += change;
+}
+
+GMainContext *network_hub_loop(const NetworkHub *thread)
+{
+    return thread->loop;
+}
+
+Vault *network_hub_vault(const NetworkHub *thread)
+{
+    return thread->vault;
+}
+
+bool network_hub_open_placeholder(NetworkHub *thread, const char *beside, GError **error)
+{
+    if (thread->placeholder_path)
+        return true;
+    g_autofree char *path = g_strconcat(beside, ".sock", NULL);
+    auto_fd int listening_fd = unix_socket_listen(path, 0600, error);
+    if (listening_fd < 0)
+        return false;
+    auto_fd int file_fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (file_fd < 0 || unlink(path) < 0 || fcntl(listening_fd, F_SETFL, O_NONBLOCK) < 0)
+        return fail_errno(error, "cannot make the socket %s private", path);
+    thread->placeholder_path = g_strdup_printf("/proc/self/fd/%d", file_fd);
+    thread->placeholder_fd = g_steal_fd(&listening_fd);
+    thread->placeholder_file_fd = g_steal_fd(&file_fd);
+    return true;
+}
+
+const char *network_hub_placeholder_path(const NetworkHub *thread)
+{
+    return thread->placeholder_path;
+}
+
+void network_hub_drain_placeholder(NetworkHub *thread)
+{
+    int fd;
+    while ((fd = accept4(thread->placeholder_fd, NULL, NULL, SOCK_CLOEXEC)) >= 0)
+        close(fd);
+}

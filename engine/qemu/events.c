@@ -1,0 +1,139 @@
+/* libvirt's lifecycle event says that a domain has stopped, but only QMP's SHUTDOWN event tells a
+ * reboot from a power-off, so this subscribes to both. libvirt delivers them in order on its event
+ * thread, which may still be inside a callback when the machine is freed. Each callback therefore
+ * holds a reference. */
+#include "engine/qemu/events.h"
+
+#include <libvirt/libvirt-qemu.h>
+
+#include "cow-store/base/scope.h"
+#include "engine/host/deadline.h"
+
+struct MachineEvents {
+    virConnectPtr connection;
+    int lifecycle_callback, monitor_callback;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    MachineEnd cause; /* the first that QEMU reported; MACHINE_DIED until then */
+    bool ended;
+    MachineEventFunc notify;
+    void *data;
+};
+
+static const char *describe_stall(const char *details)
+{
+    if (details && strstr(details, "\"nospace\":true"))
+        return "the host has no space left for the VM's disk";
+    return "a request to the VM's disk failed, and engine.log says why";
+}
+
+static void on_monitor_event(virConnectPtr connection, virDomainPtr domain, const char *event,
+                             long long seconds, unsigned micros, const char *details, void *data)
+{
+    MachineEvents *events = data;
+    LOCK_SCOPE(&events->lock);
+    if (events->cause != MACHINE_DIED)
+        return;
+    if (g_str_equal(event, "GUEST_PANICKED"))
+        events->cause = MACHINE_PANICKED;
+    else if (details && strstr(details, "\"guest-reset\""))
+        events->cause = MACHINE_REBOOTED;
+    else if (details && strstr(details, "\"guest-shutdown\""))
+        events->cause = MACHINE_POWERED_OFF;
+    else if (g_str_equal(event, "BLOCK_IO_ERROR") && events->notify)
+        events->notify(MACHINE_RUNNING, describe_stall(details), events->data);
+}
+
+static int on_lifecycle_event(virConnectPtr connection, virDomainPtr domain, int event, int detail,
+                              void *data)
+{
+    MachineEvents *events = data;
+    LOCK_SCOPE(&events->lock);
+    if (event == VIR_DOMAIN_EVENT_CRASHED && detail == VIR_DOMAIN_EVENT_CRASHED_PANICKED &&
+        events->cause == MACHINE_DIED)
+        events->cause = MACHINE_PANICKED;
+    if (event == VIR_DOMAIN_EVENT_STOPPED && !events->ended) {
+        events->ended = true;
+        pthread_cond_broadcast(&events->changed);
+        if (events->notify)
+            events->notify(events->cause, NULL, events->data);
+    }
+    return 0;
+}
+
+MachineEvents *machine_events_new(virDomainPtr domain, GError **error)
+{
+    MachineEvents *events = g_atomic_rc_box_new(MachineEvents);
+    *events = (MachineEvents){
+        .connection = domain ? virDomainGetConnect(domain) : NULL,
+        .lifecycle_callback = -1,
+        .monitor_callback = -1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .cause = MACHINE_DIED,
+    };
+    if (!domain)
+        return events;
+    events->monitor_callback = virConnectDomainQemuMonitorEventRegister(
+        events->connection, domain, "^(SHUTDOWN|GUEST_PANICKED|BLOCK_IO_ERROR)$", on_monitor_event,
+        g_atomic_rc_box_acquire(events), g_atomic_rc_box_release,
+        VIR_CONNECT_DOMAIN_QEMU_MONITOR_EVENT_REGISTER_REGEX);
+    events->lifecycle_callback =
+        virConnectDomainEventRegisterAny(events->connection, domain, VIR_DOMAIN_EVENT_ID_LIFECYCLE,
+                                         VIR_DOMAIN_EVENT_CALLBACK(on_lifecycle_event),
+                                         g_atomic_rc_box_acquire(events), g_atomic_rc_box_release);
+    if (events->monitor_callback >= 0 && events->lifecycle_callback >= 0)
+        return events;
+    fail_libvirt(error, "cannot follow QEMU's events");
+    machine_events_free(events);
+    return NULL;
+}
+
+void machine_events_watch(MachineEvents *events, MachineEventFunc notify, void *data)
+{
+    LOCK_SCOPE(&events->lock);
+    events->notify = notify;
+    events->data = data;
+    if (notify && events->ended)
+        notify(events->cause, NULL, data);
+}
+
+void machine_events_free(MachineEvents *events)
+{
+    machine_events_watch(events, NULL, NULL);
+    if (events->monitor_callback >= 0)
+        virConnectDomainQemuMonitorEventDeregister(events->connection, events->monitor_callback);
+    if (events->lifecycle_callback >= 0)
+        virConnectDomainEventDeregisterAny(events->connection, events->lifecycle_callback);
+    g_atomic_rc_box_release(events);
+}
+
+MachineEnd machine_events_await_end(MachineEvents *events, unsigned timeout_ms)
+{
+    struct timespec deadline = deadline_after(timeout_ms);
+    LOCK_SCOPE(&events->lock);
+    /* Once there is a cause the guest has ended, even if libvirt has yet to stop the process. */
+    while (!events->ended && events->cause == MACHINE_DIED)
+        if (!deadline_wait(&deadline, &events->changed, &events->lock))
+            return MACHINE_RUNNING;
+    return events->cause;
+}
+
+MachineEnd machine_end_from_log(const char *log, bool has_shut_down)
+{
+    /* libvirt logs "crashed" both before it stops a guest that has panicked and after a QEMU has
+     * died. Only in the first case does QEMU live to report libvirt's signal. */
+    const char *crashed = strstr(log, "shutting down, reason=crashed");
+    if (crashed && strstr(crashed, "terminating on signal"))
+        return MACHINE_PANICKED;
+
+    /* libvirt logs a reboot as it does a power-off, but QEMU traces a shutdown request only for a
+     * power-off. A QEMU that traces at all has also traced the allocation of its ROMs. For one that
+     * does not, a power-off is the safer guess. */
+    if (strstr(log, "qemu_system_shutdown_request reason="))
+        return MACHINE_POWERED_OFF;
+    if (!has_shut_down && !strstr(log, "reason=shutdown"))
+        return MACHINE_DIED;
+    return strstr(log, "qemu_anon_ram_alloc size") ? MACHINE_REBOOTED : MACHINE_POWERED_OFF;
+}
