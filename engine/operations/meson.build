@@ -1,9 +1,25 @@
+engine_dependencies += [scan_wire, dependency('libgit2')]
 engine_sources += files(
   'audit/audit.c',
+  'bundles/bundles.c',
+  'compare/compare.c',
+  'compare/extract.c',
+  'compare/inspection-vm.c',
+  'compare/listing.c',
+  'compare/offline.c',
+  'compare/patch.c',
+  'compare/scan-result.c',
+  'explore/bisect.c',
+  'explore/branches.c',
+  'explore/explore.c',
+  'explore/outcome.c',
   'images/accelerator.c',
+  'images/boot.c',
+  'images/dockerfile/build-vm.c',
+  'images/dockerfile/build.c',
+  'images/dockerfile/context.c',
   'images/image.c',
-  'images/shared-boot.c',
-  'images/sizing.c',
+  'images/import.c',
   'lifecycle/access.c',
   'lifecycle/create.c',
   'lifecycle/fork.c',
@@ -15,17 +31,20 @@ engine_sources += files(
   'lifecycle/start-batch.c',
   'network/policy.c',
   'network/ports.c',
+  'replay/clocks.c',
+  'replay/debugger.c',
+  'replay/log.c',
+  'replay/record.c',
+  'replay/replay-machine.c',
+  'replay/replay.c',
+  'replay/stream-copy.c',
+  'replay/transcript.c',
   'status/doctor.c',
   'status/status.c',
   'storage/check.c',
   'storage/collect.c',
   'storage/retention.c',
+  'storage/spool.c',
   'tokens/tokens.c',
 )
 subdir('browser')
-subdir('bundles')
-subdir('compare')
-subdir('dockerfile')
-subdir('explore')
-subdir('import')
-subdir('replay')

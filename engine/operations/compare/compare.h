@@ -2,8 +2,9 @@
  * are complete. A relative path starts at "/". */
 #pragma once
 
-#include "engine/operations/compare/difference.h"
-#include "engine/operations/compare/lookout.h"
+#include "engine/operations/compare/scan-result.h"
+
+typedef struct Engine Engine;
 
 typedef struct {
     const char *before; /* each a VM in any state, or a snapshot */
@@ -22,7 +23,7 @@ typedef struct {
     uint64_t disk_bytes;
     uint64_t ignored_count; /* of the Changes that were left out */
 
-    Scene *scenes[2];
+    ScanResult *scans[2];
     GStrv paths;
 } Comparison;
 
@@ -47,9 +48,8 @@ typedef struct {
     bool attributes;
 } ExtractOptions;
 
+typedef bool (*TreePartFunc)(const Agent__TreePart *part, void *data, GError **error);
+
 /* Gives `take` a file or a folder, as the agent's Download would. */
 bool engine_extract(Engine *engine, const ExtractOptions *options, TreePartFunc take, void *data,
                     Task *task, GError **error);
-
-/* Absolute, with no empty name, "." or "..". Free with g_free(). */
-char *path_make_plain(const char *path);

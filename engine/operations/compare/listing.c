@@ -8,7 +8,7 @@
 #include "guest-agent/scan/scan.pb-c.h"
 
 enum {
-    /* They take more room here than in a survey. */
+    /* Each takes more memory here than in tine-scan's output. */
     MAX_LISTED = 4 * 1000 * 1000
 };
 
@@ -101,6 +101,11 @@ const ListedFile *listed_file_find(const GPtrArray *files, const char *path)
     return found ? *found : NULL;
 }
 
+char *path_make_plain(const char *path)
+{
+    return g_canonicalize_filename(path + strspn(path, "/"), "/");
+}
+
 const char *path_below(const char *path, const char *folder)
 {
     size_t length = g_str_equal(folder, "/") ? 0 : strlen(folder);
@@ -125,7 +130,7 @@ Agent__FileInfo listed_file_describe(const ListedFile *file, const char *path)
     return info;
 }
 
-/* Parsing. These return false for what no honest survey says. */
+/* Parsing. These return false for what tine-scan would never write. */
 
 typedef struct {
     Listing *listing;

@@ -27,7 +27,7 @@ typedef struct {
     uint32_t modified_ns;
     char *link_target;     /* NULL but for a symlink */
     char *device;          /* such as "character 1:3"; NULL but for a device */
-    GPtrArray *attributes; /* in the order of their function below; NULL if there are none */
+    GPtrArray *attributes; /* sorted by name; NULL if there are none */
     /* A regular file has at most one of these. What they leave out is zeros. */
     GArray *extents; /* ascending, and within both the file and the disk */
     GByteArray *data;
@@ -45,10 +45,10 @@ typedef struct {
     uint32_t port;
 } ListedPort;
 
-/* Each array is in the order of its function below. No two files have one path. */
+/* Each array is sorted by its listed_*_compare(). No two files have one path. */
 typedef struct {
     GPtrArray *files;
-    GPtrArray *git_files; /* as survey.proto describes them */
+    GPtrArray *git_files; /* as scan.proto describes them */
     GPtrArray *processes;
     GPtrArray *ports;
 } Listing;
@@ -67,6 +67,9 @@ int listed_port_compare(const void *first, const void *second);
 
 /* In one of a listing's arrays of files, or NULL. */
 const ListedFile *listed_file_find(const GPtrArray *files, const char *path);
+
+/* Absolute, with no empty name, "." or "..". Free with g_free(). */
+char *path_make_plain(const char *path);
 
 /* The part of `path` below `folder`, which is empty for the folder itself, or else NULL. */
 const char *path_below(const char *path, const char *folder);

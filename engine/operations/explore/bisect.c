@@ -27,7 +27,7 @@ void bisection_free(Bisection *bisection)
     g_free(bisection);
 }
 
-/* By the lineage, which leaves out what was undone, and has what a fork inherited. */
+/* Follows the parents, so it leaves out what was undone and includes what a fork inherited. */
 static GPtrArray *list_checkpoints(Catalog *catalog, Entry *latest)
 {
     GPtrArray *checkpoints = entry_array_new();
@@ -45,7 +45,7 @@ static GPtrArray *list_checkpoints(Catalog *catalog, Entry *latest)
 }
 
 /* A check that could not be run says nothing about its point. */
-static bool take_verdict(Search *search, size_t point, Outcome *outcome, GError **error)
+static bool note_result(Search *search, size_t point, Outcome *outcome, GError **error)
 {
     bool is_present = point == search->bisection->checkpoints;
     Probe probe = {is_present ? NULL : entry_ref(search->points->pdata[point]), outcome};
@@ -63,17 +63,17 @@ static bool take_verdict(Search *search, size_t point, Outcome *outcome, GError 
 /* Of `count` points, evenly spaced from `first` up to `high`. */
 static bool probe_points(Search *search, size_t first, size_t count, GError **error)
 {
-    g_autofree Entrant *entrants = g_new0(Entrant, count);
+    g_autofree BranchSpec *specs = g_new0(BranchSpec, count);
     g_autofree size_t *points = g_new(size_t, count);
     for (size_t i = 0; i < count; i++) {
         points[i] = first + (i + 1) * (search->high - first + 1) / (count + 1) - 1;
-        entrants[i].origin = search->points->pdata[points[i]];
+        specs[i].origin = search->points->pdata[points[i]];
     }
-    const RacePlan plan = {
-        .rules = search->rules, .stem = search->name, .entrants = entrants, .count = count};
-    g_autoptr(GPtrArray) outcomes = race_run(search->engine, &plan, search->task, error);
+    const BranchPlan plan = {
+        .rules = search->rules, .stem = search->name, .specs = specs, .count = count};
+    g_autoptr(GPtrArray) outcomes = branches_run(search->engine, &plan, search->task, error);
     for (size_t i = 0; outcomes && i < count; i++)
-        if (!take_verdict(search, points[i], g_ptr_array_steal_index(outcomes, 0), error))
+        if (!note_result(search, points[i], g_ptr_array_steal_index(outcomes, 0), error))
             return false;
     return outcomes != NULL;
 }
@@ -111,7 +111,7 @@ static bool bisect(Search *search, Entry *vm, GError **error)
     Engine *engine = search->engine;
     if (!search->rules->check)
         return fail(error, TINE_ERROR_INVALID, "it needs a check");
-    g_autoptr(Entry) present = race_check_rules(engine, search->rules, error)
+    g_autoptr(Entry) present = branch_rules_check(engine, search->rules, error)
                                    ? scratch_snapshot_take(engine, vm, search->task, error)
                                    : NULL;
     if (!present)

@@ -1,5 +1,6 @@
-/* Until the race is over, its origin and the ends of its branches are moments. They enter the
- * catalog in one commit, so a race that is cut short, even by a crash, leaves no entry. */
+/* While the branches run, their origin and their end states are scratch snapshots. Those that are
+ * kept enter the catalog in one commit, so a run that is cut short, even by a crash, leaves no
+ * entry. */
 #include "engine/operations/explore/explore.h"
 
 #include "cow-store/base/fault.h"
@@ -18,50 +19,51 @@ static bool check_options(Engine *engine, const ExploreOptions *options, Entry *
     if (options->promote && entry_kind(source) != KIND_VM)
         return fail(error, TINE_ERROR_INVALID,
                     "it is a snapshot, and only a VM can be rolled to the winner; use --keep");
-    return race_check_rules(engine, &options->rules, error);
+    return branch_rules_check(engine, &options->rules, error);
 }
 
+/* A scratch snapshot on its way into the catalog. */
 typedef struct {
     Record__Entry entry;
     Record__Snapshot snapshot;
-    Claim *claim;
-    Entry **place; /* of its moment */
-} Keepsake;
+    Claim *reserved;
+    Entry **place; /* where the scratch snapshot is held */
+} KeptSnapshot;
 
-static void keepsake_clear(void *keepsake)
+static void kept_snapshot_clear(void *kept)
 {
-    g_clear_pointer(&((Keepsake *)keepsake)->claim, claim_free);
+    g_clear_pointer(&((KeptSnapshot *)kept)->reserved, claim_free);
 }
 
-static bool add_keepsake(Engine *engine, GArray *keepsakes, Entry **place, bool automatic,
-                         GError **error)
+static bool add_kept(Engine *engine, GArray *all_kept, Entry **place, bool automatic,
+                     GError **error)
 {
-    Keepsake keepsake = {**place, *(*place)->snapshot, NULL, place};
-    keepsake.claim = catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL,
-                                   keepsake.snapshot.vm_name, error);
-    if (!keepsake.claim)
+    KeptSnapshot kept = {**place, *(*place)->snapshot, NULL, place};
+    kept.reserved =
+        catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL, kept.snapshot.vm_name, error);
+    if (!kept.reserved)
         return false;
-    keepsake.entry.name = claim_name(keepsake.claim, 0);
-    keepsake.snapshot.automatic = automatic;
-    g_array_append_val(keepsakes, keepsake);
+    kept.entry.name = claim_name(kept.reserved, 0);
+    kept.snapshot.automatic = automatic;
+    g_array_append_val(all_kept, kept);
     return true;
 }
 
-/* Replaces each moment by its entry. */
-static bool commit_keepsakes(Engine *engine, GArray *keepsakes, GError **error)
+/* Replaces each scratch snapshot by its entry. */
+static bool commit_kept(Engine *engine, GArray *all_kept, GError **error)
 {
-    g_autofree const Record__Entry **drafts = g_new(const Record__Entry *, keepsakes->len);
-    for (size_t i = 0; i < keepsakes->len; i++) {
-        Keepsake *keepsake = &g_array_index(keepsakes, Keepsake, i);
-        keepsake->entry.snapshot = &keepsake->snapshot;
-        drafts[i] = &keepsake->entry;
+    g_autofree const Record__Entry **drafts = g_new(const Record__Entry *, all_kept->len);
+    for (size_t i = 0; i < all_kept->len; i++) {
+        KeptSnapshot *kept = &g_array_index(all_kept, KeptSnapshot, i);
+        kept->entry.snapshot = &kept->snapshot;
+        drafts[i] = &kept->entry;
     }
     g_autoptr(GPtrArray) entries =
         fault_check("explore.commit", error)
-            ? catalog_commit(engine_catalog(engine), drafts, keepsakes->len, NULL, error)
+            ? catalog_commit(engine_catalog(engine), drafts, all_kept->len, NULL, error)
             : NULL;
     for (size_t i = 0; entries && i < entries->len; i++) {
-        Entry **place = g_array_index(keepsakes, Keepsake, i).place;
+        Entry **place = g_array_index(all_kept, KeptSnapshot, i).place;
         entry_unref(*place);
         *place = entry_ref(entries->pdata[i]);
     }
@@ -71,21 +73,21 @@ static bool commit_keepsakes(Engine *engine, GArray *keepsakes, GError **error)
 static bool keep(Engine *engine, Exploration *exploration, Entry *source, uint32_t wanted,
                  GError **error)
 {
-    g_autoptr(GArray) keepsakes = g_array_new(false, false, sizeof(Keepsake));
-    g_array_set_clear_func(keepsakes, keepsake_clear);
+    g_autoptr(GArray) all_kept = g_array_new(false, false, sizeof(KeptSnapshot));
+    g_array_set_clear_func(all_kept, kept_snapshot_clear);
     if (exploration->origin != source &&
-        !add_keepsake(engine, keepsakes, &exploration->origin, true, error))
+        !add_kept(engine, all_kept, &exploration->origin, true, error))
         return false;
     for (size_t i = 0; i < exploration->outcomes->len; i++) {
         Outcome *outcome = exploration->outcomes->pdata[i];
-        if (outcome->end && !add_keepsake(engine, keepsakes, &outcome->end, i >= wanted, error))
+        if (outcome->end && !add_kept(engine, all_kept, &outcome->end, i >= wanted, error))
             return false;
     }
-    return commit_keepsakes(engine, keepsakes, error);
+    return commit_kept(engine, all_kept, error);
 }
 
-static bool conclude(Engine *engine, Exploration *exploration, Entry *source,
-                     const ExploreOptions *options, Task *task, GError **error)
+static bool keep_and_promote(Engine *engine, Exploration *exploration, Entry *source,
+                             const ExploreOptions *options, Task *task, GError **error)
 {
     g_ptr_array_sort(exploration->outcomes, outcome_compare);
     Outcome *best = exploration->outcomes->pdata[0];
@@ -123,19 +125,20 @@ static Exploration *explore(Engine *engine, Entry *source, const ExploreOptions 
     if (!exploration->origin)
         return NULL;
 
-    g_autofree Entrant *entrants = g_new(Entrant, options->count);
+    g_autofree BranchSpec *specs = g_new(BranchSpec, options->count);
     for (size_t i = 0; i < options->count; i++)
-        entrants[i] = (Entrant){exploration->origin, options->attempts[i]};
-    const RacePlan plan = {
+        specs[i] = (BranchSpec){exploration->origin, options->attempts[i]};
+    const BranchPlan plan = {
         .rules = &options->rules,
         .stem = source->name,
-        .entrants = entrants,
+        .specs = specs,
         .count = options->count,
         .keep = MAX(options->keep, options->promote),
         .ends_at_first_pass = options->first,
     };
-    exploration->outcomes = race_run(engine, &plan, task, error);
-    return exploration->outcomes && conclude(engine, exploration, source, options, task, error)
+    exploration->outcomes = branches_run(engine, &plan, task, error);
+    return exploration->outcomes &&
+                   keep_and_promote(engine, exploration, source, options, task, error)
                ? g_steal_pointer(&exploration)
                : NULL;
 }

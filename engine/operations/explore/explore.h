@@ -1,7 +1,7 @@
 /* Trying things in forks. As in engine.h, calls block, and errors are complete. */
 #pragma once
 
-#include "engine/operations/explore/race.h"
+#include "engine/operations/explore/branches.h"
 
 typedef struct {
     const char *source; /* a VM in any state, or a snapshot */
@@ -14,7 +14,7 @@ typedef struct {
 } ExploreOptions;
 
 typedef struct {
-    Entry *origin;       /* where all began; NULL for a VM, unless an end is kept */
+    Entry *origin;       /* the snapshot that was forked; NULL for a VM, unless an `end` is kept */
     GPtrArray *outcomes; /* the best first; each `end` is a snapshot in the catalog */
     bool promoted;
     Entry *replaced; /* what the VM was before that; may be NULL */
@@ -39,8 +39,8 @@ typedef struct {
     const Probe *first_failure;
 } Bisection;
 
-/* Searches the checkpoints that led to the VM's present state, and that state, for where the rules'
- * check begins to fail. It takes for granted that it fails from there on. */
+/* Searches the checkpoints that led to the VM's present state, and that state, for where the
+ * check begins to fail. It assumes that the check fails from there on. */
 Bisection *engine_bisect(Engine *engine, const char *vm, const RaceRules *rules, Task *task,
                          GError **error);
 void bisection_free(Bisection *bisection);

@@ -1,19 +1,22 @@
-/* Putting images into the catalog. */
+/* Putting images into the catalog, and sizing the VMs that are made of them. */
 #include "engine/operations/images/image.h"
 
 #include <fcntl.h>
 
 #include "cow-store/base/fault.h"
-#include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/records.h"
 #include "engine/core/draft.h"
+#include "engine/host/headroom.h"
+#include "engine/operations/images/accelerator.h"
 #include "images/build.h"
 #include "images/initramfs.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
+#include "snapshot/profile.h"
 
-/* Built-in images */
+/* Files */
 
 bool image_store_file(Ingest *ingest, const char *path, Task *task, Tree *out, GError **error)
 {
@@ -33,6 +36,19 @@ bool image_export_file(Engine *engine, const Record__Tree *record, const char *d
     Tree tree = tree_from_record(record);
     return tree_export(engine_store(engine), &tree, fd, task, "Preparing the disks", error);
 }
+
+bool image_prepare_appliance(Engine *engine, Entry *base, const char *folder,
+                             ImageBuildOptions *options, Task *task, GError **error)
+{
+    const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
+    bool kvm = accelerator_verdict(engine, NULL) == KVM_WORKS;
+    *options = (ImageBuildOptions){folder, kvm, user->uid, user->gid};
+    return image_export_file(engine, base->image->disk, folder, ASSEMBLE_BASE_DISK, task, error) &&
+           image_export_file(engine, base->image->boot->kernel, folder, ASSEMBLE_KERNEL, NULL,
+                             error);
+}
+
+/* Built-in images */
 
 static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
                           GError **error)
@@ -64,19 +80,17 @@ static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, T
 
 static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
 {
-    g_autoptr(Claim) claim =
+    g_autoptr(Claim) reserved =
         catalog_claim(engine_catalog(engine), KIND_IMAGE, recipe->name, NULL, error);
-    g_autofree char *scratch = home_path(engine_home(engine), HOME_SCRATCH, recipe->name);
-    if (!claim || !directory_make(scratch, 0700, error))
+    g_autoptr(ScratchFolder) folder = reserved ? scratch_folder_new(engine, error) : NULL;
+    if (!folder)
         return NULL;
 
     const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
     bool kvm = engine_accelerator(engine) == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    ImageBuildOptions options = {scratch, kvm, user->uid, user->gid};
+    ImageBuildOptions options = {folder, kvm, user->uid, user->gid};
     g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
-    Entry *image = files ? store_image(engine, claim_name(claim, 0), files, task, error) : NULL;
-    path_remove(scratch, NULL);
-    return image;
+    return files ? store_image(engine, claim_name(reserved, 0), files, task, error) : NULL;
 }
 
 Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
@@ -135,4 +149,42 @@ Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Ima
     g_autoptr(Entry) old = catalog_resolve(engine_catalog(engine), draft.name, KIND_IMAGE, NULL);
     bool unchanged = old && has_same_content(old, &draft);
     return catalog_commit_image(engine_catalog(engine), unchanged ? old : &draft, ingest, error);
+}
+
+/* Sizes */
+
+#define DEFAULT_MEMORY_BYTES (UINT64_C(1) << 30)
+
+Record__Profile sizing_default(uint64_t disk_bytes)
+{
+    Record__Profile profile = RECORD__PROFILE__INIT;
+    profile.memory_bytes = DEFAULT_MEMORY_BYTES;
+    profile.cpus = 1;
+    profile.disk_bytes = disk_bytes;
+    return profile;
+}
+
+bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus,
+                  uint64_t disk_bytes, GError **error)
+{
+    uint64_t own_disk_bytes = profile->disk_bytes;
+    profile->memory_bytes = memory_bytes ?: profile->memory_bytes;
+    profile->cpus = cpus ?: profile->cpus;
+    profile->disk_bytes = disk_bytes ?: own_disk_bytes;
+    if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
+        !headroom_check_size(profile->memory_bytes, error))
+        return false;
+    if (profile->disk_bytes >= own_disk_bytes)
+        return true;
+    g_autofree char *size = size_describe(own_disk_bytes);
+    return fail(error, TINE_ERROR_INVALID, "its disk has %s, and a disk can only grow", size);
+}
+
+Pin *sizing_grow_disk(Store *store, Tree *disk, uint64_t size_bytes, GError **error)
+{
+    g_autoptr(Ingest) ingest = ingest_new(store);
+    if (disk->size_bytes != size_bytes && (!tree_grow(ingest, disk, size_bytes, disk, error) ||
+                                           !records_commit(store, NULL, ingest, error)))
+        return NULL;
+    return pin_new(store, disk, 1);
 }

@@ -13,8 +13,6 @@
 #define REPLAY "\x06replay\0\0\0\0\0\0\0\x02"
 #define COUNT "\x05\x0ctimer/icount\0\0\0\x01"
 #define WARP "\x05\x17timer/icount/warp_timer\0\0\0\x01"
-#define ADJUST "\x05\x13timer/icount/timers\0\0\0\x01"
-#define SHIFT "\x05\x12timer/icount/shift\0\0\0\x02"
 #define FOOTER "\x7e"
 #define TEXT(literal) (literal), sizeof(literal) - 1
 
@@ -23,7 +21,6 @@ enum {
     BEFORE_NAME_BYTES = 5,
     FOOTER_ID_BYTES = 4,
     REPLAY_BYTES = 60,
-    MAX_SHIFT = 10,
 };
 
 typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
@@ -38,11 +35,6 @@ typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
 typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
     int64_t start_ns, end_ns; /* -1 without one */
 } Warp;
-
-typedef struct G_GNUC_MAY_ALIAS __attribute__((packed)) {
-    uint16_t shift; /* an instruction takes 2 to this power in ns */
-    uint64_t drift_ns;
-} Shift;
 
 typedef struct {
     const uint8_t *bytes;
@@ -78,7 +70,7 @@ static GBytes *rewrite(const Reader *reader, const void *timer_id, uint64_t now_
     if (counted) {
         g_byte_array_append(state, (const void *)TEXT(COUNT));
         g_byte_array_append(state, (const void *)&(Count){now, 0}, sizeof(Count));
-        /* At a fixed pace, QEMU would begin with a sleep that has lasted since the guest booted. */
+        /* Without this, QEMU would begin with a sleep that has lasted since the guest booted. */
         g_byte_array_append(state, (const void *)TEXT(WARP));
         g_byte_array_append(state, (const void *)&(Warp){-1, -1}, sizeof(Warp));
     }
@@ -112,15 +104,11 @@ GBytes *clocks_to_ordinary(GBytes *devices, GError **error)
     const Timer *timer = take(&reader, BEFORE_NAME_BYTES, TEXT(TIMER), sizeof *timer);
     const Count *count = take(&reader, 0, TEXT(COUNT), sizeof *count);
     take(&reader, 0, TEXT(WARP), sizeof(Warp));
-    take(&reader, 0, TEXT(ADJUST), 2 * sizeof(uint64_t));
-    const Shift *adapted = take(&reader, 0, TEXT(SHIFT), sizeof *adapted);
-    unsigned shift = adapted ? GUINT16_FROM_BE(adapted->shift) : DOMAIN_PACE_SHIFT;
     const void *id = take(&reader, 0, TEXT(FOOTER), FOOTER_ID_BYTES);
-    if (!timer || !count || !id || shift > MAX_SHIFT ||
-        !take(&reader, BEFORE_NAME_BYTES, TEXT(REPLAY), REPLAY_BYTES) ||
+    if (!timer || !count || !id || !take(&reader, BEFORE_NAME_BYTES, TEXT(REPLAY), REPLAY_BYTES) ||
         !take(&reader, 0, TEXT(FOOTER), FOOTER_ID_BYTES))
         return fail_unknown(error);
-    uint64_t now_ns =
-        GUINT64_FROM_BE(count->bias_ns) + (GUINT64_FROM_BE(count->instructions) << shift);
+    uint64_t now_ns = GUINT64_FROM_BE(count->bias_ns) +
+                      (GUINT64_FROM_BE(count->instructions) << DOMAIN_PACE_SHIFT);
     return rewrite(&reader, id, now_ns, false);
 }

@@ -7,10 +7,10 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/network/forward/private-port.h"
 #include "engine/host/io/tcp-owner.h"
 #include "engine/host/io/tcp-socket.h"
-#include "engine/operations/replay/flow.h"
+#include "engine/network/forward/private-port.h"
+#include "engine/operations/replay/stream-copy.h"
 
 #define EXITED_PACKET "$W00#b7"
 
@@ -19,7 +19,7 @@ struct Debugger {
     char *address;
     uint16_t port;
     bool attached;
-    Flow requests, replies;
+    StreamCopy requests, replies;
 };
 
 Debugger *debugger_listen(uint32_t port, GError **error)
@@ -68,8 +68,8 @@ const char *debugger_address(const Debugger *debugger)
 void debugger_watch(const Debugger *debugger, struct pollfd watches[DEBUGGER_WATCHES])
 {
     const struct pollfd listening = {.fd = debugger->listening_fd, .events = POLLIN};
-    watches[0] = debugger->attached ? flow_watch(&debugger->requests) : listening;
-    watches[1] = debugger->attached ? flow_watch(&debugger->replies) : listening;
+    watches[0] = debugger->attached ? stream_copy_watch(&debugger->requests) : listening;
+    watches[1] = debugger->attached ? stream_copy_watch(&debugger->replies) : listening;
 }
 
 static void attach(Debugger *debugger, Machine *machine)
@@ -83,8 +83,8 @@ static void attach(Debugger *debugger, Machine *machine)
         return;
     fcntl(stub, F_SETFL, O_NONBLOCK);
     setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    debugger->requests = (Flow){.from = client, .to = stub};
-    debugger->replies = (Flow){.from = stub, .to = g_steal_fd(&client)};
+    debugger->requests = (StreamCopy){.from = client, .to = stub};
+    debugger->replies = (StreamCopy){.from = stub, .to = g_steal_fd(&client)};
     debugger->attached = true;
 }
 
@@ -93,7 +93,7 @@ void debugger_serve(Debugger *debugger, Machine *machine)
     size_t fresh;
     if (!debugger->attached)
         attach(debugger, machine);
-    else if (!flow_advance(&debugger->requests, &fresh) ||
-             !flow_advance(&debugger->replies, &fresh))
+    else if (!stream_copy_advance(&debugger->requests, &fresh) ||
+             !stream_copy_advance(&debugger->replies, &fresh))
         detach(debugger);
 }

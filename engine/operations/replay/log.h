@@ -12,8 +12,8 @@ enum {
     LOG_MAX_BYTES = 512 << 20
 };
 
-/* Cuts a log as QEMU wrote it at the request to quit, so that a replay comes to rest there with its
- * memory still to be read. The result passes log_check(). */
+/* Cuts a log as QEMU wrote it at the request to quit, so that a replay stops there, and its
+ * memory can still be read. The result passes log_check(). */
 bool log_seal(uint8_t *log, size_t *size, uint64_t *instructions, GError **error);
 
 /* Sets how many instructions the log lets a guest execute. */

@@ -1,30 +1,133 @@
-/* The fork that is recorded is an ordinary VM to the agent, the network and the audit, but has no
- * entry, and its process is a rig's. All that the engine says to it is in the log, from the first
- * Hello on, and so its new clock, randomness and identity are replayed too. */
+/* A recording runs its command in a scratch fork. To the agent, the network and the audit that is
+ * an ordinary VM, but its process is a ReplayMachine, which logs every input to the guest. All that
+ * the engine says to the agent is in the log, from the first Hello on, so the fork's new clock,
+ * randomness and identity are replayed too. */
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/id.h"
-#include "engine/core/core.h"
+#include "cow-store/base/scope.h"
 #include "engine/core/draft.h"
 #include "engine/core/scratch.h"
-#include "engine/link/conversation.h"
 #include "engine/operations/network/policy.h"
-#include "engine/operations/replay/bridge.h"
 #include "engine/operations/replay/log.h"
-#include "engine/operations/replay/origin.h"
+#include "engine/operations/replay/replay-machine.h"
 #include "engine/operations/replay/replay.h"
+#include "engine/operations/replay/stream-copy.h"
 #include "engine/qemu/stepping.h"
-#include "engine/vm/guest.h"
+#include "guest-agent/wire/parcel.h"
 #include "snapshot/label.h"
 
 enum {
+    LOG_CHECK_INTERVAL_MS = 200,
     ANSWER_TIMEOUT_MS = 120 * 1000,
-    REST_US = 50 * 1000,
+    CAPTURE_INTERVAL_US = 50 * 1000,
     /* While QEMU counts instructions, the TSC counts nanoseconds. */
     COUNTED_TSC_KHZ = 1000 * 1000,
 };
+
+/* A thread that joins the VM's link to the pipes of the machine. It detaches the link, which ends
+ * whatever waits on that, if the machine ends or its log grows too long. */
+typedef struct {
+    Link *link;
+    ReplayMachine *qemu;
+    GThread *thread;
+    StreamCopy inward, outward;
+    FrameDecoder *decoder;
+
+    pthread_mutex_t mutex;
+    CommandStream command; /* of the latest command that the link has started */
+} AgentRelay;
+
+static void note_frame(AgentRelay *relay, const Frame *frame)
+{
+    LOCK_SCOPE(&relay->mutex);
+    if (frame->type == FRAME_HELLO) {
+        Agent__Hello *hello = frame_unpack(frame, &agent__hello__descriptor);
+        relay->command.nonce = hello->nonce;
+        agent__hello__free_unpacked(hello, NULL);
+    } else if (frame->type == FRAME_OPEN) {
+        Agent__Request *request = frame_unpack(frame, &agent__request__descriptor);
+        if (request && request->kind_case == AGENT__REQUEST__KIND_EXEC)
+            relay->command.stream = frame->stream;
+        agent__request__free_unpacked(request, NULL);
+    }
+}
+
+static bool copy_once(AgentRelay *relay)
+{
+    struct pollfd watches[] = {stream_copy_watch(&relay->inward),
+                               stream_copy_watch(&relay->outward)};
+    poll(watches, G_N_ELEMENTS(watches), LOG_CHECK_INTERVAL_MS);
+    size_t fresh;
+    if (!stream_copy_advance(&relay->outward, &fresh) ||
+        !stream_copy_advance(&relay->inward, &fresh))
+        return false;
+    const uint8_t *input = relay->inward.bytes;
+    for (Frame frame; frame_decode(relay->decoder, &input, relay->inward.bytes + fresh, &frame);)
+        note_frame(relay, &frame);
+    /* A guest that reads nothing would hide the end of the link behind a full pipe. */
+    struct pollfd link = {.fd = relay->inward.from};
+    return poll(&link, 1, 0) <= 0;
+}
+
+static void *agent_relay_run(void *data)
+{
+    AgentRelay *relay = data;
+    for (struct stat status; copy_once(relay);)
+        if (fstat(relay->qemu->log_fd, &status) == 0 && status.st_size > LOG_MAX_BYTES)
+            link_detach(relay->link, "the run is too long: its log has passed 512M");
+    return NULL;
+}
+
+static void on_machine_event(MachineEnd end, const char *stall, void *data)
+{
+    link_detach(data, end == MACHINE_RUNNING ? stall : machine_describe_end(end));
+}
+
+static AgentRelay *agent_relay_new(Link *link, ReplayMachine *qemu, GError **error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
+        fail_errno(error, "cannot make a socket for the agent");
+        return NULL;
+    }
+    AgentRelay *relay = g_new(AgentRelay, 1);
+    *relay = (AgentRelay){
+        .link = link,
+        .qemu = qemu,
+        .inward = {.from = ends[0], .to = qemu->to_agent_fd},
+        .outward = {.from = qemu->from_agent_fd, .to = ends[0]},
+        .decoder = frame_decoder_new(),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+    link_attach(link, ends[1], LINK_NEW_SESSION);
+    machine_watch(qemu->process->machine, on_machine_event, link);
+    relay->thread = g_thread_new("agent-relay", agent_relay_run, relay);
+    return relay;
+}
+
+static void agent_relay_free(AgentRelay *relay)
+{
+    machine_watch(relay->qemu->process->machine, NULL, NULL);
+    link_detach(relay->link, "the recording has ended");
+    shutdown(relay->inward.from, SHUT_RDWR);
+    g_thread_join(relay->thread);
+    close(relay->inward.from);
+    frame_decoder_free(relay->decoder);
+    g_free(relay);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(AgentRelay, agent_relay_free)
+
+static CommandStream agent_relay_command(AgentRelay *relay)
+{
+    LOCK_SCOPE(&relay->mutex);
+    return relay->command;
+}
+
+/* The verb */
 
 typedef struct {
     Engine *engine;
@@ -32,189 +135,247 @@ typedef struct {
     Task *task;
     Entry *source;
     char *name;
-    Origin *origin;
+    Entry *given;  /* the source as a snapshot, with its policy and audit position */
+    Entry *origin; /* where the recording begins: the same, or a cold boot of its disk */
     Content start;
     Vm *vm;
-    Rig *rig;
+    ReplayMachine *qemu;
 
-    Cue cue;
-    Outcome outcome;
+    CommandStream command;
+    RunOutcome outcome;
     uint64_t duration_ms;
     bool committed;
-} Take;
+} Recorder;
 
-static void take_clear(Take *take)
+static void recorder_clear(Recorder *recorder)
 {
-    if (take->vm)
-        network_detach(take->vm->network);
-    g_clear_pointer(&take->rig, rig_free);
-    g_clear_pointer(&take->vm, take->committed ? vm_discard : scratch_vm_free);
-    g_clear_pointer(&take->origin, origin_free);
+    if (recorder->vm)
+        network_detach(recorder->vm->network);
+    g_clear_pointer(&recorder->qemu, replay_machine_free);
+    g_clear_pointer(&recorder->vm, recorder->committed ? vm_discard : scratch_vm_free);
+    g_clear_pointer(&recorder->origin, entry_unref);
+    g_clear_pointer(&recorder->given, entry_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Take, take_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Recorder, recorder_clear)
 
-static bool make_fork(Take *take, GError **error)
+static bool check_recordable(const Record__Profile *profile, bool has_memory, GError **error)
 {
-    const Record__Snapshot *given = take->origin->given->snapshot;
+    const char *obstacle = !has_memory ? "it has no memory to go on from"
+                           : profile->accelerator != RECORD__ACCELERATOR__ACCELERATOR_TCG
+                               ? "it runs under KVM"
+                           : profile->cpus != 1 ? "it has more than one CPU"
+                                                : NULL;
+    return !obstacle ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "%s, and recording needs a live guest under TCG with one CPU; make one with 'tine "
+                "create --accel tcg', or use 'tine record --cold' to boot this one's disk first",
+                obstacle);
+}
+
+/* A scratch snapshot of the disk of `given`, freshly booted with no network. */
+static Entry *boot_cold(Engine *engine, Entry *given, Task *task, GError **error)
+{
+    Record__Profile profile = *given->snapshot->profile;
+    profile.accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
+    profile.cpus = 1;
+    Tree disk = tree_from_record(given->snapshot->content->disk);
+    g_autoptr(Launch) launch = NULL;
+    g_autoptr(ScratchVm) vm =
+        scratch_vm_boot(engine, &profile, &disk, "boot", &launch, task, error);
+    if (!vm)
+        return NULL;
+
+    Record__Entry entry = entry_draft(vm->id, given->name, NULL);
+    VmDraft draft;
+    vm_draft_init(&draft, &entry);
+    vm_draft_set_running(&draft, vm, launch);
+    return scratch_snapshot_capture(engine, vm, &draft.entry, error);
+}
+
+static bool find_origin(Recorder *recorder, GError **error)
+{
+    Entry *source = recorder->source;
+    bool cold = recorder->options->cold;
+    if (entry_kind(source) == KIND_VM && !cold &&
+        !check_recordable(source->vm->profile, true, error))
+        return false;
+    recorder->given = scratch_snapshot_take(recorder->engine, source, recorder->task, error);
+    if (!recorder->given)
+        return false;
+    const Record__Snapshot *snapshot = recorder->given->snapshot;
+    if (cold)
+        recorder->origin = boot_cold(recorder->engine, recorder->given, recorder->task, error);
+    else if (check_recordable(snapshot->profile, snapshot->content->memory, error))
+        recorder->origin = entry_ref(recorder->given);
+    return recorder->origin != NULL;
+}
+
+/* What the scratch snapshots added to the store, which only the recording keeps. */
+static uint64_t origin_added_bytes(const Recorder *recorder)
+{
+    return (entry_kind(recorder->source) == KIND_VM ? recorder->given->snapshot->added_bytes : 0) +
+           (recorder->options->cold ? recorder->origin->snapshot->added_bytes : 0);
+}
+
+static bool make_fork(Recorder *recorder, GError **error)
+{
     g_autoptr(Policy) policy =
-        policy_inherit(take->engine, take->origin->given, &take->options->policy, error);
-    g_autofree char *id = id_generate();
-    TrailOrigin trail = {given->vm_id, given->audit_position};
-    VmSpec spec = {id, take->name, policy, *trail.vm_id ? &trail : NULL};
-    take->vm = policy ? vm_new(engine_platform(take->engine), &spec, NULL, NULL, error) : NULL;
-    if (!take->vm)
+        policy_inherit(recorder->engine, recorder->given, &recorder->options->policy, error);
+    recorder->vm = policy
+                       ? scratch_vm_new_fork(recorder->engine, recorder->given,
+                                             recorder->source->name, recorder->name, policy, error)
+                       : NULL;
+    if (!recorder->vm)
         return false;
-    trail_note_lifecycle(take->vm->trail, "forked", take->source->name);
-    policy_note(take->vm, true);
-    take->start = content_from_record(take->origin->moment->snapshot->content);
-    return vm_create_disk(take->vm, &take->start.disk, error);
+    policy_note(recorder->vm, true);
+    recorder->start = content_from_record(recorder->origin->snapshot->content);
+    return vm_create_disk(recorder->vm, &recorder->start.disk, error);
 }
 
-static bool load_fork(Take *take, GError **error)
+static bool load_fork(Recorder *recorder, GError **error)
 {
-    RigSpec spec = {DOMAIN_RECORD, take->origin->moment->snapshot->profile,
-                    take->start,   take->vm->disk,
-                    NULL,          RECORDING_VERSION};
-    take->rig = rig_new(engine_platform(take->engine), &spec, take->task, error);
-    if (!take->rig)
+    ReplayMachineSpec spec = {DOMAIN_RECORD, recorder->origin->snapshot->profile, recorder->start,
+                              recorder->vm->disk, NULL};
+    recorder->qemu =
+        replay_machine_new(engine_platform(recorder->engine), &spec, recorder->task, error);
+    if (!recorder->qemu)
         return false;
-    Machine *machine = take->rig->process->machine;
+    Machine *machine = recorder->qemu->process->machine;
     int fd = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
     g_autofree char *state_path = machine_path(machine, "network.state");
-    return fd >= 0 && network_attach(take->vm->network, fd, take->rig->network, state_path, error);
+    return fd >= 0 &&
+           network_attach(recorder->vm->network, fd, recorder->qemu->network, state_path, error);
 }
 
 /* `transcript` may be NULL. */
-static bool execute(Take *take, Agent__Start *start, Transcript *transcript, GError **error)
+static bool execute(Recorder *recorder, Agent__Start *start, Transcript *transcript, GError **error)
 {
-    Agent__Request request = AGENT__REQUEST__INIT;
-    request.kind_case = AGENT__REQUEST__KIND_EXEC;
-    request.exec = start;
-    g_autoptr(Conversation) conversation = conversation_open(
-        take->vm->link, &request, &agent__process_event__descriptor, take->task, error);
-    if (!conversation)
+    g_autoptr(Conversation) exec = scratch_vm_exec(recorder->vm, start, recorder->task, error);
+    if (!exec)
         return false;
-    for (const void *event; conversation_receive(conversation, &event, error);)
+    for (const void *event; conversation_receive(exec, &event, error);)
         if (!event || (transcript && !transcript_add(transcript, event, error)))
             return !event;
     return false;
 }
 
 /* A guest that lacks the program, or fails at it, is recorded all the same. */
-static bool run_chore(Take *take, char **command, GError **error)
+static bool sync_guest(Recorder *recorder, GError **error)
 {
     Agent__Start start = AGENT__START__INIT;
-    start.command = command;
-    start.n_command = g_strv_length(command);
+    start.command = (char *[]){"sync"};
+    start.n_command = 1;
     start.user = "0";
     start.directory = "/";
     start.timeout_ms = ANSWER_TIMEOUT_MS;
-    return execute(take, &start, NULL, error);
+    return execute(recorder, &start, NULL, error);
 }
 
-static bool greet(Take *take, GError **error)
+static bool set_up_guest(Recorder *recorder, GError **error)
 {
-    const GuestSetup setup = {"fork", take->name, COUNTED_TSC_KHZ, take->start.has_placeholders};
-    return guest_upgrade_agent(take->vm, take->task, error) &&
-           guest_set_up(take->vm, &setup, take->task, error);
+    const GuestSetup setup = {"fork", recorder->name, COUNTED_TSC_KHZ,
+                              recorder->start.has_placeholders};
+    return guest_upgrade_agent(recorder->vm, recorder->task, error) &&
+           guest_set_up(recorder->vm, &setup, recorder->task, error);
 }
 
-static bool run_command(Take *take, GError **error)
+static bool run_command(Recorder *recorder, GError **error)
 {
-    Machine *machine = take->rig->process->machine;
-    g_autoptr(Transcript) transcript = transcript_new(take->options->output, take->options->data);
-    g_autoptr(Bridge) bridge = bridge_new(take->vm->link, take->rig, error);
+    Machine *machine = recorder->qemu->process->machine;
+    g_autoptr(Transcript) transcript =
+        transcript_new(recorder->options->output, recorder->options->data);
+    g_autoptr(AgentRelay) relay = agent_relay_new(recorder->vm->link, recorder->qemu, error);
     int64_t began_us = g_get_monotonic_time();
-    if (!bridge || !machine_resume(machine, error) || !greet(take, error) ||
-        !execute(take, take->options->start, transcript, error))
+    if (!relay || !machine_resume(machine, error) || !set_up_guest(recorder, error) ||
+        !execute(recorder, recorder->options->start, transcript, error))
         return false;
-    take->cue = bridge_cue(bridge);
-    take->outcome.summary = transcript_summary(transcript);
-    if (!take->outcome.summary.exited)
+    recorder->command = agent_relay_command(relay);
+    recorder->outcome.summary = transcript_summary(transcript);
+    if (!recorder->outcome.summary.exited)
         return fail(error, TINE_ERROR_FAILED, "the guest did not say how the command ended");
 
     /* QEMU reads a page for the disk at no set instruction, so one that the guest changes meanwhile
      * may reach the disk torn. The guest then writes it again, and must do so before the end. */
-    if (!run_chore(take, (char *[]){"sync", NULL}, error) || !machine_pause(machine, error))
+    if (!sync_guest(recorder, error) || !machine_pause(machine, error))
         return false;
-    take->duration_ms = (g_get_monotonic_time() - began_us) / 1000;
+    recorder->duration_ms = (g_get_monotonic_time() - began_us) / 1000;
     return true;
 }
 
-/* Until the disk is at rest and two captures agree, so that no request is still under way. */
-static bool capture_end(Take *take, GError **error)
+/* Captures until the disk is idle and two captures agree, so that no request is still under way. */
+static bool capture_end(Recorder *recorder, GError **error)
 {
-    Content *now = &take->outcome.content;
-    for (Content before = {0}; task_check(take->task, error); before = *now) {
-        if (!rig_awaits_disk(take->rig)) {
-            g_autoptr(Ingest) unkept = ingest_new(engine_store(take->engine));
-            if (!rig_capture(take->rig, unkept, now, error))
+    Content *now = &recorder->outcome.content;
+    for (Content before = {0}; task_check(recorder->task, error); before = *now) {
+        if (!replay_machine_awaits_disk(recorder->qemu)) {
+            g_autoptr(Ingest) discarded = ingest_new(engine_store(recorder->engine));
+            if (!replay_machine_capture(recorder->qemu, discarded, now, error))
                 return false;
             if (tree_equal(&before.memory, &now->memory) && tree_equal(&before.disk, &now->disk))
                 return true;
         }
-        g_usleep(REST_US);
+        g_usleep(CAPTURE_INTERVAL_US);
     }
     return false;
 }
 
-static bool store_log(Take *take, Ingest *ingest, Tree *tree, GError **error)
+static bool store_log(Recorder *recorder, Ingest *ingest, Tree *tree, GError **error)
 {
     struct stat status;
-    if (!machine_quit(take->rig->process->machine, error))
+    if (!machine_quit(recorder->qemu->process->machine, error))
         return false;
-    if (fstat(take->rig->log_fd, &status) < 0 || status.st_size > LOG_MAX_BYTES)
+    if (fstat(recorder->qemu->log_fd, &status) < 0 || status.st_size > LOG_MAX_BYTES)
         return fail(error, TINE_ERROR_EXHAUSTED, "QEMU's log is too long");
     size_t size = status.st_size;
     g_autofree uint8_t *log = g_malloc(size);
-    if (!file_read_at(take->rig->log_fd, log, size, 0))
+    if (!file_read_at(recorder->qemu->log_fd, log, size, 0))
         return fail_errno(error, "cannot read QEMU's log");
-    return log_seal(log, &size, &take->outcome.instructions, error) &&
+    return log_seal(log, &size, &recorder->outcome.instructions, error) &&
            tree_from_bytes(ingest, log, size, tree, error);
 }
 
-static Entry *commit(Take *take, GError **error)
+static Entry *commit(Recorder *recorder, GError **error)
 {
-    Origin *origin = take->origin;
     Record__Recording recording = RECORD__RECORDING__INIT;
-    g_autoptr(Ingest) ingest = ingest_new(engine_store(take->engine));
+    g_autoptr(Ingest) ingest = ingest_new(engine_store(recorder->engine));
     Tree log;
-    network_detach(take->vm->network);
-    trail_note_lifecycle(take->vm->trail, "removed", NULL);
-    if (!store_log(take, ingest, &log, error) ||
-        !trail_mark(take->vm->trail, &recording.audit_position, error) ||
-        !fault_check("record.commit", error) || !task_check(take->task, error))
+    network_detach(recorder->vm->network);
+    trail_note_lifecycle(recorder->vm->trail, "removed", NULL);
+    if (!store_log(recorder, ingest, &log, error) ||
+        !trail_mark(recorder->vm->trail, &recording.audit_position, error) ||
+        !fault_check("record.commit", error) || !task_check(recorder->task, error))
         return NULL;
 
     ContentDraft content;
     Record__Tree log_record = tree_to_record(&log);
-    Record__Outcome outcome = outcome_to_record(&take->outcome);
-    g_autofree char *qemu_version = machine_qemu_version(take->rig->process->machine);
+    Record__Outcome outcome = outcome_to_record(&recorder->outcome);
+    g_autofree char *qemu_version = machine_qemu_version(recorder->qemu->process->machine);
     recording.version = RECORDING_VERSION;
-    recording.profile = origin->moment->snapshot->profile;
-    recording.content = content_to_record(&take->start, &content);
-    recording.content->has_placeholders = vm_has_secrets(take->vm);
+    recording.profile = recorder->origin->snapshot->profile;
+    recording.content = content_to_record(&recorder->start, &content);
+    recording.content->has_placeholders = vm_has_secrets(recorder->vm);
     recording.log = &log_record;
     recording.outcome = &outcome;
-    recording.nonce = take->cue.nonce;
-    recording.stream = take->cue.stream;
-    recording.command = take->options->start->command;
-    recording.n_command = take->options->start->n_command;
+    recording.nonce = recorder->command.nonce;
+    recording.stream = recorder->command.stream;
+    recording.command = recorder->options->start->command;
+    recording.n_command = recorder->options->start->n_command;
     recording.qemu_version = qemu_version;
-    recording.duration_ms = take->duration_ms;
-    recording.added_bytes = origin->added_bytes + ingest_added_bytes(ingest);
-    recording.vm_id = take->vm->id;
-    recording.pcap = policy_record(take->vm->policy)->pcap;
+    recording.duration_ms = recorder->duration_ms;
+    recording.added_bytes = origin_added_bytes(recorder) + ingest_added_bytes(ingest);
+    recording.vm_id = recorder->vm->id;
+    recording.pcap = policy_record(recorder->vm->policy)->pcap;
 
     g_autofree char *id = id_generate();
-    g_autoptr(GPtrArray) labels = labels_inherit(take->source, take->options->labels);
-    Record__Entry draft = entry_draft(id, take->name, labels);
-    draft.parent = origin->parent;
-    entry_draft_inherit_image(&draft, take->source);
+    g_autoptr(GPtrArray) labels = labels_inherit(recorder->source, recorder->options->labels);
+    Record__Entry draft = entry_draft(id, recorder->name, labels);
+    draft.parent =
+        entry_kind(recorder->source) == KIND_VM ? recorder->given->parent : recorder->given->id;
+    entry_draft_inherit_image(&draft, recorder->source);
     draft.kind_case = RECORD__ENTRY__KIND_RECORDING;
     draft.recording = &recording;
-    Entry *entry = catalog_commit_one(engine_catalog(take->engine), &draft, ingest, error);
-    take->committed = entry != NULL;
+    Entry *entry = catalog_commit_one(engine_catalog(recorder->engine), &draft, ingest, error);
+    recorder->committed = entry != NULL;
     return entry;
 }
 
@@ -234,12 +395,12 @@ static Entry *record(Engine *engine, const RecordOptions *options, Entry *source
     if (!room)
         return NULL;
 
-    g_auto(Take) take = {engine, options, task, source, .name = claim_name(name, 0)};
-    take.origin = origin_take(engine, source, options->cold, task, error);
-    if (!take.origin || !make_fork(&take, error) || !load_fork(&take, error) ||
-        !run_command(&take, error) || !capture_end(&take, error))
+    g_auto(Recorder) recorder = {engine, options, task, source, .name = claim_name(name, 0)};
+    if (!find_origin(&recorder, error) || !make_fork(&recorder, error) ||
+        !load_fork(&recorder, error) || !run_command(&recorder, error) ||
+        !capture_end(&recorder, error))
         return NULL;
-    return commit(&take, error);
+    return commit(&recorder, error);
 }
 
 Entry *engine_record(Engine *engine, const RecordOptions *options, Task *task, GError **error)

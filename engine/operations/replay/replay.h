@@ -3,7 +3,7 @@
 
 #include "cow-store/base/task.h"
 #include "engine/operations/network/policy.h"
-#include "engine/operations/replay/outcome.h"
+#include "engine/operations/replay/transcript.h"
 #include "snapshot/entry.h"
 
 typedef struct Engine Engine;
@@ -37,11 +37,11 @@ typedef struct {
     Entry *recording;
     char *divergence; /* one line, or NULL if the replay was exact */
     bool completed;   /* it came to the end of the log, and so has an outcome */
-    Outcome outcome;
+    RunOutcome outcome;
     Entry *snapshot; /* may be NULL */
 } Replay;
 
-/* A divergence is a result, and no failure. */
+/* A divergence is reported in the result, and is not a failure. */
 Replay *engine_replay(Engine *engine, const ReplayOptions *options, Task *task, GError **error);
 void replay_free(Replay *replay);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Replay, replay_free)

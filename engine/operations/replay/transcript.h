@@ -1,10 +1,11 @@
-/* What a recorded command writes and how it ends, passed on as it comes and summed up in a hash. No
- * I/O. One thread at a time may use a Transcript. */
+/* What a recorded run produces, which a replay must repeat. A Transcript passes on the command's
+ * output as it comes, and hashes it. No I/O. One thread at a time may use a Transcript. */
 #pragma once
 
 #include "cow-store/base/error.h"
 #include "cow-store/store/page.h"
 #include "guest-agent/wire/agent.pb-c.h"
+#include "snapshot/content.h"
 
 /* It may block. Failing ends the run. */
 typedef bool (*OutputFunc)(const Agent__Output *output, void *data, GError **error);
@@ -13,7 +14,7 @@ typedef bool (*OutputFunc)(const Agent__Output *output, void *data, GError **err
 typedef struct {
     uint64_t nonce; /* of the Welcome that they follow */
     uint32_t stream;
-} Cue;
+} CommandStream;
 
 typedef struct {
     PageId hash;
@@ -21,7 +22,7 @@ typedef struct {
     bool exited;
     int32_t status;
     bool timed_out;
-} Summary;
+} CommandSummary;
 
 typedef struct Transcript Transcript;
 
@@ -29,12 +30,25 @@ Transcript *transcript_new(OutputFunc output, void *data);
 void transcript_free(Transcript *transcript);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transcript, transcript_free)
 
-/* What comes after the exit is passed over. */
+/* What comes after the exit is ignored. */
 bool transcript_add(Transcript *transcript, const Agent__ProcessEvent *event, GError **error);
 
-/* The same for the next bytes that the agent has sent. A replayed agent hears only the log, so
- * there is no link to it, and one can but listen. */
-bool transcript_overhear(Transcript *transcript, const Cue *cue, const uint8_t *bytes, size_t size,
-                         GError **error);
+/* The same for the next raw bytes from the agent. A replayed agent gets its input from the log, so
+ * there is no link to decode its output. */
+bool transcript_add_bytes(Transcript *transcript, const CommandStream *command,
+                          const uint8_t *bytes, size_t size, GError **error);
 
-Summary transcript_summary(const Transcript *transcript);
+CommandSummary transcript_summary(const Transcript *transcript);
+
+/* How a run ended. */
+typedef struct {
+    uint64_t instructions;
+    CommandSummary summary;
+    Content content; /* only its memory and disk */
+} RunOutcome;
+
+/* The record borrows from `outcome`. */
+Record__Outcome outcome_to_record(const RunOutcome *outcome);
+
+/* Such as "output, memory", or NULL if there is none. Free with g_free(). */
+char *outcome_list_differences(const Record__Outcome *one, const Record__Outcome *other);

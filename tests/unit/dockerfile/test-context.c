@@ -3,7 +3,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "engine/operations/dockerfile/selection.h"
+#include "engine/operations/images/dockerfile/context.h"
 
 #define TREE \
     "mkdir -p d/e; printf 1 >a.txt; printf 22 >b.txt; printf 333 >d/e/é; ln b.txt d/hard;" \

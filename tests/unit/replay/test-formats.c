@@ -3,6 +3,7 @@
 
 #include "engine/operations/replay/clocks.h"
 #include "engine/operations/replay/log.h"
+#include "engine/operations/replay/replay-machine.h"
 #include "engine/operations/replay/transcript.h"
 #include "guest-agent/wire/parcel.h"
 
@@ -18,7 +19,6 @@
 #define COUNT(bias, count) "\x05\x0ctimer/icount\0\0\0\x01" NUMBER(bias) NUMBER(count)
 #define NEVER "\xff\xff\xff\xff\xff\xff\xff\xff"
 #define AWAKE "\x05\x17timer/icount/warp_timer\0\0\0\x01" NEVER NEVER
-#define SHIFT_OF_TWO "\x05\x12timer/icount/shift\0\0\0\x02\0\x02" NUMBER("\0")
 #define FOOTER "\x7e\0\0\0\0"
 #define TEN ".........."
 #define REPLAY "\x04\0\0\0\x01\x06replay\0\0\0\0\0\0\0\x02" TEN TEN TEN TEN TEN TEN FOOTER
@@ -78,10 +78,22 @@ static void test_no_clock_runs_backwards(void)
         clocks_to_ordinary,
         BYTES(TIMER CLOCKS("\x01", "\x01") COUNT("\x09", "\x03") AWAKE FOOTER REPLAY "rest"),
         BYTES(TIMER CLOCKS("\x21", "\x21") FOOTER "rest"));
-    assert_converts(
-        clocks_to_ordinary,
-        BYTES(TIMER CLOCKS("\x01", "\x01") COUNT("\x09", "\x03") SHIFT_OF_TWO FOOTER REPLAY "rest"),
-        BYTES(TIMER CLOCKS("\x15", "\x15") FOOTER "rest"));
+}
+
+static void test_a_recording_of_another_version_is_refused(void)
+{
+    const struct {
+        uint32_t version;
+        const char *advice;
+    } cases[] = {{1, "record it again"}, {RECORDING_VERSION + 1, "needs a newer Tine"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        Record__Recording recording = RECORD__RECORDING__INIT;
+        recording.version = cases[i].version;
+        g_autoptr(GError) error = NULL;
+        g_assert_false(recording_check(&recording, &error));
+        g_assert_error(error, TINE_ERROR, TINE_ERROR_UNSUPPORTED);
+        g_assert_true(g_str_has_suffix(error->message, cases[i].advice));
+    }
 }
 
 static bool collect(const Agent__Output *output, void *data, GError **error)
@@ -99,7 +111,7 @@ static void say(Transcript *transcript, FrameType type, uint32_t sequence, uint3
     size_t size = frame_encode(&parcel->frame, bytes);
     free(parcel);
     for (size_t i = 0; i < size; i++)
-        g_assert_true(transcript_overhear(transcript, &(Cue){7, 2}, bytes + i, 1, NULL));
+        g_assert_true(transcript_add_bytes(transcript, &(CommandStream){7, 2}, bytes + i, 1, NULL));
 }
 
 static void say_output(Transcript *transcript, uint32_t sequence, uint32_t stream, char *text)
@@ -137,6 +149,7 @@ int main(int argc, char **argv)
     g_test_add_func("/log/seal", test_a_log_is_cut_at_the_request_to_quit);
     g_test_add_func("/log/refusals", test_a_log_that_could_mislead_qemu_is_refused);
     g_test_add_func("/clocks/forwards", test_no_clock_runs_backwards);
+    g_test_add_func("/recording/versions", test_a_recording_of_another_version_is_refused);
     g_test_add_func("/transcript/once", test_only_the_commands_output_is_heard_and_only_once);
     return g_test_run();
 }

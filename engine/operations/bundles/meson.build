@@ -1,1 +1,0 @@
-engine_sources += files('evidence.c', 'export.c', 'import.c')

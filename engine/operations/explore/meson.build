@@ -1,7 +1,0 @@
-engine_sources += files(
-  'bisect.c',
-  'branch.c',
-  'explore.c',
-  'outcome.c',
-  'race.c',
-)

@@ -1,1 +1,0 @@
-engine_sources += files('import.c', 'spool.c')
