@@ -54,11 +54,9 @@ static void run(void *pushed, void *data)
 {
     Item *item = pushed;
     Scheduler *scheduler = data;
-    LOCK_SCOPE(&scheduler->mutex);
-    pthread_mutex_unlock(&scheduler->mutex);
     int64_t delay_us = item->function(&item->work);
-    pthread_mutex_lock(&scheduler->mutex);
 
+    LOCK_SCOPE(&scheduler->mutex);
     g_clear_pointer(&item->work.task, task_free);
     if (delay_us != TIME_NEVER)
         item->due_us = g_get_monotonic_time() + delay_us;

@@ -15,7 +15,6 @@ enum {
     RANDOM_ROUNDS = 60,
 };
 
-static GMainLoop *loop;
 static char *home;
 static Engine *engine;
 
@@ -24,7 +23,7 @@ static Engine *engine;
 static void open_engine(void)
 {
     g_autoptr(GError) error = NULL;
-    engine = engine_open(home, g_main_loop_get_context(loop), &error);
+    engine = engine_open(home, g_main_context_default(), &error);
     g_assert_no_error(error);
 }
 
@@ -464,14 +463,10 @@ static void run_with_engine(const void *test)
     remove_all_vms();
     engine_close(engine);
     g_assert_cmpint(fake_host().running_guests, ==, 0);
+    while (g_main_context_iteration(NULL, false)) /* no link has traffic, so the loop only frees */
+        continue;
     g_assert_true(path_remove(home, NULL));
     g_free(home);
-}
-
-static void *run_loop(void *unused)
-{
-    g_main_loop_run(loop);
-    return NULL;
 }
 
 #define ADD(path, test) g_test_add_data_func("/jobs/" path, test, run_with_engine)
@@ -493,8 +488,5 @@ int main(int argc, char **argv)
     ADD("doze", test_an_idle_vm_dozes_and_use_wakes_it);
     ADD("restart", test_the_next_engine_adopts_boots_or_resumes_each_vm);
     ADD("random", test_any_mix_of_calls_and_ends_leaves_vms_and_entries_in_agreement);
-
-    loop = g_main_loop_new(NULL, false);
-    g_thread_unref(g_thread_new("loop", run_loop, NULL));
     return g_test_run();
 }
