@@ -29,8 +29,6 @@ root = include_directories('.')
 
 glib = dependency('glib-2.0', version: '>= 2.74')
 jansson = dependency('jansson', version: '>= 2.14')
-# Jansson comes first, since both libraries define json_object_iter_next().
-json_glib = [jansson, dependency('json-glib-1.0')]
 protobuf_c = dependency('libprotobuf-c')
 threads = dependency('threads')
 protoc = find_program('protoc')
@@ -90,7 +88,7 @@ executable(
 executable(
   'tine-mcp',
   mcp_sources,
-  dependencies: [cli, jansson, threads],
+  dependencies: [cli, json, threads],
   install: true,
   install_dir: helper_dir,
 )

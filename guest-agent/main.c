@@ -1,4 +1,4 @@
-/* tine-agent: the program inside each VM. docs/guest.md describes it.
+/* tine-agent: the program inside each VM. docs/internals/guest-agent.md describes it.
  *
  * One executable has several roles. As /init it boots the guest (boot/). With `keep` it is the
  * keeper, whose child is the agent that serves the host's requests, and with `standby` it waits to

@@ -5,9 +5,7 @@
 #include "images/programs/assembler.h"
 #include "snapshot/records.pb-c.h"
 
-/* The files in the import's folder: the caller puts in two of `base`'s, and takes the third. */
-#define IMPORT_BASE_DISK ASSEMBLE_BASE_DISK
-#define IMPORT_BASE_KERNEL ASSEMBLE_KERNEL
+/* The file in the import's folder that the caller takes. */
 #define IMPORT_DISK ASSEMBLE_DISK
 
 /* No string is NULL. */

@@ -1,7 +1,13 @@
 subdir('programs')
 
+# The clients use this too.
+json = declare_dependency(
+  link_with: static_library('json', 'formats/json.c', dependencies: [base, jansson]),
+  dependencies: jansson,
+)
+
 images_dependencies = [
-  jansson,
+  json,
   programs,
   snapshot,
   dependency('com_err'),

@@ -37,7 +37,7 @@ struct Catalog {
 
 typedef bool (*EntryTest)(Entry *entry, const char *text);
 
-struct Claim {
+struct NameReservation {
     Catalog *catalog;
     Kind kind;
     GPtrArray *names;
@@ -215,17 +215,17 @@ static GPtrArray *names_in_use(Catalog *catalog, Kind kind)
     for (size_t i = 0; i < entries->len; i++)
         g_ptr_array_add(names, ((Entry *)entries->pdata[i])->name);
     for (size_t i = 0; i < catalog->reservations->len; i++) {
-        Claim *reservation = catalog->reservations->pdata[i];
+        NameReservation *reservation = catalog->reservations->pdata[i];
         if (reservation->kind == kind)
             g_ptr_array_extend(names, reservation->names, NULL, NULL);
     }
     return names;
 }
 
-static Claim *reservation_new(Catalog *catalog, Kind kind)
+static NameReservation *reservation_new(Catalog *catalog, Kind kind)
 {
-    Claim *reservation = g_new(Claim, 1);
-    *reservation = (Claim){catalog, kind, g_ptr_array_new_with_free_func(g_free)};
+    NameReservation *reservation = g_new(NameReservation, 1);
+    *reservation = (NameReservation){catalog, kind, g_ptr_array_new_with_free_func(g_free)};
     g_ptr_array_add(catalog->reservations, reservation);
     return reservation;
 }
@@ -243,8 +243,8 @@ static char *fresh_name(const char *stem, GPtrArray *used)
     }
 }
 
-Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *stem,
-                     GError **error)
+NameReservation *catalog_reserve_name(Catalog *catalog, Kind kind, const char *name,
+                                      const char *stem, GError **error)
 {
     if (name && !name_check(name, error))
         return NULL;
@@ -258,13 +258,13 @@ Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *
              name, kind_describe(kind), kind_describe(kind));
         return NULL;
     }
-    Claim *reservation = reservation_new(catalog, kind);
+    NameReservation *reservation = reservation_new(catalog, kind);
     g_ptr_array_add(reservation->names, name ? g_strdup(name) : fresh_name(stem, used));
     return reservation;
 }
 
-Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, size_t count,
-                              GError **error)
+NameReservation *catalog_reserve_numbered_names(Catalog *catalog, Kind kind, const char *stem,
+                                                size_t count, GError **error)
 {
     if (!name_check(stem, error))
         return NULL;
@@ -275,7 +275,7 @@ Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, siz
     for (size_t i = 0; i < used->len; i++)
         number = MAX(number, name_number(used->pdata[i], stem));
 
-    Claim *reservation = reservation_new(catalog, kind);
+    NameReservation *reservation = reservation_new(catalog, kind);
     while (reservation->names->len < count) {
         g_autofree char *suffix = g_strdup_printf("%" PRIu64, ++number);
         g_autofree char *name = name_join(stem, suffix);
@@ -285,12 +285,12 @@ Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, siz
     return reservation;
 }
 
-char *claim_name(const Claim *reservation, size_t index)
+char *name_reservation_get(const NameReservation *reservation, size_t index)
 {
     return reservation->names->pdata[index];
 }
 
-void claim_free(Claim *reservation)
+void name_reservation_free(NameReservation *reservation)
 {
     LOCK_SCOPE(&reservation->catalog->lock);
     g_ptr_array_remove_fast(reservation->catalog->reservations, reservation);

@@ -50,20 +50,20 @@ GPtrArray *catalog_list(Catalog *catalog, Kind kinds);
 
 /* Names kept free for entries that are being made, so that a clash shows before any work is done.
  * Free the reservation after the commit, or instead of it. */
-typedef struct Claim Claim;
+typedef struct NameReservation NameReservation;
 
 /* Reserves `name`, or if that is NULL a fresh one that begins with `stem`. */
-Claim *catalog_claim(Catalog *catalog, Kind kind, const char *name, const char *stem,
-                     GError **error);
+NameReservation *catalog_reserve_name(Catalog *catalog, Kind kind, const char *name,
+                                      const char *stem, GError **error);
 
 /* Reserves `count` names STEM-N, going on from the highest N in use. */
-Claim *catalog_claim_numbered(Catalog *catalog, Kind kind, const char *stem, size_t count,
-                              GError **error);
+NameReservation *catalog_reserve_numbered_names(Catalog *catalog, Kind kind, const char *stem,
+                                                size_t count, GError **error);
 
 /* The reservation owns the name. */
-char *claim_name(const Claim *reservation, size_t index);
-void claim_free(Claim *reservation);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
+char *name_reservation_get(const NameReservation *reservation, size_t index);
+void name_reservation_free(NameReservation *reservation);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(NameReservation, name_reservation_free)
 
 /* Makes the drafts, new or changed, and the pages of `ingest` durable in one transaction, and
  * returns them as entries. `ingest` may be NULL. A new draft's name must be reserved. A parent that

@@ -136,7 +136,7 @@ bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collecte
 
 static void damaged_entry_free(void *data)
 {
-    Casualty *damaged = data;
+    DamagedEntry *damaged = data;
     entry_unref(damaged->entry);
     g_free(damaged->problem);
     g_free(damaged);
@@ -151,7 +151,7 @@ static bool entry_check(Marker *marker, const GArray *parts, Findings *findings,
         if (!marker_mark_tree(marker, &part->tree, &damage, error))
             return false;
         if (damage != TREE_DAMAGE_NONE)
-            g_array_append_val(findings->harmed_trees, part->tree);
+            g_array_append_val(findings->damaged_trees, part->tree);
         if (damage != TREE_DAMAGE_NONE && !*problem)
             *problem = g_strdup_printf("pages of its %s are missing or damaged", part->name);
     }
@@ -174,8 +174,8 @@ static bool entries_check(Marker *marker, Catalog *catalog, const char *disks, G
             return false;
         if (!problem)
             continue;
-        Casualty damaged = {entry_ref(entry), g_steal_pointer(&problem)};
-        g_ptr_array_add(findings->casualties, g_memdup2(&damaged, sizeof damaged));
+        DamagedEntry damaged = {entry_ref(entry), g_steal_pointer(&problem)};
+        g_ptr_array_add(findings->damaged_entries, g_memdup2(&damaged, sizeof damaged));
     }
     return true;
 }
@@ -184,8 +184,8 @@ Findings *inventory_check(Catalog *catalog, const char *disks, GHashTable *memor
                           GError **error)
 {
     g_autoptr(Findings) findings = g_new0(Findings, 1);
-    findings->casualties = g_ptr_array_new_with_free_func(damaged_entry_free);
-    findings->harmed_trees = g_array_new(false, false, sizeof(Tree));
+    findings->damaged_entries = g_ptr_array_new_with_free_func(damaged_entry_free);
+    findings->damaged_trees = g_array_new(false, false, sizeof(Tree));
     g_autoptr(Marker) marker = marker_begin(catalog_store(catalog), task, error);
     if (!marker || !space_check(marker, &findings->store, error) ||
         !entries_check(marker, catalog, disks, memories, findings, error) ||
@@ -197,8 +197,8 @@ Findings *inventory_check(Catalog *catalog, const char *disks, GHashTable *memor
 
 void findings_free(Findings *findings)
 {
-    g_ptr_array_unref(findings->casualties);
-    g_array_unref(findings->harmed_trees);
+    g_ptr_array_unref(findings->damaged_entries);
+    g_array_unref(findings->damaged_trees);
     g_strfreev(findings->damaged_records);
     g_free(findings);
 }
@@ -207,19 +207,19 @@ bool findings_are_clean(const Findings *findings)
 {
     const StoreCheck *store = &findings->store;
     return store->damaged_frames == 0 && store->mended_index_entries == 0 &&
-           store->unreadable_places == 0 && findings->casualties->len == 0 &&
+           store->unreadable_places == 0 && findings->damaged_entries->len == 0 &&
            findings->restored_records == 0 && !*findings->damaged_records;
 }
 
 /* Measuring */
 
-Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
-                            GError **error)
+UsageReport *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories,
+                               Task *task, GError **error)
 {
     g_autoptr(Marker) marker = marker_begin(catalog_store(catalog), task, error);
     if (!marker)
         return NULL;
-    g_autoptr(Accounts) report = g_new0(Accounts, 1);
+    g_autoptr(UsageReport) report = g_new0(UsageReport, 1);
     report->entries = catalog_list(catalog, KIND_ANY);
     report->usages = g_new0(Usage, report->entries->len);
     g_autoptr(GPtrArray) owners = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
@@ -233,7 +233,7 @@ Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *mem
                : NULL;
 }
 
-void accounts_free(Accounts *report)
+void usage_report_free(UsageReport *report)
 {
     g_ptr_array_unref(report->entries);
     g_free(report->usages);

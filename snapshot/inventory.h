@@ -18,15 +18,15 @@ bool inventory_collect(Catalog *catalog, const char *disks, Task *task, Collecte
 typedef struct {
     Entry *entry;
     char *problem; /* such as "pages of its memory are missing or damaged" */
-} Casualty;
+} DamagedEntry;
 
 typedef struct {
     StoreCheck store;
     size_t entry_count;
-    GPtrArray *casualties;   /* oldest first */
-    GArray *harmed_trees;    /* each Tree of theirs that lacks something */
-    GStrv damaged_records;   /* as catalog_list_damaged() */
-    size_t restored_records; /* that were damaged, and have been written again from memory */
+    GPtrArray *damaged_entries; /* oldest first */
+    GArray *damaged_trees;      /* each Tree of theirs that lacks something */
+    GStrv damaged_records;      /* as catalog_list_damaged() */
+    size_t restored_records;    /* that were damaged, and have been written again from memory */
 } Findings;
 
 /* Reads and verifies everything, past the caches, and repairs what can be: see StoreCheck. Damage
@@ -44,11 +44,11 @@ typedef struct {
     GPtrArray *entries; /* all of them, oldest first */
     Usage *usages;      /* of each of those */
     Usage total;        /* logical and exclusive bytes are sums; a stored byte counts once */
-} Accounts;
+} UsageReport;
 
 /* A VM with a live disk is charged for that disk's base and its entry in `memories`, but not for
  * overlays, which are outside the store. What is missing through damage counts as nothing. */
-Accounts *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories, Task *task,
-                            GError **error);
-void accounts_free(Accounts *report);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Accounts, accounts_free)
+UsageReport *inventory_measure(Catalog *catalog, const char *disks, GHashTable *memories,
+                               Task *task, GError **error);
+void usage_report_free(UsageReport *report);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(UsageReport, usage_report_free)

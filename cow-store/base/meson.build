@@ -6,7 +6,6 @@ base = declare_dependency(
     'fault.c',
     'file.c',
     'id.c',
-    'json-screen.c',
     'quantity.c',
     'task.c',
     'text.c',

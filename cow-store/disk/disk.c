@@ -65,7 +65,7 @@ Disk *disk_begin(const char *directory, const Tree *tree, GError **error)
     return g_steal_pointer(&disk);
 }
 
-bool disk_settle(Disk *disk, GError **error)
+bool disk_wait_durable(Disk *disk, GError **error)
 {
     if (disk->syncing)
         pthread_join(disk->syncer, NULL);
@@ -163,7 +163,7 @@ Disk *disk_open(const char *directory, GError **error)
 
 void disk_free(Disk *disk)
 {
-    disk_settle(disk, NULL);
+    disk_wait_durable(disk, NULL);
     g_clear_error(&disk->sync_error);
     g_clear_pointer(&disk->pin, pin_free);
     g_clear_pointer(&disk->folder, disk_folder_free);
@@ -204,7 +204,7 @@ Tree disk_base(const Disk *disk)
 
 bool disk_flush(Disk *disk, GError **error)
 {
-    return disk_settle(disk, error) &&
+    return disk_wait_durable(disk, error) &&
            overlays_flush(disk->folder, disk->base.tree.size_bytes, error);
 }
 

@@ -20,7 +20,7 @@ Disk *disk_begin(const char *directory, const Tree *tree, GError **error);
 
 /* Waits for that sync. The disk can be used in every way before, but commit no record that names it
  * until this has succeeded. It may be called again, and on any disk. */
-bool disk_settle(Disk *disk, GError **error);
+bool disk_wait_durable(Disk *disk, GError **error);
 
 /* Finishes what a crash interrupted. After a restart of the host, the disk is served only once this
  * has been called, and holds every write that was flushed. */

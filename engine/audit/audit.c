@@ -214,7 +214,7 @@ static void trail_queue_unwritten(Trail *trail)
     const Audit__Gap gap =
         gap_make(AUDIT__GAP_CAUSE__GAP_CAUSE_UNWRITTEN, trail->unwritten_events, "events");
     const Audit__Event event = event_wrap(&gap.base);
-    trail->bytes_since_running += logbook_encode(&trail->items, &event.base);
+    trail->bytes_since_running += item_encode(&trail->items, &event.base);
     trail->unwritten_events = 0;
 }
 
@@ -227,7 +227,7 @@ static void trail_queue_event(const Audit__Event *event, void *data)
         return;
     }
     trail_queue_unwritten(trail);
-    trail->bytes_since_running += logbook_encode(&trail->items, &event->base);
+    trail->bytes_since_running += item_encode(&trail->items, &event->base);
     if (trail->running->len > 0 && trail->bytes_since_running > RUNNING_REACH_BYTES / 2)
         trail_queue_running(trail);
 }
@@ -352,7 +352,7 @@ void trail_capture_frame(Trail *trail, const void *frame, size_t size)
     if (trail->packets.size + size > QUEUED_PACKET_BYTES_MAX)
         throttle_omit(trail->throttle, TOPIC_CAPTURE, size, g_get_monotonic_time());
     else
-        logbook_encode(&trail->packets, &packet.base);
+        item_encode(&trail->packets, &packet.base);
     trail_wake_writer(trail);
 }
 

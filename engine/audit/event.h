@@ -3,7 +3,7 @@
 
 #include <glib.h>
 
-#include "engine/audit/logbook.pb-c.h"
+#include "engine/audit/items.pb-c.h"
 
 /* An event of the present moment, which borrows `content`: a Lookup, a Gap or the like. */
 Audit__Event event_wrap(const ProtobufCMessage *content);

@@ -1,19 +1,19 @@
-logbook = custom_target(input: 'logbook.proto', kwargs: compile_proto)
+audit_items = custom_target(input: 'items.proto', kwargs: compile_proto)
 
 audit = declare_dependency(
   link_with: static_library(
     'audit',
-    logbook,
+    audit_items,
     'audit.c',
     'denials.c',
     'event.c',
     'follower.c',
-    'logbook.c',
+    'items.c',
     'reader.c',
     'throttle.c',
     'trail-file.c',
     dependencies: [link, dependency('zlib')],
   ),
-  sources: logbook[1],
+  sources: audit_items[1],
   dependencies: link,
 )

@@ -17,8 +17,8 @@ typedef struct {
 
 typedef struct {
     AuditReader reader;
-    GQueue segments;      /* still to be read, oldest first */
-    LogbookReader *items; /* of the first, once it is open */
+    GQueue segments;   /* still to be read, oldest first */
+    ItemReader *items; /* of the first, once it is open */
     int64_t last_unix_us;
     uint64_t unwritten_bytes;
 } History;
@@ -36,7 +36,7 @@ static void history_free(AuditReader *reader)
 {
     History *history = (History *)reader;
     g_queue_clear_full(&history->segments, segment_free);
-    g_clear_pointer(&history->items, logbook_close);
+    g_clear_pointer(&history->items, item_reader_close);
     g_free(history);
 }
 
@@ -63,14 +63,14 @@ static void history_add_gap(History *history, Audit__GapCause cause, uint64_t si
 static void history_end_segment(History *history, GByteArray *piece)
 {
     const Segment *segment = g_queue_peek_head(&history->segments);
-    uint64_t reached = history->items ? logbook_end(history->items) : 0;
+    uint64_t reached = history->items ? item_reader_end(history->items) : 0;
     if (segment->end != UINT64_MAX)
         history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_DAMAGED, segment->end - reached,
                         piece);
     if (history->segments.length == 1)
         history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_UNWRITTEN, history->unwritten_bytes,
                         piece);
-    g_clear_pointer(&history->items, logbook_close);
+    g_clear_pointer(&history->items, item_reader_close);
     segment_free(g_queue_pop_head(&history->segments));
 }
 
@@ -81,8 +81,8 @@ static bool history_step(History *history, GByteArray *piece, GError **error)
     uint64_t damaged_bytes = 0;
     if (!segment->is_gone) {
         if (!history->items)
-            history->items = logbook_open(segment->path, 0, segment->end, error);
-        if (!history->items || !logbook_next(history->items, &item, &damaged_bytes, error))
+            history->items = item_reader_open(segment->path, 0, segment->end, error);
+        if (!history->items || !item_reader_next(history->items, &item, &damaged_bytes, error))
             return false;
     }
     history_add_gap(history, AUDIT__GAP_CAUSE__GAP_CAUSE_DAMAGED, damaged_bytes, piece);
@@ -108,7 +108,7 @@ static bool history_prepend(History *history, Audit *audit, const char *vm_id, u
 {
     g_autofree char *path = audit_path(audit, vm_id, SUFFIX_TRAIL);
     g_autoptr(GError) cause = NULL;
-    *header = logbook_read_header(path, &cause);
+    *header = item_read_header(path, &cause);
     if (cause && cause->code != TINE_ERROR_FILE_MISSING && cause->code != TINE_ERROR_DAMAGED) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;
@@ -161,7 +161,7 @@ char *audit_find_name(Audit *audit, const char *name)
     int64_t latest_unix_us = INT64_MIN;
     for (char **id = ids; *id; id++) {
         g_autofree char *path = audit_path(audit, *id, SUFFIX_TRAIL);
-        g_autoptr(Audit__Item) item = logbook_read_header(path, NULL);
+        g_autoptr(Audit__Item) item = item_read_header(path, NULL);
         if (item && g_str_equal(item->header->vm_name, name) &&
             item->header->created_unix_us > latest_unix_us) {
             latest = *id;
@@ -206,7 +206,7 @@ typedef struct {
 static void pcap_free(AuditReader *reader)
 {
     Pcap *pcap = (Pcap *)reader;
-    g_queue_clear_full(&pcap->files, (GDestroyNotify)logbook_close);
+    g_queue_clear_full(&pcap->files, (GDestroyNotify)item_reader_close);
     g_free(pcap);
 }
 
@@ -237,10 +237,10 @@ static bool pcap_read(AuditReader *reader, GByteArray *piece, GError **error)
     while (pcap->files.length > 0 && piece->len < AUDIT_PIECE_BYTES) {
         g_autoptr(Audit__Item) item = NULL;
         uint64_t damaged_bytes = 0;
-        if (!logbook_next(g_queue_peek_head(&pcap->files), &item, &damaged_bytes, error))
+        if (!item_reader_next(g_queue_peek_head(&pcap->files), &item, &damaged_bytes, error))
             return false;
         if (!item)
-            logbook_close(g_queue_pop_head(&pcap->files));
+            item_reader_close(g_queue_pop_head(&pcap->files));
         else if (item->kind_case == AUDIT__ITEM__KIND_PACKET &&
                  item->packet->unix_us <= pcap->until_unix_us)
             pcap_add_packet(piece, item->packet);
@@ -254,7 +254,7 @@ static bool pcap_open_file(Pcap *pcap, Audit *audit, const char *vm_id, const ch
     g_autofree char *path = audit_path(audit, vm_id, suffix);
     if (!g_file_test(path, G_FILE_TEST_EXISTS))
         return true;
-    LogbookReader *items = logbook_open(path, 0, UINT64_MAX, error);
+    ItemReader *items = item_reader_open(path, 0, UINT64_MAX, error);
     if (items)
         g_queue_push_tail(&pcap->files, items);
     return items != NULL;

@@ -1,6 +1,6 @@
 #include "engine/audit/throttle.h"
 
-#include "engine/audit/logbook.h"
+#include "engine/audit/items.h"
 
 enum {
     RECENT_MAX = 512,
@@ -74,7 +74,7 @@ static void throttle_advance(Throttle *throttle, int64_t now_us)
 
 static bool throttle_admit(Throttle *throttle, Topic topic, const Audit__Event *event)
 {
-    size_t size = logbook_encode(NULL, &event->base);
+    size_t size = item_encode(NULL, &event->base);
     if (throttle->spent_bytes[topic] + size > ALLOWANCE_BYTES) {
         throttle->omitted[topic] += MAX(event->repeats, 1);
         return false;

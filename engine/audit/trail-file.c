@@ -60,7 +60,7 @@ void running_encode(ByteQueue *items, const GArray *running)
     item.n_processes = running->len;
     for (size_t i = 0; i < item.n_processes; i++)
         processes[i] = &g_array_index(running, Audit__Process, i);
-    logbook_encode(items, &item.base);
+    item_encode(items, &item.base);
 }
 
 /* Reads which commands were running at a position of some trail. */
@@ -69,10 +69,10 @@ static void read_running(const TrailFile *file, const char *vm_id, uint64_t posi
 {
     g_autofree char *path = make_path(file, vm_id, SUFFIX_TRAIL);
     uint64_t start = position - MIN(position, RUNNING_REACH_BYTES);
-    g_autoptr(LogbookReader) reader = logbook_open(path, start, position, NULL);
+    g_autoptr(ItemReader) reader = item_reader_open(path, start, position, NULL);
     uint64_t damaged_bytes = 0;
     Audit__Item *item;
-    while (reader && logbook_next(reader, &item, &damaged_bytes, NULL) && item) {
+    while (reader && item_reader_next(reader, &item, &damaged_bytes, NULL) && item) {
         if (item->kind_case == AUDIT__ITEM__KIND_RUNNING) {
             g_array_set_size(running, 0);
             for (size_t i = 0; i < MIN(item->running->n_processes, RUNNING_MAX); i++) {
@@ -88,7 +88,7 @@ static void read_running(const TrailFile *file, const char *vm_id, uint64_t posi
 static Audit__Header make_header(const TrailFile *file)
 {
     Audit__Header header = AUDIT__HEADER__INIT;
-    header.version = LOGBOOK_VERSION;
+    header.version = ITEM_FORMAT_VERSION;
     header.vm_id = (char *)file->vm_id;
     header.vm_name = (char *)file->vm_name;
     header.created_unix_us = g_get_real_time();
@@ -116,7 +116,7 @@ static int open_for_writing(TrailFile *file, int flags)
         return g_steal_fd(&fd);
     Audit__Header header = make_header(file);
     ByteQueue start = {0};
-    logbook_encode(&start, &header.base);
+    item_encode(&start, &header.base);
     uint64_t size = MAX(file->size, start.size);
     fd = create_file(file, path, flags);
     bool made = fd >= 0 && queue_write(&start, fd, NULL) && ftruncate(fd, (off_t)size) == 0;
@@ -146,7 +146,7 @@ static bool create_trail(TrailFile *file, const TrailOrigin *origin, GArray *run
         read_running(file, origin->vm_id, origin->position, running);
     }
     ByteQueue items = {0};
-    logbook_encode(&items, &header.base);
+    item_encode(&items, &header.base);
     if (running->len > 0)
         running_encode(&items, running);
     file->size = file->durable_size = items.size;
@@ -165,7 +165,7 @@ static bool load_trail(TrailFile *file, GArray *running, GError **error)
 {
     /* Damage is for readers to report. It must not keep a VM from running. */
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Audit__Item) header = logbook_read_header(file->path, &cause);
+    g_autoptr(Audit__Item) header = item_read_header(file->path, &cause);
     if (!header && cause->code != TINE_ERROR_DAMAGED) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;

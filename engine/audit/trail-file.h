@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/audit/audit.h"
-#include "engine/audit/logbook.h"
+#include "engine/audit/items.h"
 
 #define SUFFIX_TRAIL ".trail"
 #define SUFFIX_CAPTURE ".capture"

@@ -263,8 +263,8 @@ VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **err
     if (!reservation)
         return NULL;
     /* Their Launch will reserve the memory, but only after a capture, or the build of an image. */
-    g_autoptr(MemoryHold) trial =
-        headroom_hold(engine->platform->headroom, count, headroom_cost_of_restore(), error);
+    g_autoptr(MemoryReservation) trial = host_memory_reserve(engine->platform->host_memory, count,
+                                                             host_memory_cost_of_restore(), error);
     return trial ? g_steal_pointer(&reservation) : NULL;
 }
 

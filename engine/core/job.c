@@ -1,7 +1,7 @@
 #include "engine/core/job.h"
 
 #include "cow-store/base/fault.h"
-#include "engine/qemu/signals.h"
+#include "engine/qemu/machine.h"
 
 #define LOST_WRITES "the host failed to write its disk back, which now has only what was flushed"
 
@@ -141,7 +141,7 @@ static bool is_for_client(JobKind kind)
  * wait for it, and cannot be taken back. */
 static bool await_lock(Job *job, JobKind kind, GError **error)
 {
-    while (!lock_wait(job->lock, g_get_monotonic_time() + FROZEN_PATIENCE_MS * INT64_C(1000))) {
+    while (!lock_wait(job->lock, g_get_monotonic_time() + FROZEN_TIMEOUT_MS * INT64_C(1000))) {
         if (!task_check(job->task, error))
             return false;
         if (kind == JOB_DESTROY) {

@@ -12,8 +12,8 @@ PendingSnapshot *pending_snapshot_capture(Engine *engine, Vm *vm, const Record__
     *pending = (PendingSnapshot){.snapshot = RECORD__SNAPSHOT__INIT};
     if (!labels_check(options->labels, error) || !quarantine_check_vm(vm, error))
         return NULL;
-    pending->name =
-        catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, options->name, source->name, error);
+    pending->name = catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, options->name,
+                                         source->name, error);
     pending->capture = pending->name ? capture_take(vm, source->vm, options->mode, error) : NULL;
     if (!pending->capture)
         return NULL;
@@ -34,7 +34,8 @@ PendingSnapshot *pending_snapshot_capture(Engine *engine, Vm *vm, const Record__
     pending->snapshot.audit_position = pending->capture->audit_position;
 
     pending->labels = labels_inherit(source, options->labels);
-    pending->entry = entry_draft(id_generate(), claim_name(pending->name, 0), pending->labels);
+    pending->entry =
+        entry_draft(id_generate(), name_reservation_get(pending->name, 0), pending->labels);
     pending->entry.parent = source->parent;
     entry_draft_inherit_image(&pending->entry, source);
     pending->entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
@@ -70,7 +71,7 @@ Entry *pending_snapshot_commit(PendingSnapshot *pending, Job *job, const VmDraft
 void pending_snapshot_free(PendingSnapshot *pending)
 {
     g_clear_pointer(&pending->capture, capture_free);
-    g_clear_pointer(&pending->name, claim_free);
+    g_clear_pointer(&pending->name, name_reservation_free);
     g_clear_pointer(&pending->labels, g_ptr_array_unref);
     g_free(pending->entry.id);
     g_free(pending);

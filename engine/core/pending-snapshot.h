@@ -17,7 +17,7 @@ typedef struct {
     Record__Entry entry; /* the snapshot's draft */
     Record__Snapshot snapshot;
     ContentDraft content;
-    Claim *name;
+    NameReservation *name;
     GPtrArray *labels;
     Capture *capture;
 } PendingSnapshot;

@@ -64,12 +64,12 @@ Launch *scratch_vm_start(ScratchVm *vm, Entry *snapshot, const char *event, cons
     return guest_start(vm, launch, event, hostname, task, error) ? g_steal_pointer(&launch) : NULL;
 }
 
-Conversation *scratch_vm_exec(ScratchVm *vm, Agent__Start *start, Task *task, GError **error)
+BlockingStream *scratch_vm_exec(ScratchVm *vm, Agent__Start *start, Task *task, GError **error)
 {
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_EXEC;
     request.exec = start;
-    return conversation_open(vm->link, &request, &agent__process_event__descriptor, task, error);
+    return blocking_stream_open(vm->link, &request, &agent__process_event__descriptor, task, error);
 }
 
 Entry *scratch_snapshot_capture(Engine *engine, Vm *vm, const Record__Entry *source, GError **error)

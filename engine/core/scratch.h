@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/core/core.h"
-#include "engine/link/conversation.h"
+#include "engine/link/link.h"
 #include "engine/vm/guest.h"
 
 /* Only its maker knows of it, so it has no job lock. Nobody would resume one whose disk stalls, so
@@ -31,7 +31,7 @@ Launch *scratch_vm_start(ScratchVm *vm, Entry *snapshot, const char *event, cons
                          Task *task, GError **error);
 
 /* Starts a command. The stream's messages are ProcessEvents. */
-Conversation *scratch_vm_exec(ScratchVm *vm, Agent__Start *start, Task *task, GError **error);
+BlockingStream *scratch_vm_exec(ScratchVm *vm, Agent__Start *start, Task *task, GError **error);
 
 /* A scratch snapshot lasts for as long as its Entry is held. `source` is the VM's entry, or a draft
  * for a VM that has none. */

@@ -10,7 +10,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/server.h"
+#include "cow-store/disk/export.h"
 #include "engine/host/process.h"
 #include "images/programs/program.h"
 #include "snapshot/memory/unix-socket.h"

@@ -15,7 +15,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/server.h"
+#include "cow-store/disk/export.h"
 #include "engine/host/process.h"
 #include "engine/host/runtime.h"
 

@@ -128,46 +128,46 @@ enum {
     GUEST_BYTES_PER_WRITTEN_BYTE = 64,
 };
 
-struct Headroom {
+struct HostMemory {
     const Settings *settings;
     const char *root;
     pthread_mutex_t lock; /* also guards its reservations */
     uint64_t reserved_bytes;
 };
 
-struct MemoryHold {
-    Headroom *host;
+struct MemoryReservation {
+    HostMemory *host;
     size_t count;
     uint64_t each_bytes;
 };
 
-Headroom *headroom_new(const Settings *settings, const char *root)
+HostMemory *host_memory_new(const Settings *settings, const char *root)
 {
-    Headroom *host = g_new(Headroom, 1);
-    *host = (Headroom){settings, root, PTHREAD_MUTEX_INITIALIZER, 0};
+    HostMemory *host = g_new(HostMemory, 1);
+    *host = (HostMemory){settings, root, PTHREAD_MUTEX_INITIALIZER, 0};
     return host;
 }
 
-void headroom_free(Headroom *host)
+void host_memory_free(HostMemory *host)
 {
     g_free(host);
 }
 
-uint64_t headroom_cost_of_restore(void)
+uint64_t host_memory_cost_of_restore(void)
 {
     return RESTORE_BYTES;
 }
 
-uint64_t headroom_cost_of_boot(uint64_t guest_memory_bytes)
+uint64_t host_memory_cost_of_boot(uint64_t guest_memory_bytes)
 {
     uint64_t written = BOOTING_GUEST_BYTES + guest_memory_bytes / GUEST_BYTES_PER_WRITTEN_BYTE;
     return BOOTING_QEMU_BYTES + MIN(written, guest_memory_bytes);
 }
 
 /* With the lock. */
-static bool check_fits(const MemoryHold *reservation, uint64_t each_bytes, GError **error)
+static bool check_fits(const MemoryReservation *reservation, uint64_t each_bytes, GError **error)
 {
-    const Headroom *host = reservation->host;
+    const HostMemory *host = reservation->host;
     if (!host->settings->memory_check)
         return true;
     FreeMemory memory = free_memory_measure(host->root);
@@ -190,7 +190,7 @@ static bool check_fits(const MemoryHold *reservation, uint64_t each_bytes, GErro
                 spare_bytes >= each_bytes ? fitting : "");
 }
 
-bool memory_hold_grow(MemoryHold *reservation, uint64_t each_bytes, GError **error)
+bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes, GError **error)
 {
     LOCK_SCOPE(&reservation->host->lock);
     if (each_bytes > 0 && !check_fits(reservation, reservation->each_bytes + each_bytes, error))
@@ -200,14 +200,16 @@ bool memory_hold_grow(MemoryHold *reservation, uint64_t each_bytes, GError **err
     return true;
 }
 
-MemoryHold *headroom_hold(Headroom *host, size_t count, uint64_t each_bytes, GError **error)
+MemoryReservation *host_memory_reserve(HostMemory *host, size_t count, uint64_t each_bytes,
+                                       GError **error)
 {
-    g_autoptr(MemoryHold) reservation = g_new(MemoryHold, 1);
-    *reservation = (MemoryHold){host, count, 0};
-    return memory_hold_grow(reservation, each_bytes, error) ? g_steal_pointer(&reservation) : NULL;
+    g_autoptr(MemoryReservation) reservation = g_new(MemoryReservation, 1);
+    *reservation = (MemoryReservation){host, count, 0};
+    return memory_reservation_grow(reservation, each_bytes, error) ? g_steal_pointer(&reservation)
+                                                                   : NULL;
 }
 
-static void release(MemoryHold *reservation, size_t count)
+static void release(MemoryReservation *reservation, size_t count)
 {
     LOCK_SCOPE(&reservation->host->lock);
     count = MIN(count, reservation->count);
@@ -215,19 +217,19 @@ static void release(MemoryHold *reservation, size_t count)
     reservation->host->reserved_bytes -= count * reservation->each_bytes;
 }
 
-void memory_hold_release_one(MemoryHold *reservation)
+void memory_reservation_release_one(MemoryReservation *reservation)
 {
     if (reservation)
         release(reservation, 1);
 }
 
-void memory_hold_free(MemoryHold *reservation)
+void memory_reservation_free(MemoryReservation *reservation)
 {
     release(reservation, SIZE_MAX);
     g_free(reservation);
 }
 
-bool headroom_check_size(uint64_t memory_bytes, GError **error)
+bool host_memory_check_size(uint64_t memory_bytes, GError **error)
 {
     struct sysinfo host;
     sysinfo(&host);

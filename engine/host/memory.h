@@ -15,32 +15,33 @@ typedef struct {
  * a few small files of the kernel's, and never a disk. */
 FreeMemory free_memory_measure(const char *root);
 
-typedef struct Headroom Headroom;
+typedef struct HostMemory HostMemory;
 
 /* Both must outlive it. `root` is as for free_memory_measure(). */
-Headroom *headroom_new(const Settings *settings, const char *root);
-void headroom_free(Headroom *host);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Headroom, headroom_free)
+HostMemory *host_memory_new(const Settings *settings, const char *root);
+void host_memory_free(HostMemory *host);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HostMemory, host_memory_free)
 
 /* What a process takes by the time that its guest is ready, which is far less than the guest's
  * size. A restored guest also has its own copy of what differs from its memory image. */
-uint64_t headroom_cost_of_restore(void);
-uint64_t headroom_cost_of_boot(uint64_t guest_memory_bytes);
+uint64_t host_memory_cost_of_restore(void);
+uint64_t host_memory_cost_of_boot(uint64_t guest_memory_bytes);
 
 /* Memory for `count` VMs that are about to start. */
-typedef struct MemoryHold MemoryHold;
+typedef struct MemoryReservation MemoryReservation;
 
 /* Fails with TINE_ERROR_EXHAUSTED, and says how many would fit. */
-MemoryHold *headroom_hold(Headroom *host, size_t count, uint64_t each_bytes, GError **error);
+MemoryReservation *host_memory_reserve(HostMemory *host, size_t count, uint64_t each_bytes,
+                                       GError **error);
 
 /* The same, for when each turns out to need more. A failure changes nothing. */
-bool memory_hold_grow(MemoryHold *reservation, uint64_t each_bytes, GError **error);
+bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes, GError **error);
 
 /* One of its VMs now runs. `reservation` may be NULL. */
-void memory_hold_release_one(MemoryHold *reservation);
+void memory_reservation_release_one(MemoryReservation *reservation);
 
-void memory_hold_free(MemoryHold *reservation);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryHold, memory_hold_free)
+void memory_reservation_free(MemoryReservation *reservation);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryReservation, memory_reservation_free)
 
 /* Whether this host, with its swap, is as large as one VM of that size. */
-bool headroom_check_size(uint64_t memory_bytes, GError **error);
+bool host_memory_check_size(uint64_t memory_bytes, GError **error);

@@ -33,24 +33,24 @@ static bool call_wait(const Call *call, GError **error)
     if (now_us >= call->deadline_us)
         return fail(error, TINE_ERROR_TIMEOUT, "the VM's agent did not answer within %g s",
                     call->timeout_ms / 1000.0);
-    link_await_change(call->link, call->deadline_us);
+    link_await_change(call->link, call->task, call->deadline_us);
     return true;
 }
 
 /* With the mutex. Returns the channel's one message, once it has ended successfully. */
-static Parcel *call_await_reply(const Call *call, Channel *channel, GError **error)
+static OwnedFrame *call_await_reply(const Call *call, Channel *channel, GError **error)
 {
-    g_autofree Parcel *reply = NULL;
+    g_autofree OwnedFrame *reply = NULL;
     while (channel_state(channel) != CHANNEL_LOST) {
-        g_autofree Parcel *parcel = channel_take(channel);
-        if (!parcel) {
+        g_autofree OwnedFrame *owned = channel_take(channel);
+        if (!owned) {
             if (!call_wait(call, error))
                 return NULL;
-        } else if (parcel->frame.type == FRAME_MESSAGE && !reply) {
-            reply = g_steal_pointer(&parcel);
-        } else if (parcel->frame.type == FRAME_END && !reply_check_status(&parcel->frame, error)) {
+        } else if (owned->frame.type == FRAME_MESSAGE && !reply) {
+            reply = g_steal_pointer(&owned);
+        } else if (owned->frame.type == FRAME_END && !reply_check_status(&owned->frame, error)) {
             return NULL;
-        } else if (parcel->frame.type == FRAME_END && reply) {
+        } else if (owned->frame.type == FRAME_END && reply) {
             return g_steal_pointer(&reply);
         } else {
             fail(error, TINE_ERROR_FAILED, "the VM's agent did not send exactly one reply");
@@ -86,7 +86,7 @@ static void *call_exchange(const Call *call, const Agent__Request *request, GByt
         channel_send_all(channel, upload);
     Observation *observation = observation_begin(call->link, request);
     GError *failure = NULL;
-    g_autofree Parcel *reply = call_await_reply(call, channel, &failure);
+    g_autofree OwnedFrame *reply = call_await_reply(call, channel, &failure);
     if (reply)
         observation_receive(observation, &reply->frame);
     observation_end(&observation, failure);
@@ -227,7 +227,7 @@ bool link_prepare(Link *link, Preparation *preparation, unsigned timeout_ms, Tas
 
 /* Blocking streams */
 
-struct Conversation {
+struct BlockingStream {
     Link *link;
     Task *task;
     Channel *channel;
@@ -236,21 +236,21 @@ struct Conversation {
     ProtobufCMessage *latest;
 };
 
-Conversation *conversation_open(Link *link, const Agent__Request *request,
-                                const ProtobufCMessageDescriptor *reply_type, Task *task,
-                                GError **error)
+BlockingStream *blocking_stream_open(Link *link, const Agent__Request *request,
+                                     const ProtobufCMessageDescriptor *reply_type, Task *task,
+                                     GError **error)
 {
     LOCK_SCOPE(link_mutex(link));
     Channel *channel = link_open_channel(link, request, error);
     if (!channel)
         return NULL;
-    Conversation *stream = g_new(Conversation, 1);
+    BlockingStream *stream = g_new(BlockingStream, 1);
     *stream =
-        (Conversation){link, task, channel, observation_begin(link, request), reply_type, NULL};
+        (BlockingStream){link, task, channel, observation_begin(link, request), reply_type, NULL};
     return stream;
 }
 
-void conversation_free(Conversation *stream)
+void blocking_stream_free(BlockingStream *stream)
 {
     observation_cancel(&stream->observation);
     protobuf_c_message_free_unpacked(stream->latest, NULL);
@@ -262,7 +262,7 @@ void conversation_free(Conversation *stream)
 }
 
 /* With the mutex. */
-static bool check_session(const Conversation *stream, GError **error)
+static bool check_session(const BlockingStream *stream, GError **error)
 {
     if (channel_state(stream->channel) == CHANNEL_LOST)
         return link_fail_lost(stream->link, error);
@@ -270,7 +270,7 @@ static bool check_session(const Conversation *stream, GError **error)
 }
 
 /* Sets `*has_ended` instead of sending, if it has. */
-static bool send_when_writable(Conversation *stream, const ProtobufCMessage *message,
+static bool send_when_writable(BlockingStream *stream, const ProtobufCMessage *message,
                                bool *has_ended, GError **error)
 {
     Channel *channel = stream->channel;
@@ -284,71 +284,71 @@ static bool send_when_writable(Conversation *stream, const ProtobufCMessage *mes
             return channel_send(channel, FRAME_MESSAGE, message) ||
                    fail(error, TINE_ERROR_INVALID, "a message is too large for a VM");
         }
-        link_await_change(stream->link, G_MAXINT64);
+        link_await_change(stream->link, stream->task, TIME_NEVER);
     }
     return false;
 }
 
-bool conversation_send(Conversation *stream, const ProtobufCMessage *message, GError **error)
+bool blocking_stream_send(BlockingStream *stream, const ProtobufCMessage *message, GError **error)
 {
     bool has_ended = false;
     observation_send(stream->observation, message);
     if (!send_when_writable(stream, message, &has_ended, error))
         return false;
-    return !has_ended || (conversation_finish(stream, error) &&
+    return !has_ended || (blocking_stream_finish(stream, error) &&
                           fail(error, TINE_ERROR_FAILED, "the VM's agent ended the call early"));
 }
 
 /* Tells the guest that the host will send no more. */
-static void conversation_close(Conversation *stream)
+static void blocking_stream_close(BlockingStream *stream)
 {
     LOCK_SCOPE(link_mutex(stream->link));
     channel_send(stream->channel, FRAME_CLOSE, NULL);
     link_schedule(stream->link);
 }
 
-static Parcel *take_parcel(Conversation *stream, GError **error)
+static OwnedFrame *take_frame(BlockingStream *stream, GError **error)
 {
     LOCK_SCOPE(link_mutex(stream->link));
     while (check_session(stream, error)) {
-        g_autofree Parcel *parcel = channel_take(stream->channel);
-        if (!parcel) {
-            link_await_change(stream->link, G_MAXINT64);
-        } else if (parcel->frame.type != FRAME_CLOSE) {
+        g_autofree OwnedFrame *owned = channel_take(stream->channel);
+        if (!owned) {
+            link_await_change(stream->link, stream->task, TIME_NEVER);
+        } else if (owned->frame.type != FRAME_CLOSE) {
             link_schedule(stream->link); /* to send the credit */
-            return g_steal_pointer(&parcel);
+            return g_steal_pointer(&owned);
         }
     }
     return NULL;
 }
 
-bool conversation_receive(Conversation *stream, const void **message, GError **error)
+bool blocking_stream_receive(BlockingStream *stream, const void **message, GError **error)
 {
     protobuf_c_message_free_unpacked(g_steal_pointer(&stream->latest), NULL);
     *message = NULL;
-    g_autofree Parcel *parcel = take_parcel(stream, error);
-    if (!parcel)
+    g_autofree OwnedFrame *owned = take_frame(stream, error);
+    if (!owned)
         return false;
-    if (parcel->frame.type == FRAME_END) {
+    if (owned->frame.type == FRAME_END) {
         GError *failure = NULL;
-        bool succeeded = reply_check_status(&parcel->frame, &failure);
+        bool succeeded = reply_check_status(&owned->frame, &failure);
         observation_end(&stream->observation, failure);
         if (!succeeded)
             g_propagate_error(error, failure);
         return succeeded;
     }
-    *message = stream->latest = reply_unpack(&parcel->frame, stream->reply_type, error);
+    *message = stream->latest = reply_unpack(&owned->frame, stream->reply_type, error);
     if (*message)
-        observation_receive(stream->observation, &parcel->frame);
+        observation_receive(stream->observation, &owned->frame);
     return *message != NULL;
 }
 
-bool conversation_finish(Conversation *stream, GError **error)
+bool blocking_stream_finish(BlockingStream *stream, GError **error)
 {
-    conversation_close(stream);
+    blocking_stream_close(stream);
     const void *message;
     do
-        if (!conversation_receive(stream, &message, error))
+        if (!blocking_stream_receive(stream, &message, error))
             return false;
     while (message);
     return true;

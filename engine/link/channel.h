@@ -30,9 +30,8 @@ Channel *link_open_channel(Link *link, const Agent__Request *request, GError **e
 /* Makes the loop dispatch the link soon. Call it after any change to a channel. */
 void link_schedule(Link *link);
 
-/* Blocks until a channel or the session may have changed, or until a monotonic time. It also
- * returns often enough for the caller to check a Task. */
-void link_await_change(Link *link, int64_t deadline_us);
+/* As condition_wait(), until a channel or the session may have changed. */
+void link_await_change(Link *link, Task *task, int64_t deadline_us);
 
 /* The id of the session on which the agent has answered, or 0 if it has yet to. Fails if the link
  * is detached. */

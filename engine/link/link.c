@@ -29,8 +29,6 @@ enum {
     /* A guest that is suspended before it has answered leaves its client waiting, with nothing to
      * resume it. But not everything that a client sends gets an answer, so the wait has a limit. */
     ANSWER_GRACE_US = 60 * G_USEC_PER_SEC,
-    /* A Task cannot wake a waiter, so it is checked this often. */
-    TASK_POLL_US = 50 * 1000,
 };
 
 struct Link {
@@ -42,7 +40,7 @@ struct Link {
      * held during a handler. */
     pthread_mutex_t mutex;
     /* Broadcast when something that a blocking call waits for may have changed. */
-    pthread_cond_t changed;
+    Condition changed;
 
     bool attached;
     unsigned holds;
@@ -227,8 +225,9 @@ static void link_announce_connection(Link *link)
 
 Observation *observation_begin(Link *link, const Agent__Request *request)
 {
-    g_autofree Parcel *parcel = link->observer ? parcel_pack(FRAME_OPEN, 0, &request->base) : NULL;
-    Agent__Request *seen = parcel ? frame_unpack(&parcel->frame, request->base.descriptor) : NULL;
+    g_autofree OwnedFrame *owned =
+        link->observer ? owned_frame_pack(FRAME_OPEN, 0, &request->base) : NULL;
+    Agent__Request *seen = owned ? frame_unpack(&owned->frame, request->base.descriptor) : NULL;
     if (!seen)
         return NULL;
     Observation *observation = link->observer->request(link, seen, link->observer_data);
@@ -240,9 +239,9 @@ void observation_send(Observation *observation, const ProtobufCMessage *message)
 {
     if (!observation || !observation->sent || !message)
         return;
-    g_autofree Parcel *parcel = parcel_pack(FRAME_MESSAGE, 0, message);
-    if (parcel)
-        observation->sent(observation, &parcel->frame);
+    g_autofree OwnedFrame *owned = owned_frame_pack(FRAME_MESSAGE, 0, message);
+    if (owned)
+        observation->sent(observation, &owned->frame);
 }
 
 void observation_receive(Observation *observation, const Frame *message)
@@ -285,11 +284,9 @@ bool link_get_session(const Link *link, uint64_t *session, GError **error)
     return link->attached || link_fail_lost(link, error);
 }
 
-void link_await_change(Link *link, int64_t deadline_us)
+void link_await_change(Link *link, Task *task, int64_t deadline_us)
 {
-    int64_t until_us = MIN(deadline_us, g_get_monotonic_time() + TASK_POLL_US);
-    const struct timespec until = {until_us / G_USEC_PER_SEC, until_us % G_USEC_PER_SEC * 1000};
-    pthread_cond_clockwait(&link->changed, &link->mutex, CLOCK_MONOTONIC, &until);
+    condition_wait(&link->changed, &link->mutex, task, deadline_us);
 }
 
 Channel *link_open_channel(Link *link, const Agent__Request *request, GError **error)
@@ -298,13 +295,13 @@ Channel *link_open_channel(Link *link, const Agent__Request *request, GError **e
         link_fail_lost(link, error);
         return NULL;
     }
-    Parcel *parcel = parcel_pack(FRAME_OPEN, 0, &request->base);
-    if (!parcel) {
+    OwnedFrame *owned = owned_frame_pack(FRAME_OPEN, 0, &request->base);
+    if (!owned) {
         fail(error, TINE_ERROR_INVALID, "the request is larger than the %d KiB that a VM accepts",
              FRAME_PAYLOAD_MAX / 1024);
         return NULL;
     }
-    Channel *channel = session_open(link->session, parcel);
+    Channel *channel = session_open(link->session, owned);
     if (!channel) {
         fail(error, TINE_ERROR_EXHAUSTED,
              "the VM has too many calls and connections open (at most %d)", SESSION_CHANNELS_MAX);
@@ -354,7 +351,7 @@ static void link_resynchronise(Link *link)
     link->hello.nonce = random_token();
     link->next_hello_us = 0;
     link->hello_interval_us = HELLO_FIRST_INTERVAL_US;
-    pthread_cond_broadcast(&link->changed);
+    condition_broadcast(&link->changed);
     link_schedule(link);
 }
 
@@ -373,7 +370,7 @@ static void link_send_hello(Link *link)
     int64_t now_us = g_get_monotonic_time();
     if (link->synchronised || now_us < link->next_hello_us)
         return;
-    outbox_greet(link->outbox, FRAME_HELLO, &link->hello.base);
+    outbox_send_handshake(link->outbox, FRAME_HELLO, &link->hello.base);
     link->next_hello_us = now_us + link->hello_interval_us;
     link->hello_interval_us = MIN(2 * link->hello_interval_us, HELLO_LAST_INTERVAL_US);
 }
@@ -392,7 +389,7 @@ static void link_accept_welcome(Link *link, const Frame *frame)
         link->newly_connected = true;
         link->hello.resume = true;
         outbox_start(link->outbox);
-        pthread_cond_broadcast(&link->changed);
+        condition_broadcast(&link->changed);
     }
     agent__welcome__free_unpacked(welcome, NULL);
 }
@@ -455,7 +452,7 @@ static void link_notify(Link *link)
         if (owner)
             owner->dispatch(owner);
         else
-            pthread_cond_broadcast(&link->changed);
+            condition_broadcast(&link->changed);
     }
 }
 
@@ -492,7 +489,6 @@ static void link_finalize(GSource *source)
     frame_decoder_free(link->decoder);
     g_free(link->end_reason);
     g_ptr_array_unref(link->waiters);
-    pthread_cond_destroy(&link->changed);
     pthread_mutex_destroy(&link->mutex);
 }
 
@@ -503,7 +499,6 @@ Link *link_new(GMainContext *context)
     link->context = g_main_context_ref(context ? context : g_main_context_default());
     atomic_init(&link->references, 1);
     pthread_mutex_init(&link->mutex, NULL);
-    pthread_cond_init(&link->changed, NULL);
     link->fd = -1;
     link->used_us = g_get_monotonic_time();
     link->waiters = g_ptr_array_new_with_free_func((GDestroyNotify)g_source_unref);
@@ -558,7 +553,7 @@ void link_detach(Link *link, const char *reason)
     link_restart_session(link, reason);
 }
 
-void link_park(Link *link)
+void link_close_keeping_session(Link *link)
 {
     LOCK_SCOPE(&link->mutex);
     link_close_socket(link);

@@ -37,7 +37,7 @@ void link_detach(Link *link, const char *reason);
 
 /* Closes the socket of a guest that was captured under the present hold, and keeps the session for
  * a link_attach() with LINK_CONTINUE. */
-void link_park(Link *link);
+void link_close_keeping_session(Link *link);
 
 /* From the return of link_hold() to the matching link_release(), no byte is read or written, on
  * this socket or on one attached meanwhile. Holds nest. */
@@ -91,26 +91,26 @@ bool link_replace_agent(Link *link, GBytes *program, unsigned timeout_ms, Task *
 
 /* A stream for a worker thread. Calls block until the guest is ready, the session is lost or the
  * task is cancelled. One thread at a time may call. */
-typedef struct Conversation Conversation;
+typedef struct BlockingStream BlockingStream;
 
 /* `link` and `task` must outlive it. */
-Conversation *conversation_open(Link *link, const Agent__Request *request,
-                                const ProtobufCMessageDescriptor *reply_type, Task *task,
-                                GError **error);
+BlockingStream *blocking_stream_open(Link *link, const Agent__Request *request,
+                                     const ProtobufCMessageDescriptor *reply_type, Task *task,
+                                     GError **error);
 
 /* One that has not ended is cancelled, which kills the process of an Exec. */
-void conversation_free(Conversation *stream);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Conversation, conversation_free)
+void blocking_stream_free(BlockingStream *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(BlockingStream, blocking_stream_free)
 
 /* Waits for room. If the guest has ended the stream, fails with its reason. */
-bool conversation_send(Conversation *stream, const ProtobufCMessage *message, GError **error);
+bool blocking_stream_send(BlockingStream *stream, const ProtobufCMessage *message, GError **error);
 
 /* Waits for a message, which lasts until the next call. It is NULL once the stream has succeeded.
  */
-bool conversation_receive(Conversation *stream, const void **message, GError **error);
+bool blocking_stream_receive(BlockingStream *stream, const void **message, GError **error);
 
 /* Closes, and waits for the end. Messages are dropped. */
-bool conversation_finish(Conversation *stream, GError **error);
+bool blocking_stream_finish(BlockingStream *stream, GError **error);
 
 /* Streams with callbacks. Loop thread only. */
 typedef struct LinkStream LinkStream;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/link/link.h"
-#include "guest-agent/wire/parcel.h"
+#include "guest-agent/wire/frame.h"
 
 /* Follows one stream or call. Put it first in a larger struct. The functions run one at a time, and
  * may hold the link's lock, so they must not block or use the link. The first two may be NULL. */

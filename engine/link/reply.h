@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cow-store/base/error.h"
-#include "guest-agent/wire/parcel.h"
+#include "guest-agent/wire/frame.h"
 
 /* A message of `type` whose strings are valid UTF-8, and that has no fields but those of `type`.
  * Free it with protobuf_c_message_free_unpacked(). */

@@ -63,20 +63,20 @@ static void stream_end(LinkStream *stream)
     stream->handlers->ended(stream->error, stream->data);
 }
 
-static Parcel *stream_take(LinkStream *stream)
+static OwnedFrame *stream_take(LinkStream *stream)
 {
     LOCK_SCOPE(link_mutex(stream->link));
     if (!stream->error && channel_state(stream->channel) == CHANNEL_LOST)
         link_fail_lost(stream->link, &stream->error);
-    Parcel *parcel = stream->paused || stream->error ? NULL : channel_take(stream->channel);
-    if (!parcel)
+    OwnedFrame *owned = stream->paused || stream->error ? NULL : channel_take(stream->channel);
+    if (!owned)
         return NULL;
     /* An empty message only says that the port has accepted. */
-    bool is_answer = parcel->frame.type != FRAME_MESSAGE || parcel->frame.size > 0;
+    bool is_answer = owned->frame.type != FRAME_MESSAGE || owned->frame.size > 0;
     if (stream->may_idle && is_answer && !stream->host_closed)
         stream_set_need(stream, NEED_NOTHING);
     link_use(stream->link);
-    return parcel;
+    return owned;
 }
 
 static void stream_deliver(LinkStream *stream, const Frame *frame)
@@ -99,10 +99,10 @@ static void stream_deliver(LinkStream *stream, const Frame *frame)
 static void stream_run_handlers(LinkStream *stream)
 {
     while (stream->channel) {
-        g_autofree Parcel *parcel = stream_take(stream);
-        if (!parcel)
+        g_autofree OwnedFrame *owned = stream_take(stream);
+        if (!owned)
             break;
-        stream_deliver(stream, &parcel->frame);
+        stream_deliver(stream, &owned->frame);
     }
     if (stream->channel && stream->error) {
         stream_end(stream);

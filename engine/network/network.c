@@ -6,7 +6,7 @@
 #include "engine/network/gateway/journal.h"
 
 struct Network {
-    NetworkHub *thread;
+    NetworkThread *thread;
     Trail *trail;
     Policy *policy;
     Gateway *gateway; /* NULL while detached */
@@ -21,7 +21,7 @@ typedef struct {
     GError **error;
 } Call;
 
-Network *network_new(NetworkHub *thread, Trail *trail)
+Network *network_new(NetworkThread *thread, Trail *trail)
 {
     Network *network = g_new0(Network, 1);
     network->thread = thread;
@@ -49,7 +49,7 @@ void network_set_policy(Network *network, Policy *policy)
     g_autoptr(Policy) former = network->policy;
     network->policy = policy_ref(policy);
     if (network->gateway)
-        network_hub_call(network->thread, on_policy, network);
+        network_thread_call(network->thread, on_policy, network);
 }
 
 static void on_attach(void *data)
@@ -65,7 +65,7 @@ bool network_attach(Network *network, int fd, GBytes *saved, const char *state_p
     network_detach(network);
     g_autoptr(GBytes) kept = journal_load(state_path);
     Call call = {network, fd, kept ? kept : saved, state_path, error};
-    network_hub_call(network->thread, on_attach, &call);
+    network_thread_call(network->thread, on_attach, &call);
     return network->gateway != NULL;
 }
 
@@ -77,7 +77,7 @@ static void on_detach(void *data)
 void network_detach(Network *network)
 {
     if (network->gateway)
-        network_hub_call(network->thread, on_detach, g_steal_pointer(&network->gateway));
+        network_thread_call(network->thread, on_detach, g_steal_pointer(&network->gateway));
 }
 
 static void on_save(void *data)
@@ -91,6 +91,6 @@ GBytes *network_save(Network *network)
     if (!network->gateway)
         return g_byte_array_free_to_bytes(state_begin());
     Call call = {.network = network};
-    network_hub_call(network->thread, on_save, &call);
+    network_thread_call(network->thread, on_save, &call);
     return call.state;
 }

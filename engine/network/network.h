@@ -10,7 +10,7 @@
 typedef struct Network Network;
 
 /* It starts detached, and allows nothing. */
-Network *network_new(NetworkHub *thread, Trail *trail);
+Network *network_new(NetworkThread *thread, Trail *trail);
 void network_free(Network *network);
 
 /* Applies on return: connections that it does not allow are reset. */

@@ -1,6 +1,6 @@
 #include "engine/network/past-revocations.h"
 
-#include "engine/audit/logbook.pb-c.h"
+#include "engine/audit/items.pb-c.h"
 #include "engine/audit/reader.h"
 
 enum {

@@ -81,8 +81,8 @@ static bool lists_model(const char *capabilities, const char *model, const char 
 
 static bool ask_libvirt(Hypervisor *hypervisor, const Record__Profile *profile, GError **error)
 {
-    Board newest;
-    if (!hypervisor_choose_board(hypervisor, profile->accelerator, &newest, error))
+    VirtualHardware newest;
+    if (!hypervisor_choose_hardware(hypervisor, profile->accelerator, &newest, error))
         return false;
     bool kvm = profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     g_autofree char *capabilities = virConnectGetDomainCapabilities(

@@ -160,10 +160,8 @@ static void add_log(GString *xml, const DomainSpec *spec)
     /* With shift=auto, QEMU may change the shift after it has told the CPU how far the next timer
      * is. The guest then runs past that timer, and a replay spins there for ever: it stops the CPU
      * for a timer that is due, and the log does not let it fire. */
-    g_autofree char *shift = g_strdup_printf("%d", DOMAIN_PACE_SHIFT);
-    option(xml, "-icount", "shift=%s,rr=%s,rrfile=%s/" DOMAIN_REPLAY_LOG,
-           spec->adapts_pace ? "auto" : shift, spec->mode == DOMAIN_RECORD ? "record" : "replay",
-           spec->directory);
+    option(xml, "-icount", "shift=%d,rr=%s,rrfile=%s/" DOMAIN_REPLAY_LOG, DOMAIN_ICOUNT_SHIFT,
+           spec->mode == DOMAIN_RECORD ? "record" : "replay", spec->directory);
     /* QEMU logs a character device only if -serial names it. The machine has no port for a fifth,
      * so that one stays the agent's. */
     for (int port = 0; port < ISA_SERIAL_PORTS; port++)

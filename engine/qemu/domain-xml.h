@@ -23,7 +23,7 @@
 enum {
     /* -icount's shift: recorded or replayed, an instruction takes 2 to this power in ns of the
      * guest's time. */
-    DOMAIN_PACE_SHIFT = 3
+    DOMAIN_ICOUNT_SHIFT = 3
 };
 
 /* The guest has the same devices in each. */
@@ -45,7 +45,6 @@ typedef struct {
     bool boot;        /* from the kernel in the folder; otherwise it waits for device state */
     uint32_t tsc_khz; /* the host's */
     DomainMode mode;
-    bool adapts_pace; /* shift=auto in place of DOMAIN_PACE_SHIFT; only to replay */
 } DomainSpec;
 
 /* Free with g_free(). */

@@ -7,14 +7,14 @@
 #include <libvirt/libvirt-qemu.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/host/deadline.h"
+#include "cow-store/base/task.h"
 
 struct MachineEvents {
     virConnectPtr connection;
     int lifecycle_callback, monitor_callback;
 
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    Condition changed;
     MachineEnd cause; /* the first that QEMU reported; MACHINE_DIED until then */
     bool ended;
     MachineEventFunc notify;
@@ -55,7 +55,7 @@ static int on_lifecycle_event(virConnectPtr connection, virDomainPtr domain, int
         events->cause = MACHINE_PANICKED;
     if (event == VIR_DOMAIN_EVENT_STOPPED && !events->ended) {
         events->ended = true;
-        pthread_cond_broadcast(&events->changed);
+        condition_broadcast(&events->changed);
         if (events->notify)
             events->notify(events->cause, NULL, events->data);
     }
@@ -70,7 +70,6 @@ MachineEvents *machine_events_new(virDomainPtr domain, GError **error)
         .lifecycle_callback = -1,
         .monitor_callback = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
         .cause = MACHINE_DIED,
     };
     if (!domain)
@@ -111,12 +110,14 @@ void machine_events_free(MachineEvents *events)
 
 MachineEnd machine_events_await_end(MachineEvents *events, unsigned timeout_ms)
 {
-    struct timespec deadline = deadline_after(timeout_ms);
+    int64_t deadline_us = g_get_monotonic_time() + (int64_t)timeout_ms * 1000;
     LOCK_SCOPE(&events->lock);
     /* Once there is a cause the guest has ended, even if libvirt has yet to stop the process. */
-    while (!events->ended && events->cause == MACHINE_DIED)
-        if (!deadline_wait(&deadline, &events->changed, &events->lock))
+    while (!events->ended && events->cause == MACHINE_DIED) {
+        if (g_get_monotonic_time() >= deadline_us)
             return MACHINE_RUNNING;
+        condition_wait(&events->changed, &events->lock, NULL, deadline_us);
+    }
     return events->cause;
 }
 

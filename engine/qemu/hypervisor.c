@@ -48,6 +48,13 @@ enum {
     MIN_FREE_BYTES = 1 << 20,
 };
 
+struct Hypervisor {
+    const Runtime *runtime;
+    virConnectPtr connection;
+    char *emulator;
+    int permanent_callback; /* -1 if there is none */
+};
+
 /* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
 static const char *const kvm_cpu_models[] = {
     "EPYC",
@@ -417,8 +424,8 @@ static char *describe_domains(Hypervisor *hypervisor, bool kvm, GError **error)
     return capabilities;
 }
 
-bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                             Board *hardware, GError **error)
+bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                                VirtualHardware *hardware, GError **error)
 {
     bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
@@ -462,10 +469,10 @@ char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator acce
     return NULL;
 }
 
-bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                 Board *hardware, GError **error)
+bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
+                                    VirtualHardware *hardware, GError **error)
 {
-    if (!hypervisor_choose_board(hypervisor, profile->accelerator, hardware, error))
+    if (!hypervisor_choose_hardware(hypervisor, profile->accelerator, hardware, error))
         return false;
     if (!profile->keeps_cpu_model)
         return true;

@@ -12,13 +12,6 @@
 
 typedef struct Hypervisor Hypervisor;
 
-struct Hypervisor {
-    const Runtime *runtime;
-    virConnectPtr connection;
-    char *emulator;
-    int permanent_callback; /* -1 if there is none */
-};
-
 /* The path of the host's QEMU. Free with g_free(). */
 char *hypervisor_find_qemu(GError **error);
 
@@ -59,15 +52,15 @@ typedef struct {
     char machine_type[64];
     char cpu_model[64];
     bool has_own_cpu_model; /* the one that the profile keeps, rather than the default */
-} Board;
+} VirtualHardware;
 
 /* Fails if QEMU does not offer the accelerator. */
-bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                             Board *hardware, GError **error);
+bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                                VirtualHardware *hardware, GError **error);
 
 /* The same for a boot of `profile`, with the CPU model that it keeps if this host offers that. */
-bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                 Board *hardware, GError **error);
+bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
+                                    VirtualHardware *hardware, GError **error);
 
 /* QEMU's spelling of a CPU model that a guest can boot on. KVM must have all of its features, and
  * TCG leaves out those that it does not emulate. Free with g_free(). */

@@ -210,7 +210,7 @@ static void remove_file(Machine *machine, const char *name)
     unlink(path);
 }
 
-void spare_keep(Machine *machine)
+void machine_reserve_status_space(Machine *machine)
 {
     hypervisor_reserve_status_space(machine->directory);
 }
@@ -249,7 +249,7 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
     if (spec->kernel && (!put_file(machine, DOMAIN_KERNEL, spec->kernel, error) ||
                          !put_file(machine, DOMAIN_INITRAMFS, spec->initramfs, error)))
         return false;
-    if (spec->furnish && !spec->furnish(machine, spec->data, error))
+    if (spec->prepare_folder && !spec->prepare_folder(machine, spec->data, error))
         return false;
 
     g_autofree char *disk_socket = runtime_path(runtime, DISK_SERVICE_SOCKET);
@@ -263,7 +263,6 @@ static bool launch(Machine *machine, const MachineSpec *spec, GError **error)
         .boot = spec->kernel != NULL,
         .tsc_khz = host_tsc_khz(),
         .mode = spec->mode,
-        .adapts_pace = spec->adapts_pace,
     });
     if (!fault_check("machine.launch", error))
         return false;
@@ -284,7 +283,7 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
     g_autofree char *id = id_generate();
     g_autoptr(Machine) machine = machine_new(hypervisor, id);
     if (launch(machine, spec, error)) {
-        spare_keep(machine);
+        machine_reserve_status_space(machine);
         return g_steal_pointer(&machine);
     }
     hypervisor_explain_no_space(hypervisor, error);
@@ -390,7 +389,7 @@ void machine_kill(Machine *machine)
     remove_orphaned_logs(machine->runtime);
 }
 
-void machine_cut_power(const Machine *machine)
+void machine_send_kill(const Machine *machine)
 {
     pidfd_send_signal(machine->pidfd, SIGKILL, NULL, 0);
 }
@@ -420,7 +419,7 @@ static bool check_not_frozen(const void *machine, GError **error)
 static bool await_answer(Machine *machine, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (qmp_await_checking(machine->monitor, FROZEN_PATIENCE_MS, check_not_frozen, machine, &cause))
+    if (qmp_await_checking(machine->monitor, FROZEN_TIMEOUT_MS, check_not_frozen, machine, &cause))
         return true;
     /* QEMU's sockets close just before it exits, and the caller will ask whether it has. */
     if (cause->code == TINE_ERROR_UNAVAILABLE)
@@ -458,7 +457,7 @@ bool machine_resume(Machine *machine, GError **error)
     return command(machine, "cont", "", error);
 }
 
-bool machine_turn_loop(Machine *machine, GError **error)
+bool machine_await_loop_iteration(Machine *machine, GError **error)
 {
     return command(machine, "query-status", "", error);
 }
@@ -542,14 +541,14 @@ bool machine_load(Machine *machine, GBytes *devices, GError **error)
 /* QEMU loads in one iteration of its main loop, and finishes in the next. */
 bool machine_load_paused(Machine *machine, GBytes *devices, GError **error)
 {
-    return load(machine, devices, false, error) && machine_turn_loop(machine, error) &&
-           machine_turn_loop(machine, error);
+    return load(machine, devices, false, error) && machine_await_loop_iteration(machine, error) &&
+           machine_await_loop_iteration(machine, error);
 }
 
 /* Recording and replaying */
 
 /* QEMU is given the reading end of a pipe, set up to raise SIGKILL when the writing end closes. */
-int machine_tether(Machine *machine, GError **error)
+int machine_kill_on_close(Machine *machine, GError **error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {

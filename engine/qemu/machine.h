@@ -14,9 +14,8 @@ typedef struct {
     GBytes *kernel;
     GBytes *initramfs;
     DomainMode mode;
-    bool adapts_pace; /* see DomainSpec */
     /* Puts what that mode needs into the machine's folder, before QEMU starts. May be NULL. */
-    bool (*furnish)(Machine *machine, void *data, GError **error);
+    bool (*prepare_folder)(Machine *machine, void *data, GError **error);
     void *data;
 } MachineSpec;
 
@@ -54,7 +53,7 @@ bool machine_is_unreachable(Machine *machine);
 
 /* Reserves space for its status file, as hypervisor_reserve_status_space() explains. A launch does
  * this itself; call it after an adoption. */
-void spare_keep(Machine *machine);
+void machine_reserve_status_space(Machine *machine);
 
 /* Kills the machines whose ids are not in the set `keep`, and removes what they left. */
 void machine_sweep(Hypervisor *hypervisor, GHashTable *keep);
@@ -81,7 +80,7 @@ bool machine_pause(Machine *machine, GError **error);
 bool machine_resume(Machine *machine, GError **error);
 
 /* Returns after one more iteration of QEMU's main loop, in which it polls its sockets. */
-bool machine_turn_loop(Machine *machine, GError **error);
+bool machine_await_loop_iteration(Machine *machine, GError **error);
 
 /* Saving the state of everything but RAM and disk. Make the file, pause the machine, begin, and
  * finish. The guest's RAM can be copied in between, as a migration sends it before the devices. */
@@ -117,20 +116,20 @@ void machine_watch(Machine *machine, MachineEventFunc notify, void *data);
 
 enum {
     /* How long to wait for a QEMU that has been stopped: a debugger may only be attaching. */
-    FROZEN_PATIENCE_MS = 2000
+    FROZEN_TIMEOUT_MS = 2000
 };
 
 /* Fails if a signal or a debugger has stopped the process. */
 bool machine_check_not_frozen(const Machine *machine, GError **error);
 
 /* Sends SIGKILL, which ends any call that waits for QEMU. machine_kill() must still follow. */
-void machine_cut_power(const Machine *machine);
+void machine_send_kill(const Machine *machine);
 
 /* The rest is for a machine that records or replays. */
 
 /* Has the kernel kill the process when the descriptor that this returns is closed, as it is when
  * the engine dies. No later engine could take such a machine over. */
-int machine_tether(Machine *machine, GError **error);
+int machine_kill_on_close(Machine *machine, GError **error);
 
 /* Before QEMU starts: makes its empty log, and returns that open. */
 int machine_make_log(Machine *machine, bool writable, GError **error);

@@ -39,10 +39,10 @@ static bool settle_agent_port(const QemuProcess *process, GError **error)
 {
     for (int iterations = unread_bytes(process) / BYTES_PER_ITERATION + 1;
          iterations > 0 && unread_bytes(process) > 0; iterations--)
-        if (!machine_turn_loop(process->machine, error))
+        if (!machine_await_loop_iteration(process->machine, error))
             return false;
     for (int iterations = LAST_ITERATIONS; iterations > 0; iterations--)
-        if (!machine_turn_loop(process->machine, error))
+        if (!machine_await_loop_iteration(process->machine, error))
             return false;
     return true;
 }

@@ -15,9 +15,9 @@ static KvmVerdict unusable(const char *text, char **reason)
 
 static bool qemu_offers_kvm(Driver *driver)
 {
-    Board board;
-    return hypervisor_choose_board(driver_hypervisor(driver), RECORD__ACCELERATOR__ACCELERATOR_KVM,
-                                   &board, NULL);
+    VirtualHardware hardware;
+    return hypervisor_choose_hardware(driver_hypervisor(driver),
+                                      RECORD__ACCELERATOR__ACCELERATOR_KVM, &hardware, NULL);
 }
 
 KvmVerdict kvm_verdict(Driver *driver, char **reason)

@@ -2,7 +2,7 @@
 
 #include "engine/host/tsc.h"
 #include "engine/vm/compatibility.h"
-#include "images/initramfs.h"
+#include "images/formats/initramfs.h"
 #include "images/programs/program.h"
 #include "snapshot/profile.h"
 
@@ -72,20 +72,20 @@ static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GErro
     /* A boot takes too long for background work to wait for it. */
     g_clear_pointer(&launch->foreground, foreground_leave);
     Record__Profile *profile = &launch->profile;
-    launch->reservation = headroom_hold(platform->headroom, count,
-                                        headroom_cost_of_boot(profile->memory_bytes), error);
+    launch->reservation = host_memory_reserve(
+        platform->host_memory, count, host_memory_cost_of_boot(profile->memory_bytes), error);
     if (!launch->reservation)
         return false;
     if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM &&
         kvm_verdict(platform->driver, NULL) == KVM_UNUSABLE)
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
-    if (!hypervisor_choose_board_for(driver_hypervisor(platform->driver), profile, &launch->board,
-                                     error))
+    if (!hypervisor_choose_hardware_for(driver_hypervisor(platform->driver), profile,
+                                        &launch->hardware, error))
         return false;
     profile->version = PROFILE_VERSION;
-    profile->keeps_cpu_model = launch->board.has_own_cpu_model;
-    profile->machine_type = launch->board.machine_type;
-    profile->cpu_model = launch->board.cpu_model;
+    profile->keeps_cpu_model = launch->hardware.has_own_cpu_model;
+    profile->machine_type = launch->hardware.machine_type;
+    profile->cpu_model = launch->hardware.cpu_model;
 
     Tree zeros = tree_empty(profile->memory_bytes);
     launch->kernel = load(platform, profile->boot->kernel, error);
@@ -105,9 +105,10 @@ static uint64_t patch_bytes(const Launch *launch)
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error)
 {
     if (compatibility_check(platform->driver, &launch->profile, error) &&
-        headroom_check_size(launch->profile.memory_bytes, error))
-        launch->reservation = headroom_hold(
-            platform->headroom, count, headroom_cost_of_restore() + patch_bytes(launch), error);
+        host_memory_check_size(launch->profile.memory_bytes, error))
+        launch->reservation =
+            host_memory_reserve(platform->host_memory, count,
+                                host_memory_cost_of_restore() + patch_bytes(launch), error);
     return launch->reservation != NULL;
 }
 
@@ -130,7 +131,8 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
     if (launch->devices)
         launch->memory = memory_cache_get(home_memory_cache(platform->home), &content->memory,
                                           max_patch_pages, task, error);
-    return launch->memory && memory_hold_grow(launch->reservation, patch_bytes(launch), error);
+    return launch->memory &&
+           memory_reservation_grow(launch->reservation, patch_bytes(launch), error);
 }
 
 Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const Content *content,
@@ -153,6 +155,6 @@ void launch_free(Launch *launch)
     g_clear_pointer(&launch->kernel, g_bytes_unref);
     g_clear_pointer(&launch->initramfs, g_bytes_unref);
     g_clear_pointer(&launch->foreground, foreground_leave);
-    g_clear_pointer(&launch->reservation, memory_hold_free);
+    g_clear_pointer(&launch->reservation, memory_reservation_free);
     g_free(launch);
 }

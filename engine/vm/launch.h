@@ -8,7 +8,7 @@
 typedef struct {
     /* What the VMs get. It borrows from the profile that was given. */
     Record__Profile profile;
-    Board board;
+    VirtualHardware hardware;
     MemoryImage *memory;
     Tree memory_tree; /* of that memory with its patch, if it came from the store */
     /* Either the first, to restore a snapshot, or the other two, to boot. */
@@ -19,7 +19,7 @@ typedef struct {
     GBytes *network;
     bool has_placeholders;
     Foreground *foreground;
-    MemoryHold *reservation; /* for its VMs that do not run yet */
+    MemoryReservation *reservation; /* for its VMs that do not run yet */
 } Launch;
 
 /* For `count` VMs that are restored from `content`, or that boot if that is NULL or has no memory.

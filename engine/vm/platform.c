@@ -6,13 +6,14 @@ Platform *platform_open(const char *directory, GMainContext *loop, GError **erro
     Driver *driver = home ? driver_open(home, error) : NULL;
     if (!driver)
         return NULL;
-    Headroom *headroom = headroom_new(home_settings(home), "/");
+    HostMemory *host_memory = host_memory_new(home_settings(home), "/");
     Foreground *foreground = foreground_new();
     Meters *meters = g_new0(Meters, 1);
-    QemuPool *pool = qemu_pool_new(driver, headroom, foreground, meters);
-    NetworkHub *hub = network_hub_new(home_vault(home));
-    Platform platform = {loop,  g_steal_pointer(&home), driver, pool, hub, headroom, foreground,
-                         meters};
+    QemuPool *pool = qemu_pool_new(driver, host_memory, foreground, meters);
+    NetworkThread *network_thread = network_thread_new(home_vault(home));
+    Platform platform = {
+        loop,  g_steal_pointer(&home), driver, pool, network_thread, host_memory, foreground,
+        meters};
     return g_memdup2(&platform, sizeof platform);
 }
 
@@ -20,8 +21,8 @@ void platform_close(Platform *platform, bool vms_running)
 {
     qemu_pool_free(platform->pool);
     driver_close(platform->driver, vms_running);
-    network_hub_free(platform->hub);
-    headroom_free(platform->headroom);
+    network_thread_free(platform->network_thread);
+    host_memory_free(platform->host_memory);
     home_close(platform->home);
     foreground_free(platform->foreground);
     g_free(platform->meters);

@@ -10,8 +10,8 @@ typedef const struct {
     Home *home;
     Driver *driver;
     QemuPool *pool;
-    NetworkHub *hub;
-    Headroom *headroom;
+    NetworkThread *network_thread;
+    HostMemory *host_memory;
     Foreground *foreground;
     Meters *meters;
 } Platform;

@@ -4,7 +4,7 @@
 
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
-#include "engine/qemu/signals.h"
+#include "engine/qemu/machine.h"
 
 enum {
     MAX_GROUPS = 3,
@@ -20,7 +20,7 @@ typedef struct {
 
 struct QemuPool {
     Driver *driver;
-    Headroom *headroom;
+    HostMemory *host_memory;
     Foreground *foreground;
     Meters *meters;
     size_t size;
@@ -77,9 +77,10 @@ static void refill(QemuPool *pool, Group *group)
     pthread_mutex_unlock(&pool->mutex);
     foreground_await_idle(pool->foreground, NULL);
     /* Whoever next starts a process for a VM will meet the same error, and can report it. */
-    g_autoptr(MemoryHold) hold = headroom_hold(pool->headroom, 1, headroom_cost_of_restore(), NULL);
+    g_autoptr(MemoryReservation) reservation =
+        host_memory_reserve(pool->host_memory, 1, host_memory_cost_of_restore(), NULL);
     QemuProcess *process =
-        hold ? qemu_process_launch(pool->driver, &group->profile, NULL, NULL, NULL) : NULL;
+        reservation ? qemu_process_launch(pool->driver, &group->profile, NULL, NULL, NULL) : NULL;
     pthread_mutex_lock(&pool->mutex);
     if (process)
         g_queue_push_tail(&group->processes, process);
@@ -113,12 +114,13 @@ static void *maintain(void *data)
     return NULL;
 }
 
-QemuPool *qemu_pool_new(Driver *driver, Headroom *headroom, Foreground *foreground, Meters *meters)
+QemuPool *qemu_pool_new(Driver *driver, HostMemory *host_memory, Foreground *foreground,
+                        Meters *meters)
 {
     QemuPool *pool = g_new(QemuPool, 1);
     *pool = (QemuPool){
         .driver = driver,
-        .headroom = headroom,
+        .host_memory = host_memory,
         .foreground = foreground,
         .meters = meters,
         .size = home_settings(driver_home(driver))->pool_size,

@@ -4,13 +4,14 @@
 #pragma once
 
 #include "engine/host/foreground.h"
-#include "engine/host/headroom.h"
+#include "engine/host/memory.h"
 #include "engine/host/meters.h"
 #include "engine/vm/qemu-process.h"
 
 typedef struct QemuPool QemuPool;
 
-QemuPool *qemu_pool_new(Driver *driver, Headroom *headroom, Foreground *foreground, Meters *meters);
+QemuPool *qemu_pool_new(Driver *driver, HostMemory *host_memory, Foreground *foreground,
+                        Meters *meters);
 
 /* Blocks until its processes are gone. */
 void qemu_pool_free(QemuPool *pool);

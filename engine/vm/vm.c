@@ -10,8 +10,7 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
 #include "engine/network/forward/forward.h"
-#include "engine/qemu/signals.h"
-#include "engine/qemu/spare.h"
+#include "engine/qemu/machine.h"
 #include "guest-agent/wire/session.h"
 
 #define NETWORK_STATE_FILE "network.state"
@@ -228,7 +227,7 @@ void vm_cut_power(Vm *vm)
     SharedVm *shared = shared_part(vm);
     LOCK_SCOPE(&shared->mutex);
     if (shared->machine)
-        machine_cut_power(shared->machine);
+        machine_send_kill(shared->machine);
 }
 
 MachineEnd vm_check_end(Vm *vm)
@@ -272,7 +271,7 @@ QemuProcess *vm_detach_process(Vm *vm, const char *reason)
     if (reason)
         link_detach(vm->link, reason);
     else
-        link_park(vm->link);
+        link_close_keeping_session(vm->link);
     if (!process)
         return NULL;
     share_machine(vm, NULL);
@@ -420,7 +419,7 @@ static void explain_failed_start(Vm *vm, GError **error)
 
 bool vm_finish_start(Vm *vm, bool ready, GError **error)
 {
-    memory_hold_release_one(vm->launch->reservation);
+    memory_reservation_release_one(vm->launch->reservation);
     vm->launch = NULL;
     if (ready)
         vm_transition(vm, VM_STARTED);
@@ -454,7 +453,7 @@ bool vm_adopt(Vm *vm, const Record__Vm *record, GError **error)
     if ((connect_machine(vm, LINK_NEW_SESSION, NULL, &cause) &&
          machine_resume(vm->process->machine, &cause)) ||
         vm_check_end(vm) != MACHINE_RUNNING) {
-        spare_keep(vm->process->machine);
+        machine_reserve_status_space(vm->process->machine);
         return true;
     }
     g_propagate_error(error, g_steal_pointer(&cause));
@@ -498,7 +497,7 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
         .notify = notify,
         .notify_data = data,
         .last_end = MACHINE_DIED,
-        .network = network_new(platform->hub, trail),
+        .network = network_new(platform->network_thread, trail),
         .forwards =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)forward_close),
     };

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 #include "cow-store/disk/disk.h"
-#include "engine/link/sleep.h"
+#include "engine/link/link.h"
 #include "engine/vm/console.h"
 #include "engine/vm/launch.h"
 
@@ -119,7 +119,7 @@ void vm_set_policy(Vm *vm, Policy *policy);
 bool vm_has_secrets(const Vm *vm);
 
 /* Gives a VM that has none a live disk: a new one over a committed tree, or the one it had. A new
- * one needs disk_settle() before an entry names it. */
+ * one needs disk_wait_durable() before an entry names it. */
 bool vm_create_disk(Vm *vm, const Tree *tree, GError **error);
 bool vm_open_disk(Vm *vm, const char *disk_id, GError **error);
 

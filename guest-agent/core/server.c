@@ -35,7 +35,7 @@ static void server_reset(void)
 {
     session_restart(server.session);
     server.has_session = false;
-    outbox_greet(server.outbox, FRAME_RESET, NULL);
+    outbox_send_handshake(server.outbox, FRAME_RESET, NULL);
 }
 
 /* A Hello may come twice, and the second then only makes frames be sent again. */
@@ -52,7 +52,7 @@ static void server_welcome(const Agent__Hello *hello)
         welcome.refused = hello->resume;
     }
     outbox_stop(server.outbox);
-    outbox_greet(server.outbox, FRAME_WELCOME, &welcome.base);
+    outbox_send_handshake(server.outbox, FRAME_WELCOME, &welcome.base);
     outbox_start(server.outbox);
 }
 

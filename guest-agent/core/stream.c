@@ -31,7 +31,7 @@ Stream *stream_new(Channel *channel, Job *flush)
     *stream = (Stream){.job = {stream_run, stream}, .channel = channel, .flush = flush};
     channel_set_owner(channel, stream);
 
-    scoped_memory Parcel *opening = channel_take(channel);
+    scoped_memory OwnedFrame *opening = channel_take(channel);
     if (opening)
         stream->request = frame_unpack(&opening->frame, &agent__request__descriptor);
     return stream;
@@ -47,7 +47,7 @@ Received stream_receive(Stream *stream, const ProtobufCMessageDescriptor *type,
                         const void **message, Failure *failure)
 {
     stream_drop_received(stream);
-    scoped_memory Parcel *owned = channel_take(stream->channel);
+    scoped_memory OwnedFrame *owned = channel_take(stream->channel);
     if (owned && owned->frame.type == FRAME_CLOSE)
         stream->input_closed = true;
     if (stream->input_closed)

@@ -16,13 +16,13 @@
 #define SCAN_PROGRAM "tine-scan"
 #define SCAN_OUTPUT "/findings"
 
-#define SURVEY_LIVE "live"
-#define SURVEY_BOOTED "booted"
-#define SURVEY_FOLLOW "follow"
-#define SURVEY_STAY "stay"
-#define SURVEY_GIT "git"
+#define SCAN_LIVE "live"
+#define SCAN_BOOTED "booted"
+#define SCAN_FOLLOW "follow"
+#define SCAN_STAY "stay"
+#define SCAN_GIT "git"
 
 enum {
     /* Of all the Findings together. The engine keeps them in memory. */
-    SURVEY_MAX_BYTES = 256 << 20,
+    SCAN_MAX_BYTES = 256 << 20,
 };

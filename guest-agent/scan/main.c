@@ -45,7 +45,7 @@ static void finding_write(const Scan__Finding *finding)
     size_t size = scan__finding__get_packed_size(finding);
     uint32_t header = htole32((uint32_t)size);
     written_bytes += sizeof header + size;
-    if (written_bytes > SURVEY_MAX_BYTES)
+    if (written_bytes > SCAN_MAX_BYTES)
         errx(EXIT_FAILURE, "there are too many files, or too much in them that is not on the disk; "
                            "name fewer paths");
 
@@ -479,7 +479,7 @@ int main(int argc, char **argv)
     if (argc < 3)
         errx(EXIT_FAILURE, "this is for the engine's own use");
     bool in_guest = argv[1][0] != '/';
-    bool wants_git = argc > 3 && strcmp(argv[3], SURVEY_GIT) == 0;
+    bool wants_git = argc > 3 && strcmp(argv[3], SCAN_GIT) == 0;
     if (in_guest)
         processes_stop();
     else if (!freopen(SCAN_OUTPUT, "w", stdout) || chroot(argv[1]) < 0 || chdir("/") < 0)
@@ -488,14 +488,13 @@ int main(int argc, char **argv)
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     allow_deep_trees();
 
-    if (strcmp(argv[1], SURVEY_LIVE) == 0) {
+    if (strcmp(argv[1], SCAN_LIVE) == 0) {
         scan_processes();
         scan_ports();
     }
     if (in_guest && argc > 3)
         flush_root();
-    const ScanOptions options = {strcmp(argv[2], SURVEY_FOLLOW) == 0, wants_git,
-                                 find_disk_device()};
+    const ScanOptions options = {strcmp(argv[2], SCAN_FOLLOW) == 0, wants_git, find_disk_device()};
     Failure failure;
     for (char **path = argv + 3 + wants_git; *path; path++)
         if (!scan_files(*path, &options, &failure) ||

@@ -157,29 +157,29 @@ bool frame_decode(FrameDecoder *decoder, const uint8_t **input, const uint8_t *e
 
 /* Frames that own their payload */
 
-static Parcel *owned_frame_new(const Frame *frame)
+static OwnedFrame *owned_frame_new(const Frame *frame)
 {
-    Parcel *owned = allocated(malloc(sizeof *owned + frame->size));
+    OwnedFrame *owned = allocated(malloc(sizeof *owned + frame->size));
     owned->next = NULL;
     owned->frame = *frame;
     owned->frame.payload = owned->bytes;
     return owned;
 }
 
-Parcel *parcel_copy(const Frame *frame)
+OwnedFrame *owned_frame_copy(const Frame *frame)
 {
-    Parcel *owned = owned_frame_new(frame);
+    OwnedFrame *owned = owned_frame_new(frame);
     if (frame->size > 0)
         memcpy(owned->bytes, frame->payload, frame->size);
     return owned;
 }
 
-Parcel *parcel_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message)
+OwnedFrame *owned_frame_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message)
 {
     size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
     if (size > FRAME_PAYLOAD_MAX)
         return NULL;
-    Parcel *owned = owned_frame_new(&(Frame){.type = type, .stream = stream, .size = size});
+    OwnedFrame *owned = owned_frame_new(&(Frame){.type = type, .stream = stream, .size = size});
     if (message)
         protobuf_c_message_pack(message, owned->bytes);
     return owned;
@@ -195,7 +195,7 @@ size_t frame_cost(const Frame *frame)
     return FRAME_OVERHEAD + (size_t)frame->size;
 }
 
-void parcel_queue_push(ParcelQueue *queue, Parcel *owned)
+void frame_queue_push(FrameQueue *queue, OwnedFrame *owned)
 {
     owned->next = NULL;
     if (queue->first)
@@ -206,9 +206,9 @@ void parcel_queue_push(ParcelQueue *queue, Parcel *owned)
     queue->cost += frame_cost(&owned->frame);
 }
 
-Parcel *parcel_queue_pop(ParcelQueue *queue)
+OwnedFrame *frame_queue_pop(FrameQueue *queue)
 {
-    Parcel *owned = queue->first;
+    OwnedFrame *owned = queue->first;
     if (owned) {
         queue->first = owned->next;
         queue->cost -= frame_cost(&owned->frame);
@@ -216,8 +216,8 @@ Parcel *parcel_queue_pop(ParcelQueue *queue)
     return owned;
 }
 
-void parcel_queue_clear(ParcelQueue *queue)
+void frame_queue_clear(FrameQueue *queue)
 {
     while (queue->first)
-        free(parcel_queue_pop(queue));
+        free(frame_queue_pop(queue));
 }

@@ -53,16 +53,16 @@ void frame_decoder_reset(FrameDecoder *decoder);
 bool frame_decode(FrameDecoder *decoder, const uint8_t **input, const uint8_t *end, Frame *frame);
 
 /* A frame that owns its payload and can wait in a queue. Free one with free(). */
-typedef struct Parcel {
-    struct Parcel *next;
+typedef struct OwnedFrame {
+    struct OwnedFrame *next;
     Frame frame;
     uint8_t bytes[];
-} Parcel;
+} OwnedFrame;
 
-Parcel *parcel_copy(const Frame *frame);
+OwnedFrame *owned_frame_copy(const Frame *frame);
 
 /* A NULL message gives an empty payload. Returns NULL if the message is too large for a frame. */
-Parcel *parcel_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message);
+OwnedFrame *owned_frame_pack(FrameType type, uint32_t stream, const ProtobufCMessage *message);
 
 /* Returns NULL for a malformed payload. Free with protobuf_c_message_free_unpacked(). */
 void *frame_unpack(const Frame *frame, const ProtobufCMessageDescriptor *type);
@@ -72,11 +72,11 @@ size_t frame_cost(const Frame *frame);
 
 /* Empty when zeroed. */
 typedef struct {
-    Parcel *first;
-    Parcel *last;
+    OwnedFrame *first;
+    OwnedFrame *last;
     size_t cost;
-} ParcelQueue;
+} FrameQueue;
 
-void parcel_queue_push(ParcelQueue *queue, Parcel *owned);
-Parcel *parcel_queue_pop(ParcelQueue *queue);
-void parcel_queue_clear(ParcelQueue *queue);
+void frame_queue_push(FrameQueue *queue, OwnedFrame *owned);
+OwnedFrame *frame_queue_pop(FrameQueue *queue);
+void frame_queue_clear(FrameQueue *queue);

@@ -12,10 +12,10 @@ enum {
 
 struct Outbox {
     bool started;
-    Parcel *handshake;
+    OwnedFrame *handshake;
 
-    ParcelQueue kept;
-    Parcel *unsent; /* in `kept` */
+    FrameQueue kept;
+    OwnedFrame *unsent; /* in `kept` */
     uint32_t next_sequence;
 
     uint32_t arrived;
@@ -36,7 +36,7 @@ void outbox_clear(Outbox *outbox)
 {
     free(outbox->handshake);
     free(outbox->batch);
-    parcel_queue_clear(&outbox->kept);
+    frame_queue_clear(&outbox->kept);
     *outbox = (Outbox){0};
 }
 
@@ -61,16 +61,16 @@ void outbox_start(Outbox *outbox)
     outbox->unacknowledged_cost = outbox->arrived ? ACK_AFTER_COST : 0;
 }
 
-void outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message)
+void outbox_send_handshake(Outbox *outbox, FrameType type, const ProtobufCMessage *message)
 {
     free(outbox->handshake);
-    outbox->handshake = parcel_pack(type, 0, message);
+    outbox->handshake = owned_frame_pack(type, 0, message);
 }
 
-void outbox_push(Outbox *outbox, Parcel *owned)
+void outbox_push(Outbox *outbox, OwnedFrame *owned)
 {
     owned->frame.sequence = outbox->next_sequence++;
-    parcel_queue_push(&outbox->kept, owned);
+    frame_queue_push(&outbox->kept, owned);
     if (!outbox->unsent)
         outbox->unsent = owned;
 }
@@ -88,7 +88,7 @@ bool outbox_acknowledge(Outbox *outbox, uint32_t sequence)
     while (outbox->kept.first && (int32_t)(sequence - outbox->kept.first->frame.sequence) > 0) {
         if (outbox->unsent == outbox->kept.first)
             outbox->unsent = outbox->unsent->next;
-        free(parcel_queue_pop(&outbox->kept));
+        free(frame_queue_pop(&outbox->kept));
     }
     return true;
 }

@@ -21,10 +21,10 @@ void outbox_stop(Outbox *outbox);
 void outbox_start(Outbox *outbox);
 
 /* Sends a Hello, Welcome or Reset ahead of all else, in place of one that still waits. */
-void outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message);
+void outbox_send_handshake(Outbox *outbox, FrameType type, const ProtobufCMessage *message);
 
 /* Takes over the frame and numbers it. */
-void outbox_push(Outbox *outbox, Parcel *owned);
+void outbox_push(Outbox *outbox, OwnedFrame *owned);
 
 /* Notes a numbered frame from the peer, which will be acknowledged in time. */
 void outbox_note_arrival(Outbox *outbox, const Frame *frame);

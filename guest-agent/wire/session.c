@@ -32,11 +32,11 @@ struct Channel {
     void *owner;
     bool released;
 
-    ParcelQueue backlog; /* waits for credit */
+    FrameQueue backlog; /* waits for credit */
     int64_t credit;
     bool closed;
 
-    ParcelQueue inbox;
+    FrameQueue inbox;
     int64_t peer_credit;
     uint32_t taken_cost; /* not yet given back as credit */
     bool peer_closed;
@@ -123,9 +123,9 @@ static void channel_leave(Channel *channel, ChannelState state)
     LIST_REMOVE(channel, in_open);
     channel->session->open_count--;
     channel->state = state;
-    parcel_queue_clear(&channel->backlog);
+    frame_queue_clear(&channel->backlog);
     if (state != CHANNEL_ENDED || channel->released)
-        parcel_queue_clear(&channel->inbox);
+        frame_queue_clear(&channel->inbox);
     if (channel->released)
         free(channel);
     else
@@ -153,7 +153,7 @@ static void channel_flush(Channel *channel)
                 return;
             channel->credit -= (int64_t)frame_cost(frame);
         }
-        outbox_push(channel->session->outbox, parcel_queue_pop(&channel->backlog));
+        outbox_push(channel->session->outbox, frame_queue_pop(&channel->backlog));
     }
     if (channel->released)
         channel_leave(channel, CHANNEL_ENDED);
@@ -161,7 +161,7 @@ static void channel_flush(Channel *channel)
 
 static void channel_deliver(Channel *channel, const Frame *frame)
 {
-    parcel_queue_push(&channel->inbox, parcel_copy(frame));
+    frame_queue_push(&channel->inbox, owned_frame_copy(frame));
     channel_mark_changed(channel);
 }
 
@@ -249,7 +249,7 @@ size_t session_count_open(const Session *session)
     return session->open_count;
 }
 
-Channel *session_open(Session *session, Parcel *request)
+Channel *session_open(Session *session, OwnedFrame *request)
 {
     if (session->open_count >= SESSION_CHANNELS_MAX ||
         outbox_cost(session->outbox) > OUTBOX_MAX_COST / 2) {
@@ -278,9 +278,9 @@ void *channel_owner(const Channel *channel)
     return channel->owner;
 }
 
-Parcel *channel_take(Channel *channel)
+OwnedFrame *channel_take(Channel *channel)
 {
-    Parcel *owned = parcel_queue_pop(&channel->inbox);
+    OwnedFrame *owned = frame_queue_pop(&channel->inbox);
     if (!owned || owned->frame.type != FRAME_MESSAGE || channel->state != CHANNEL_OPEN)
         return owned;
 
@@ -293,7 +293,7 @@ Parcel *channel_take(Channel *channel)
             .size = sizeof amount,
             .payload = (const uint8_t *)&amount,
         };
-        outbox_push(channel->session->outbox, parcel_copy(&credit));
+        outbox_push(channel->session->outbox, owned_frame_copy(&credit));
         channel->peer_credit += channel->taken_cost;
         channel->taken_cost = 0;
     }
@@ -304,11 +304,11 @@ bool channel_send(Channel *channel, FrameType type, const ProtobufCMessage *mess
 {
     if (channel->state != CHANNEL_OPEN || (channel->closed && type != FRAME_END))
         return true;
-    Parcel *owned = parcel_pack(type, channel->id, message);
+    OwnedFrame *owned = owned_frame_pack(type, channel->id, message);
     if (!owned)
         return false;
     channel->closed = type != FRAME_MESSAGE;
-    parcel_queue_push(&channel->backlog, owned);
+    frame_queue_push(&channel->backlog, owned);
     channel_flush(channel);
     return true;
 }
@@ -324,10 +324,10 @@ void channel_release(Channel *channel)
     channel_unmark_changed(channel);
     channel->released = true;
     if (channel->state != CHANNEL_OPEN) {
-        parcel_queue_clear(&channel->inbox);
+        frame_queue_clear(&channel->inbox);
         free(channel);
     } else if (channel->session->side == SESSION_HOST) {
-        outbox_push(channel->session->outbox, parcel_pack(FRAME_CANCEL, channel->id, NULL));
+        outbox_push(channel->session->outbox, owned_frame_pack(FRAME_CANCEL, channel->id, NULL));
         channel_leave(channel, CHANNEL_CANCELLED);
     } else {
         channel_flush(channel);

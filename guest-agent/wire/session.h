@@ -40,7 +40,7 @@ bool session_has_changed(const Session *session);
 size_t session_count_open(const Session *session);
 
 /* Host. Takes over a FRAME_OPEN frame. Returns NULL if too much is open or unacknowledged. */
-Channel *session_open(Session *session, Parcel *request);
+Channel *session_open(Session *session, OwnedFrame *request);
 
 typedef enum {
     CHANNEL_OPEN,
@@ -58,7 +58,7 @@ void channel_mark_changed(Channel *channel);
 
 /* The oldest OPEN, MESSAGE, CLOSE or END frame, or NULL. The caller frees it. Taking a message
  * gives the peer credit. */
-Parcel *channel_take(Channel *channel);
+OwnedFrame *channel_take(Channel *channel);
 
 /* Queues a MESSAGE, CLOSE or END, or drops it if the channel is not open. Fails only for a message
  * that is too large. */

@@ -53,7 +53,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
         {"identify", 0, 0, G_OPTION_ARG_NONE, &identifying, "Check how a source begins", NULL},
         {"partial", 0, 0, G_OPTION_ARG_NONE, &partial, "More of it is to come", NULL},
         {"ignored", 0, 0, G_OPTION_ARG_NONE, &ignored, "Tell which files git ignores", NULL},
-        {"survey", 0, 0, G_OPTION_ARG_INT64, &scanned, "List the files of disks", "COUNT"},
+        {"scan", 0, 0, G_OPTION_ARG_INT64, &scanned, "List the files of disks", "COUNT"},
         /* As file names, these two are not converted from the locale. */
         {"tag", 0, 0, G_OPTION_ARG_FILENAME, &tag, "Which of its images", "TAG"},
         {"pull", 0, 0, G_OPTION_ARG_FILENAME, &pull, "Take it from a registry", "REFERENCE"},
@@ -80,7 +80,7 @@ static bool parse_arguments(Job *job, int argc, char **argv, GError **error)
     else
         g_free(pull);
     if (scanned < 0 || scanned > SCAN_MAX_DISKS)
-        return fail(error, TINE_ERROR_INVALID, "--survey takes up to %d disks", SCAN_MAX_DISKS);
+        return fail(error, TINE_ERROR_INVALID, "--scan takes up to %d disks", SCAN_MAX_DISKS);
     if ((argc > 1 && !scanned) || size < 0)
         return fail(error, TINE_ERROR_INVALID,
                     "expected only options, and a size that is positive");
@@ -99,7 +99,7 @@ static bool open_scan_files(ScanPlan *plan, GError **error)
 {
     plan->program_fd = STDIN_FILENO;
     for (size_t i = 0; i < plan->count; i++) {
-        g_autofree char *disk = g_strdup_printf(ASSEMBLE_SURVEYED_DISK, i);
+        g_autofree char *disk = g_strdup_printf(ASSEMBLE_SCANNED_DISK, i);
         g_autofree char *findings = g_strdup_printf(ASSEMBLE_FINDINGS, i);
         if (!open_file(&plan->disk_fds[i], disk, O_RDWR, error) ||
             !open_file(&plan->findings_fds[i], findings, O_WRONLY | O_CREAT | O_EXCL, error))

@@ -61,7 +61,7 @@ static bool fetch_findings(guestfs_h *guestfs)
 {
     struct rlimit own;
     getrlimit(RLIMIT_FSIZE, &own);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIN(SURVEY_MAX_BYTES, own.rlim_cur), own.rlim_max});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIN(SCAN_MAX_BYTES, own.rlim_cur), own.rlim_max});
     int status = guestfs_download(guestfs, SCAN_OUTPUT, FINDINGS);
     setrlimit(RLIMIT_FSIZE, &own);
     return status == 0;

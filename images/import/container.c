@@ -9,6 +9,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/text.h"
+#include "images/formats/json.h"
 #include "images/rootfs/decoder.h"
 #include "images/rootfs/unpack.h"
 #include "snapshot/name.h"
@@ -43,8 +44,7 @@ static json_t *document_load(Slice slice, GError **error)
         fail_errno(error, "cannot read it");
         return NULL;
     }
-    json_t *root = json_loadb(text, slice.size_bytes,
-                              JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    json_t *root = untrusted_json_parse(text, slice.size_bytes, JSON_DECODE_INT_AS_REAL);
     if (!root)
         fail(error, TINE_ERROR_INVALID, "it is not valid JSON");
     return root;

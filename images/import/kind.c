@@ -2,7 +2,7 @@
 
 #include "cow-store/base/file.h"
 #include "images/programs/assembler.h"
-#include "snapshot/bundle/envelope.h"
+#include "snapshot/bundle/stream.h"
 
 #define MARK(offset, bytes) (offset), (bytes), sizeof(bytes) - 1
 
@@ -99,7 +99,7 @@ static bool head_detect(const uint8_t *head, uint64_t size_bytes, SourceKind *ki
     if (foreign)
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "it is a %s disk; make a qcow2 of it with qemu-img convert", foreign);
-    if (memcmp(head, ENVELOPE_MAGIC, strlen(ENVELOPE_MAGIC)) == 0)
+    if (memcmp(head, BUNDLE_MAGIC, strlen(BUNDLE_MAGIC)) == 0)
         return fail(error, TINE_ERROR_INVALID, "it is a bundle, which 'tine import' takes");
     return find_signature(head, raw_disks, G_N_ELEMENTS(raw_disks)) ||
            fail(error, TINE_ERROR_INVALID, "it is neither a tar archive nor a qcow2 or raw disk");

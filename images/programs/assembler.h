@@ -16,7 +16,7 @@
  * fails as --import would for a SOURCE that begins wrongly, and uses no other file. With --partial,
  * SOURCE is only the start, and it fails with NEEDS_MORE if that is too little to tell.
  *
- *     tine-assemble --survey=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
+ *     tine-assemble --scan=COUNT [--uid=N --gid=N] [--kvm] ARGUMENT... < PROGRAM
  *
  * reads BASE_DISK and KERNEL. For each number below COUNT, it runs PROGRAM, which is tine-scan, on
  * SCANNED_DISK in libguestfs's appliance, writes FINDINGS, and leaves the disk with its journal
@@ -44,7 +44,7 @@
 #define ASSEMBLE_KERNEL "vmlinuz"
 #define ASSEMBLE_MODULES "modules.cpio"
 #define ASSEMBLE_BOOT "boot.pb" /* a record.Boot with a command line, and perhaps a config */
-#define ASSEMBLE_SURVEYED_DISK "scanned-%zu.raw"
+#define ASSEMBLE_SCANNED_DISK "scanned-%zu.raw"
 #define ASSEMBLE_FINDINGS "findings-%zu"
 
 #define ASSEMBLE_IGNORE_QUERY "(a(ayay)aay)"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for bash. grpc-api/clients/cli/help/completion.h says what `tine __complete` prints.
+# Completion for bash. grpc-api/clients/cli/completion.h says what `tine __complete` prints.
 
 _tine() {
     local program=${1/#\~\//$HOME/} paths word _

@@ -42,10 +42,10 @@ static void copy_recording(Record__Recording *copy, const Record__Recording *rec
 }
 
 /* Fields are copied by name, so that one which is added later is not exported by accident. */
-void traveller_init(Traveller *portable, Entry *entry)
+void portable_entry_init(PortableEntry *portable, Entry *entry)
 {
-    *portable = (Traveller){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT,
-                            RECORD__RECORDING__INIT};
+    *portable = (PortableEntry){RECORD__ENTRY__INIT, RECORD__SNAPSHOT__INIT, RECORD__IMAGE__INIT,
+                                RECORD__RECORDING__INIT};
     Record__Entry *copy = &portable->entry;
     copy->id = entry->id;
     copy->name = entry->name;
@@ -174,8 +174,8 @@ static bool check_form(Entry *entry, GBytes *bytes, GError **error)
 {
     if (entry_has_unknown_fields(entry))
         return fail(error, TINE_ERROR_UNSUPPORTED, "it was written by a newer Tine");
-    Traveller portable;
-    traveller_init(&portable, entry);
+    PortableEntry portable;
+    portable_entry_init(&portable, entry);
     g_autoptr(GBytes) allowed = entry_serialize(&portable.entry);
     return (g_bytes_equal(allowed, bytes) && evidence_is_whole(entry->evidence)) ||
            fail(error, TINE_ERROR_DAMAGED, "its manifest has what no bundle may bring");

@@ -15,9 +15,9 @@ typedef struct {
     Record__Snapshot snapshot;
     Record__Image image;
     Record__Recording recording;
-} Traveller;
+} PortableEntry;
 
-void traveller_init(Traveller *portable, Entry *entry);
+void portable_entry_init(PortableEntry *portable, Entry *entry);
 
 /* `bytes` may be anything. Fails unless they are a manifest, in its one encoding, with nothing that
  * could harm the engine that takes it in or starts it. */

@@ -17,10 +17,10 @@ enum {
 };
 
 typedef struct {
-    char magic[sizeof ENVELOPE_MAGIC - 1];
+    char magic[sizeof BUNDLE_MAGIC - 1];
     uint32_t version; /* little-endian */
 } Header;
-G_STATIC_ASSERT(sizeof(Header) == ENVELOPE_HEADER_BYTES);
+G_STATIC_ASSERT(sizeof(Header) == BUNDLE_HEADER_BYTES);
 
 /* Over all the bytes so far. */
 typedef struct {
@@ -68,7 +68,7 @@ BundleWriter *bundle_writer_new(PackWrite write, void *data)
     writer->checksum = checksum_new();
 
     Header header = {.version = GUINT32_TO_LE(VERSION)};
-    memcpy(header.magic, ENVELOPE_MAGIC, sizeof header.magic);
+    memcpy(header.magic, BUNDLE_MAGIC, sizeof header.magic);
     memcpy(writer->buffer, &header, sizeof header);
     writer->output = (ZSTD_outBuffer){writer->buffer, sizeof writer->buffer, sizeof header};
     return writer;
@@ -151,7 +151,7 @@ static bool fail_broken(GError **error)
 
 static bool header_check(const Header *header, bool is_whole, GError **error)
 {
-    if (memcmp(header->magic, ENVELOPE_MAGIC, sizeof header->magic) != 0)
+    if (memcmp(header->magic, BUNDLE_MAGIC, sizeof header->magic) != 0)
         return fail(error, TINE_ERROR_INVALID, "it is not a bundle");
     if (!is_whole)
         return fail_broken(error);
@@ -161,7 +161,7 @@ static bool header_check(const Header *header, bool is_whole, GError **error)
                 GUINT32_FROM_LE(header->version));
 }
 
-bool envelope_check_header(int fd, GError **error)
+bool bundle_check_header(int fd, GError **error)
 {
     Header header;
     if (!file_read_at(fd, &header, sizeof header, 0))

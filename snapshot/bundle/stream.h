@@ -4,14 +4,14 @@
 
 #include "cow-store/pack/pack.h"
 
-#define ENVELOPE_MAGIC "tine bundle\n"
+#define BUNDLE_MAGIC "tine bundle\n"
 
 enum {
-    ENVELOPE_HEADER_BYTES = 16
+    BUNDLE_HEADER_BYTES = 16
 };
 
 /* Fails as bundle_reader_new() would, for a file of which only the header need be there yet. */
-bool envelope_check_header(int fd, GError **error);
+bool bundle_check_header(int fd, GError **error);
 
 typedef struct BundleWriter BundleWriter;
 

@@ -109,7 +109,7 @@ static bool check_image(MemoryCache *cache, const Tree *tree, ImageCheck *check,
         g_array_append_vals(check->changed, tree, 1);
         return true;
     }
-    check->mended_bytes += ingest_added_bytes(ingest);
+    check->restored_bytes += ingest_added_bytes(ingest);
     return ingest_added_bytes(ingest) == 0 || records_commit(cache->store, NULL, ingest, error);
 }
 

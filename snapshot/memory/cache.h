@@ -27,8 +27,8 @@ uint64_t memory_cache_drop_orphans(MemoryCache *cache, GHashTable *roots, int64_
 
 typedef struct {
     size_t checked_count;
-    GArray *changed;       /* the caller's; it gets the Tree of each image that was removed */
-    uint64_t mended_bytes; /* put back into the store */
+    GArray *changed;         /* the caller's; it gets the Tree of each image that was removed */
+    uint64_t restored_bytes; /* put back into the store */
 } ImageCheck;
 
 /* Hashes every image, and removes those that do not match their names. Pages of a sound image's

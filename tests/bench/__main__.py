@@ -1,4 +1,4 @@
-"""Measures Tine beside stock libvirt. docs/performance.md has the method."""
+"""Measures Tine beside stock libvirt. docs/internals/benchmark.md has the method."""
 import argparse
 import contextlib
 import dataclasses

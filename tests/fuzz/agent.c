@@ -1,6 +1,6 @@
 /* What comes over the agent's port. */
-#include "engine/operations/compare/listing.h"
 #include "engine/link/reply.h"
+#include "engine/operations/compare/listing.h"
 #include "guest-agent/wire/agent.pb-c.h"
 #include "guest-agent/wire/session.h"
 #include "tests/fuzz/fuzz.h"
@@ -32,7 +32,7 @@ void fuzz_agent_frames(Input input)
     g_assert_true(g_bytes_equal(whole, in_pieces) && g_bytes_equal(whole, again));
 }
 
-static void read_parcel(const Frame *frame)
+static void read_frame(const Frame *frame)
 {
     g_autoptr(GError) error = NULL;
     if (frame->type == FRAME_END) {
@@ -56,8 +56,8 @@ static void serve_channels(Session *session, Outbox *outbox, GPtrArray *channels
     for (Channel *channel; (channel = session_next_changed(session));) {
         if (!g_ptr_array_find(channels, channel, NULL))
             g_ptr_array_add(channels, channel);
-        for (Parcel *parcel; (parcel = channel_take(channel)); free(parcel))
-            read_parcel(&parcel->frame);
+        for (OwnedFrame *owned; (owned = channel_take(channel)); free(owned))
+            read_frame(&owned->frame);
         channel_send(channel, FRAME_MESSAGE, NULL);
         if (channel_state(channel) != CHANNEL_OPEN)
             g_ptr_array_remove(channels, channel);
@@ -77,7 +77,7 @@ void fuzz_agent_session(Input input)
     GPtrArray *channels = g_ptr_array_new_with_free_func((GDestroyNotify)channel_release);
     outbox_start(outbox);
     for (int i = 0; side == SESSION_HOST && i < 3; i++)
-        g_ptr_array_add(channels, session_open(session, parcel_pack(FRAME_OPEN, 0, NULL)));
+        g_ptr_array_add(channels, session_open(session, owned_frame_pack(FRAME_OPEN, 0, NULL)));
 
     while (input.size > 0) {
         uint64_t header = input_take_number(&input, 4);
@@ -95,7 +95,7 @@ void fuzz_agent_session(Input input)
     outbox_free(outbox);
 }
 
-void fuzz_survey(Input input)
+void fuzz_scan(Input input)
 {
     const uint64_t disk_bytes = UINT64_C(1) << 48;
     g_autoptr(GError) error = NULL;

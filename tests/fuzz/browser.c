@@ -2,7 +2,7 @@
 #include "engine/operations/browser/response.h"
 #include "engine/operations/browser/tabs.h"
 #include "engine/operations/browser/websocket.h"
-#include "grpc-api/clients/cli/browser/viewer/request.h"
+#include "grpc-api/clients/web/request.h"
 #include "grpc-api/transport/message.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -14,7 +14,7 @@ void fuzz_browser_json(Input input)
 {
     message_free((void *)view_request_parse((const char *)input.bytes, input.size, NULL));
     g_autofree char *text = g_memdup2(input.bytes, input.size);
-    g_autoptr(JsonNode) node = guest_json_parse(text, input.size, NULL);
+    json_auto_t *node = guest_json_parse(text, input.size, NULL);
     if (!node)
         return;
     g_autofree char *label = guest_json_label(node, "result.data");

@@ -6,8 +6,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
-#include "cow-store/nbd/handshake.h"
-#include "cow-store/nbd/requests.h"
+#include "cow-store/nbd/session.h"
 #include "tests/fuzz/fuzz.h"
 
 #define EXPORT_NAME "00000000000000000000000000000000"
@@ -111,8 +110,6 @@ void fuzz_nbd(Input input)
     shutdown(client, SHUT_WR);
 
     GPrintFunc complain = g_set_printerr_handler(ignore_complaint);
-    g_autoptr(DiskConnection) connection = handshake_run(server, served);
-    if (connection)
-        requests_serve(connection, served, pipes);
+    nbd_session_run(server, served, pipes);
     g_set_printerr_handler(complain);
 }

@@ -4,8 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/error.h"
+#include "engine/host/io/byte-queue.h"
 
 typedef struct {
     const uint8_t *bytes;
@@ -53,7 +53,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(grpc_headers) \
     X(http_request) \
     X(http_response) \
-    X(logbook) \
+    X(audit_items) \
     X(mcp_request) \
     X(nbd) \
     X(network_rule) \
@@ -63,7 +63,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ByteQueue, byte_queue_clear)
     X(replay_log) \
     X(settings) \
     X(store_frame) \
-    X(survey) \
+    X(scan) \
     X(tree_nodes)
 
 #define FUZZ_DECLARE(name) void fuzz_##name(Input input);

@@ -1,6 +1,6 @@
 /* The files of a home that are outside its store. */
 #include "cow-store/base/scope.h"
-#include "engine/audit/logbook.h"
+#include "engine/audit/items.h"
 #include "engine/host/settings.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -17,22 +17,22 @@ void fuzz_settings(Input input)
 }
 
 /* Whatever lies before it, an item that was written whole is found. */
-void fuzz_logbook(Input input)
+void fuzz_audit_items(Input input)
 {
     Audit__Header written = AUDIT__HEADER__INIT;
     written.version = UINT32_MAX;
     g_auto(ByteQueue) content = {0};
     input_feed(&input, SIZE_MAX, &content);
-    logbook_encode(&content, &written.base);
+    item_encode(&content, &written.base);
     auto_fd int fd = input_as_file((Input){byte_queue_front(&content), content.size});
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
-    g_autoptr(Audit__Item) header = logbook_read_header(path, NULL);
-    g_assert_true(!header || header->header->version == LOGBOOK_VERSION);
+    g_autoptr(Audit__Item) header = item_read_header(path, NULL);
+    g_assert_true(!header || header->header->version == ITEM_FORMAT_VERSION);
 
-    g_autoptr(LogbookReader) reader = logbook_open(path, 0, UINT64_MAX, NULL);
+    g_autoptr(ItemReader) reader = item_reader_open(path, 0, UINT64_MAX, NULL);
     uint64_t damaged_bytes = 0;
     bool ends_well = false;
-    for (Audit__Item *item; logbook_next(reader, &item, &damaged_bytes, NULL) && item;
+    for (Audit__Item *item; item_reader_next(reader, &item, &damaged_bytes, NULL) && item;
          item_free(item))
         ends_well =
             item->kind_case == AUDIT__ITEM__KIND_HEADER && item->header->version == UINT32_MAX;

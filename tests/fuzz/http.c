@@ -18,9 +18,9 @@ static void check_reads_the_same(ByteQueue *sent, size_t content_bytes)
     g_auto(Head) request = {0};
     g_auto(ByteQueue) content = {0};
     Body body;
-    g_assert_cmpint(head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, sent), ==, READING_DONE);
+    g_assert_cmpint(head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, sent), ==, PARSE_DONE);
     g_assert_true(body_take_framing(&body, request.fields, SOUP_ENCODING_NONE));
-    g_assert_cmpint(body_read(&body, sent, &content), ==, READING_DONE);
+    g_assert_cmpint(body_read(&body, sent, &content), ==, PARSE_DONE);
     g_assert_true(content.size == content_bytes && sent->size == 0);
 }
 
@@ -29,13 +29,13 @@ void fuzz_http_request(Input input)
     size_t piece_bytes = input_take_number(&input, 1) + 1;
     g_auto(ByteQueue) guest = {0}, content = {0}, server = {0};
     g_auto(Head) request = {0};
-    Reading reading = READING_UNFINISHED;
-    while (reading == READING_UNFINISHED && input_feed(&input, piece_bytes, &guest)) {
+    ParseStatus reading = PARSE_INCOMPLETE;
+    while (reading == PARSE_INCOMPLETE && input_feed(&input, piece_bytes, &guest)) {
         head_recognise(&guest);
         reading = head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &guest);
     }
     Body body;
-    if (reading != READING_DONE || !body_take_framing(&body, request.fields, SOUP_ENCODING_NONE))
+    if (reading != PARSE_DONE || !body_take_framing(&body, request.fields, SOUP_ENCODING_NONE))
         return;
 
     g_autoptr(GArray) secrets = g_array_new(false, false, sizeof(Secret));
@@ -51,10 +51,10 @@ void fuzz_http_request(Input input)
 
     do
         reading = body_read(&body, &guest, &content);
-    while (reading == READING_UNFINISHED && input_feed(&input, piece_bytes, &guest));
+    while (reading == PARSE_INCOMPLETE && input_feed(&input, piece_bytes, &guest));
     size_t content_bytes = content.size;
     body_write(&body, &content, &server, true);
-    if (reading == READING_DONE)
+    if (reading == PARSE_DONE)
         check_reads_the_same(&server, content_bytes);
 }
 
@@ -67,12 +67,12 @@ void fuzz_http_response(Input input)
     byte_queue_append(&guest, asked, strlen(asked));
     head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &guest);
     Mask *mask = mask_new(NULL);
-    mask_add_spellings(mask, VALUE, PLACEHOLDER);
+    mask_add_encodings(mask, VALUE, PLACEHOLDER);
 
     Response *response = response_new(&request, mask, true);
-    Reading reading = READING_UNFINISHED;
-    while (reading == READING_UNFINISHED && input_feed(&input, piece_bytes, &server))
-        reading = response_relay(response, &server, &guest, input.size ? SEQUEL_SOON : SEQUEL_NONE);
+    ParseStatus reading = PARSE_INCOMPLETE;
+    while (reading == PARSE_INCOMPLETE && input_feed(&input, piece_bytes, &server))
+        reading = response_relay(response, &server, &guest, input.size ? MORE_SOON : MORE_NONE);
     /* After an upgrade, the bytes of a frame's header can be part of what reads as a value. */
     g_assert_true(response_has_switched(response) || !has_value(&guest));
     response_free(response);

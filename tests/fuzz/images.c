@@ -8,7 +8,7 @@
 #include "tests/fuzz/fuzz.h"
 
 enum {
-    ALLOWANCE_BYTES = 1 << 20
+    UNPACK_MAX_BYTES = 1 << 20
 };
 
 void fuzz_dockerfile(Input input)
@@ -46,18 +46,18 @@ void fuzz_archive(Input input)
     auto_fd int fd = input_as_file(input);
     g_autofree char *folder = scratch_path(".");
     g_autoptr(Rootfs) rootfs = rootfs_new(folder, NULL);
-    Allowance allowance = {.limit_bytes = ALLOWANCE_BYTES};
+    UnpackLimit limit = {.max_bytes = UNPACK_MAX_BYTES};
     g_autoptr(Members) members = NULL;
     SourceKind kind;
     if (source_kind_detect(slice_of_file(fd), &kind, NULL) && kind == SOURCE_TAR)
         members_index(fd, &members, NULL);
     if (members) {
-        record__config__free_unpacked(container_read(members, "", rootfs, &allowance, NULL, NULL),
+        record__config__free_unpacked(container_read(members, "", rootfs, &limit, NULL, NULL),
                                       NULL);
         return;
     }
     g_autoptr(GError) error = NULL;
-    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), &allowance, NULL, "Unpacking");
+    g_autoptr(Decoder) decoder = decoder_new(slice_of_file(fd), &limit, NULL, "Unpacking");
     bool unpacked = rootfs_unpack(rootfs, decoder, ARCHIVE_OF_LAYER, &error);
     assert_outcome(unpacked, error);
     g_assert_true(S_ISDIR(rootfs_root(rootfs)->mode));

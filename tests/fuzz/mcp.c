@@ -1,8 +1,8 @@
 /* What an MCP client sends. */
-#include "grpc-api/clients/cli/mcp/parameter.h"
+#include "grpc-api/clients/mcp/protocol/parameter.h"
 #include "tests/fuzz/fuzz.h"
 
-static void read_arguments(JsonObject *arguments)
+static void read_arguments(json_t *arguments)
 {
     static const Parameter parameters[] = {
         REQUIRED("source", VM_OR_SNAPSHOT, ""),
@@ -32,10 +32,9 @@ void fuzz_mcp_request(Input input)
     g_auto(Request) request = {0};
     bool parsed = request_parse(&request, line->str, line->len, &error);
     assert_outcome(parsed, error);
-    g_assert_true(!request.id || !strchr(request.id, '\n'));
+    g_assert_true(!request.id || json_is_integer(request.id) || json_is_string(request.id));
     if (!parsed)
         return;
     g_assert_true(request.method || !request.id);
-    g_free(member_id(request.params, "requestId"));
     read_arguments(member_object(request.params, "arguments"));
 }

@@ -1,4 +1,4 @@
-"""Many operations and kills on one home, against a model. docs/testing.md has the method."""
+"""Many operations and kills on one home, against a model. docs/internals/testing.md has the method."""
 import argparse
 import os
 import pathlib

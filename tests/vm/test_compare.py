@@ -296,9 +296,9 @@ def test_a_vm_started_to_look_leaves_nothing(own_home, tmp_path):
     inventory, records = tine.inventory(), sorted((tine.home / "audit").iterdir())
 
     for victim in "client", "engine":
-        with faults.armed("lookout.survey", "wait"):
+        with faults.armed("inspection.scan", "wait"):
             client = tine.spawn("cp", f"{shot}:/etc/hostname", tmp_path)
-            faults.await_fired("lookout.survey")
+            faults.await_fired("inspection.scan")
             assert len(tine.qemu_pids()) == 1
             assert tine.inventory()["entries"] == inventory["entries"]
             if victim == "client":

@@ -125,7 +125,7 @@ def test_a_winner_is_kept_whole_or_not_at_all(own_home, tmp_path):
     inventory = tine.inventory()
     race = ("explore", vm, "--try", "touch /root/won", "--keep", 1, "--promote")
 
-    for point in "race.keep", "explore.commit":
+    for point in "branch.keep", "explore.commit":
         with faults.armed(point, "fail"):
             assert "cannot explore" in tine.refuses(*race)
         assert tine.inventory() == inventory

@@ -69,9 +69,9 @@ def replay_altered(example, alter):
     """Changes the log after the engine has checked it. Returns the result and the output."""
     tine = example.away
     before, others = leftovers(tine), set(tine.home.glob("run/tine-*/replay.log"))
-    with example.faults.armed("rig.furnished", "wait"):
+    with example.faults.armed("replay.prepared", "wait"):
         replay = tine.spawn("replay", "race", "--json", "--snapshot", "unkept", text=True)
-        example.faults.await_fired("rig.furnished")
+        example.faults.await_fired("replay.prepared")
         [path] = set(tine.home.glob("run/tine-*/replay.log")) - others
         with path.open("r+b") as file:
             file.write(alter(path.read_bytes()))

@@ -12,7 +12,7 @@
 #include "engine/network/rules/policy.h"
 
 typedef struct {
-    NetworkHub *thread;
+    NetworkThread *thread;
     GMainContext *loop; /* the thread's */
     Trail *trail;
     Policy *policy;

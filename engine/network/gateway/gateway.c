@@ -87,12 +87,12 @@ static bool gateway_restore(Gateway *gateway, GBytes *state, GError **error)
     return true;
 }
 
-Gateway *gateway_new(NetworkHub *thread, Trail *trail, Policy *policy, int fd, GBytes *state,
+Gateway *gateway_new(NetworkThread *thread, Trail *trail, Policy *policy, int fd, GBytes *state,
                      const char *state_path, GError **error)
 {
     static const NicHandlers handlers = {.received = on_frame_from_guest, .drained = on_drained};
     Gateway *gateway = g_new0(Gateway, 1);
-    GMainContext *loop = network_hub_loop(thread);
+    GMainContext *loop = network_thread_loop(thread);
     gateway->context = (GatewayContext){
         .thread = thread,
         .loop = loop,
@@ -107,7 +107,7 @@ Gateway *gateway_new(NetworkHub *thread, Trail *trail, Policy *policy, int fd, G
     gateway->tcp_flows = tcp_flows_new(&gateway->context, gateway->name_server);
     gateway->udp_flows = udp_flows_new(&gateway->context);
 
-    if (network_hub_open_placeholder(thread, state_path, error) &&
+    if (network_thread_open_placeholder(thread, state_path, error) &&
         gateway_restore(gateway, state, error))
         gateway->context.journal = journal_new(state_path, on_state_wanted, gateway, error);
     if (!gateway->context.journal)

@@ -12,7 +12,7 @@
 typedef struct Gateway Gateway;
 
 /* Takes over `fd`, even if it fails. `state` may be NULL. */
-Gateway *gateway_new(NetworkHub *thread, Trail *trail, Policy *policy, int fd, GBytes *state,
+Gateway *gateway_new(NetworkThread *thread, Trail *trail, Policy *policy, int fd, GBytes *state,
                      const char *state_path, GError **error);
 void gateway_free(Gateway *gateway);
 

@@ -153,7 +153,7 @@ static ssize_t on_slirp_frame(const void *frame, size_t size, void *data)
 static void on_slirp_opened(int fd, void *data)
 {
     Stack *stack = data;
-    network_hub_drain_placeholder(stack->context->thread);
+    network_thread_drain_placeholder(stack->context->thread);
     stack->broke |= dup3(stack->fd, fd, O_CLOEXEC) < 0;
     stack->slirp_fd = fd;
 }
@@ -380,7 +380,7 @@ Stack *stack_new(GatewayContext *context, const Packet *syn, int fd, SharedEnd *
         .data = data,
     };
     stack->slirp = slirp_new(&config, &callbacks, stack);
-    slirp_add_unix(stack->slirp, network_hub_placeholder_path(context->thread),
+    slirp_add_unix(stack->slirp, network_thread_placeholder_path(context->thread),
                    &(struct in_addr){htonl(syn->tuple.address)}, syn->tuple.port);
     slirp_pollfds_poll(stack->slirp, false, on_slirp_get_revents, stack); /* sets its clock */
     packet_write_arp(&stack->to_slirp, FROM_GUEST, GUEST_V4);

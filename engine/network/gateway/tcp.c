@@ -95,7 +95,7 @@ static void flow_free(void *data)
     g_strfreev(flow->secrets_without_tls);
     if (flow->shared_end)
         g_atomic_rc_box_release((void *)flow->shared_end);
-    network_hub_count_flows(flow->context->thread, -1);
+    network_thread_count_flows(flow->context->thread, -1);
     g_free(flow);
 }
 
@@ -175,7 +175,8 @@ static int flow_intercept(Flow *flow, int server_fd)
         .names_without_tls = (const char *const *)flow->secrets_without_tls,
         .trail = flow->context->trail,
     };
-    flow->shared_end = interceptor_serve(network_hub_vault(flow->context->thread), &interception);
+    flow->shared_end =
+        interceptor_serve(network_thread_vault(flow->context->thread), &interception);
     return ends[0];
 }
 
@@ -194,7 +195,7 @@ static void flow_open(TcpFlows *flows, const Packet *syn)
 {
     GatewayContext *context = flows->context;
     if (g_hash_table_size(flows->by_tuple) == FLOW_LIMIT ||
-        !network_hub_has_room(context->thread)) {
+        !network_thread_has_room(context->thread)) {
         connector_note_forbidden(context, "tcp", &syn->tuple);
         packet_write_refusal(&context->to_guest, syn);
         return;
@@ -204,7 +205,7 @@ static void flow_open(TcpFlows *flows, const Packet *syn)
     flow->context = context;
     flow->syn = (Packet){.kind = PACKET_TCP, .tuple = syn->tuple, .tcp = syn->tcp};
     g_hash_table_insert(flows->by_tuple, &flow->syn.tuple, flow);
-    network_hub_count_flows(context->thread, 1);
+    network_thread_count_flows(context->thread, 1);
 
     int ends[2];
     if (!name_server_is_at(&syn->tuple)) {

@@ -14,7 +14,7 @@ enum {
     DESCRIPTORS_PER_FLOW = 5
 };
 
-struct NetworkHub {
+struct NetworkThread {
     Vault *vault;
     GMainContext *loop;
     pthread_t id;
@@ -36,7 +36,7 @@ typedef struct {
 
 static void *thread_run(void *data)
 {
-    NetworkHub *thread = data;
+    NetworkThread *thread = data;
     pthread_setname_np(pthread_self(), "network");
 
     /* libslirp writes to sockets without MSG_NOSIGNAL. */
@@ -52,9 +52,9 @@ static void *thread_run(void *data)
     return NULL;
 }
 
-NetworkHub *network_hub_new(Vault *vault)
+NetworkThread *network_thread_new(Vault *vault)
 {
-    NetworkHub *thread = g_new0(NetworkHub, 1);
+    NetworkThread *thread = g_new0(NetworkThread, 1);
     thread->vault = vault;
     thread->placeholder_fd = thread->placeholder_file_fd = -1;
     thread->loop = g_main_context_new();
@@ -66,12 +66,12 @@ NetworkHub *network_hub_new(Vault *vault)
 
 static void thread_stop(void *data)
 {
-    NetworkHub *thread = data;
+    NetworkThread *thread = data;
 
     thread->stopping = true;
 }
 
-void network_hub_free(NetworkHub *thread)
+void network_thread_free(NetworkThread *thread)
 {
     loop_post(thread->loop, thread_stop, thread);
     pthread_join(thread->id, NULL);
@@ -89,7 +89,7 @@ static void call_run(void *data)
     sem_post(&call->done);
 }
 
-void network_hub_call(NetworkHub *thread, LoopFunc function, void *data)
+void network_thread_call(NetworkThread *thread, LoopFunc function, void *data)
 {
     Call call = {.function = function, .data = data};
     sem_init(&call.done, 0, 0);
@@ -98,29 +98,29 @@ void network_hub_call(NetworkHub *thread, LoopFunc function, void *data)
     sem_destroy(&call.done);
 }
 
-bool network_hub_has_room(const NetworkHub *thread)
+bool network_thread_has_room(const NetworkThread *thread)
 {
     struct rlimit descriptors;
     return getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
            thread->flow_count < descriptors.rlim_cur / DESCRIPTORS_PER_FLOW;
 }
 
-void network_hub_count_flows(NetworkHub *thread, int change)
+void network_thread_count_flows(NetworkThread *thread, int change)
 {
     thread->flow_count += change;
 }
 
-GMainContext *network_hub_loop(const NetworkHub *thread)
+GMainContext *network_thread_loop(const NetworkThread *thread)
 {
     return thread->loop;
 }
 
-Vault *network_hub_vault(const NetworkHub *thread)
+Vault *network_thread_vault(const NetworkThread *thread)
 {
     return thread->vault;
 }
 
-bool network_hub_open_placeholder(NetworkHub *thread, const char *beside, GError **error)
+bool network_thread_open_placeholder(NetworkThread *thread, const char *beside, GError **error)
 {
     if (thread->placeholder_path)
         return true;
@@ -137,12 +137,12 @@ bool network_hub_open_placeholder(NetworkHub *thread, const char *beside, GError
     return true;
 }
 
-const char *network_hub_placeholder_path(const NetworkHub *thread)
+const char *network_thread_placeholder_path(const NetworkThread *thread)
 {
     return thread->placeholder_path;
 }
 
-void network_hub_drain_placeholder(NetworkHub *thread)
+void network_thread_drain_placeholder(NetworkThread *thread)
 {
     int fd;
     while ((fd = accept4(thread->placeholder_fd, NULL, NULL, SOCK_CLOEXEC)) >= 0)

@@ -36,7 +36,7 @@ static void flow_free(void *data)
     g_queue_clear_full(&flow->early, (GDestroyNotify)g_bytes_unref);
     watch_free(flow->watch);
     fd_clear(&flow->fd);
-    network_hub_count_flows(flow->context->thread, -1);
+    network_thread_count_flows(flow->context->thread, -1);
     g_free(flow);
 }
 
@@ -136,7 +136,7 @@ static void flow_keep_idlest(void *tuple, void *value, void *data)
 static bool udp_make_room(UdpFlows *flows)
 {
     if (g_hash_table_size(flows->by_tuple) < FLOW_LIMIT &&
-        network_hub_has_room(flows->context->thread))
+        network_thread_has_room(flows->context->thread))
         return true;
     Flow *idlest = NULL;
     g_hash_table_foreach(flows->by_tuple, flow_keep_idlest, &idlest);
@@ -153,7 +153,7 @@ static Flow *flow_open(UdpFlows *flows, const Tuple *tuple)
     flow->watch = watch_new(context->loop, on_ready, flow);
     flow->connector = connector_new(context, SOCK_DGRAM, tuple, on_connected, flow);
     bool admitted = flow->connector && udp_make_room(flows);
-    network_hub_count_flows(context->thread, 1);
+    network_thread_count_flows(context->thread, 1);
     if (admitted)
         g_hash_table_insert(flows->by_tuple, &flow->tuple, flow);
     else

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cow-store/tree/tree.h"
+#include "engine/audit/audit.h"
 #include "engine/audit/reader.h"
-#include "engine/audit/watch.h"
 #include "snapshot/entry.h"
 
 typedef struct Engine Engine;

@@ -6,8 +6,7 @@
 
 #include "cow-store/base/error.h"
 
-/* Refuses JSON that nests more than 32 deep or has more than about 100,000 values. Half a surrogate
- * pair reads as U+FFFD, for which this changes `text`. Release the result with json_decref(). */
+/* As untrusted_json_parse(). Release the result with json_decref(). */
 json_t *guest_json_parse(char *text, size_t size, GError **error);
 
 /* These follow `path`, such as "result.data", down through objects. `node` may be NULL. What is

@@ -1,5 +1,5 @@
 # The page of a guest's Chromium, reached through its debugging port.
-browser_dependencies = [jansson, link, dependency('libsoup-3.0'), cc.find_library('wslay')]
+browser_dependencies = [json, link, dependency('libsoup-3.0'), cc.find_library('wslay')]
 
 browser = declare_dependency(
   link_with: static_library(

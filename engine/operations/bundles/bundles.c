@@ -6,9 +6,9 @@
 #include "cow-store/store/records.h"
 #include "engine/core/core.h"
 #include "engine/operations/audit/audit.h"
-#include "images/recipe.h"
-#include "snapshot/bundle/envelope.h"
+#include "images/recipes/recipe.h"
 #include "snapshot/bundle/manifest.h"
+#include "snapshot/bundle/stream.h"
 #include "snapshot/content.h"
 #include "snapshot/label.h"
 
@@ -70,8 +70,8 @@ static GBytes *make_manifest(Engine *engine, Entry *entry, Ingest *ingest, GErro
     evidence.audit = audit.size_bytes > 0 ? &audit_record : NULL;
     evidence.capture = capture.size_bytes > 0 ? &capture_record : NULL;
 
-    Traveller portable;
-    traveller_init(&portable, entry);
+    PortableEntry portable;
+    portable_entry_init(&portable, entry);
     portable.entry.evidence = &evidence;
     return entry_serialize(&portable.entry);
 }
@@ -117,8 +117,8 @@ static Entry *commit(Engine *engine, const Bundle *bundle, char *name, GHashTabl
     Record__Evidence evidence = *bundle->entry->evidence;
     evidence.manifest.data = (uint8_t *)g_bytes_get_data(bundle->manifest, &evidence.manifest.len);
     g_autofree char *id = id_generate();
-    Traveller portable;
-    traveller_init(&portable, bundle->entry);
+    PortableEntry portable;
+    portable_entry_init(&portable, bundle->entry);
     portable.entry.id = id;
     portable.entry.name = name;
     g_autoptr(GPtrArray) labels = labels_inherit(bundle->entry, added);
@@ -144,8 +144,9 @@ static Entry *import(Engine *engine, const Bundle *bundle, int fd, const BundleI
              bundle->entry->name);
         return NULL;
     }
-    g_autoptr(Claim) reserved = catalog_claim(engine_catalog(engine), entry_kind(bundle->entry),
-                                              name ?: bundle->entry->name, NULL, error);
+    g_autoptr(NameReservation) reserved =
+        catalog_reserve_name(engine_catalog(engine), entry_kind(bundle->entry),
+                             name ?: bundle->entry->name, NULL, error);
     if (!reserved)
         return NULL;
     g_autoptr(Entry) base = bundle->base ? find_base(engine, bundle, error) : NULL;
@@ -154,7 +155,8 @@ static Entry *import(Engine *engine, const Bundle *bundle, int fd, const BundleI
         !bundle_load(bundle, fd, engine_store(engine), ingest, task, error) ||
         !task_check(task, error))
         return NULL;
-    return commit(engine, bundle, claim_name(reserved, 0), options->labels, ingest, error);
+    return commit(engine, bundle, name_reservation_get(reserved, 0), options->labels, ingest,
+                  error);
 }
 
 static bool fail_import(bool verify_only, GError **error)
@@ -164,8 +166,8 @@ static bool fail_import(bool verify_only, GError **error)
 
 bool engine_check_bundle_start(int fd, bool verify_only, uint64_t *size_bytes, GError **error)
 {
-    *size_bytes = *size_bytes < ENVELOPE_HEADER_BYTES ? ENVELOPE_HEADER_BYTES : 0;
-    return *size_bytes > 0 || envelope_check_header(fd, error) || fail_import(verify_only, error);
+    *size_bytes = *size_bytes < BUNDLE_HEADER_BYTES ? BUNDLE_HEADER_BYTES : 0;
+    return *size_bytes > 0 || bundle_check_header(fd, error) || fail_import(verify_only, error);
 }
 
 Bundle *engine_import_bundle(Engine *engine, int fd, const BundleImport *options, Entry **made,

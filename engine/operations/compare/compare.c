@@ -126,7 +126,7 @@ static bool compare_sources(Comparison *comparison, Engine *engine, Entry *const
 
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     if (options->drops_ignored)
-        g_strv_builder_add(builder, SURVEY_GIT);
+        g_strv_builder_add(builder, SCAN_GIT);
     g_strv_builder_addv(builder, (const char **)comparison->paths);
     g_auto(GStrv) paths = g_strv_builder_end(builder);
     ScanPair pair = {

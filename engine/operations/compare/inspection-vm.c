@@ -53,11 +53,11 @@ static bool stop_commands(const InspectionVm *inspection, GError **error)
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_LIST_PROCESSES;
     request.list_processes = &empty;
-    g_autoptr(Conversation) list =
-        conversation_open(inspection->vm->link, &request,
-                          &agent__list_processes_response__descriptor, inspection->task, error);
+    g_autoptr(BlockingStream) list =
+        blocking_stream_open(inspection->vm->link, &request,
+                             &agent__list_processes_response__descriptor, inspection->task, error);
     const Agent__ListProcessesResponse *batch;
-    while (list && conversation_receive(list, (const void **)&batch, error)) {
+    while (list && blocking_stream_receive(list, (const void **)&batch, error)) {
         if (!batch)
             return true;
         for (size_t i = 0; i < batch->n_processes; i++)
@@ -102,9 +102,9 @@ static bool upload_scanner(const InspectionVm *inspection, GError **error)
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_UPLOAD;
     request.upload = &destination;
-    g_autoptr(Conversation) upload =
-        conversation_open(inspection->vm->link, &request, &agent__upload_response__descriptor,
-                          inspection->task, error);
+    g_autoptr(BlockingStream) upload =
+        blocking_stream_open(inspection->vm->link, &request, &agent__upload_response__descriptor,
+                             inspection->task, error);
 
     Agent__FileInfo info = AGENT__FILE_INFO__INIT;
     info.type = AGENT__FILE_TYPE__FILE_TYPE_FILE;
@@ -112,22 +112,22 @@ static bool upload_scanner(const InspectionVm *inspection, GError **error)
     Agent__TreePart part = AGENT__TREE_PART__INIT;
     part.part_case = AGENT__TREE_PART__PART_ENTRY;
     part.entry = &info;
-    bool sent = upload && conversation_send(upload, &part.base, error);
+    bool sent = upload && blocking_stream_send(upload, &part.base, error);
     part.part_case = AGENT__TREE_PART__PART_DATA;
     for (size_t done = 0; sent && done < size; done += LINK_CHUNK_BYTES) {
         part.data =
             (ProtobufCBinaryData){MIN(size - done, LINK_CHUNK_BYTES), (uint8_t *)program + done};
-        sent = conversation_send(upload, &part.base, error);
+        sent = blocking_stream_send(upload, &part.base, error);
     }
-    return sent && conversation_finish(upload, error);
+    return sent && blocking_stream_finish(upload, error);
 }
 
-static bool collect_findings(Conversation *exec, GByteArray *findings, GError **error)
+static bool collect_findings(BlockingStream *exec, GByteArray *findings, GError **error)
 {
     g_autoptr(GString) errors = g_string_new(NULL);
     const Agent__ProcessEvent *event;
     do {
-        if (!conversation_receive(exec, (const void **)&event, error))
+        if (!blocking_stream_receive(exec, (const void **)&event, error))
             return false;
         if (!event || event->event_case != AGENT__PROCESS_EVENT__EVENT_OUTPUT)
             continue;
@@ -135,7 +135,7 @@ static bool collect_findings(Conversation *exec, GByteArray *findings, GError **
         if (event->output->stderr)
             g_string_append_len(errors, (const char *)data.data,
                                 (gssize)MIN(data.len, MAX_STDERR_BYTES - errors->len));
-        else if (findings->len + data.len <= SURVEY_MAX_BYTES)
+        else if (findings->len + data.len <= SCAN_MAX_BYTES)
             g_byte_array_append(findings, data.data, data.len);
         else
             return fail(error, TINE_ERROR_EXHAUSTED, "the list of its files is too long");
@@ -153,7 +153,7 @@ static bool run_scanner(const InspectionVm *inspection, const char *const *paths
 {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_strv_builder_add_many(builder, GUEST_PROGRAM_PATH,
-                            inspection->is_booted ? SURVEY_BOOTED : SURVEY_LIVE, SURVEY_STAY, NULL);
+                            inspection->is_booted ? SCAN_BOOTED : SCAN_LIVE, SCAN_STAY, NULL);
     g_strv_builder_addv(builder, (const char **)paths);
     g_auto(GStrv) words = g_strv_builder_end(builder);
     Agent__Start start = AGENT__START__INIT;
@@ -161,9 +161,10 @@ static bool run_scanner(const InspectionVm *inspection, const char *const *paths
     start.n_command = g_strv_length(words);
     start.directory = "/";
     start.user = "0:0";
-    if (!upload_scanner(inspection, error) || !fault_check("lookout.survey", error))
+    if (!upload_scanner(inspection, error) || !fault_check("inspection.scan", error))
         return false;
-    g_autoptr(Conversation) exec = scratch_vm_exec(inspection->vm, &start, inspection->task, error);
+    g_autoptr(BlockingStream) exec =
+        scratch_vm_exec(inspection->vm, &start, inspection->task, error);
     return exec && collect_findings(exec, findings, error);
 }
 
@@ -201,10 +202,10 @@ bool inspection_vm_download(Engine *engine, Entry *snapshot, const Agent__Downlo
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_DOWNLOAD;
     request.download = (Agent__DownloadRequest *)download;
-    g_autoptr(Conversation) tree = conversation_open(inspection.vm->link, &request,
-                                                     &agent__tree_part__descriptor, task, error);
+    g_autoptr(BlockingStream) tree = blocking_stream_open(
+        inspection.vm->link, &request, &agent__tree_part__descriptor, task, error);
     const void *part;
-    while (tree && conversation_receive(tree, &part, error)) {
+    while (tree && blocking_stream_receive(tree, &part, error)) {
         if (!part)
             return true;
         if (!take(part, data, error))

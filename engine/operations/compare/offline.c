@@ -9,7 +9,7 @@
 #include "engine/operations/compare/scan.h"
 #include "engine/operations/images/image.h"
 #include "guest-agent/scan/contract.h"
-#include "images/assembler.h"
+#include "images/programs/assembler.h"
 #include "images/programs/program.h"
 
 #define SPARE_BYTES (UINT64_C(256) << 20)
@@ -56,7 +56,7 @@ static bool export_disks(const OfflineScan *scan, Entry *const *snapshots, size_
                          GError **error)
 {
     for (size_t i = 0; i < count; i++) {
-        g_autofree char *name = g_strdup_printf(ASSEMBLE_SURVEYED_DISK, i);
+        g_autofree char *name = g_strdup_printf(ASSEMBLE_SCANNED_DISK, i);
         if (!image_export_file(scan->engine, snapshots[i]->snapshot->content->disk, scan->directory,
                                name, scan->task, error))
             return false;
@@ -74,9 +74,9 @@ static bool run_appliance(const ImageBuildOptions *options, size_t count, const 
     if (program_fd < 0)
         return fail_errno(error, "cannot open %s", path);
 
-    g_autofree char *mode = g_strdup_printf("--survey=%zu", count);
+    g_autofree char *mode = g_strdup_printf("--scan=%zu", count);
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_add_many(builder, mode, follow ? SURVEY_FOLLOW : SURVEY_STAY, NULL);
+    g_strv_builder_add_many(builder, mode, follow ? SCAN_FOLLOW : SCAN_STAY, NULL);
     g_strv_builder_addv(builder, (const char **)paths);
     g_auto(GStrv) arguments = g_strv_builder_end(builder);
 
@@ -89,7 +89,7 @@ static ScanResult *load_result(const OfflineScan *scan, size_t index, Entry *sna
     g_autofree char *findings_path =
         g_strdup_printf("%s/" ASSEMBLE_FINDINGS, scan->directory, index);
     g_autofree char *disk_path =
-        g_strdup_printf("%s/" ASSEMBLE_SURVEYED_DISK, scan->directory, index);
+        g_strdup_printf("%s/" ASSEMBLE_SCANNED_DISK, scan->directory, index);
     auto_fd int disk_fd = open(disk_path, O_RDONLY | O_CLOEXEC);
     if (disk_fd < 0) {
         fail_errno(error, "cannot open %s", disk_path);

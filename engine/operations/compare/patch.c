@@ -9,7 +9,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/runtime.h"
-#include "images/assembler.h"
+#include "images/programs/assembler.h"
 #include "snapshot/name.h"
 
 enum {

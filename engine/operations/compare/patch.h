@@ -11,7 +11,7 @@ bool patch_append(GString *patch, const ScanResult *before, const ScanResult *af
 
 /* Removes each Change to a file that is ignored and untracked on every side that has it, unless it
  * is in `kept`, which ends with NULL, or below an ignored folder that is. The scans were made
- * with SURVEY_GIT. Nothing is ignored in a repository whose index cannot be read, and where there
+ * with SCAN_GIT. Nothing is ignored in a repository whose index cannot be read, and where there
  * is no index, all that `before` has counts as tracked. */
 bool changes_drop_ignored(GArray *changes, const ScanResult *before, const ScanResult *after,
                           const char *const *kept, Task *task, GError **error);

@@ -1,5 +1,5 @@
 /* The two ways to run tine-scan on a snapshot. Calls block. `paths` are absolute and plain, and end
- * with NULL. SURVEY_GIT may come before them. */
+ * with NULL. SCAN_GIT may come before them. */
 #pragma once
 
 #include "engine/core/core.h"

@@ -6,7 +6,7 @@
 typedef struct {
     Engine *engine;
     const char *name;
-    const RaceRules *rules;
+    const BranchOptions *rules;
     Task *task;
     GPtrArray *points;
     Bisection *bisection;
@@ -126,7 +126,7 @@ static bool bisect(Search *search, Entry *vm, GError **error)
     return search_run(search, error);
 }
 
-Bisection *engine_bisect(Engine *engine, const char *vm, const RaceRules *rules, Task *task,
+Bisection *engine_bisect(Engine *engine, const char *vm, const BranchOptions *rules, Task *task,
                          GError **error)
 {
     g_autoptr(Entry) entry = catalog_resolve(engine_catalog(engine), vm, KIND_VM, error);

@@ -53,7 +53,7 @@ typedef struct {
     Vm *vm;
     bool started;
     Record__Profile profile;
-    Board board; /* which the profile may borrow from */
+    VirtualHardware hardware; /* which the profile may borrow from */
 } Fork;
 
 static void fork_clear(Fork *fork)
@@ -93,9 +93,9 @@ static bool fork_start(Fork *fork, const Branch *branch, GError **error)
     /* A boot may have chosen another machine than the origin had. */
     fork->profile = launch->profile;
     if (launch->kernel) {
-        fork->board = launch->board;
-        fork->profile.machine_type = fork->board.machine_type;
-        fork->profile.cpu_model = fork->board.cpu_model;
+        fork->hardware = launch->hardware;
+        fork->profile.machine_type = fork->hardware.machine_type;
+        fork->profile.cpu_model = fork->hardware.cpu_model;
     }
     fork->started = true;
     return true;
@@ -146,7 +146,7 @@ static void take_output(const Branch *branch, const Agent__Output *output, GStri
 static bool run_script(const Branch *branch, Vm *vm, const char *script, int *status,
                        GString *stdout_tail, GError **error)
 {
-    const RaceRules *rules = branch->batch->plan->rules;
+    const BranchOptions *rules = branch->batch->plan->rules;
     g_autoptr(GPtrArray) variables = g_ptr_array_new_with_free_func(g_free);
     if (rules->environment)
         g_hash_table_foreach(rules->environment, add_variable, variables);
@@ -161,9 +161,9 @@ static bool run_script(const Branch *branch, Vm *vm, const char *script, int *st
     start.n_environment = variables->len;
     start.directory = (char *)rules->directory;
     start.user = (char *)rules->user;
-    g_autoptr(Conversation) exec = scratch_vm_exec(vm, &start, branch->task, error);
+    g_autoptr(BlockingStream) exec = scratch_vm_exec(vm, &start, branch->task, error);
     const Agent__ProcessEvent *event;
-    while (exec && conversation_receive(exec, (const void **)&event, error)) {
+    while (exec && blocking_stream_receive(exec, (const void **)&event, error)) {
         if (!event)
             return fail(error, TINE_ERROR_FAILED, "the VM's agent did not say how it ended");
         if (event->event_case == AGENT__PROCESS_EVENT__EVENT_OUTPUT)
@@ -171,7 +171,7 @@ static bool run_script(const Branch *branch, Vm *vm, const char *script, int *st
         if (event->event_case == AGENT__PROCESS_EVENT__EVENT_EXIT) {
             *status = event->exit->status;
             /* To hang up before the end would kill what the script left running. */
-            return conversation_finish(exec, error);
+            return blocking_stream_finish(exec, error);
         }
     }
     return false;
@@ -192,7 +192,7 @@ static bool run_score(const Branch *branch, Vm *vm, const char *script, GError *
 
 static bool run_commands(const Branch *branch, Vm *vm, GError **error)
 {
-    const RaceRules *rules = branch->batch->plan->rules;
+    const BranchOptions *rules = branch->batch->plan->rules;
     const char *attempt = branch->spec->attempt;
     Outcome *outcome = branch->outcome;
     if (attempt && !run_script(branch, vm, attempt, &outcome->exit_status, NULL, error))
@@ -276,7 +276,7 @@ static bool run_branch(Branch *branch, GError **error)
         return true;
     if (branch->batch->plan->ends_at_first_pass && branch->outcome->status == OUTCOME_PASSED)
         task_cancel(branch->batch->task);
-    return fault_check("race.keep", error) && keep_if_among_best(branch, &fork, error);
+    return fault_check("branch.keep", error) && keep_if_among_best(branch, &fork, error);
 }
 
 static bool work(size_t index, void *data, GError **error)
@@ -342,7 +342,7 @@ GPtrArray *branches_run(Engine *engine, const BranchPlan *plan, Task *task, GErr
     return succeeded ? g_steal_pointer(&outcomes) : NULL;
 }
 
-bool branch_rules_check(Engine *engine, const RaceRules *rules, GError **error)
+bool branch_rules_check(Engine *engine, const BranchOptions *rules, GError **error)
 {
     if (rules->environment && g_hash_table_contains(rules->environment, BRANCH_VARIABLE))
         return fail(error, TINE_ERROR_INVALID, BRANCH_VARIABLE " is the engine's to set");

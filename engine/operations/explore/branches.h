@@ -15,7 +15,7 @@ typedef struct {
     uint64_t timeout_ms; /* for all the commands of one branch; 0 is none */
     uint32_t jobs;       /* how many branches run at once; 0 is one for each core */
     PolicyOptions policy;
-} RaceRules;
+} BranchOptions;
 
 typedef struct {
     Entry *origin;       /* a snapshot, which may be a scratch one */
@@ -23,7 +23,7 @@ typedef struct {
 } BranchSpec;
 
 typedef struct {
-    const RaceRules *rules;
+    const BranchOptions *rules;
     const char *stem; /* of the forks' names */
     const BranchSpec *specs;
     size_t count;
@@ -35,4 +35,4 @@ typedef struct {
  * cannot be started or kept; what goes wrong inside one is its outcome. */
 GPtrArray *branches_run(Engine *engine, const BranchPlan *plan, Task *task, GError **error);
 
-bool branch_rules_check(Engine *engine, const RaceRules *rules, GError **error);
+bool branch_rules_check(Engine *engine, const BranchOptions *rules, GError **error);

@@ -26,24 +26,24 @@ static bool check_options(Engine *engine, const ExploreOptions *options, Entry *
 typedef struct {
     Record__Entry entry;
     Record__Snapshot snapshot;
-    Claim *reserved;
+    NameReservation *reserved;
     Entry **place; /* where the scratch snapshot is held */
 } KeptSnapshot;
 
 static void kept_snapshot_clear(void *kept)
 {
-    g_clear_pointer(&((KeptSnapshot *)kept)->reserved, claim_free);
+    g_clear_pointer(&((KeptSnapshot *)kept)->reserved, name_reservation_free);
 }
 
 static bool add_kept(Engine *engine, GArray *all_kept, Entry **place, bool automatic,
                      GError **error)
 {
     KeptSnapshot kept = {**place, *(*place)->snapshot, NULL, place};
-    kept.reserved =
-        catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL, kept.snapshot.vm_name, error);
+    kept.reserved = catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, NULL,
+                                         kept.snapshot.vm_name, error);
     if (!kept.reserved)
         return false;
-    kept.entry.name = claim_name(kept.reserved, 0);
+    kept.entry.name = name_reservation_get(kept.reserved, 0);
     kept.snapshot.automatic = automatic;
     g_array_append_val(all_kept, kept);
     return true;

@@ -7,7 +7,7 @@ typedef struct {
     const char *source; /* a VM in any state, or a snapshot */
     const char *const *attempts;
     size_t count;
-    RaceRules rules;
+    BranchOptions rules;
     uint32_t keep;
     bool first;
     bool promote;
@@ -41,7 +41,7 @@ typedef struct {
 
 /* Searches the checkpoints that led to the VM's present state, and that state, for where the
  * check begins to fail. It assumes that the check fails from there on. */
-Bisection *engine_bisect(Engine *engine, const char *vm, const RaceRules *rules, Task *task,
+Bisection *engine_bisect(Engine *engine, const char *vm, const BranchOptions *rules, Task *task,
                          GError **error);
 void bisection_free(Bisection *bisection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bisection, bisection_free)

@@ -21,9 +21,9 @@ enum {
  * leads to a new one. */
 static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
 {
-    Board board;
-    if (!hypervisor_choose_board_for(driver_hypervisor(engine_driver(engine)), profile, &board,
-                                     error))
+    VirtualHardware hardware;
+    if (!hypervisor_choose_hardware_for(driver_hypervisor(engine_driver(engine)), profile,
+                                        &hardware, error))
         return NULL;
     g_autoptr(GBytes) agent = launch_load_agent_archive(error);
     if (!agent)
@@ -33,7 +33,7 @@ static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profi
     g_autofree char *text = g_strdup_printf(
         "%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %d %s", image->id, PROFILE_VERSION,
         profile->memory_bytes, profile->cpus, profile->disk_bytes, profile->accelerator,
-        board.machine_type, board.cpu_model, profile->keeps_cpu_model, agent_hash);
+        hardware.machine_type, hardware.cpu_model, profile->keeps_cpu_model, agent_hash);
     return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
 }
 

@@ -8,10 +8,10 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
 #include "engine/core/draft.h"
-#include "engine/host/headroom.h"
+#include "engine/host/memory.h"
 #include "engine/operations/images/accelerator.h"
 #include "images/build.h"
-#include "images/initramfs.h"
+#include "images/formats/initramfs.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
@@ -80,8 +80,8 @@ static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, T
 
 static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
 {
-    g_autoptr(Claim) reserved =
-        catalog_claim(engine_catalog(engine), KIND_IMAGE, recipe->name, NULL, error);
+    g_autoptr(NameReservation) reserved =
+        catalog_reserve_name(engine_catalog(engine), KIND_IMAGE, recipe->name, NULL, error);
     g_autoptr(ScratchFolder) folder = reserved ? scratch_folder_new(engine, error) : NULL;
     if (!folder)
         return NULL;
@@ -90,7 +90,8 @@ static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **e
     bool kvm = engine_accelerator(engine) == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     ImageBuildOptions options = {folder, kvm, user->uid, user->gid};
     g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
-    return files ? store_image(engine, claim_name(reserved, 0), files, task, error) : NULL;
+    return files ? store_image(engine, name_reservation_get(reserved, 0), files, task, error)
+                 : NULL;
 }
 
 Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
@@ -138,11 +139,12 @@ Entry *image_commit(Engine *engine, const ImageNaming *naming, const Record__Ima
     if (!fault_check("image.commit", error))
         return NULL;
     const char *name = text_or_null(naming->name);
-    g_autoptr(Claim) generated =
-        name ? NULL : catalog_claim(engine_catalog(engine), KIND_IMAGE, NULL, "image", NULL);
+    g_autoptr(NameReservation) generated =
+        name ? NULL : catalog_reserve_name(engine_catalog(engine), KIND_IMAGE, NULL, "image", NULL);
     g_autofree char *id = id_generate();
     g_autoptr(GPtrArray) labels = labels_inherit(NULL, naming->labels);
-    Record__Entry draft = entry_draft(id, (char *)name ?: claim_name(generated, 0), labels);
+    Record__Entry draft =
+        entry_draft(id, (char *)name ?: name_reservation_get(generated, 0), labels);
     draft.kind_case = RECORD__ENTRY__KIND_IMAGE;
     draft.image = (Record__Image *)image;
 
@@ -172,7 +174,7 @@ bool sizing_apply(Record__Profile *profile, uint64_t memory_bytes, uint32_t cpus
     profile->cpus = cpus ?: profile->cpus;
     profile->disk_bytes = disk_bytes ?: own_disk_bytes;
     if (!profile_check_sizes(profile->memory_bytes, profile->cpus, profile->disk_bytes, error) ||
-        !headroom_check_size(profile->memory_bytes, error))
+        !host_memory_check_size(profile->memory_bytes, error))
         return false;
     if (profile->disk_bytes >= own_disk_bytes)
         return true;

@@ -4,7 +4,7 @@
 
 #include "engine/core/scratch.h"
 #include "engine/operations/images/images.h"
-#include "images/recipe.h"
+#include "images/recipes/recipe.h"
 #include "snapshot/content.h"
 
 /* The entry of a built-in image, which is built and stored if there is none. Callers that want the

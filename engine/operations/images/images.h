@@ -44,8 +44,8 @@ typedef struct {
                       GError **error);
     bool (*show_output)(const uint8_t *bytes, size_t size, void *data, GError **error);
     void *data;
-} BuildOrder;
+} BuildOptions;
 
 /* Makes an image from a Dockerfile. Blocks. However it ends, no VM is left, and the steps that were
  * finished stay cached. */
-Entry *engine_build_image(Engine *engine, const BuildOrder *options, Task *task, GError **error);
+Entry *engine_build_image(Engine *engine, const BuildOptions *options, Task *task, GError **error);

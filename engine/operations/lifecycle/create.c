@@ -1,7 +1,6 @@
 #include "engine/core/core.h"
 #include "engine/operations/images/accelerator.h"
 #include "engine/operations/images/image.h"
-#include "engine/operations/images/sizing.h"
 #include "engine/operations/lifecycle/schedule.h"
 #include "engine/operations/lifecycle/start-batch.h"
 #include "engine/operations/network/policy.h"
@@ -142,8 +141,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         !source_find(engine, reference, &source, error) ||
         !choose_profile(&source, options, &profile, error))
         return NULL;
-    g_autoptr(Claim) name =
-        catalog_claim(engine_catalog(engine), KIND_VM, text_or_null(options->name), "vm", error);
+    g_autoptr(NameReservation) name = catalog_reserve_name(
+        engine_catalog(engine), KIND_VM, text_or_null(options->name), "vm", error);
     g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
     if (!room || !driver_start(engine_driver(engine), error) ||
         !accelerator_check(engine, options->accelerator, error) ||

@@ -41,14 +41,14 @@ static bool check_options(Engine *engine, const ForkOptions *options, GError **e
            policy_check_added(engine, &options->policy.added, error);
 }
 
-static Claim *reserve_names(Engine *engine, const ForkOptions *options, Entry *source,
-                            GError **error)
+static NameReservation *reserve_names(Engine *engine, const ForkOptions *options, Entry *source,
+                                      GError **error)
 {
     if (text_or_null(options->name))
-        return catalog_claim(engine_catalog(engine), KIND_VM, options->name, NULL, error);
+        return catalog_reserve_name(engine_catalog(engine), KIND_VM, options->name, NULL, error);
     const char *stem = text_or_null(options->prefix) ? options->prefix : source->name;
-    return catalog_claim_numbered(engine_catalog(engine), KIND_VM, stem, MAX(options->count, 1),
-                                  error);
+    return catalog_reserve_numbered_names(engine_catalog(engine), KIND_VM, stem,
+                                          MAX(options->count, 1), error);
 }
 
 static GPtrArray *fork_snapshot(Engine *engine, const StartSpec *spec, Entry *snapshot, Task *task,
@@ -104,7 +104,7 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
     if (!check_options(engine, options, error) ||
         !engine_lock_name(engine, LOCK_VM_NAME, options->name, &name_lock, task, error))
         return NULL;
-    g_autoptr(Claim) names = reserve_names(engine, options, source, error);
+    g_autoptr(NameReservation) names = reserve_names(engine, options, source, error);
     g_autoptr(VmReservation) room =
         names ? engine_reserve_new_vms(engine, MAX(options->count, 1), error) : NULL;
     if (!room)

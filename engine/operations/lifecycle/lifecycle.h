@@ -1,7 +1,7 @@
 /* Making, changing, reaching and removing VMs. The rules at the top of engine.h apply. */
 #pragma once
 
-#include "engine/link/sleep.h"
+#include "engine/link/link.h"
 #include "engine/operations/network/policy.h"
 #include "engine/vm/console.h"
 

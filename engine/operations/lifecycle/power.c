@@ -81,7 +81,7 @@ static bool start_and_commit(Job *job, const Launch *launch, const char *event, 
     VmDraft draft;
     vm_draft_init(&draft, job->entry);
     vm_draft_set_running(&draft, vm, launch);
-    if (!disk_settle(vm->disk, error) || !job_commit(job, &draft, error)) {
+    if (!disk_wait_durable(vm->disk, error) || !job_commit(job, &draft, error)) {
         vm_halt(vm, "the VM did not start");
         return false;
     }

@@ -58,7 +58,7 @@ static bool start_member(size_t index, void *data, GError **error)
     const char *event = batch->launch->kernel ? "boot" : batch->spec->event;
     return vm_create_disk(vm, &batch->disk, error) &&
            guest_start(vm, batch->launch, event, member->name, batch->task, error) &&
-           disk_settle(vm->disk, error);
+           disk_wait_durable(vm->disk, error);
 }
 
 StartBatch *start_batch_begin(Engine *engine, const StartSpec *spec, const Record__Entry *source,
@@ -85,7 +85,7 @@ StartBatch *start_batch_begin(Engine *engine, const StartSpec *spec, const Recor
     for (size_t i = 0; i < spec->count; i++) {
         Member *member = &batch->members[i];
         member->id = id_generate();
-        member->name = claim_name(spec->names, i);
+        member->name = name_reservation_get(spec->names, i);
         member->lock = lock_take(engine_locks(engine), (LockKey){LOCK_VM, member->id}, NULL, NULL);
     }
     size_t thread_count = (size_t)STARTS_PER_CORE * g_get_num_processors();

@@ -7,7 +7,7 @@
 
 /* What the caller asks for, whatever the source. */
 typedef struct {
-    const Claim *names;
+    const NameReservation *names;
     size_t count;
     GHashTable *labels;
     const PolicyOptions *policy;     /* checked with policy_check_added() */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cow-store/base/task.h"
-#include "engine/network/policy.h"
+#include "engine/network/rules/policy.h"
 #include "engine/network/secrets/vault.h"
 #include "snapshot/entry.h"
 

@@ -109,6 +109,6 @@ GBytes *clocks_to_ordinary(GBytes *devices, GError **error)
         !take(&reader, 0, TEXT(FOOTER), FOOTER_ID_BYTES))
         return fail_unknown(error);
     uint64_t now_ns = GUINT64_FROM_BE(count->bias_ns) +
-                      (GUINT64_FROM_BE(count->instructions) << DOMAIN_PACE_SHIFT);
+                      (GUINT64_FROM_BE(count->instructions) << DOMAIN_ICOUNT_SHIFT);
     return rewrite(&reader, id, now_ns, false);
 }

@@ -7,9 +7,8 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/host/io/tcp-owner.h"
 #include "engine/host/io/tcp-socket.h"
-#include "engine/network/forward/private-port.h"
+#include "engine/network/forward/forward.h"
 #include "engine/operations/replay/stream-copy.h"
 
 #define EXITED_PACKET "$W00#b7"

@@ -16,8 +16,8 @@
 #include "engine/operations/replay/replay-machine.h"
 #include "engine/operations/replay/replay.h"
 #include "engine/operations/replay/stream-copy.h"
-#include "engine/qemu/stepping.h"
-#include "guest-agent/wire/parcel.h"
+#include "engine/qemu/machine.h"
+#include "guest-agent/wire/frame.h"
 #include "snapshot/label.h"
 
 enum {
@@ -250,10 +250,10 @@ static bool load_fork(Recorder *recorder, GError **error)
 /* `transcript` may be NULL. */
 static bool execute(Recorder *recorder, Agent__Start *start, Transcript *transcript, GError **error)
 {
-    g_autoptr(Conversation) exec = scratch_vm_exec(recorder->vm, start, recorder->task, error);
+    g_autoptr(BlockingStream) exec = scratch_vm_exec(recorder->vm, start, recorder->task, error);
     if (!exec)
         return false;
-    for (const void *event; conversation_receive(exec, &event, error);)
+    for (const void *event; blocking_stream_receive(exec, &event, error);)
         if (!event || (transcript && !transcript_add(transcript, event, error)))
             return !event;
     return false;
@@ -389,13 +389,14 @@ static Entry *record(Engine *engine, const RecordOptions *options, Entry *source
     if (!labels_check(options->labels, error) ||
         !policy_check_added(engine, &options->policy.added, error))
         return NULL;
-    g_autoptr(Claim) name = catalog_claim(engine_catalog(engine), KIND_RECORDING,
-                                          text_or_null(options->name), source->name, error);
+    g_autoptr(NameReservation) name = catalog_reserve_name(
+        engine_catalog(engine), KIND_RECORDING, text_or_null(options->name), source->name, error);
     g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
     if (!room)
         return NULL;
 
-    g_auto(Recorder) recorder = {engine, options, task, source, .name = claim_name(name, 0)};
+    g_auto(Recorder) recorder = {engine, options, task, source,
+                                 .name = name_reservation_get(name, 0)};
     if (!find_origin(&recorder, error) || !make_fork(&recorder, error) ||
         !load_fork(&recorder, error) || !run_command(&recorder, error) ||
         !capture_end(&recorder, error))

@@ -9,7 +9,7 @@
 #include "cow-store/disk/export.h"
 #include "engine/operations/replay/clocks.h"
 #include "engine/operations/replay/log.h"
-#include "engine/qemu/stepping.h"
+#include "engine/qemu/machine.h"
 
 enum {
     /* More than the agent may send unacknowledged, so that QEMU never finds the pipe full. */
@@ -70,15 +70,15 @@ static bool make_files(Machine *machine, void *data, GError **error)
         return false;
     if (log && !file_write(qemu->log_fd, g_bytes_get_data(log, NULL), g_bytes_get_size(log)))
         return fail_errno(error, "cannot write the log for QEMU");
-    fault_point("rig.furnished");
+    fault_point("replay.prepared");
     return true;
 }
 
 static bool load(ReplayMachine *qemu, const Launch *launch, GBytes *devices, GError **error)
 {
     QemuProcess *process = qemu->process;
-    qemu->tether_fd = machine_tether(process->machine, error);
-    if (qemu->tether_fd >= 0 &&
+    qemu->kill_on_close_fd = machine_kill_on_close(process->machine, error);
+    if (qemu->kill_on_close_fd >= 0 &&
         export_bind(home_exports_directory(process->home), process->export_name, qemu->disk,
                     error) &&
         ram_load(process->ram, launch->memory, error) &&
@@ -105,7 +105,7 @@ ReplayMachine *replay_machine_new(Platform *platform, const ReplayMachineSpec *s
     *qemu = (ReplayMachine){
         .disk = spec->disk,
         .network = launch->network ? g_bytes_ref(launch->network) : NULL,
-        .tether_fd = -1,
+        .kill_on_close_fd = -1,
         .log_fd = -1,
         .to_agent_fd = -1,
         .from_agent_fd = -1,
@@ -113,7 +113,7 @@ ReplayMachine *replay_machine_new(Platform *platform, const ReplayMachineSpec *s
     MachineSpec machine_spec = {
         .profile = spec->profile,
         .mode = spec->mode,
-        .furnish = make_files,
+        .prepare_folder = make_files,
         .data = &(FileSetup){qemu, spec->log, driver_runtime(platform->driver)->user.gid},
     };
     qemu->process = qemu_process_launch_as(platform->driver, machine_spec, error);
@@ -124,7 +124,7 @@ void replay_machine_free(ReplayMachine *qemu)
 {
     g_clear_pointer(&qemu->process, qemu_process_discard);
     g_clear_pointer(&qemu->network, g_bytes_unref);
-    fd_clear(&qemu->tether_fd);
+    fd_clear(&qemu->kill_on_close_fd);
     fd_clear(&qemu->log_fd);
     fd_clear(&qemu->to_agent_fd);
     fd_clear(&qemu->from_agent_fd);

@@ -16,7 +16,7 @@ typedef struct {
     QemuProcess *process;
     Disk *disk;
     GBytes *network; /* the saved state of its network, or NULL */
-    int tether_fd;
+    int kill_on_close_fd;
     int log_fd;
     /* Non-blocking pipes, which never reach end of file. */
     int to_agent_fd;

@@ -21,7 +21,7 @@
 #include "engine/operations/replay/debugger.h"
 #include "engine/operations/replay/log.h"
 #include "engine/operations/replay/replay-machine.h"
-#include "engine/qemu/stepping.h"
+#include "engine/qemu/machine.h"
 #include "snapshot/label.h"
 
 enum {
@@ -288,12 +288,13 @@ static bool replay_run(Replay *replay, Engine *engine, const ReplayOptions *opti
     if (!recording_check(replay->recording->recording, error))
         return false;
     const char *name = text_or_null(options->snapshot);
-    g_autoptr(Claim) reserved =
-        name ? catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, name, NULL, error) : NULL;
+    g_autoptr(NameReservation) reserved =
+        name ? catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, name, NULL, error)
+             : NULL;
     g_autoptr(VmReservation) room =
         reserved || !name ? engine_reserve_new_vms(engine, 1, error) : NULL;
-    return room &&
-           play(replay, engine, options, reserved ? claim_name(reserved, 0) : NULL, task, error);
+    return room && play(replay, engine, options,
+                        reserved ? name_reservation_get(reserved, 0) : NULL, task, error);
 }
 
 Replay *engine_replay(Engine *engine, const ReplayOptions *options, Task *task, GError **error)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "guest-agent/wire/parcel.h"
+#include "guest-agent/wire/frame.h"
 
 struct Transcript {
     OutputFunc output;

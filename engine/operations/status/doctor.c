@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "cow-store/disk/server.h"
+#include "cow-store/disk/export.h"
 #include "engine/operations/images/accelerator.h"
 #include "engine/qemu/launcher.h"
 #include "engine/vm/compatibility.h"
@@ -85,12 +85,12 @@ static void check_upgrade(GPtrArray *findings)
 static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    Board board = {0};
+    VirtualHardware hardware = {0};
     if (driver_start(engine_driver(engine), &error))
-        hypervisor_choose_board(driver_hypervisor(engine_driver(engine)),
-                                RECORD__ACCELERATOR__ACCELERATOR_TCG, &board, &error);
+        hypervisor_choose_hardware(driver_hypervisor(engine_driver(engine)),
+                                   RECORD__ACCELERATOR__ACCELERATOR_TCG, &hardware, &error);
     g_autofree char *pinned =
-        g_strconcat("new VMs get the machine type ", board.machine_type, NULL);
+        g_strconcat("new VMs get the machine type ", hardware.machine_type, NULL);
     if (!report_result(findings, "libvirt", &error, pinned))
         return false;
 
@@ -139,9 +139,9 @@ static void check_states(Engine *engine, GPtrArray *findings, Task *task)
 static void check_memory(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(MemoryHold) hold =
-        headroom_hold(engine_platform(engine)->headroom, 1, headroom_cost_of_restore(), &error);
-    if (!hold)
+    g_autoptr(MemoryReservation) reservation = host_memory_reserve(
+        engine_platform(engine)->host_memory, 1, host_memory_cost_of_restore(), &error);
+    if (!reservation)
         report(findings, "memory", VERDICT_WARNING, "%s", error->message);
 }
 

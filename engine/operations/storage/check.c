@@ -41,10 +41,10 @@ static void add_vms_on_damaged_images(Engine *engine, Findings *findings, GHashT
         const Tree *image = g_hash_table_lookup(mapped, vm->id);
         if (!image || !has_tree(damaged_images, image))
             continue;
-        Casualty *casualty = g_new(Casualty, 1);
-        *casualty =
-            (Casualty){entry_ref(vm), g_strdup("it runs on a memory image that was changed")};
-        g_ptr_array_add(findings->casualties, casualty);
+        DamagedEntry *damaged = g_new(DamagedEntry, 1);
+        *damaged =
+            (DamagedEntry){entry_ref(vm), g_strdup("it runs on a memory image that was changed")};
+        g_ptr_array_add(findings->damaged_entries, damaged);
     }
 }
 
@@ -78,16 +78,16 @@ static bool check(Engine *engine, Health *health, Task *task, GError **error)
     if (!health->findings || !home_folder_check(home_folder(home), error) ||
         !fault_check("fsck.images", error) ||
         !memory_cache_check(home_memory_cache(home), &images, task, error) ||
-        (images.mended_bytes > 0 && !look_again(engine, disks, mapped, health, task, error)))
+        (images.restored_bytes > 0 && !look_again(engine, disks, mapped, health, task, error)))
         return false;
     health->checked_images = images.checked_count;
     health->damaged_images = changed->len;
-    health->restored_bytes = images.mended_bytes;
+    health->restored_bytes = images.restored_bytes;
     add_vms_on_damaged_images(engine, health->findings, mapped, changed);
 
     /* The findings are worth having even where there is no room to note them. */
     g_autoptr(GError) cause = NULL;
-    if (!quarantine_replace(home, health->findings->harmed_trees, &cause))
+    if (!quarantine_replace(home, health->findings->damaged_trees, &cause))
         g_warning("cannot note what is damaged: %s", cause->message);
     return true;
 }
@@ -132,17 +132,17 @@ bool engine_footprint(Engine *engine, Footprint *footprint, GError **error)
            fail_context(error, "cannot measure the store");
 }
 
-Accounts *engine_measure(Engine *engine, Task *task, GError **error)
+UsageReport *engine_measure(Engine *engine, Task *task, GError **error)
 {
     g_autoptr(Lock) lock = engine_lock_store(engine, task, error);
     if (!lock)
         return NULL;
     g_autofree char *disks = home_path(engine_home(engine), HOME_DISKS, NULL);
     g_autoptr(GHashTable) mapped = list_mapped_images(engine);
-    Accounts *accounts = inventory_measure(engine_catalog(engine), disks, mapped, task, error);
-    if (!accounts)
+    UsageReport *usage = inventory_measure(engine_catalog(engine), disks, mapped, task, error);
+    if (!usage)
         fail_context(error, "cannot measure the store");
-    return accounts;
+    return usage;
 }
 
 uint64_t engine_overlay_bytes(Engine *engine, Entry *entry)

@@ -5,7 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/core/core.h"
-#include "images/sparse.h"
+#include "images/formats/sparse.h"
 
 int spool_open(Engine *engine, GError **error)
 {

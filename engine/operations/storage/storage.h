@@ -28,7 +28,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Collection, collection_free)
 bool engine_compact(Engine *engine, uint64_t *returned_bytes, Task *task, GError **error);
 
 typedef struct {
-    Findings *findings; /* its casualties include the VMs that map a damaged image */
+    Findings *findings; /* its damaged_entries include the VMs that map a damaged image */
     size_t checked_images;
     size_t damaged_images;
     uint64_t restored_bytes; /* to the store, from images */
@@ -44,7 +44,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Health, health_free)
 bool engine_record_is_damaged(Engine *engine, const char *id);
 bool engine_remove_damaged_record(Engine *engine, const char *id, GError **error);
 
-Accounts *engine_measure(Engine *engine, Task *task, GError **error);
+UsageReport *engine_measure(Engine *engine, Task *task, GError **error);
 
 /* What the entry's live disk, if it has one, takes of the file system. */
 uint64_t engine_overlay_bytes(Engine *engine, Entry *entry);

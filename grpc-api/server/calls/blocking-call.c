@@ -5,13 +5,11 @@
 #include "grpc-api/server/calls/blocking-call.h"
 
 #include "cow-store/base/scope.h"
-#include "engine/host/deadline.h"
 #include "grpc-api/proto/tine/v1/vms.pb-c.h"
 
 enum {
     /* This is also the limit on their threads. */
     BLOCKING_CALL_LIMIT = 4096,
-    CANCEL_CHECK_MS = 100,
 };
 
 typedef struct {
@@ -35,7 +33,7 @@ struct BlockingCall {
     Report report;         /* has a step from when report_deliver() is posted until it runs */
     const ProtobufCMessage *outgoing; /* likewise for outgoing_deliver() */
     bool congested;
-    pthread_cond_t sent;
+    Condition sent;
 };
 
 static const CallHandlers no_handlers;
@@ -97,7 +95,7 @@ static void outgoing_deliver(void *data)
         call_send(blocking->call, blocking->outgoing);
     blocking->outgoing = NULL;
     blocking->congested = blocking->call && call_is_congested(blocking->call);
-    pthread_cond_signal(&blocking->sent);
+    condition_broadcast(&blocking->sent);
 }
 
 static void on_call_drained(Call *call, void *data)
@@ -105,14 +103,7 @@ static void on_call_drained(Call *call, void *data)
     BlockingCall *blocking = data;
     LOCK_SCOPE(&blocking->mutex);
     blocking->congested = false;
-    pthread_cond_signal(&blocking->sent);
-}
-
-/* With the mutex held. Nothing signals that a task is cancelled, so this returns now and then. */
-static void wait_briefly(BlockingCall *blocking)
-{
-    struct timespec until = deadline_after(CANCEL_CHECK_MS);
-    deadline_wait(&until, &blocking->sent, &blocking->mutex);
+    condition_broadcast(&blocking->sent);
 }
 
 bool blocking_call_send(BlockingCall *blocking, const ProtobufCMessage *message, GError **error)
@@ -120,8 +111,10 @@ bool blocking_call_send(BlockingCall *blocking, const ProtobufCMessage *message,
     LOCK_SCOPE(&blocking->mutex);
     blocking->outgoing = message;
     loop_post(blocking->daemon->context, outgoing_deliver, blocking);
-    while (blocking->outgoing || (blocking->congested && task_check(blocking->task, NULL)))
-        wait_briefly(blocking);
+    while (blocking->outgoing) /* which is the caller's, so even a cancelled call must wait */
+        condition_wait(&blocking->sent, &blocking->mutex, NULL, TIME_NEVER);
+    while (blocking->congested && task_check(blocking->task, NULL))
+        condition_wait(&blocking->sent, &blocking->mutex, blocking->task, TIME_NEVER);
     return task_check(blocking->task, error);
 }
 
@@ -129,7 +122,7 @@ bool blocking_call_await_cancel(BlockingCall *blocking, GError **error)
 {
     LOCK_SCOPE(&blocking->mutex);
     while (task_check(blocking->task, error))
-        wait_briefly(blocking);
+        condition_wait(&blocking->sent, &blocking->mutex, blocking->task, TIME_NEVER);
     return false;
 }
 
@@ -176,7 +169,6 @@ static void on_work_done(void *data)
     task_free(blocking->task);
     message_free(blocking->response);
     g_clear_error(&blocking->error);
-    pthread_cond_destroy(&blocking->sent);
     pthread_mutex_destroy(&blocking->mutex);
     g_free(blocking);
 }
@@ -211,7 +203,6 @@ void blocking_call_start(Daemon *daemon, Call *call, const BlockingCallType *typ
         .task = task_new(progress_field(response_type) ? on_progress : NULL, blocking),
     };
     pthread_mutex_init(&blocking->mutex, NULL);
-    pthread_cond_init(&blocking->sent, NULL);
     g_queue_push_tail_link(&daemon->blocking_calls, &blocking->in_daemon);
     call_set_paused(call, true);
     call_set_handlers(call, &handlers, blocking);

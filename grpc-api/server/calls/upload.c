@@ -3,7 +3,7 @@
 #include "grpc-api/server/calls/upload.h"
 
 #include "cow-store/base/scope.h"
-#include "engine/operations/import/spool.h"
+#include "engine/operations/storage/spool.h"
 
 #define MAX_INPUT_BYTES (UINT64_C(1) << 40)
 

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "cow-store/base/scope.h"
-#include "engine/host/deadline.h"
+#include "cow-store/base/task.h"
 #include "engine/host/io/loop.h"
 #include "engine/host/io/tcp-socket.h"
 #include "grpc-api/transport/tls.h"
@@ -28,7 +28,7 @@ struct TlsListener {
     Listener *tcp;
 
     pthread_mutex_t lock; /* guards the rest; no other is taken inside it */
-    pthread_cond_t connection_ended;
+    Condition connection_ended;
     GQueue connections;
     GQueue handshaking; /* a subset of them, oldest first */
 };
@@ -52,7 +52,7 @@ static void connection_free(TlsConnection *connection)
     g_queue_remove(&listener->connections, connection);
     close(connection->fd);
     g_free(connection);
-    pthread_cond_signal(&listener->connection_ended);
+    condition_broadcast(&listener->connection_ended);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsConnection, connection_free)
 
@@ -142,7 +142,6 @@ TlsListener *tls_listener_open(const char *address, const char *certificate_path
         .loop = loop,
         .event = {accepted, data, -1},
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .connection_ended = PTHREAD_COND_INITIALIZER,
     };
     listener->tcp = listener_new(fd, loop, on_connected, listener);
     return listener;
@@ -162,13 +161,12 @@ static void connections_close(TlsListener *listener)
 {
     LOCK_SCOPE(&listener->lock);
     g_queue_foreach(&listener->handshaking, connection_shut_down, NULL);
-    struct timespec deadline = deadline_after(CLOSING_MS);
-    while (listener->connections.length > 0 &&
-           deadline_wait(&deadline, &listener->connection_ended, &listener->lock))
-        continue;
+    int64_t deadline_us = g_get_monotonic_time() + CLOSING_MS * INT64_C(1000);
+    while (listener->connections.length > 0 && g_get_monotonic_time() < deadline_us)
+        condition_wait(&listener->connection_ended, &listener->lock, NULL, deadline_us);
     g_queue_foreach(&listener->connections, connection_shut_down, NULL);
     while (listener->connections.length > 0)
-        pthread_cond_wait(&listener->connection_ended, &listener->lock);
+        condition_wait(&listener->connection_ended, &listener->lock, NULL, TIME_NEVER);
 }
 
 void tls_listener_free(TlsListener *listener)

@@ -188,18 +188,18 @@ static bool extract(Engine *engine, const void *message, BlockingCall *blocking,
 
 /* Explore and Bisect */
 
-static void rules_clear(RaceRules *rules)
+static void rules_clear(BranchOptions *rules)
 {
     g_hash_table_unref(rules->environment);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RaceRules, rules_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BranchOptions, rules_clear)
 
 /* Borrows the strings. */
-static RaceRules rules_from_api(const Tine__V1__BranchOptions *given, const char *check)
+static BranchOptions rules_from_api(const Tine__V1__BranchOptions *given, const char *check)
 {
     static const Tine__V1__BranchOptions defaults = TINE__V1__BRANCH_OPTIONS__INIT;
     given = given ?: &defaults;
-    RaceRules rules = {
+    BranchOptions rules = {
         .check = text_or_null(check),
         .environment = g_hash_table_new(g_str_hash, g_str_equal),
         .directory = given->directory,
@@ -258,7 +258,7 @@ static Tine__V1__Branch *branch_to_api(const Outcome *outcome, const char *comma
 static void *explore(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__ExploreRequest *request = message;
-    g_auto(RaceRules) rules = rules_from_api(request->options, request->check);
+    g_auto(BranchOptions) rules = rules_from_api(request->options, request->check);
     rules.score = text_or_null(request->score);
     const ExploreOptions options = {
         .source = request->source,
@@ -305,7 +305,7 @@ static Tine__V1__Probe *probe_to_api(const Probe *probe, bool with_output)
 static void *bisect(Engine *engine, const void *message, Task *task, GError **error)
 {
     const Tine__V1__BisectRequest *request = message;
-    g_auto(RaceRules) rules = rules_from_api(request->options, request->check);
+    g_auto(BranchOptions) rules = rules_from_api(request->options, request->check);
     g_autoptr(Bisection) bisection = engine_bisect(engine, request->vm, &rules, task, error);
     if (!bisection)
         return NULL;

@@ -1,7 +1,5 @@
 /* tine.v1.Images */
-#include "engine/operations/dockerfile/build.h"
-#include "engine/operations/images/image-naming.h"
-#include "engine/operations/import/import.h"
+#include "engine/operations/images/images.h"
 #include "grpc-api/proto/tine/v1/images.pb-c.h"
 #include "grpc-api/server/calls/convert.h"
 #include "grpc-api/server/calls/upload.h"
@@ -76,7 +74,7 @@ static void *build_work(Engine *engine, const Uploaded *given, BlockingCall *blo
     const Tine__V1__BuildImage *start = given->start;
     g_autoptr(Dockerfile) dockerfile = build_parse(start, error);
     g_autoptr(GHashTable) labels = labels_from_api(start);
-    const BuildOrder order = {
+    const BuildOptions order = {
         .dockerfile = dockerfile,
         .context_fd = given->input_fd,
         .naming = {start->name, labels},

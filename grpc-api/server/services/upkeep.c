@@ -1,5 +1,5 @@
 /* tine.v1.Upkeep */
-#include "engine/operations/storage/upkeep.h"
+#include "engine/operations/storage/storage.h"
 #include "grpc-api/proto/tine/v1/upkeep.pb-c.h"
 #include "grpc-api/server/calls/convert.h"
 #include "grpc-api/server/services/services.h"
@@ -59,13 +59,13 @@ static void *compact(Engine *engine, const void *request, Task *task, GError **e
     return event;
 }
 
-static Tine__V1__Damage *damage_to_api(const Casualty *casualty)
+static Tine__V1__Damage *damage_to_api(const DamagedEntry *damaged)
 {
     Tine__V1__Damage *damage = message_new(&tine__v1__damage__descriptor);
-    damage->kind = kind_to_api(casualty->entry);
-    damage->id = text_to_api(casualty->entry->id);
-    damage->name = text_to_api(casualty->entry->name);
-    damage->problem = text_to_api(casualty->problem);
+    damage->kind = kind_to_api(damaged->entry);
+    damage->id = text_to_api(damaged->entry->id);
+    damage->name = text_to_api(damaged->entry->name);
+    damage->problem = text_to_api(damaged->problem);
     return damage;
 }
 
@@ -79,10 +79,10 @@ static void *check(Engine *engine, const void *request, Task *task, GError **err
     Tine__V1__Health *result = event->health = message_new(&tine__v1__health__descriptor);
     result->clean =
         findings_are_clean(findings) && health->damaged_images == 0 && health->restored_bytes == 0;
-    result->n_damaged = findings->casualties->len;
+    result->n_damaged = findings->damaged_entries->len;
     result->damaged = g_new(Tine__V1__Damage *, result->n_damaged);
     for (size_t i = 0; i < result->n_damaged; i++)
-        result->damaged[i] = damage_to_api(findings->casualties->pdata[i]);
+        result->damaged[i] = damage_to_api(findings->damaged_entries->pdata[i]);
     result->damaged_records =
         texts_to_api(findings->damaged_records, g_strv_length(findings->damaged_records),
                      &result->n_damaged_records);
@@ -113,23 +113,22 @@ static Tine__V1__Account *account_to_api(Engine *engine, Entry *entry, const Usa
 
 static void *measure(Engine *engine, const void *request, Task *task, GError **error)
 {
-    g_autoptr(Accounts) accounts = engine_measure(engine, task, error);
+    g_autoptr(UsageReport) usage = engine_measure(engine, task, error);
     Footprint footprint;
-    if (!accounts || !engine_footprint(engine, &footprint, error))
+    if (!usage || !engine_footprint(engine, &footprint, error))
         return NULL;
     Tine__V1__UpkeepEvent *event = event_new(TINE__V1__UPKEEP_EVENT__EVENT_USAGE);
     Tine__V1__Usage *result = event->usage = message_new(&tine__v1__usage__descriptor);
     result->store_bytes = footprint.store_bytes;
     result->store_allocated_bytes = footprint.store_allocated_bytes;
     result->cache_bytes = footprint.cache_bytes;
-    result->logical_bytes = accounts->total.logical_bytes;
-    result->stored_bytes = accounts->total.stored_bytes;
-    result->exclusive_bytes = accounts->total.exclusive_bytes;
-    result->n_entries = accounts->entries->len;
+    result->logical_bytes = usage->total.logical_bytes;
+    result->stored_bytes = usage->total.stored_bytes;
+    result->exclusive_bytes = usage->total.exclusive_bytes;
+    result->n_entries = usage->entries->len;
     result->entries = g_new(Tine__V1__Account *, result->n_entries);
     for (size_t i = 0; i < result->n_entries; i++) {
-        result->entries[i] =
-            account_to_api(engine, accounts->entries->pdata[i], &accounts->usages[i]);
+        result->entries[i] = account_to_api(engine, usage->entries->pdata[i], &usage->usages[i]);
         result->overlay_bytes += result->entries[i]->overlay_bytes;
     }
     return event;

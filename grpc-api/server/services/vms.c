@@ -1,6 +1,6 @@
 /* tine.v1.Vms */
 #include "engine/host/io/byte-queue.h"
-#include "engine/operations/storage/upkeep.h"
+#include "engine/operations/storage/storage.h"
 #include "grpc-api/server/calls/convert.h"
 #include "grpc-api/server/services/services.h"
 

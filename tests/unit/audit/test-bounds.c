@@ -64,7 +64,7 @@ static void test_reboot_loop_is_bounded(Fixture *fixture, const void *unused)
 static void count_bytes(const Audit__Event *event, void *total)
 {
     if (event->kind_case != AUDIT__EVENT__KIND_GAP)
-        *(size_t *)total += logbook_encode(NULL, &event->base);
+        *(size_t *)total += item_encode(NULL, &event->base);
 }
 
 static void test_allowance_grows_back(void)

@@ -50,9 +50,9 @@ static void test_first_format_stays_readable(Fixture *fixture, const void *unuse
 static void test_later_format_is_refused(Fixture *fixture, const void *unused)
 {
     Audit__Header header = AUDIT__HEADER__INIT;
-    header.version = LOGBOOK_VERSION + 1;
+    header.version = ITEM_FORMAT_VERSION + 1;
     ByteQueue file = {0};
-    logbook_encode(&file, &header.base);
+    item_encode(&file, &header.base);
     trail_overwrite(fixture->trail, byte_queue_front(&file), file.size);
     byte_queue_clear(&file);
 

@@ -65,7 +65,7 @@ void server_kill_and_restart(Server *server)
 Disk *disk_create(const char *directory, const Tree *tree, GError **error)
 {
     g_autoptr(Disk) disk = disk_begin(directory, tree, error);
-    if (disk && !disk_settle(disk, error)) {
+    if (disk && !disk_wait_durable(disk, error)) {
         disk_delete(directory, NULL);
         return NULL;
     }

@@ -255,11 +255,11 @@ static void test_a_begun_disk_serves_and_tells_if_it_is_durable(ServedDisk *serv
     assert_ok(disk = disk_begin(directory, &base, &error));
     g_autoptr(Client) client = server_attach(served->server, disk);
     assert_client_reads(client, served->content, MIB, 0);
-    assert_fails(disk_settle(disk, &error), TINE_ERROR_FAILED);
+    assert_fails(disk_wait_durable(disk, &error), TINE_ERROR_FAILED);
     fail_folder_syncs = false;
-    assert_fails(disk_settle(disk, &error), TINE_ERROR_FAILED);
+    assert_fails(disk_wait_durable(disk, &error), TINE_ERROR_FAILED);
     assert_fails(disk_flush(disk, &error), TINE_ERROR_FAILED);
-    assert_ok(disk_settle(served->disk, &error));
+    assert_ok(disk_wait_durable(served->disk, &error));
 }
 
 /* The reader comes to damage after the threads that read ahead of it, and leaves while they work.

@@ -1,4 +1,4 @@
-foreach name : ['compatibility', 'console', 'domain-xml', 'headroom', 'process', 'qmp', 'settings']
+foreach name : ['compatibility', 'console', 'domain-xml', 'host-memory', 'process', 'qmp', 'settings']
   test(
     name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: engine),

@@ -74,8 +74,8 @@ static Record__Profile saved_on(Record__Accelerator accelerator, char *cpu_model
 static void assert_verdict(Record__Profile profile, const char *reason)
 {
     Runtime runtime = {.directory = "/nonexistent"};
-    Hypervisor hypervisor = {.runtime = &runtime};
-    Driver driver = {&hypervisor, qemu_capabilities_new(&hypervisor)};
+    g_autoptr(Hypervisor) hypervisor = hypervisor_new(&runtime);
+    Driver driver = {hypervisor, qemu_capabilities_new(hypervisor)};
     g_autoptr(GError) error = NULL;
     compatibility_check(&driver, &profile, &error);
     qemu_capabilities_free(driver.capabilities);

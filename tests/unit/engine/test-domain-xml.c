@@ -17,7 +17,7 @@ static void assert_domain(const char *file, Record__Accelerator accelerator, boo
     };
     g_autofree char *xml =
         domain_xml(&(DomainSpec){"tine-1", &profile, "/run/t/tine-qemu", "/run/t/tine-1",
-                                 "/run/t/disks.sock", "e", boot, 2400000, DOMAIN_ORDINARY, false});
+                                 "/run/t/disks.sock", "e", boot, 2400000, DOMAIN_ORDINARY});
     g_autofree char *expected = NULL;
     g_assert_true(
         g_file_get_contents(g_test_get_filename(G_TEST_DIST, file, NULL), &expected, NULL, NULL));
@@ -34,19 +34,17 @@ static void test_a_restore_under_kvm(void)
     assert_domain("profile-1-restore-kvm.xml", RECORD__ACCELERATOR__ACCELERATOR_KVM, false);
 }
 
-static void assert_pace(DomainMode mode, bool adapts_pace, const char *option)
+static void assert_icount(DomainMode mode, const char *option)
 {
     Record__Profile profile = {.machine_type = "", .cpu_model = ""};
-    g_autofree char *xml =
-        domain_xml(&(DomainSpec){"", &profile, "", "", "", "", false, 0, mode, adapts_pace});
+    g_autofree char *xml = domain_xml(&(DomainSpec){"", &profile, "", "", "", "", false, 0, mode});
     g_assert_nonnull(strstr(xml, option));
 }
 
-static void test_each_version_of_a_recording_keeps_its_pace(void)
+static void test_recording_and_replaying_have_the_same_fixed_shift(void)
 {
-    assert_pace(DOMAIN_RECORD, false, "'shift=3,rr=record,");
-    assert_pace(DOMAIN_REPLAY, false, "'shift=3,rr=replay,");
-    assert_pace(DOMAIN_REPLAY, true, "'shift=auto,rr=replay,");
+    assert_icount(DOMAIN_RECORD, "'shift=3,rr=record,");
+    assert_icount(DOMAIN_REPLAY, "'shift=3,rr=replay,");
 }
 
 int main(int argc, char **argv)
@@ -54,6 +52,6 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/domain/boot", test_a_boot_under_tcg);
     g_test_add_func("/domain/restore", test_a_restore_under_kvm);
-    g_test_add_func("/domain/pace", test_each_version_of_a_recording_keeps_its_pace);
+    g_test_add_func("/domain/icount", test_recording_and_replaying_have_the_same_fixed_shift);
     return g_test_run();
 }

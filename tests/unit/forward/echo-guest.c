@@ -46,10 +46,10 @@ static bool channel_echo(Channel *channel, const Frame *frame)
 static bool channel_serve(Channel *channel)
 {
     while (channel_is_writable(channel)) {
-        g_autofree Parcel *parcel = channel_take(channel);
-        if (!parcel)
+        g_autofree OwnedFrame *owned = channel_take(channel);
+        if (!owned)
             break;
-        if (!channel_echo(channel, &parcel->frame))
+        if (!channel_echo(channel, &owned->frame))
             return false;
     }
     return channel_state(channel) == CHANNEL_OPEN;
@@ -73,7 +73,7 @@ static void guest_welcome(Guest *guest, const Frame *frame)
     Agent__Welcome welcome = AGENT__WELCOME__INIT;
     welcome.protocol = PROTOCOL_VERSION;
     welcome.nonce = hello->nonce;
-    outbox_greet(guest->outbox, FRAME_WELCOME, &welcome.base);
+    outbox_send_handshake(guest->outbox, FRAME_WELCOME, &welcome.base);
     outbox_start(guest->outbox);
     agent__hello__free_unpacked(hello, NULL);
 }

@@ -7,7 +7,6 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 #include "engine/host/io/loop.h"
-#include "engine/host/io/tcp-owner.h"
 #include "engine/host/io/tcp-socket.h"
 #include "engine/network/forward/forward.h"
 #include "snapshot/memory/unix-socket.h"

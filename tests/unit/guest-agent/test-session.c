@@ -49,7 +49,7 @@ static void pair_init(Pair *pair)
 {
     side_init(&pair->host, SESSION_HOST);
     side_init(&pair->guest, SESSION_GUEST);
-    pair->host.channel = session_open(pair->host.session, parcel_pack(FRAME_OPEN, 0, NULL));
+    pair->host.channel = session_open(pair->host.session, owned_frame_pack(FRAME_OPEN, 0, NULL));
     carry(&pair->host, &pair->guest, SIZE_MAX);
     pair->guest.channel = session_next_changed(pair->guest.session);
     free(channel_take(pair->guest.channel));
@@ -73,7 +73,7 @@ static void send_filled(Channel *channel, int value, size_t size)
 
 static void expect_filled(Channel *channel, int value)
 {
-    g_autofree Parcel *owned = channel_take(channel);
+    g_autofree OwnedFrame *owned = channel_take(channel);
     g_assert_nonnull(owned);
     g_assert_cmpint(owned->bytes[owned->frame.size - 1], ==, value);
 }

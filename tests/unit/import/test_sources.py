@@ -205,7 +205,8 @@ def test_the_tag_and_the_platform_choose_the_image(assembler):
 
 
 def test_a_config_of_any_shape_is_survived(assembler):
-    odd = {"Env": ["A=1", "bare", 7, None], "Cmd": "text", "Labels": {"k": [], "nul": "a\0b"},
+    odd = {"Env": ["A=1", "bare", 7, None], "Cmd": "text",
+           "Labels": {"k": [], "nul": "a\0b", "half": "\ud800A"},
            "User": {}, "ExposedPorts": 1 << 70, "Entrypoint": None, "WorkingDir": "app/"}
     boot = assembler.imports(layout_of(SMALL, config=odd).archive()).boot
     assert b"A=1" in boot and b"/app" in boot and b"bare" not in boot
@@ -349,7 +350,6 @@ DAMAGED = [
     *(("its index: it is not valid JSON", damaged_layout(
         lambda layout, name: layout.files.update({"index.json": text})))
       for text in (b"", b"{", b"[" * 100_000, b"/*\"*/" + b"[" * 100_000)),
-    ("its config: it is not valid JSON", layout_of(SMALL, config={"User": "\ud800A"}).archive()),
     ("it lists no image", damaged_layout(
         lambda layout, name: layout.files.update({"index.json": b"[1]"}))),
     ("is no SHA-256", Layout().list({"digest": "sha256:../../../etc/hostname"}).archive()),

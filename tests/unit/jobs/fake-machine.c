@@ -5,8 +5,7 @@
 #include "cow-store/base/id.h"
 #include "cow-store/base/scope.h"
 #include "engine/link/link.h"
-#include "engine/qemu/signals.h"
-#include "engine/qemu/spare.h"
+#include "engine/qemu/machine.h"
 #include "engine/vm/qemu-process.h"
 #include "guest-agent/wire/session.h"
 
@@ -159,17 +158,17 @@ QemuCapabilities *driver_capabilities(const Driver *driver)
 
 /* engine/qemu */
 
-bool hypervisor_choose_board(Hypervisor *hypervisor, Record__Accelerator accelerator, Board *board,
-                             GError **error)
+bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
+                                VirtualHardware *hardware, GError **error)
 {
-    *board = (Board){"pc", "qemu64", false};
+    *hardware = (VirtualHardware){"pc", "qemu64", false};
     return true;
 }
 
-bool hypervisor_choose_board_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                 Board *board, GError **error)
+bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
+                                    VirtualHardware *hardware, GError **error)
 {
-    return hypervisor_choose_board(hypervisor, profile->accelerator, board, error);
+    return hypervisor_choose_hardware(hypervisor, profile->accelerator, hardware, error);
 }
 
 unsigned qemu_capabilities_refresh(QemuCapabilities *capabilities)
@@ -248,7 +247,7 @@ static void *report_death(void *data)
     return NULL;
 }
 
-void machine_cut_power(const Machine *machine)
+void machine_send_kill(const Machine *machine)
 {
     /* The caller has its VM's mutex, which the event takes. */
     g_thread_unref(g_thread_new(NULL, report_death, g_strdup(machine->id)));
@@ -280,7 +279,7 @@ bool machine_pause(Machine *machine, GError **error)
     return check_alive(machine, error);
 }
 
-bool machine_turn_loop(Machine *machine, GError **error)
+bool machine_await_loop_iteration(Machine *machine, GError **error)
 {
     return check_alive(machine, error);
 }
@@ -379,7 +378,7 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
 {
 }
 
-void spare_keep(Machine *machine)
+void machine_reserve_status_space(Machine *machine)
 {
 }
 

@@ -50,8 +50,8 @@ static void commit_first_snapshot(void)
     snapshot.profile = &profile;
     snapshot.content = content_to_record(&content, &content_draft);
     g_autofree char *id = id_generate();
-    g_autoptr(Claim) name =
-        catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, "first", NULL, NULL);
+    g_autoptr(NameReservation) name =
+        catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, "first", NULL, NULL);
     Record__Entry entry = entry_draft(id, "first", NULL);
     entry.kind_case = RECORD__ENTRY__KIND_SNAPSHOT;
     entry.snapshot = &snapshot;

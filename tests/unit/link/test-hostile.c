@@ -38,8 +38,8 @@ static void guest_send(Guest *guest, uint32_t type, const void *payload, size_t 
 
 static void guest_send_message(Guest *guest, FrameType type, const ProtobufCMessage *message)
 {
-    g_autofree Parcel *parcel = parcel_pack(type, 0, message);
-    guest_send(guest, type, parcel->bytes, parcel->frame.size);
+    g_autofree OwnedFrame *owned = owned_frame_pack(type, 0, message);
+    guest_send(guest, type, owned->bytes, owned->frame.size);
 }
 
 /* Answers a Hello, and takes up a new stream of ProcessEvents. */

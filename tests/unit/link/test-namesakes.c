@@ -1,7 +1,7 @@
 /* The server relays messages between tine.v1 and the agent without translating them. */
 #include <glib.h>
 
-#include "engine/audit/logbook.pb-c.h"
+#include "engine/audit/items.pb-c.h"
 #include "grpc-api/proto/tine/v1/audit.pb-c.h"
 #include "grpc-api/proto/tine/v1/files.pb-c.h"
 #include "grpc-api/proto/tine/v1/processes.pb-c.h"

@@ -12,7 +12,7 @@ typedef struct {
     char *state_path;
     Vault *vault;
     Audit *audit;
-    NetworkHub *thread;
+    NetworkThread *thread;
     Network *network;
     int listener;
     uint16_t port;

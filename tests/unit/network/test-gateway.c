@@ -193,13 +193,13 @@ static void test_an_idle_connection_keeps_no_timer(Fixture *fixture, const void 
     g_assert_true(file_write(server, "x", 1));
     call_await(&call, TH_PUSH);
     unsigned count;
-    network_hub_call(fixture->thread, timers_count, &count);
+    network_thread_call(fixture->thread, timers_count, &count);
     g_assert_cmpuint(count, ==, 1);
 
     g_assert_cmpuint(call_await(&call, TH_ACK).size, ==, 1); /* it is sent again */
     call_send(&call, TH_ACK, NULL, 0);
     for (; count > 0; g_usleep(10 * G_TIME_SPAN_MILLISECOND))
-        network_hub_call(fixture->thread, timers_count, &count);
+        network_thread_call(fixture->thread, timers_count, &count);
 }
 
 static void test_an_oversized_frame_is_skipped(Fixture *fixture, const void *data)

@@ -1,4 +1,4 @@
-#include "engine/network/forward/private-port.h"
+#include "engine/network/forward/forward.h"
 #include "engine/operations/replay/debugger.h"
 
 static void test_its_port_is_closed_to_guests_while_it_listens(void)

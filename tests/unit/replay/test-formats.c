@@ -5,7 +5,7 @@
 #include "engine/operations/replay/log.h"
 #include "engine/operations/replay/replay-machine.h"
 #include "engine/operations/replay/transcript.h"
-#include "guest-agent/wire/parcel.h"
+#include "guest-agent/wire/frame.h"
 
 #define HEADER "\0\xe0\x20\x0c\0\0\0\0\0\0\0\0"
 #define FIVE_INSTRUCTIONS "\0\0\0\0\x05"
@@ -105,11 +105,11 @@ static bool collect(const Agent__Output *output, void *data, GError **error)
 static void say(Transcript *transcript, FrameType type, uint32_t sequence, uint32_t stream,
                 const ProtobufCMessage *message)
 {
-    Parcel *parcel = parcel_pack(type, stream, message);
-    parcel->frame.sequence = sequence;
+    OwnedFrame *owned = owned_frame_pack(type, stream, message);
+    owned->frame.sequence = sequence;
     uint8_t bytes[256];
-    size_t size = frame_encode(&parcel->frame, bytes);
-    free(parcel);
+    size_t size = frame_encode(&owned->frame, bytes);
+    free(owned);
     for (size_t i = 0; i < size; i++)
         g_assert_true(transcript_add_bytes(transcript, &(CommandStream){7, 2}, bytes + i, 1, NULL));
 }

@@ -70,11 +70,12 @@ static void test_a_reserved_name_is_taken_until_it_is_released(void)
     g_autoptr(Fixture) fixture = fixture_new();
     g_autoptr(Catalog) catalog = open_catalog(fixture);
 
-    Claim *reservation = catalog_claim(catalog, KIND_VM, "web", NULL, NULL);
-    assert_fails(catalog_claim(catalog, KIND_VM, "web", NULL, &error), TINE_ERROR_EXISTS);
-    g_autoptr(Claim) other_kind = catalog_claim(catalog, KIND_SNAPSHOT, "web", NULL, NULL);
-    claim_free(reservation);
-    g_autoptr(Claim) again = catalog_claim(catalog, KIND_VM, "web", NULL, NULL);
+    NameReservation *reservation = catalog_reserve_name(catalog, KIND_VM, "web", NULL, NULL);
+    assert_fails(catalog_reserve_name(catalog, KIND_VM, "web", NULL, &error), TINE_ERROR_EXISTS);
+    g_autoptr(NameReservation) other_kind =
+        catalog_reserve_name(catalog, KIND_SNAPSHOT, "web", NULL, NULL);
+    name_reservation_free(reservation);
+    g_autoptr(NameReservation) again = catalog_reserve_name(catalog, KIND_VM, "web", NULL, NULL);
 
     g_assert_nonnull(other_kind);
     g_assert_nonnull(again);
@@ -86,11 +87,13 @@ static void test_numbered_names_go_on_and_always_fit(void)
     g_autoptr(Catalog) catalog = open_catalog(fixture);
     g_autofree char *longest = g_strnfill(63, 'x');
 
-    g_autoptr(Claim) nine = catalog_claim_numbered(catalog, KIND_VM, longest, 9, NULL);
-    g_autoptr(Claim) next = catalog_claim_numbered(catalog, KIND_VM, longest, 1, NULL);
+    g_autoptr(NameReservation) nine =
+        catalog_reserve_numbered_names(catalog, KIND_VM, longest, 9, NULL);
+    g_autoptr(NameReservation) next =
+        catalog_reserve_numbered_names(catalog, KIND_VM, longest, 1, NULL);
 
-    g_assert_true(g_str_has_suffix(claim_name(next, 0), "x-10"));
-    g_assert_cmpuint(strlen(claim_name(next, 0)), ==, 63);
+    g_assert_true(g_str_has_suffix(name_reservation_get(next, 0), "x-10"));
+    g_assert_cmpuint(strlen(name_reservation_get(next, 0)), ==, 63);
 }
 
 static void test_children_of_a_removed_snapshot_become_its_parents(void)

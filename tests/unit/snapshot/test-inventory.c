@@ -43,9 +43,9 @@ static void assert_damaged_entries(Home *home, const char *names)
 {
     g_autoptr(Findings) findings = home_check(home);
     g_autoptr(GString) found = g_string_new(NULL);
-    for (size_t i = 0; i < findings->casualties->len; i++)
+    for (size_t i = 0; i < findings->damaged_entries->len; i++)
         g_string_append_printf(found, "%s%s", i > 0 ? " " : "",
-                               ((Casualty *)findings->casualties->pdata[i])->entry->name);
+                               ((DamagedEntry *)findings->damaged_entries->pdata[i])->entry->name);
     g_assert_cmpstr(found->str, ==, names);
     g_assert_false(findings_are_clean(findings));
 }

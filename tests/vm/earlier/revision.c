@@ -3,12 +3,12 @@
 #include "guest-agent/wire/outbox.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-typeof(outbox_greet) __real_outbox_greet, __wrap_outbox_greet;
+typeof(outbox_send_handshake) __real_outbox_send_handshake, __wrap_outbox_send_handshake;
 
-void __wrap_outbox_greet(Outbox *outbox, FrameType type, const ProtobufCMessage *message)
+void __wrap_outbox_send_handshake(Outbox *outbox, FrameType type, const ProtobufCMessage *message)
 {
     if (type == FRAME_WELCOME)
         ((Agent__Welcome *)message)->revision = 0;
-    __real_outbox_greet(outbox, type, message);
+    __real_outbox_send_handshake(outbox, type, message);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

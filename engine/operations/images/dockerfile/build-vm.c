@@ -3,8 +3,8 @@
 #include <netdb.h>
 
 #include "cow-store/base/text.h"
-#include "engine/audit/logbook.pb-c.h"
-#include "engine/audit/watch.h"
+#include "engine/audit/audit.h"
+#include "engine/audit/items.pb-c.h"
 #include "engine/network/rules/rule.h"
 #include "engine/operations/images/image.h"
 #include "images/debian/mirrors.h"
@@ -81,7 +81,7 @@ static Agent__FileType type_of(mode_t mode)
 }
 
 /* `mode` is -1 for the file's own. */
-static bool send_entry(Conversation *stream, const char *path, const ContextFile *file, int mode,
+static bool send_entry(BlockingStream *stream, const char *path, const ContextFile *file, int mode,
                        GError **error)
 {
     Agent__FileInfo entry = AGENT__FILE_INFO__INIT;
@@ -94,7 +94,7 @@ static bool send_entry(Conversation *stream, const char *path, const ContextFile
     Agent__TreePart part = AGENT__TREE_PART__INIT;
     part.part_case = AGENT__TREE_PART__PART_ENTRY;
     part.entry = &entry;
-    return conversation_send(stream, &part.base, error);
+    return blocking_stream_send(stream, &part.base, error);
 }
 
 static bool send_content(const uint8_t *bytes, size_t size, void *stream, GError **error)
@@ -102,10 +102,10 @@ static bool send_content(const uint8_t *bytes, size_t size, void *stream, GError
     Agent__TreePart part = AGENT__TREE_PART__INIT;
     part.part_case = AGENT__TREE_PART__PART_DATA;
     part.data = (ProtobufCBinaryData){size, (uint8_t *)bytes};
-    return conversation_send(stream, &part.base, error);
+    return blocking_stream_send(stream, &part.base, error);
 }
 
-static bool send_attributes(Conversation *stream, const ContextFile *file, GError **error)
+static bool send_attributes(BlockingStream *stream, const ContextFile *file, GError **error)
 {
     Agent__ExtendedAttribute attribute = AGENT__EXTENDED_ATTRIBUTE__INIT;
     Agent__TreePart part = AGENT__TREE_PART__INIT;
@@ -116,14 +116,14 @@ static bool send_attributes(Conversation *stream, const ContextFile *file, GErro
         attribute.name = bytes_of_text(g_tree_node_key(node));
         attribute.value.data =
             (uint8_t *)g_bytes_get_data(g_tree_node_value(node), &attribute.value.len);
-        if (!conversation_send(stream, &part.base, error))
+        if (!blocking_stream_send(stream, &part.base, error))
             return false;
     }
     return true;
 }
 
-static Conversation *install_begin(BuildVm *builder, const char *folder, const char *owner,
-                                   GError **error)
+static BlockingStream *install_begin(BuildVm *builder, const char *folder, const char *owner,
+                                     GError **error)
 {
     Agent__Install install = AGENT__INSTALL__INIT;
     install.folder = bytes_of_text(folder);
@@ -131,7 +131,7 @@ static Conversation *install_begin(BuildVm *builder, const char *folder, const c
     Agent__Request request = AGENT__REQUEST__INIT;
     request.kind_case = AGENT__REQUEST__KIND_INSTALL;
     request.install = &install;
-    g_autoptr(Conversation) stream = conversation_open(
+    g_autoptr(BlockingStream) stream = blocking_stream_open(
         builder->vm->link, &request, &agent__upload_response__descriptor, builder->task, error);
     return stream && send_entry(stream, "", &(ContextFile){.mode = S_IFDIR}, -1, error)
                ? g_steal_pointer(&stream)
@@ -141,17 +141,17 @@ static Conversation *install_begin(BuildVm *builder, const char *folder, const c
 /* Makes it for root, with its parents, unless it exists. */
 static bool make_folder(BuildVm *builder, const char *path, GError **error)
 {
-    g_autoptr(Conversation) stream = install_begin(builder, path, "", error);
-    return stream && conversation_finish(stream, error);
+    g_autoptr(BlockingStream) stream = install_begin(builder, path, "", error);
+    return stream && blocking_stream_finish(stream, error);
 }
 
 static bool write_file(BuildVm *builder, const char *folder, const char *name, const char *text,
                        GError **error)
 {
-    g_autoptr(Conversation) stream = install_begin(builder, folder, "", error);
+    g_autoptr(BlockingStream) stream = install_begin(builder, folder, "", error);
     return stream && send_entry(stream, name, &(ContextFile){.mode = S_IFREG | 0644}, -1, error) &&
            send_content((const uint8_t *)text, strlen(text), stream, error) &&
-           conversation_finish(stream, error);
+           blocking_stream_finish(stream, error);
 }
 
 /* Whatever is wrong with the path shows again when it is written. */
@@ -180,7 +180,7 @@ bool build_vm_copy(BuildVm *builder, const Step *step, const Selection *selectio
     g_autofree char *folder = into_folder ? g_strdup(step->path) : g_path_get_dirname(step->path);
     g_autofree char *new_name = into_folder ? NULL : g_path_get_basename(step->path);
 
-    g_autoptr(Conversation) stream = install_begin(builder, folder, step->user, error);
+    g_autoptr(BlockingStream) stream = install_begin(builder, folder, step->user, error);
     if (!stream)
         return false;
     for (unsigned i = 0; i < selection->files->len; i++) {
@@ -190,7 +190,7 @@ bool build_vm_copy(BuildVm *builder, const Step *step, const Selection *selectio
             !send_attributes(stream, selected->file, error))
             return false;
     }
-    return conversation_finish(stream, error);
+    return blocking_stream_finish(stream, error);
 }
 
 /* RUN */
@@ -316,12 +316,12 @@ static bool fail_exit(Vm *vm, uint64_t process_id, int status, int signal, GErro
                 option ? "; it was denied the network, and may need " : "", option ?: "");
 }
 
-static bool await_exit(BuildVm *builder, Conversation *stream, const BuildOrder *options,
+static bool await_exit(BuildVm *builder, BlockingStream *stream, const BuildOptions *options,
                        GError **error)
 {
     uint64_t process_id = 0;
     for (const Agent__ProcessEvent *event;;) {
-        if (!conversation_receive(stream, (const void **)&event, error))
+        if (!blocking_stream_receive(stream, (const void **)&event, error))
             return false;
         if (!event)
             return fail(error, TINE_ERROR_FAILED, "the VM's agent did not say how it ended");
@@ -338,7 +338,7 @@ static bool await_exit(BuildVm *builder, Conversation *stream, const BuildOrder 
     }
 }
 
-bool build_vm_run(BuildVm *builder, const Step *step, const BuildOrder *options, GError **error)
+bool build_vm_run(BuildVm *builder, const Step *step, const BuildOptions *options, GError **error)
 {
     Vm *vm = builder->vm;
     if (!builder->has_network && !open_network(builder, &options->policy, error))
@@ -361,6 +361,6 @@ bool build_vm_run(BuildVm *builder, const Step *step, const BuildOrder *options,
     start.n_environment = variables->len;
     start.directory = step->path;
     start.user = step->user;
-    g_autoptr(Conversation) stream = scratch_vm_exec(vm, &start, builder->task, error);
+    g_autoptr(BlockingStream) stream = scratch_vm_exec(vm, &start, builder->task, error);
     return stream && await_exit(builder, stream, options, error);
 }

@@ -14,7 +14,7 @@ BuildVm *build_vm_open(Engine *engine, const Record__Profile *profile, const Tre
 void build_vm_free(BuildVm *builder);
 
 /* The first RUN opens the network to what `options` allow, and to the host's apt mirrors. */
-bool build_vm_run(BuildVm *builder, const Step *step, const BuildOrder *options, GError **error);
+bool build_vm_run(BuildVm *builder, const Step *step, const BuildOptions *options, GError **error);
 
 bool build_vm_copy(BuildVm *builder, const Step *step, const Selection *selection, GError **error);
 

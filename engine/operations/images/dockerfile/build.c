@@ -23,7 +23,7 @@ enum {
 
 typedef struct {
     Engine *engine;
-    const BuildOrder *options;
+    const BuildOptions *options;
     Task *task;
 
     Entry *base;
@@ -133,7 +133,8 @@ static Entry *step_cache_add(const Build *build, const Step *step, const char *k
 {
     Engine *engine = build->engine;
     g_autofree char *stem = name_join(text_or_null(build->options->naming.name) ?: "image", "step");
-    g_autoptr(Claim) name = catalog_claim(engine_catalog(engine), KIND_SNAPSHOT, NULL, stem, error);
+    g_autoptr(NameReservation) name =
+        catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, NULL, stem, error);
     if (!name)
         return NULL;
     const char *text = step->text;
@@ -152,7 +153,7 @@ static Entry *step_cache_add(const Build *build, const Step *step, const char *k
     snapshot.instruction = instruction;
 
     g_autofree char *id = id_generate();
-    Record__Entry entry = entry_draft(id, claim_name(name, 0), NULL);
+    Record__Entry entry = entry_draft(id, name_reservation_get(name, 0), NULL);
     entry_draft_inherit_image(&entry, build->latest);
     if (entry_kind(build->latest) == KIND_SNAPSHOT)
         entry.parent = build->latest->id;
@@ -201,7 +202,7 @@ static bool check_sources(Build *build, GError **error)
 /* A built-in image has no config, so none of this waits for it to be made. */
 static bool prepare(Build *build, GError **error)
 {
-    const BuildOrder *options = build->options;
+    const BuildOptions *options = build->options;
     if (!policy_check_added(build->engine, &options->policy, error) || !find_base(build, error))
         return false;
     Entry *base = build->base;
@@ -312,7 +313,7 @@ static Entry *commit(Build *build, GError **error)
     return image_commit(build->engine, &build->options->naming, &image, NULL, error);
 }
 
-Entry *engine_build_image(Engine *engine, const BuildOrder *options, Task *task, GError **error)
+Entry *engine_build_image(Engine *engine, const BuildOptions *options, Task *task, GError **error)
 {
     g_auto(Build) build = {.engine = engine, .options = options, .task = task};
     return prepare(&build, error) && run_steps(&build, error) ? commit(&build, error) : NULL;

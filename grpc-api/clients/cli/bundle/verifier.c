@@ -7,7 +7,7 @@
 #include "grpc-api/clients/cli/bundle/contents.h"
 #include "grpc-api/clients/common/output/text.h"
 #include "grpc-api/clients/common/rpc/rpc.h"
-#include "grpc-api/server/bundles/summary.h"
+#include "grpc-api/server/calls/convert.h"
 
 static bool verify(const char *path, const char *expected_hash, bool as_json, GError **error)
 {

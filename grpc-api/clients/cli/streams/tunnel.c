@@ -9,7 +9,6 @@
 #include "engine/host/io/byte-queue.h"
 #include "engine/host/io/listener.h"
 #include "engine/host/io/peer.h"
-#include "engine/host/io/tcp-owner.h"
 #include "engine/host/io/tcp-socket.h"
 #include "grpc-api/clients/common/output/text.h"
 #include "grpc-api/clients/common/rpc/rpc.h"

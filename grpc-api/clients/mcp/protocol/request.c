@@ -2,13 +2,10 @@
 
 #include <string.h>
 
+#include "images/formats/json.h"
+
 #define META_REVISION "io.modelcontextprotocol/protocolVersion"
 #define META_CAPABILITIES "io.modelcontextprotocol/clientCapabilities"
-
-enum {
-    /* Jansson limits the depth itself, but spends up to 200 bytes on a value as short as "{}". */
-    VALUES_MAX = 100 * 1000
-};
 
 GQuark protocol_error_quark(void)
 {
@@ -40,36 +37,6 @@ static json_t *member_id(const json_t *object, const char *name)
     return json_is_integer(value) || json_is_string(value) ? value : NULL;
 }
 
-/* Whether `text` begins with the escape of a surrogate whose second digit is one of `digits`. */
-static bool is_surrogate(const char *text, const char *end, const char *digits)
-{
-    return end - text >= 6 && text[0] == '\\' && text[1] == 'u' &&
-           g_ascii_tolower(text[2]) == 'd' && text[3] && strchr(digits, g_ascii_tolower(text[3])) &&
-           g_ascii_isxdigit(text[4]) && g_ascii_isxdigit(text[5]);
-}
-
-/* JavaScript clients send half a surrogate pair when they cut a string short, and Jansson refuses
- * that. So each becomes U+FFFD first. The same pass counts the values. */
-static json_t *line_parse(char *line, size_t size)
-{
-    static const char replacement[] = {'f', 'f', 'f', 'd'};
-    size_t values = 0;
-    bool in_string = false;
-    for (char *at = line, *end = line + size; at < end; at++) {
-        if (is_surrogate(at, end, "89ab") && is_surrogate(at + 6, end, "cdef"))
-            at += 11;
-        else if (is_surrogate(at, end, "89abcdef"))
-            memcpy(at + 2, replacement, sizeof replacement);
-        else if (*at == '\\' && at + 1 < end)
-            at++;
-        else if (*at == '"')
-            in_string = !in_string;
-        else if (!in_string && (*at == ',' || *at == '[' || *at == '{') && ++values > VALUES_MAX)
-            return NULL;
-    }
-    return json_loadb(line, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-}
-
 static bool request_read_meta(Request *request, GError **error)
 {
     json_t *meta = member_object(request->params, "_meta");
@@ -87,7 +54,7 @@ static bool request_read_meta(Request *request, GError **error)
 
 bool request_parse(Request *request, char *line, size_t size, GError **error)
 {
-    *request = (Request){.root = line_parse(line, size)};
+    *request = (Request){.root = untrusted_json_parse(line, size, 0)};
     if (!request->root)
         return fail_protocol(error, PROTOCOL_ERROR_PARSE,
                              "the message is not JSON, or is too complex");

@@ -64,46 +64,46 @@ static void test_a_kernel_that_says_nothing_sets_no_limit(void)
     g_assert_cmpuint(free_memory_measure("/").bytes, <, UINT64_MAX);
 }
 
-static bool fits(Headroom *headroom, uint64_t mib)
+static bool fits(HostMemory *host_memory, uint64_t mib)
 {
-    g_autoptr(MemoryHold) hold = headroom_hold(headroom, 1, mib * MIB, NULL);
-    return hold != NULL;
+    g_autoptr(MemoryReservation) reservation = host_memory_reserve(host_memory, 1, mib * MIB, NULL);
+    return reservation != NULL;
 }
 
 static void test_requests_at_one_time_count_together(void)
 {
     begin_host_with_1000_mib();
     Settings settings = {.memory_check = true, .memory_reserve_bytes = 200 * MIB};
-    g_autoptr(Headroom) headroom = headroom_new(&settings, root);
-    MemoryHold *first = headroom_hold(headroom, 5, 100 * MIB, NULL);
+    g_autoptr(HostMemory) host_memory = host_memory_new(&settings, root);
+    MemoryReservation *first = host_memory_reserve(host_memory, 5, 100 * MIB, NULL);
     g_autoptr(GError) error = NULL;
-    g_assert_null(headroom_hold(headroom, 4, 100 * MIB, &error));
+    g_assert_null(host_memory_reserve(host_memory, 4, 100 * MIB, &error));
     g_assert_error(error, TINE_ERROR, TINE_ERROR_EXHAUSTED);
     g_assert_true(g_str_has_prefix(error->message,
                                    "4 VMs need about 400 MiB of memory to start, and this host can "
                                    "spare 300 MiB beside the VMs that are starting, enough for 3"));
 
-    g_assert_false(memory_hold_grow(first, 61 * MIB, NULL));
-    g_assert_true(fits(headroom, 300));
-    g_assert_true(memory_hold_grow(first, 60 * MIB, NULL));
-    g_assert_false(fits(headroom, 1));
-    memory_hold_release_one(first);
-    g_assert_true(fits(headroom, 160) && !fits(headroom, 161));
-    memory_hold_free(first);
-    g_assert_true(fits(headroom, 800) && !fits(headroom, 801));
+    g_assert_false(memory_reservation_grow(first, 61 * MIB, NULL));
+    g_assert_true(fits(host_memory, 300));
+    g_assert_true(memory_reservation_grow(first, 60 * MIB, NULL));
+    g_assert_false(fits(host_memory, 1));
+    memory_reservation_release_one(first);
+    g_assert_true(fits(host_memory, 160) && !fits(host_memory, 161));
+    memory_reservation_free(first);
+    g_assert_true(fits(host_memory, 800) && !fits(host_memory, 801));
 
     settings.memory_check = false;
-    g_assert_true(fits(headroom, 1 << 20));
+    g_assert_true(fits(host_memory, 1 << 20));
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     root = g_dir_make_tmp(NULL, NULL);
-    g_test_add_func("/headroom/cgroup-2", test_the_nearest_limit_of_cgroup_2_counts);
-    g_test_add_func("/headroom/cgroup-1", test_a_container_on_cgroup_1_sees_its_limit);
-    g_test_add_func("/headroom/silent-kernel", test_a_kernel_that_says_nothing_sets_no_limit);
-    g_test_add_func("/headroom/together", test_requests_at_one_time_count_together);
+    g_test_add_func("/host-memory/cgroup-2", test_the_nearest_limit_of_cgroup_2_counts);
+    g_test_add_func("/host-memory/cgroup-1", test_a_container_on_cgroup_1_sees_its_limit);
+    g_test_add_func("/host-memory/silent-kernel", test_a_kernel_that_says_nothing_sets_no_limit);
+    g_test_add_func("/host-memory/together", test_requests_at_one_time_count_together);
     int status = g_test_run();
     path_remove(root, NULL);
     g_free(root);

@@ -1,4 +1,4 @@
-#include "engine/audit/logbook.h"
+#include "engine/audit/items.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -25,7 +25,7 @@ static uint32_t checksum(const uint8_t *bytes, size_t size)
     return GUINT32_TO_LE((uint32_t)crc32_z(0, bytes, size));
 }
 
-size_t logbook_encode(ByteQueue *queue, const ProtobufCMessage *content)
+size_t item_encode(ByteQueue *queue, const ProtobufCMessage *content)
 {
     Audit__Item item = AUDIT__ITEM__INIT;
     item.kind_case = oneof_set(&item.base, content);
@@ -78,7 +78,7 @@ static Audit__Item *item_decode(uint8_t *bytes, size_t framed_size)
                                                        : NULL;
 }
 
-struct LogbookReader {
+struct ItemReader {
     char *path;
     int fd;
     uint64_t offset;
@@ -86,7 +86,7 @@ struct LogbookReader {
     ByteQueue input;
 };
 
-LogbookReader *logbook_open(const char *path, uint64_t start, uint64_t end, GError **error)
+ItemReader *item_reader_open(const char *path, uint64_t start, uint64_t end, GError **error)
 {
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
@@ -94,8 +94,8 @@ LogbookReader *logbook_open(const char *path, uint64_t start, uint64_t end, GErr
         fail_errno(error, "cannot read %s", path);
         return NULL;
     }
-    LogbookReader *reader = g_new(LogbookReader, 1);
-    *reader = (LogbookReader){
+    ItemReader *reader = g_new(ItemReader, 1);
+    *reader = (ItemReader){
         .path = g_strdup(path),
         .fd = g_steal_fd(&fd),
         .offset = start,
@@ -104,7 +104,7 @@ LogbookReader *logbook_open(const char *path, uint64_t start, uint64_t end, GErr
     return reader;
 }
 
-void logbook_close(LogbookReader *reader)
+void item_reader_close(ItemReader *reader)
 {
     fd_clear(&reader->fd);
     byte_queue_clear(&reader->input);
@@ -112,12 +112,12 @@ void logbook_close(LogbookReader *reader)
     g_free(reader);
 }
 
-uint64_t logbook_end(const LogbookReader *reader)
+uint64_t item_reader_end(const ItemReader *reader)
 {
     return reader->end;
 }
 
-static bool logbook_fill(LogbookReader *reader, GError **error)
+static bool item_reader_fill(ItemReader *reader, GError **error)
 {
     size_t size = MIN(reader->end - reader->offset, READ_BYTES);
     if (!file_read_at(reader->fd, byte_queue_extend(&reader->input, size), size, reader->offset))
@@ -126,8 +126,8 @@ static bool logbook_fill(LogbookReader *reader, GError **error)
     return true;
 }
 
-bool logbook_next(LogbookReader *reader, Audit__Item **item, uint64_t *damaged_bytes,
-                  GError **error)
+bool item_reader_next(ItemReader *reader, Audit__Item **item, uint64_t *damaged_bytes,
+                      GError **error)
 {
     ByteQueue *input = &reader->input;
     for (*item = NULL; !*item;) {
@@ -140,25 +140,25 @@ bool logbook_next(LogbookReader *reader, Audit__Item **item, uint64_t *damaged_b
             byte_queue_drop(input, size + (delimiter != NULL));
         } else if (reader->offset >= reader->end) {
             break;
-        } else if (!logbook_fill(reader, error)) {
+        } else if (!item_reader_fill(reader, error)) {
             return false;
         }
     }
     return true;
 }
 
-Audit__Item *logbook_read_header(const char *path, GError **error)
+Audit__Item *item_read_header(const char *path, GError **error)
 {
-    g_autoptr(LogbookReader) reader = logbook_open(path, 0, READ_BYTES, error);
+    g_autoptr(ItemReader) reader = item_reader_open(path, 0, READ_BYTES, error);
     g_autoptr(Audit__Item) item = NULL;
     uint64_t damaged_bytes = 0;
-    if (!reader || !logbook_next(reader, &item, &damaged_bytes, error))
+    if (!reader || !item_reader_next(reader, &item, &damaged_bytes, error))
         return NULL;
     if (!item || item->kind_case != AUDIT__ITEM__KIND_HEADER)
         fail(error, TINE_ERROR_DAMAGED, "the beginning of %s is damaged", path);
-    else if (item->header->version != LOGBOOK_VERSION)
+    else if (item->header->version != ITEM_FORMAT_VERSION)
         fail(error, TINE_ERROR_UNSUPPORTED, "%s has format %u, and this release reads format %d",
-             path, item->header->version, LOGBOOK_VERSION);
+             path, item->header->version, ITEM_FORMAT_VERSION);
     else
         return g_steal_pointer(&item);
     return NULL;

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "cow-store/disk/export.h"

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "engine/host/io/tcp-socket.h"

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "engine/link/link.h"

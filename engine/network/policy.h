@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "engine/network/rules/policy.h"

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "engine/operations/storage/storage.h"

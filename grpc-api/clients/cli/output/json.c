@@ -1,1 +1,0 @@
-/* DELETE with its entry in tests/fuzz/meson.build. */

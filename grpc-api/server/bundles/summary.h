@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "grpc-api/server/calls/convert.h"

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "guest-agent/wire/frame.h"

@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "images/formats/initramfs.h"

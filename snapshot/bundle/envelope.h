@@ -1,2 +1,0 @@
-/* FORWARD */
-#include "snapshot/bundle/stream.h"
