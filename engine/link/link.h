@@ -141,7 +141,6 @@ bool link_has_spare_room(Link *link);
 /* No handler is called after this. A stream that has not ended is cancelled, which kills the
  * process of an Exec. */
 void link_stream_free(LinkStream *stream);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(LinkStream, link_stream_free)
 
 /* Always takes the message, and queues it if need be, so stop once the stream is not writable.
  * One of more than 256 KiB ends the stream with an error. After the end, this does nothing. */

@@ -62,6 +62,19 @@ def test_the_entries_of_a_folder_form_no_cycle():
     assert {folder: cycle for folder, cycle in cycles.items() if cycle} == {}
 
 
+def test_the_api_reaches_the_engine_only_through_its_operations():
+    graph = collections.defaultdict(set)
+    for user, used in includes():
+        graph[str(user)].add(str(used))
+    reached = [path for path in graph if path.startswith("grpc-api/")]
+    for path in reached:
+        reached += graph[path] - set(reached)
+
+    assert "engine/operations/lifecycle/lifecycle.h" in reached
+    assert [path for path in reached
+            if path.startswith(("engine/core/", "engine/background/", "engine/vm/vm.h"))] == []
+
+
 def call_graph(folder):
     """Which of a folder's .c files name a function that another of them defines."""
     code = {source.name: COMMENT_OR_STRING.sub("", source.read_text())

@@ -54,3 +54,25 @@ def test_every_page_that_the_sources_name_exists():
 
     assert named
     assert [f"{source}: {page}" for source, page in named if not (ROOT / page).exists()] == []
+
+
+def test_every_source_that_the_manual_names_exists():
+    top = "engine|grpc-api|images|snapshot|cow-store|guest-agent|tests|packaging"
+    named = {(page, path) for page in PAGES if page.parent.name == "internals"
+             for path in re.findall(rf"`((?:{top})/[\w./-]+)`", prose(page))}
+
+    assert named
+    assert [f"{page}: {path}" for page, path in named
+            if not (ROOT / path).exists() and not (ROOT / "tests/unit" / path).exists()] == []
+
+
+def test_the_table_of_states_is_the_engines():
+    source = (ROOT / "engine/vm/vm.c").read_text()
+    source = source.replace("AT_REST,", re.search(r"#define AT_REST (.*)", source)[1])
+    coded = {state: set(re.findall(r"STATE\((\w+)\)", rest))
+             for state, rest in re.findall(r"^    \[VM_(\w+)\] = (.*)", source, re.MULTILINE)}
+    section = prose(ROOT / "docs/internals/architecture.md").split("\n## A VM's states")[1]
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section.split("\n## ")[0], re.MULTILINE)
+
+    assert coded
+    assert {state: set(re.findall(r"`(\w+)`", rest)) for state, rest in rows} == coded

@@ -15,4 +15,3 @@ Listener *listener_new(int fd, GMainContext *context, ListenerAcceptFunc accepte
 int listener_copy_fd(const Listener *listener);
 
 void listener_free(Listener *listener);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listener, listener_free)

@@ -78,7 +78,9 @@ static const ContextFile *resolve(const ContextFile *at, const char *path, int *
     return at;
 }
 
-const ContextFile *context_resolve(const ContextFile *folder, const char *path)
+/* What `path` leads to from `folder`, or NULL. Symlinks are followed as if the context were the
+ * root of a file system. */
+static const ContextFile *context_resolve(const ContextFile *folder, const char *path)
 {
     return resolve(folder, path, &(int){MAX_LINKS_FOLLOWED});
 }

@@ -29,10 +29,6 @@ Context *context_open(int fd, Task *task, GError **error);
 void context_free(Context *context);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Context, context_free)
 
-/* What `path` leads to from `folder`, or NULL. Symlinks are followed as if the context were the
- * root of a file system. */
-const ContextFile *context_resolve(const ContextFile *folder, const char *path);
-
 typedef bool (*ContentFunc)(const uint8_t *bytes, size_t size, void *data, GError **error);
 
 /* Hands over a file's content in pieces that fit a message to a guest. */

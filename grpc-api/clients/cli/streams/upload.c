@@ -103,7 +103,7 @@ static bool send_field(Upload *upload, const char *name, const void *value, size
     return true;
 }
 
-bool upload_write(Upload *upload, const void *data, size_t size, GError **error)
+static bool upload_write(Upload *upload, const void *data, size_t size, GError **error)
 {
     for (size_t done = 0; done < size; done += CHUNK_BYTES) {
         ProtobufCBinaryData chunk = {MIN(size - done, CHUNK_BYTES), (uint8_t *)data + done};

@@ -16,12 +16,9 @@ Upload *upload_open(const ProtobufCServiceDescriptor *service, const char *metho
 void upload_free(Upload *upload);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Upload, upload_free)
 
-/* Sends input of any size. Waits while the engine is behind, and fails with its error if it has
- * ended the call. */
-bool upload_write(Upload *upload, const void *data, size_t size, GError **error);
-
-/* The same for the rest of a file, which errors call `name`. Holes are sent as such, where the
- * method takes them. */
+/* Sends the rest of a file, which errors call `name`. Holes are sent as such, where the method
+ * takes them. Waits while the engine is behind, and fails with its error if it has ended the call.
+ */
 bool upload_write_file(Upload *upload, int fd, const char *name, GError **error);
 
 /* Ends the input, and returns the field `result` of the last event. It stays the upload's. */
