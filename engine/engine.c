@@ -54,7 +54,7 @@ static void on_entry_removed(void *background)
 
 static int64_t resume_hibernated(const Work *work)
 {
-    engine_resume_hibernated(work->engine);
+    engine_resume_hibernated(work->engine, work->task);
     return TIME_NEVER;
 }
 

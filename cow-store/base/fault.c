@@ -62,7 +62,7 @@ static int act(const char *name, const char *action, const char *fired)
     return 0;
 }
 
-int fault_obey(const char *name)
+int fault_trigger(const char *name)
 {
     int saved = errno;
     g_autofree char *path = g_build_filename(fault_folder, name, NULL);
@@ -77,9 +77,9 @@ int fault_obey(const char *name)
     return failure;
 }
 
-bool fault_obey_or_fail(const char *name, GError **error)
+bool fault_trigger_or_fail(const char *name, GError **error)
 {
-    int failure = fault_obey(name);
+    int failure = fault_trigger(name);
     if (failure == 0)
         return true;
     errno = failure;

@@ -21,20 +21,20 @@
 
 /* For the functions below. */
 extern const char *fault_folder;
-int fault_obey(const char *name);
+int fault_trigger(const char *name);
 
 /* A point where nothing can fail, such as just after a commit. */
 static inline void fault_point(const char *name)
 {
     if (G_UNLIKELY(fault_folder))
-        fault_obey(name);
+        fault_trigger(name);
 }
 
-bool fault_obey_or_fail(const char *name, GError **error);
+bool fault_trigger_or_fail(const char *name, GError **error);
 
 /* A point before a step that can fail: `if (!fault_check("disk.seal", error) || !seal(...))`.
  * On failure errno is set too, so `error` may be NULL. */
 static inline bool fault_check(const char *name, GError **error)
 {
-    return G_LIKELY(!fault_folder) || fault_obey_or_fail(name, error);
+    return G_LIKELY(!fault_folder) || fault_trigger_or_fail(name, error);
 }

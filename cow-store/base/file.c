@@ -171,7 +171,7 @@ GStrv directory_list(const char *path)
     return directory_read(path, NULL) ?: g_new0(char *, 1);
 }
 
-/* By descriptors, so that whoever can write in a folder cannot turn this on another with a link. */
+/* It goes by descriptors, so that a symlink put into the folder cannot lead it to another. */
 static bool remove_at(int parent, const char *name)
 {
     if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)

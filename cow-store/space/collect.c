@@ -1,4 +1,4 @@
-/* Mark and sweep, beside ingests. For each batch of frames that have unmarked objects:
+/* Mark and sweep, while ingests run. For each batch of frames that have unmarked objects:
  *
  *   1. Condemn them, passing over those that an ingest has a lease on.
  *   2. Mark what has been pinned since the last time.

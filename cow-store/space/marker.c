@@ -61,7 +61,7 @@ Marker *marker_begin(Store *store, Task *task, GError **error)
 
 void marker_free(Marker *marker)
 {
-    database_shed_pages(store_database(marker->store));
+    database_drop_resident_pages(store_database(marker->store));
     use_tracker_unwatch(store_use_tracker(marker->store));
     g_hash_table_unref(marker->marks);
     g_hash_table_unref(marker->damaged);

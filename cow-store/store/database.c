@@ -576,7 +576,7 @@ bool database_punch_holes(Database *database, PunchProgress *progress, GError **
 
 /* LMDB does not say where its map lies, so it is looked up among the process's read-only shared
  * mappings. Dropping the pages of any such mapping changes nothing that it reads. */
-void database_shed_pages(Database *database)
+void database_drop_resident_pages(Database *database)
 {
     struct stat status;
     g_autofree char *maps = NULL;

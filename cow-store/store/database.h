@@ -54,7 +54,7 @@ bool database_punch_holes(Database *database, PunchProgress *progress, GError **
 /* Reading the whole store leaves all of it mapped in, where it counts as this process's memory and
  * is the last cache that the kernel reclaims. This hands it back to the page cache, without
  * disturbing readers. */
-void database_shed_pages(Database *database);
+void database_drop_resident_pages(Database *database);
 
 /* Keep transactions short: a reader stops freed space from being reused, and a writer makes all
  * other writers wait. Each stays on the thread that began it. */

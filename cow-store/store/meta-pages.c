@@ -93,7 +93,7 @@ static void copy_open(MetaPages *metas)
 
 /* A page whose trees are unreadable is accepted if its number follows the other page's. The check
  * of the trees reports them later. */
-static bool page_is_credible(const MetaState *state, size_t page)
+static bool page_is_plausible(const MetaState *state, size_t page)
 {
     const LmdbMeta *meta = &state->pages[page];
     if (meta->commit % META_PAGES != page || meta->last_page >= MAP_BYTES / PAGE_BYTES)
@@ -107,7 +107,7 @@ static const LmdbMeta *find_credible_page(const MetaState *state)
 {
     const LmdbMeta *latest = NULL;
     for (size_t page = 0; page < META_PAGES; page++)
-        if (page_is_credible(state, page) &&
+        if (page_is_plausible(state, page) &&
             (!latest || state->pages[page].commit > latest->commit))
             latest = &state->pages[page];
     return latest;

@@ -1,5 +1,5 @@
-/* A tree is rewritten a row at a time, a row being the things at one height that lie over a changed
- * page. Going down reads each row's nodes; coming back up hands each row to the ingest as one
+/* A tree is rewritten a row at a time, a row being the nodes at one height above the changed
+ * pages. Going down reads each row's nodes; coming back up hands each row to the ingest as one
  * batch, which keeps neighbouring nodes together in their frames. */
 #include "cow-store/tree/editor.h"
 

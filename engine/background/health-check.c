@@ -52,6 +52,7 @@ static bool replace_qemu(Job *job)
     if (g_get_monotonic_time() < process->replace_after_us)
         return false;
     process->replace_after_us = g_get_monotonic_time() + REPLACE_DELAY_US;
+    task_persist(job->task); /* so that an engine that stops does not leave it half moved */
     g_message("moving '%s' to a new QEMU, since its own has lost its files", job->entry->name);
     g_autoptr(GError) error = NULL;
     link_doze(job->vm->link, 0);
@@ -73,14 +74,12 @@ bool job_repair(Job *job)
            replace_qemu(job);
 }
 
-/* It has a task of its own, so that an engine that stops does not leave the VM half moved. */
 static int64_t repair_vm(const Work *work)
 {
-    g_autoptr(Task) task = task_new(NULL, NULL);
-    g_autoptr(Job) job = job_begin(work->engine, work->vm_id, JOB_MODIFY, task, NULL);
+    g_autoptr(Job) job = job_begin(work->engine, work->vm_id, JOB_MODIFY, work->task, NULL);
     if (!job)
         return engine_has_entry(work->engine, work->vm_id) ? CHECK_PERIOD_US : TIME_NEVER;
-    job->is_use = false;
+    job->resets_idle_time = false;
     return job_repair(job) ? TIME_NEVER : CHECK_PERIOD_US;
 }
 

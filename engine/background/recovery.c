@@ -115,7 +115,7 @@ static const char *describe_failure(const Job *job, MachineEnd end)
     return "its QEMU ended, or the host restarted, while no engine was running";
 }
 
-static void record_end(Job *job)
+static void record_missed_end(Job *job)
 {
     MachineEnd end = job->vm->last_end;
     export_remove(home_exports_directory(engine_home(job->engine)),
@@ -155,7 +155,7 @@ static bool recover_vm(Engine *engine, Scheduler *scheduler, Entry *entry, GErro
         return fail_context(error, "cannot adopt '%s' (process %d)", entry->name,
                             entry->vm->run->pid);
     if (!vm->process)
-        record_end(job);
+        record_missed_end(job);
     else if (machine_is_unmanaged(vm->process->machine))
         health_check_repair_vm(scheduler, entry->id);
     if (vm->has_old_agent)

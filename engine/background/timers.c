@@ -127,7 +127,7 @@ static int64_t fire_due_timer(const Work *work)
     g_autoptr(Job) job = job_begin(work->engine, work->vm_id, JOB_MODIFY, work->task, &error);
     if (!job)
         return MAX_SLEEP_US;
-    job->is_use = false;
+    job->resets_idle_time = false;
     const Timer *timer = find_due_timer(work->engine, job->entry);
     if (!timer || timer->fire(job, &error))
         return TIME_NEVER;

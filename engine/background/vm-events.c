@@ -22,7 +22,7 @@ static bool wake_if_requested(Job *job, GError **error)
 {
     if (!link_wake_is_requested(job->vm->link))
         return true;
-    job->is_use = true;
+    job->resets_idle_time = true;
     if (job_wake(job, error))
         return true;
     fail_context(error, "cannot reach '%s'", job->entry->name);
@@ -32,7 +32,7 @@ static bool wake_if_requested(Job *job, GError **error)
 
 /* Beginning the job records any end but a reboot. It has a task of its own, so that a guest which
  * is rebooting as the engine stops has time to finish. */
-static int64_t attend(const Work *work)
+static int64_t handle_event(const Work *work)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Task) task = task_new(NULL, NULL);
@@ -53,8 +53,9 @@ static int64_t retry_disk(const Work *work)
     /* A start gives up over a stall, and must find it still there. */
     if (job && vm_state(job->vm) == VM_STARTING)
         return DISK_RETRY_DELAY_US;
-    if (job && !lock_is_nested(job->lock))
-        job_repair(job); /* the cause may be a deleted file */
+    /* The cause may be a deleted file. */
+    if (job && !lock_is_nested(job->lock) && !job_repair(job))
+        health_check_repair_vm(work->scheduler, work->vm_id);
     if (job && vm_is_stalled(job->vm))
         vm_retry_disk(job->vm, &error);
     if (task_check(work->task, NULL))
@@ -65,54 +66,57 @@ static int64_t retry_disk(const Work *work)
 /* Memory moves. Nothing about the VM changes but the image that it maps, not even its process. So
  * nothing is committed, and a move that fails costs only time. */
 
-static Job *begin_move_job(const Work *work)
+static Job *begin_move_job(Engine *engine, const char *id, Task *task)
 {
-    Job *job = job_begin(work->engine, work->vm_id, JOB_MODIFY, work->task, NULL);
+    Job *job = job_begin(engine, id, JOB_MODIFY, task, NULL);
     if (job)
-        job->is_use = false;
+        job->resets_idle_time = false;
     return job;
 }
 
-static MemoryMove *take_planned_move(const Work *work)
+static MemoryMove *take_planned_move(Engine *engine, const char *id, Task *task)
 {
-    g_autoptr(Job) job = begin_move_job(work);
+    g_autoptr(Job) job = begin_move_job(engine, id, task);
     if (!job || !job->vm->process)
         return NULL;
     g_autoptr(MemoryMove) move = g_steal_pointer(&job->vm->process->planned_move);
     return move && vm_can_move_memory(job->vm, move) ? g_steal_pointer(&move) : NULL;
 }
 
-static bool move_memory_when_idle(const Work *work, GError **error)
+static bool move_memory(Engine *engine, const char *id, Task *task, GError **error)
 {
-    g_autoptr(Lock) lock =
-        lock_take(engine_locks(work->engine), (LockKey){LOCK_MEMORY_MOVE, NULL}, work->task, error);
-    if (!lock)
-        return false;
-    foreground_await_idle(engine_platform(work->engine)->foreground, work->task);
-    g_autoptr(MemoryMove) move = take_planned_move(work);
+    foreground_await_idle(engine_platform(engine)->foreground, task);
+    g_autoptr(MemoryMove) move = take_planned_move(engine, id, task);
     if (!move)
         return true;
     if (!fault_check("move.begin", error))
         return false;
 
     /* Writing the image is the slow part, and needs no job. */
-    MemoryCache *cache = home_memory_cache(engine_home(work->engine));
-    g_autoptr(MemoryImage) image = memory_cache_get(cache, &move->to, 0, work->task, error);
+    MemoryCache *cache = home_memory_cache(engine_home(engine));
+    g_autoptr(MemoryImage) image = memory_cache_get(cache, &move->to, 0, task, error);
     g_autoptr(TreeDiff) between =
-        image ? tree_diff(engine_store(work->engine), &move->from, &move->to, SIZE_MAX, error)
-              : NULL;
+        image ? tree_diff(engine_store(engine), &move->from, &move->to, SIZE_MAX, error) : NULL;
     if (!between)
         return false;
-    g_autoptr(Job) job = begin_move_job(work);
+    g_autoptr(Job) job = begin_move_job(engine, id, task);
     return !job || !vm_can_move_memory(job->vm, move) ||
            vm_move_memory(job->vm, image, between, error);
 }
 
-static int64_t move_memory(const Work *work)
+/* One at a time. A forced stop cancels only its own VM's move. */
+static int64_t make_planned_moves(const Work *work)
 {
-    g_autoptr(GError) error = NULL;
-    if (!move_memory_when_idle(work, &error) && task_check(work->task, NULL))
-        g_warning("cannot move VM %s onto a fresh memory image: %s", work->vm_id, error->message);
+    g_autoptr(GPtrArray) vms = engine_list_vms(work->engine);
+    for (size_t i = 0; i < vms->len; i++) {
+        Vm *vm = vms->pdata[i];
+        if (!atomic_exchange(&vm->has_planned_move, false))
+            continue;
+        g_autoptr(Task) task = task_new_child(work->task, NULL, NULL);
+        g_autoptr(GError) error = NULL;
+        if (!move_memory(work->engine, vm->id, task, &error) && task_check(task, NULL))
+            g_warning("cannot move VM %s onto a fresh memory image: %s", vm->id, error->message);
+    }
     return TIME_NEVER;
 }
 
@@ -120,7 +124,8 @@ void vm_events_schedule(Scheduler *scheduler, const char *vm_id, VmEvent event)
 {
     if (event == VM_EVENT_DISK_STALLED)
         scheduler_add(scheduler, retry_disk, vm_id, NULL, DISK_RETRY_DELAY_US);
+    else if (event == VM_EVENT_MOVE_PLANNED)
+        scheduler_add(scheduler, make_planned_moves, NULL, NULL, 0);
     else
-        scheduler_add(scheduler, event == VM_EVENT_MOVE_PLANNED ? move_memory : attend, vm_id, NULL,
-                      0);
+        scheduler_add(scheduler, handle_event, vm_id, NULL, 0);
 }

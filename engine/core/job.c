@@ -201,13 +201,13 @@ Job *job_begin(Engine *engine, const char *reference, JobKind kind, Task *task, 
         lock_request(engine_locks(engine), (LockKey){LOCK_VM, found->id}, kind, task, error);
     if (!acquire(job, kind, found, error))
         return NULL;
-    job->is_use = is_for_client(kind);
+    job->resets_idle_time = is_for_client(kind);
     return g_steal_pointer(&job);
 }
 
 void job_end(Job *job)
 {
-    if (job->vm && job->is_use)
+    if (job->vm && job->resets_idle_time)
         link_note_use(job->vm->link);
     if (job->vm && job->entry && !lock_is_nested(job->lock))
         vm_follow_record(job->vm, job->entry->vm);

@@ -9,8 +9,8 @@ typedef struct Job {
     Task *task;
     Lock *lock;
     Vm *vm;
-    Entry *entry; /* the VM's, kept current by job_commit() */
-    bool is_use;  /* the VM does not count as idle; set unless the kind is the engine's own */
+    Entry *entry;          /* the VM's, kept current by job_commit() */
+    bool resets_idle_time; /* as it ends; set unless the kind is the engine's own */
 } Job;
 
 /* Waits for the lock, and gives up on a VM whose QEMU is frozen. A JOB_DESTROY kills that QEMU
@@ -18,7 +18,7 @@ typedef struct Job {
  *
  * For the other kinds, an end of the VM's process is first recorded, so that the entry is true. A
  * guest that has rebooted is left to a JOB_EVENT to boot, and the others wait for that. A nested
- * job may find a process that the entry does not name yet. */
+ * job may find a process that the entry does not name yet, and recovery finds a VM_NEW as it is. */
 Job *job_begin(Engine *engine, const char *reference, JobKind kind, Task *task, GError **error);
 
 void job_end(Job *job);

@@ -12,7 +12,6 @@ typedef enum {
     LOCK_IMAGE_BUILD,   /* by name: the building of a built-in image */
     LOCK_KVM_PROBE,     /* the test of KVM */
     LOCK_SHARED_BOOT,   /* by its key: the boot that an image's VMs share */
-    LOCK_MEMORY_MOVE,   /* the move of any VM onto a fresh memory image */
     LOCK_STORE,         /* work on the whole store: collecting, checking, compacting, measuring */
     LOCK_VM,            /* by id: the VM's job lock, which guards its Vm and changes to its entry */
     LOCK_PRUNE,         /* the removal of automatic snapshots */
@@ -79,8 +78,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lock, lock_release)
 /* For the holder. Going back to PHASE_WORKING blocks until a nested job has ended. */
 void lock_set_phase(Lock *lock, JobPhase phase);
 
-/* Gives the lock up, and becomes its first waiter. A nested job gets it back once the outer one has
- * ended, and any other once a JOB_EVENT or a JOB_DESTROY has had it. */
+/* Gives the lock up, and becomes its first waiter. A nested job becomes a JOB_MODIFY, and gets it
+ * back once the outer one has ended, and any other once a JOB_EVENT or a JOB_DESTROY has had it. */
 void lock_yield(Lock *lock);
 
 bool lock_is_nested(const Lock *lock);

@@ -6,7 +6,6 @@
 #include "engine/link/reply.h"
 
 enum {
-
     ENTROPY_BYTES = 64,
     CLOCK_TOLERANCE_US = 400 * 1000,
 };

@@ -224,6 +224,7 @@ void vm_count_copied_pages(Vm *vm, const Tree *memory, size_t copied_pages)
     MemoryMove move = {trees[0], trees[1], pin_new(home_store(process->home), trees, 2)};
     g_clear_pointer(&process->planned_move, memory_move_free);
     process->planned_move = g_memdup2(&move, sizeof move);
+    vm->has_planned_move = true;
     vm_notify(vm, VM_EVENT_MOVE_PLANNED);
 }
 

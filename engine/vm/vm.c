@@ -1,6 +1,6 @@
 /* The job that has a VM's lock drives it from state to state. Two things happen without a job, and
  * are reported on libvirt's thread: the process ends, and the disk stalls. What those change, and
- * what other threads may read, is in a SharedVm, under its mutex. */
+ * what other threads may read, is in a GuardedVm, under its mutex. */
 #include "engine/vm/vm.h"
 
 #include <fcntl.h>
@@ -36,11 +36,11 @@ typedef struct {
     const char *stall_reason;
     int64_t retried_us;
     Tree mapped_image;
-} SharedVm;
+} GuardedVm;
 
-static SharedVm *shared_part(Vm *vm)
+static GuardedVm *guarded_part(Vm *vm)
 {
-    return (SharedVm *)vm;
+    return (GuardedVm *)vm;
 }
 
 /* States */
@@ -66,20 +66,21 @@ static const unsigned next_states[] = {
 
 void vm_transition(Vm *vm, VmState next)
 {
-    SharedVm *shared = shared_part(vm);
-    LOCK_SCOPE(&shared->mutex);
-    if (next != shared->state && next != VM_EXITED && !(next_states[shared->state] & 1U << next)) {
-        g_assert_cmpint(shared->state, ==, VM_EXITED);
+    GuardedVm *guarded = guarded_part(vm);
+    LOCK_SCOPE(&guarded->mutex);
+    if (next != guarded->state && next != VM_EXITED &&
+        !(next_states[guarded->state] & 1U << next)) {
+        g_assert_cmpint(guarded->state, ==, VM_EXITED);
         return;
     }
-    shared->state = next;
-    condition_broadcast(&shared->state_changed);
+    guarded->state = next;
+    condition_broadcast(&guarded->state_changed);
 }
 
 VmState vm_state(Vm *vm)
 {
-    LOCK_SCOPE(&shared_part(vm)->mutex);
-    return shared_part(vm)->state;
+    LOCK_SCOPE(&guarded_part(vm)->mutex);
+    return guarded_part(vm)->state;
 }
 
 static VmState state_from_record(Vm *vm, const Record__Vm *record)
@@ -100,14 +101,14 @@ void vm_follow_record(Vm *vm, const Record__Vm *record)
 {
     vm_transition(vm, state_from_record(vm, record));
     link_set_asleep(vm->link, record->state == RECORD__STATE__STATE_SUSPENDED);
-    LOCK_SCOPE(&shared_part(vm)->mutex);
-    shared_part(vm)->mapped_image = vm->process ? *ram_image(vm->process->ram) : (Tree){0};
+    LOCK_SCOPE(&guarded_part(vm)->mutex);
+    guarded_part(vm)->mapped_image = vm->process ? *ram_image(vm->process->ram) : (Tree){0};
 }
 
 Tree vm_mapped_image(Vm *vm)
 {
-    LOCK_SCOPE(&shared_part(vm)->mutex);
-    return shared_part(vm)->mapped_image;
+    LOCK_SCOPE(&guarded_part(vm)->mutex);
+    return guarded_part(vm)->mapped_image;
 }
 
 void vm_notify(Vm *vm, VmEvent event)
@@ -162,26 +163,26 @@ void vm_delete_disk(Vm *vm)
 
 bool vm_is_stalled(Vm *vm)
 {
-    LOCK_SCOPE(&shared_part(vm)->mutex);
-    return shared_part(vm)->is_stalled;
+    LOCK_SCOPE(&guarded_part(vm)->mutex);
+    return guarded_part(vm)->is_stalled;
 }
 
 const char *vm_pause_reason(Vm *vm)
 {
-    SharedVm *shared = shared_part(vm);
-    LOCK_SCOPE(&shared->mutex);
-    bool may_fail_again = g_get_monotonic_time() - shared->retried_us < RETRY_VERDICT_US;
-    return shared->is_stalled || may_fail_again ? shared->stall_reason : NULL;
+    GuardedVm *guarded = guarded_part(vm);
+    LOCK_SCOPE(&guarded->mutex);
+    bool may_fail_again = g_get_monotonic_time() - guarded->retried_us < RETRY_VERDICT_US;
+    return guarded->is_stalled || may_fail_again ? guarded->stall_reason : NULL;
 }
 
 static void on_disk_stalled(Vm *vm, const char *reason)
 {
-    SharedVm *shared = shared_part(vm);
-    pthread_mutex_lock(&shared->mutex);
-    bool was_stalled = shared->is_stalled, is_starting = shared->state == VM_STARTING;
-    shared->is_stalled = true;
-    shared->stall_reason = reason;
-    pthread_mutex_unlock(&shared->mutex);
+    GuardedVm *guarded = guarded_part(vm);
+    pthread_mutex_lock(&guarded->mutex);
+    bool was_stalled = guarded->is_stalled, is_starting = guarded->state == VM_STARTING;
+    guarded->is_stalled = true;
+    guarded->stall_reason = reason;
+    pthread_mutex_unlock(&guarded->mutex);
     if (was_stalled)
         return;
     if (is_starting) /* so that the start gives up */
@@ -191,14 +192,14 @@ static void on_disk_stalled(Vm *vm, const char *reason)
 
 bool vm_retry_disk(Vm *vm, GError **error)
 {
-    SharedVm *shared = shared_part(vm);
+    GuardedVm *guarded = guarded_part(vm);
     int64_t now_us = g_get_monotonic_time();
-    if (now_us - shared->retried_us > RETRY_LOG_GAP_US)
+    if (now_us - guarded->retried_us > RETRY_LOG_GAP_US)
         g_warning("VM %s is paused, and will try again: %s", vm->id, vm_pause_reason(vm));
-    pthread_mutex_lock(&shared->mutex);
-    shared->retried_us = now_us;
-    shared->is_stalled = false;
-    pthread_mutex_unlock(&shared->mutex);
+    pthread_mutex_lock(&guarded->mutex);
+    guarded->retried_us = now_us;
+    guarded->is_stalled = false;
+    pthread_mutex_unlock(&guarded->mutex);
     if (vm_state(vm) == VM_STOPPING)
         store_share_reserve(home_store(vm->platform->home));
     return machine_resume(vm->process->machine, error);
@@ -206,28 +207,28 @@ bool vm_retry_disk(Vm *vm, GError **error)
 
 /* The end of a process */
 
-static void share_machine(Vm *vm, const Machine *machine)
+static void set_guarded_machine(Vm *vm, const Machine *machine)
 {
-    SharedVm *shared = shared_part(vm);
-    LOCK_SCOPE(&shared->mutex);
-    shared->machine = machine;
-    shared->is_stalled = false;
-    shared->stall_reason = NULL;
+    GuardedVm *guarded = guarded_part(vm);
+    LOCK_SCOPE(&guarded->mutex);
+    guarded->machine = machine;
+    guarded->is_stalled = false;
+    guarded->stall_reason = NULL;
 }
 
 bool vm_check_not_frozen(Vm *vm, GError **error)
 {
-    SharedVm *shared = shared_part(vm);
-    LOCK_SCOPE(&shared->mutex);
-    return !shared->machine || machine_check_not_frozen(shared->machine, error);
+    GuardedVm *guarded = guarded_part(vm);
+    LOCK_SCOPE(&guarded->mutex);
+    return !guarded->machine || machine_check_not_frozen(guarded->machine, error);
 }
 
 void vm_cut_power(Vm *vm)
 {
-    SharedVm *shared = shared_part(vm);
-    LOCK_SCOPE(&shared->mutex);
-    if (shared->machine)
-        machine_send_kill(shared->machine);
+    GuardedVm *guarded = guarded_part(vm);
+    LOCK_SCOPE(&guarded->mutex);
+    if (guarded->machine)
+        machine_send_kill(guarded->machine);
 }
 
 MachineEnd vm_check_end(Vm *vm)
@@ -237,16 +238,16 @@ MachineEnd vm_check_end(Vm *vm)
 
 MachineEnd vm_await_end(Vm *vm, unsigned timeout_ms, Task *task)
 {
-    SharedVm *shared = shared_part(vm);
+    GuardedVm *guarded = guarded_part(vm);
     int64_t deadline_us = g_get_monotonic_time() + (int64_t)timeout_ms * 1000;
     for (;;) {
         MachineEnd end = vm_check_end(vm);
         int64_t now_us = g_get_monotonic_time();
         if (end != MACHINE_RUNNING || now_us >= deadline_us || !task_check(task, NULL))
             return end;
-        LOCK_SCOPE(&shared->mutex);
-        if (shared->state != VM_EXITED)
-            condition_wait(&shared->state_changed, &shared->mutex, task,
+        LOCK_SCOPE(&guarded->mutex);
+        if (guarded->state != VM_EXITED)
+            condition_wait(&guarded->state_changed, &guarded->mutex, task,
                            MIN(deadline_us, now_us + UNREPORTED_END_CHECK_US));
     }
 }
@@ -274,7 +275,7 @@ QemuProcess *vm_detach_process(Vm *vm, const char *reason)
         link_close_keeping_session(vm->link);
     if (!process)
         return NULL;
-    share_machine(vm, NULL);
+    set_guarded_machine(vm, NULL);
     network_detach(vm->network);
     console_detach(vm->console);
     return process;
@@ -344,7 +345,7 @@ static bool connect_machine(Vm *vm, LinkSession session, GBytes *saved_network, 
 
     console_attach(vm->console, g_steal_fd(&console));
     link_attach(vm->link, g_steal_fd(&agent), session);
-    share_machine(vm, machine);
+    set_guarded_machine(vm, machine);
     machine_watch(machine, on_machine_event, vm);
 
     int network = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
@@ -485,9 +486,9 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
         audit_trail(home_audit(platform->home), spec->id, spec->name, spec->origin, error);
     if (!trail)
         return NULL;
-    SharedVm *shared = g_new(SharedVm, 1);
-    *shared = (SharedVm){.references = 1, .mutex = PTHREAD_MUTEX_INITIALIZER, .state = VM_NEW};
-    Vm *vm = &shared->vm;
+    GuardedVm *guarded = g_new(GuardedVm, 1);
+    *guarded = (GuardedVm){.references = 1, .mutex = PTHREAD_MUTEX_INITIALIZER, .state = VM_NEW};
+    Vm *vm = &guarded->vm;
     *vm = (Vm){
         .id = g_strdup(spec->id),
         .link = link_new(platform->loop),
@@ -509,24 +510,24 @@ Vm *vm_new(Platform *platform, const VmSpec *spec, VmEventFunc notify, void *dat
 
 Vm *vm_ref(Vm *vm)
 {
-    shared_part(vm)->references++;
+    guarded_part(vm)->references++;
     return vm;
 }
 
 void vm_unref(Vm *vm)
 {
-    if (--shared_part(vm)->references > 0)
+    if (--guarded_part(vm)->references > 0)
         return;
     link_unref(vm->link);
     console_unref(vm->console);
     trail_unref(vm->trail);
     g_free(vm->id);
-    g_free(shared_part(vm));
+    g_free(guarded_part(vm));
 }
 
 void vm_close(Vm *vm)
 {
-    share_machine(vm, NULL);
+    set_guarded_machine(vm, NULL);
     g_clear_pointer(&vm->process, qemu_process_free);
     link_set_wake_handler(vm->link, NULL, NULL);
     g_hash_table_unref(vm->forwards);

@@ -30,7 +30,7 @@ typedef enum {
     VM_STOPPING,
     VM_ROLLING_BACK,
 
-    VM_EXITED, /* its process has ended, but its entry may not say so yet */
+    VM_EXITED, /* it has no process any more, but its entry may not say what it is now */
 } VmState;
 
 typedef enum {
@@ -52,7 +52,8 @@ struct Vm {
     Link *link;
     Console *console;
     Trail *trail;
-    atomic_bool has_old_agent; /* it was adopted with one, which is yet to be upgraded */
+    atomic_bool has_old_agent;    /* it was adopted with one, which is yet to be upgraded */
+    atomic_bool has_planned_move; /* set with that of its process */
 
     Platform *platform;
     VmEventFunc notify; /* may be NULL */

@@ -1,5 +1,6 @@
-/* The path to "ready". An emulator has to translate each instruction on it afresh in every fork, so
- * unless there is something to wait for, it starts no thread and lets no other program run. */
+/* Prepare, the request that makes a started guest ready. An emulator translates each instruction of
+ * it afresh in every fork, so unless there is something to wait for, it starts no thread and lets
+ * no other program run. */
 #include "guest-agent/machine/prepare.h"
 
 #include <err.h>

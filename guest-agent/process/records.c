@@ -9,6 +9,7 @@
 #include "guest-agent/core/scope.h"
 #include "guest-agent/core/text-file.h"
 
+/* The agent that replaces this one opens it by this name. */
 #define RECORDS_FILE "ledger"
 
 enum {

@@ -20,7 +20,7 @@ enum {
 #define GUEST_PROGRAM_PATH "/dev/.tine/scan"
 
 typedef struct {
-    VmReservation *room;
+    VmReservation *reservation;
     ScratchVm *vm;
     bool is_booted; /* and not restored */
     Task *task;
@@ -29,7 +29,7 @@ typedef struct {
 static void inspection_vm_clear(InspectionVm *inspection)
 {
     g_clear_pointer(&inspection->vm, scratch_vm_free);
-    g_clear_pointer(&inspection->room, vm_reservation_free);
+    g_clear_pointer(&inspection->reservation, vm_reservation_free);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InspectionVm, inspection_vm_clear)
 
@@ -72,8 +72,8 @@ static bool inspection_vm_open(InspectionVm *inspection, Engine *engine, Entry *
 {
     const Record__Snapshot *record = snapshot->snapshot;
     Tree disk = tree_from_record(record->content->disk);
-    inspection->room = engine_reserve_new_vms(engine, 1, error);
-    if (!inspection->room || !driver_start(engine_driver(engine), error))
+    inspection->reservation = engine_reserve_new_vms(engine, 1, error);
+    if (!inspection->reservation || !driver_start(engine_driver(engine), error))
         return false;
     inspection->is_booted = !record->content->memory;
     inspection->vm = inspection->is_booted ? image_boot_without_init(engine, record->profile, &disk,

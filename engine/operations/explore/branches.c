@@ -48,7 +48,7 @@ struct Batch {
 
 /* A branch's VM. Only that branch's thread uses it. */
 typedef struct {
-    VmReservation *room;
+    VmReservation *reservation;
     char *name;
     Vm *vm;
     bool started;
@@ -65,7 +65,7 @@ static void fork_clear(Fork *fork)
     } else if (fork->vm) {
         scratch_vm_free(fork->vm);
     }
-    g_clear_pointer(&fork->room, vm_reservation_free);
+    g_clear_pointer(&fork->reservation, vm_reservation_free);
     g_free(fork->name);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Fork, fork_clear)
@@ -77,9 +77,9 @@ static bool fork_start(Fork *fork, const Branch *branch, GError **error)
     Entry *origin = branch->spec->origin;
     g_autofree char *suffix = g_strdup_printf("branch-%u", branch->outcome->number);
     fork->name = name_join(plan->stem, suffix);
-    fork->room = engine_reserve_new_vms(engine, 1, error);
+    fork->reservation = engine_reserve_new_vms(engine, 1, error);
     g_autoptr(Policy) policy =
-        fork->room ? policy_inherit(engine, origin, &plan->rules->policy, error) : NULL;
+        fork->reservation ? policy_inherit(engine, origin, &plan->rules->policy, error) : NULL;
     fork->vm = policy ? scratch_vm_new_fork(engine, origin, origin->name, fork->name, policy, error)
                       : NULL;
     if (!fork->vm)
@@ -293,7 +293,7 @@ static bool work(size_t index, void *data, GError **error)
     return succeeded;
 }
 
-/* Returns once every branch has finished or been cancelled. */
+/* Returns once every branch has finished or been told to, and so may yet be running. */
 static void enforce_deadlines(Batch *batch)
 {
     LOCK_SCOPE(&batch->mutex);

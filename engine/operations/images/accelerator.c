@@ -36,6 +36,7 @@ static bool try_guest(Engine *engine, const Record__Profile *profile, const Tree
     g_autoptr(ScratchVm) vm = launch ? scratch_vm_new(engine, disk, error) : NULL;
     if (!vm)
         return false;
+    /* The guest is asked nothing else, so its start is never finished. */
     if (vm_begin_start(vm, launch, NULL, cause))
         link_ping(vm->link, PROBE_TIMEOUT_MS, task, cause);
     return task_check(task, error);

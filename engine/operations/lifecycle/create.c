@@ -143,8 +143,8 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
         return NULL;
     g_autoptr(NameReservation) name = catalog_reserve_name(
         engine_catalog(engine), KIND_VM, text_or_null(options->name), "vm", error);
-    g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
-    if (!room || !driver_start(engine_driver(engine), error) ||
+    g_autoptr(VmReservation) reservation = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
+    if (!reservation || !driver_start(engine_driver(engine), error) ||
         !accelerator_check(engine, options->accelerator, error) ||
         !check_cpu_model(engine, options->accelerator, options->cpu_model, error))
         return NULL;

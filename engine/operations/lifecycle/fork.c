@@ -105,9 +105,9 @@ static GPtrArray *fork_source(Engine *engine, const ForkOptions *options, Entry 
         !engine_lock_name(engine, LOCK_VM_NAME, options->name, &name_lock, task, error))
         return NULL;
     g_autoptr(NameReservation) names = reserve_names(engine, options, source, error);
-    g_autoptr(VmReservation) room =
+    g_autoptr(VmReservation) reservation =
         names ? engine_reserve_new_vms(engine, MAX(options->count, 1), error) : NULL;
-    if (!room)
+    if (!reservation)
         return NULL;
 
     const StartSpec spec = {

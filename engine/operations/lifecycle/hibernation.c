@@ -61,13 +61,15 @@ static bool suspend_one(size_t index, void *data, GError **unused)
 {
     AllVms *all = data;
     const Vm *vm = all->vms->pdata[index];
-    g_autoptr(Task) task = task_new_child(all->task, NULL, NULL);
     g_autoptr(GError) error = NULL;
-    if (suspend_if_running(all, vm->id, task, &error))
-        return true;
-    /* A forced stop or removal has cancelled this VM's task alone, and will end its process. */
-    if (!task_check(task, NULL) && task_check(all->task, NULL))
-        return true;
+    /* A forced stop or removal cancels this VM's task alone. It may yet leave the VM running. */
+    for (bool was_interrupted = true; was_interrupted;) {
+        g_clear_error(&error);
+        g_autoptr(Task) task = task_new_child(all->task, NULL, NULL);
+        if (suspend_if_running(all, vm->id, task, &error))
+            return true;
+        was_interrupted = !task_check(task, NULL) && task_check(all->task, NULL);
+    }
     g_warning("%s", error->message);
     LOCK_SCOPE(&all->mutex);
     if (!all->error)
@@ -93,16 +95,17 @@ static bool resume_one(size_t index, void *data, GError **unused)
     if (!entry || !entry->vm->hibernated)
         return true;
     g_autoptr(GError) error = NULL;
-    g_autoptr(Task) task = task_new(NULL, NULL);
+    g_autoptr(Task) task = task_new_child(all->task, NULL, NULL);
     g_autoptr(Job) job = job_begin(all->engine, vm->id, JOB_MODIFY, task, &error);
     if (!job && engine_has_entry(all->engine, vm->id))
         g_warning("%s", error->message);
+    task_persist(task);
     if (job && job->entry->vm->hibernated && !job_wake(job, &error))
         g_warning("cannot bring '%s' back: %s", job->entry->name, error->message);
     return true;
 }
 
-void engine_resume_hibernated(Engine *engine)
+void engine_resume_hibernated(Engine *engine, Task *task)
 {
-    for_each_vm(&(AllVms){.engine = engine}, resume_one);
+    for_each_vm(&(AllVms){.engine = engine, .task = task}, resume_one);
 }

@@ -71,7 +71,7 @@ bool engine_suspend_all(Engine *engine, bool hibernate, Task *task, GError **err
 
 /* Resumes the VMs that an earlier engine hibernated. One that does not start is logged, and stays
  * as it is. */
-void engine_resume_hibernated(Engine *engine);
+void engine_resume_hibernated(Engine *engine, Task *task);
 
 /* Removes an entry of any kind, and returns it as it was. */
 Entry *engine_remove(Engine *engine, const char *reference, bool force, Task *task, GError **error);

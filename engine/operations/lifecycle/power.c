@@ -125,8 +125,8 @@ static bool resume(Job *job, bool cold, const char *detail, GError **error)
                     "it has failed, and its memory is lost; boot its disk with --cold, or roll it "
                     "back to a snapshot");
     g_autoptr(Entry) saved = entry_ref(job->entry);
-    g_autoptr(VmReservation) room = engine_reserve_start(job->engine, saved, error);
-    g_autoptr(Launch) launch = room ? prepare_own_launch(job, saved->vm, cold, error) : NULL;
+    g_autoptr(VmReservation) reservation = engine_reserve_start(job->engine, saved, error);
+    g_autoptr(Launch) launch = reservation ? prepare_own_launch(job, saved->vm, cold, error) : NULL;
     if (!launch || !job_start_vm(job, launch, "resume", error))
         return false;
     trail_note_lifecycle(job->vm->trail, "resumed", detail);

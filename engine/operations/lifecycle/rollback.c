@@ -48,10 +48,11 @@ static bool roll_back(Job *job, Entry *target, RollbackMode mode, GError **error
 {
     Engine *engine = job->engine;
     g_autoptr(EntryPin) pin = entry_pins_add(engine_pins(engine), target, error);
-    g_autoptr(VmReservation) room = pin ? engine_reserve_start(engine, job->entry, error) : NULL;
+    g_autoptr(VmReservation) reservation =
+        pin ? engine_reserve_start(engine, job->entry, error) : NULL;
     /* A target that is damaged, or that this host cannot run, shows here, before any harm. */
     Content content = content_from_record(target->snapshot->content);
-    if (!room || !quarantine_check_content(engine_home(engine), &content, error))
+    if (!reservation || !quarantine_check_content(engine_home(engine), &content, error))
         return false;
     g_autoptr(Launch) launch = launch_prepare(engine_platform(engine), target->snapshot->profile,
                                               &content, 1, job->task, error);

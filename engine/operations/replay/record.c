@@ -391,8 +391,8 @@ static Entry *record(Engine *engine, const RecordOptions *options, Entry *source
         return NULL;
     g_autoptr(NameReservation) name = catalog_reserve_name(
         engine_catalog(engine), KIND_RECORDING, text_or_null(options->name), source->name, error);
-    g_autoptr(VmReservation) room = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
-    if (!room)
+    g_autoptr(VmReservation) reservation = name ? engine_reserve_new_vms(engine, 1, error) : NULL;
+    if (!reservation)
         return NULL;
 
     g_auto(Recorder) recorder = {engine, options, task, source,

@@ -291,10 +291,10 @@ static bool replay_run(Replay *replay, Engine *engine, const ReplayOptions *opti
     g_autoptr(NameReservation) reserved =
         name ? catalog_reserve_name(engine_catalog(engine), KIND_SNAPSHOT, name, NULL, error)
              : NULL;
-    g_autoptr(VmReservation) room =
+    g_autoptr(VmReservation) reservation =
         reserved || !name ? engine_reserve_new_vms(engine, 1, error) : NULL;
-    return room && play(replay, engine, options,
-                        reserved ? name_reservation_get(reserved, 0) : NULL, task, error);
+    return reservation && play(replay, engine, options,
+                               reserved ? name_reservation_get(reserved, 0) : NULL, task, error);
 }
 
 Replay *engine_replay(Engine *engine, const ReplayOptions *options, Task *task, GError **error)

@@ -276,6 +276,11 @@ static bool check_alive(Machine *machine, GError **error)
 
 bool machine_pause(Machine *machine, GError **error)
 {
+    fake_host_lock()->waiting_calls++;
+    while (host.pauses_hang)
+        condition_wait(&changed, &mutex, NULL, TIME_NEVER);
+    host.waiting_calls--;
+    fake_host_unlock();
     return check_alive(machine, error);
 }
 

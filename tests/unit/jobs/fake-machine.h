@@ -8,9 +8,10 @@
 
 typedef struct {
     bool hangs;         /* no agent answers */
+    bool pauses_hang;   /* until this is unset */
     int loads_to_fail;  /* if positive, that many loads from now, one fails */
     bool loses_events;  /* ends are not reported, and show only to whoever asks */
-    int waiting_calls;  /* requests that wait for an agent */
+    int waiting_calls;  /* that wait for an agent or a pause */
     int running_guests; /* machines that were given a guest, and have not been killed */
     int boots;
     GThread *last_booter;

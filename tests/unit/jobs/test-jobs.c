@@ -11,6 +11,7 @@
     g_usleep(1000)
 
 enum {
+    DESTROY_HAS_CANCELLED_US = 1100 * 1000,
     RANDOM_CLIENTS = 4,
     RANDOM_ROUNDS = 60,
 };
@@ -392,6 +393,28 @@ static void test_the_next_engine_adopts_boots_or_resumes_each_vm(void)
     g_assert_cmpint(fake_guest_read(machine_of("main")), ==, 1);
 }
 
+static void *hibernate(void *unused)
+{
+    return GINT_TO_POINTER(engine_suspend_all(engine, true, NULL, NULL));
+}
+
+static void test_a_forced_stop_that_is_given_up_leaves_no_vm_out_of_a_hibernation(void)
+{
+    g_autoptr(Entry) entry = engine_inspect(engine, "main", NULL);
+    FAKE_HOST(pauses_hang = true);
+    GThread *hibernation = g_thread_new(NULL, hibernate, NULL);
+    AWAIT(fake_host().waiting_calls == 1);
+
+    Lock *destroy =
+        lock_request(engine_locks(engine), (LockKey){LOCK_VM, entry->id}, JOB_DESTROY, NULL, NULL);
+    g_assert_false(lock_wait(destroy, g_get_monotonic_time() + DESTROY_HAS_CANCELLED_US));
+    lock_release(destroy);
+    FAKE_HOST(pauses_hang = false);
+
+    g_assert_nonnull(g_thread_join(hibernation));
+    assert_state("main", VM_DOZING, RECORD__STATE__STATE_SUSPENDED);
+}
+
 static void *call_at_random(void *seed)
 {
     g_autoptr(GRand) dice = g_rand_new_with_seed(GPOINTER_TO_UINT(seed));
@@ -487,6 +510,7 @@ int main(int argc, char **argv)
     ADD("stall", test_a_stalled_disk_is_retried_inside_the_job_that_waits_for_it);
     ADD("doze", test_an_idle_vm_dozes_and_use_wakes_it);
     ADD("restart", test_the_next_engine_adopts_boots_or_resumes_each_vm);
+    ADD("hibernate", test_a_forced_stop_that_is_given_up_leaves_no_vm_out_of_a_hibernation);
     ADD("random", test_any_mix_of_calls_and_ends_leaves_vms_and_entries_in_agreement);
     return g_test_run();
 }

@@ -16,8 +16,8 @@ Mask *mask_new(GHashTable *cut_values);
 void mask_free(Mask *mask);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 
-/* Has `text` become `replacement`, unless it is so short that it would turn up by chance. It may
- * hold any of the mask's values. */
+/* Replaces `text` with `replacement` from now on, unless it is so short that it would turn up by
+ * chance. It may hold any of the mask's values. */
 void mask_add(Mask *mask, const char *text, const char *replacement);
 
 /* The same for a value as it is, and as a URL, JSON or base64 would have it. */
