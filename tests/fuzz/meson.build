@@ -21,6 +21,7 @@ foreach folder, names : {
   'engine/operations/browser': ['json', 'response', 'tabs', 'websocket'],
   'engine/operations/compare': ['listing'],
   'engine/host': ['settings'],
+  'engine/host/io': ['byte-queue'],
   'engine/link': ['reply'],
   'engine/network/formats': ['dns', 'names', 'packet', 'state'],
   'engine/network/rules': ['address', 'rule'],
