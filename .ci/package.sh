@@ -3,14 +3,21 @@
 
 readonly PACKAGED=build-package
 
-# Leaves the package in that folder, where the next build finds what is compiled.
+# debhelper wants debian/ at the top of the sources and writes there, so it works in a copy of
+# them. The copy keeps the files' times, so the next build compiles only what changed.
+copy_sources() {
+    mkdir -p "$1"
+    find "$1" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
+    find . -mindepth 1 -maxdepth 1 ! -name 'build*' \( ! -name '.*' -o -name .ci \) \
+        -exec cp -a -t "$1" {} +
+    cp -a packaging/debian "$1"
+}
+
 build_package() {
-    local status=0
     rm -f "$PACKAGED"/*.deb
-    dh_clean && DEB_BUILD_OPTIONS=${DEB_BUILD_OPTIONS:-terse parallel=$(nproc)} \
-        debian/rules binary DEB_FOLDER="$PACKAGED" || status=$?
-    dh_clean
-    return $status
+    copy_sources "$PACKAGED/source"
+    DEB_BUILD_OPTIONS=${DEB_BUILD_OPTIONS:-terse parallel=$(nproc)} \
+        env --chdir="$PACKAGED/source" debian/rules binary
 }
 
 # package [--test [PYTEST-ARGUMENT...]]

@@ -1,4 +1,4 @@
-# What is installed beside the programs. debian/ makes a package of it all.
+# What is installed beside the programs. packaging/debian/ makes a package of it all.
 
 custom_target(
   'man1',
