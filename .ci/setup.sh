@@ -79,9 +79,9 @@ unpack_registry() {
         (cd "$folder" && apt-get -q download docker-registry && dpkg-deb -x ./*.deb .)
 }
 
-setup_all() {
+# Takes the packages that are needed beyond those of the default tests.
+setup_tests() {
     local node=() # other builds of Node.js come with npm, and conflict with Debian's
     command -v npm >/dev/null || node=(nodejs npm)
-    setup "${LINT_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${FUZZ_PACKAGES[@]}" "${node[@]}" &&
-        unpack_registry
+    setup "${TEST_PACKAGES[@]}" "${node[@]}" "$@" && unpack_registry
 }

@@ -43,9 +43,19 @@ static char *take_action(const char *path)
     return g_strdup(words[0]);
 }
 
+/* The line is one write to a file opened for appending, so processes can share the log. */
+static void log_action(const char *name, const char *action)
+{
+    const char *path = secure_getenv("TINE_FAULT_LOG");
+    auto_fd int fd = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+    if (fd >= 0)
+        dprintf(fd, "%s %s\n", name, action);
+}
+
 /* Returns the errno that the step is to fail with, or 0. */
 static int act(const char *name, const char *action, const char *fired)
 {
+    log_action(name, action);
     g_autofree char *pid = g_strdup_printf("%d", getpid());
     file_save(fired, pid, strlen(pid), NULL);
     if (g_str_equal(action, "fail"))

@@ -14,7 +14,8 @@
  * acts on the third pass, and "fail always" on each, until NAME is removed.
  *
  * A name is a literal, "subject.step", on the line of the call. That is how tests/vm/faults.py
- * lists the points, so that one which no test reaches is noticed. */
+ * lists the points. Each action that is taken adds "NAME ACTION" to the file that TINE_FAULT_LOG
+ * names, if any, so that a point which no test uses is noticed. */
 #pragma once
 
 #include "cow-store/base/error.h"

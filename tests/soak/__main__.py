@@ -1,4 +1,4 @@
-"""Many operations and kills on one home, against a model. docs/internals/testing.md has the method."""
+"""Many operations and kills on one home, against a model. See docs/internals/testing.md."""
 import argparse
 import os
 import pathlib
@@ -8,10 +8,10 @@ import time
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "vm"))
 
-from crashes import model, tour  # noqa: E402
+from crashes import model, scenarios  # noqa: E402
 from crashes.processes import DISK_SERVER, ENGINE, QEMU  # noqa: E402
-from crashes.rig import POWER, Rig  # noqa: E402
-from crashes.walk import VICTIMS, Walk  # noqa: E402
+from crashes.tester import POWER, CrashTester  # noqa: E402
+from crashes.walk import VICTIMS, RandomWalk  # noqa: E402
 from harness import disposable_home, process_status  # noqa: E402
 
 ROUNDS = 10
@@ -22,44 +22,44 @@ MAX_GROWTH_KIB = 16 * 1024
 SETTLING_S = 30
 
 
-def engine_footprint(rig):
+def engine_footprint(tester):
     """Its private memory in KiB, and its descriptors."""
-    [pid] = rig.processes.find(ENGINE)
+    [pid] = tester.processes.find(ENGINE)
     return int(process_status(pid)["RssAnon"].split()[0]), len(os.listdir(f"/proc/{pid}/fd"))
 
 
-def resting_footprint(rig):
+def resting_footprint(tester):
     """Once its caches have lapsed, and its pool is full."""
     time.sleep(SETTLING_S)
-    return engine_footprint(rig)
+    return engine_footprint(tester)
 
 
-def boot_after_power_cut(rig):
-    tour.prepare(rig)
-    rig.strike(POWER, spare_cache=False)
-    rig.reconcile([rig.world])
-    rig.tine.run("resume", "--cold", tour.MAIN)
-    rig.restart_witness(tour.MAIN)
-    rig.do(model.stop, tour.MAIN)
-    rig.do(model.remove, tour.MAIN)
+def boot_after_power_cut(tester):
+    scenarios.prepare(tester)
+    tester.crash(POWER, spare_cache=False)
+    tester.reconcile([tester.world])
+    tester.tine.run("resume", "--cold", scenarios.MAIN)
+    tester.restart_workload(scenarios.MAIN)
+    tester.do(model.stop, scenarios.MAIN)
+    tester.do(model.remove, scenarios.MAIN)
 
 
 def share(total, index):
     return total * (index + 1) // ROUNDS - total * index // ROUNDS
 
 
-def soak(rig, operations, kills):
-    walk = Walk(rig)
+def soak(tester, operations, kills):
+    walk = RandomWalk(tester)
     footprints = []
     for index in range(ROUNDS):
         is_steady = index >= ROUNDS - STEADY_ROUNDS
         walk.run(share(operations, index), share(kills, index),
                  [(QEMU,), (DISK_SERVER,)] if is_steady else VICTIMS)
-        rig.verify_all()
-        rig.tine.run("fsck")
+        tester.verify_all()
+        tester.tine.run("fsck")
         line = f"{walk.verbs.total()} operations, {walk.kills.total()} kills"
         if is_steady:
-            footprints.append(resting_footprint(rig))
+            footprints.append(resting_footprint(tester))
             line += "; the engine has {} KiB and {} descriptors".format(*footprints[-1])
         print(line, flush=True)
 
@@ -69,27 +69,28 @@ def soak(rig, operations, kills):
     (first_kib, first_descriptors), (last_kib, last_descriptors) = footprints[0], footprints[-1]
     assert last_kib - first_kib <= MAX_GROWTH_KIB, "the engine's memory grows"
     assert last_descriptors <= first_descriptors, "the engine leaks descriptors"
-    boot_after_power_cut(rig)
+    boot_after_power_cut(tester)
 
 
-def interrupt_everywhere(rig, victims):
-    for stop in tour.STOPS:
-        points = tour.visit(rig, stop, tour.find_points(rig, stop),
-                            lambda operation, point: rig.kill_at(operation, point, victims))
-        print(f"{stop.__name__}: {len(points)} points", flush=True)
-    rig.verify_all()
-    rig.tine.run("fsck")
+def interrupt_everywhere(tester, victims):
+    for scenario in scenarios.ALL:
+        points = scenarios.interrupt_at(
+            tester, scenario, scenarios.find_points(tester, scenario),
+            lambda operation, point: tester.kill_at(operation, point, victims))
+        print(f"{scenario.__name__}: {len(points)} points", flush=True)
+    tester.verify_all()
+    tester.tine.run("fsck")
 
 
 def main():
-    tours = {"process": None, "qemu": (QEMU,), "power": POWER}
+    victims = {"process": None, "qemu": (QEMU,), "power": POWER}
     parser = argparse.ArgumentParser(prog="./dev soak", description=__doc__)
     parser.add_argument("--operations", type=int, default=1000)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
     parser.add_argument("--from-home", type=pathlib.Path, metavar="HOME",
                         help="copy the images of this stopped home, rather than build base")
-    parser.add_argument("--every-point", choices=tours,
+    parser.add_argument("--every-point", choices=victims,
                         help="instead, kill this at each fault point of each operation")
     options = parser.parse_args()
     if not 0 <= options.kills <= options.operations:
@@ -102,15 +103,15 @@ def main():
         tine.run("engine", "stop")
         choices = random.Random(options.seed)
         if options.every_point:
-            rig = Rig(tine, choices)
-            interrupt_everywhere(rig, tours[options.every_point])
+            tester = CrashTester(tine, choices)
+            interrupt_everywhere(tester, victims[options.every_point])
         else:
-            rig = Rig(tine, choices, pool_size=1, gc_delay="200ms")
-            soak(rig, options.operations, options.kills)
+            tester = CrashTester(tine, choices, pool_size=1, gc_delay="200ms")
+            soak(tester, options.operations, options.kills)
         tine.run("engine", "stop")
-        while rig.processes.find(ENGINE):
+        while tester.processes.find(ENGINE):
             time.sleep(0.05)
-        assert rig.processes.find(DISK_SERVER, QEMU) == [] and tine.vm_files() == []
+        assert tester.processes.find(DISK_SERVER, QEMU) == [] and tine.vm_files() == []
     print("nothing was lost, and nothing is left over")
 
 

@@ -1,5 +1,4 @@
-"""One home for each worker, so that `base` is built once and booted once for each size."""
-import fcntl
+"""One home for each worker, which begins as a copy of the seed of `base`."""
 import importlib
 import os
 import sys
@@ -10,24 +9,8 @@ import pytest
 from grpc_tools import protoc
 
 import sanitizers
-from harness import BUILD, CHECKOUT, Tine, copy_home, disposable_home, temporary_home
-
-LONGEST = ["browser", "build_image", "crashes", "import", "network", "compare", "files", "power",
-           "upkeep", "dockerfile", "fork", "replay", "snapshot", "explore", "secrets", "timers",
-           "processes", "engine", "audit", "pool", "bundles", "ports", "full_disk", "python", "mcp",
-           "random"]
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "unsanitized: runs the engine as it is built for users")
-
-
-def pytest_collection_modifyitems(items):
-    """Workers take whole files in this order, so that no long one is left to run alone."""
-    def rank(item):
-        subject = item.path.stem.removeprefix("test_")
-        return (LONGEST + [subject]).index(subject), item.path.parent.name != "vm"
-    items.sort(key=rank)
+from harness import BUILD, CHECKOUT, Tine, disposable_home
+from seeds import Seeds
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,29 +42,27 @@ def sanitized(request, reports, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def seed(tmp_path_factory):
-    """A stopped home in which `base` is built and booted. The first worker to ask makes it."""
+def seeds(tmp_path_factory):
     run = tmp_path_factory.getbasetemp()
-    seed = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "seed"
-    with open(seed.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not seed.exists():
-            with temporary_home("base") as tine:
-                tine.run("create")
-                tine.clear()
-                tine.run("engine", "stop")
-                copy_home(tine.home, seed)
-    return seed
+    folder = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "seeds"
+    folder.mkdir(exist_ok=True)
+    return Seeds(folder)
+
+
+@pytest.fixture(scope="session")
+def seed(seeds):
+    """A stopped home in which `base` is built and booted."""
+    return seeds.get("base")
 
 
 @pytest.fixture(scope="session")
 def shared_home(seed):
-    with temporary_home("base") as tine:
-        if not tine.home.exists():
-            copy_home(seed, tine.home)
+    with disposable_home(seed) as tine:
         # Tests compare what is there before and after, so nothing may go by itself.
         (tine.home / "tine.conf").write_text("gc-delay = never\n")
         yield tine
+        tine.clear()
+        tine.run("engine", "stop")
 
 
 @pytest.fixture

@@ -1,9 +1,13 @@
-"""The test's side of the fault points of cow-store/base/fault.h."""
+"""The test's side of the fault points of cow-store/base/fault.h.
+
+Run as a program, it takes the $TINE_FAULT_LOG of a run of all tests, and names the points that no
+test used."""
 import contextlib
 import fcntl
 import os
 import pathlib
 import re
+import sys
 
 from harness import CHECKOUT, await_exit, wait_for
 
@@ -16,6 +20,18 @@ def declared_points():
     return {name: kind == "check"
             for folder in SOURCE_FOLDERS for path in (CHECKOUT / folder).rglob("*.c")
             for kind, name in call.findall(path.read_text())}
+
+
+def unused_points(log):
+    """`log` has a line "POINT ACTION" for each action that a process took."""
+    actions = {}
+    for point, action in map(str.split, log.splitlines()):
+        actions.setdefault(point, set()).add(action)
+    for point, can_fail in sorted(declared_points().items()):
+        if point not in actions:
+            yield f"no test stops a process at {point}"
+        elif can_fail and actions[point].isdisjoint({"fail", "full"}):
+            yield f"no test makes {point} fail"
 
 
 class Faults:
@@ -74,3 +90,7 @@ class Faults:
         for mark in marks:
             mark.unlink()
         return [mark.stem for mark in marks]
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(unused_points(pathlib.Path(sys.argv[1]).read_text())) or 0)

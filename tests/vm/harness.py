@@ -164,11 +164,11 @@ class Tine:
 
     def clear(self):
         """Removes all but images and their boots."""
-        doomed = [vm["id"] for vm in self.json("ls")]
-        doomed += [shot["id"] for shot in self.json("ls", "snapshots")
-                   if shot["vm"] and shot["name"] not in self.kept]
-        if doomed:
-            self.run("rm", "--force", *doomed)
+        ids = [vm["id"] for vm in self.json("ls")]
+        ids += [snapshot["id"] for snapshot in self.json("ls", "snapshots")
+                if snapshot["vm"] and snapshot["name"] not in self.kept]
+        if ids:
+            self.run("rm", "--force", *ids)
 
     def abandon(self):
         """Ends every process of the home, whatever state it is in."""
@@ -200,7 +200,8 @@ def copy_home(source, target):
 
 @contextlib.contextmanager
 def disposable_home(seed=None, parent="/var/tmp", **environment):
-    """A copy of `seed`, or else a home that is yet to be made. It may be left in any state."""
+    """A copy of `seed`, or else a home that is yet to be made. It may be left in any state. It
+    lies under a private folder, which QEMU's user cannot enter."""
     with tempfile.TemporaryDirectory(prefix="tine-test-", dir=parent) as folder:
         tine = Tine(pathlib.Path(folder, "home"), **environment)
         if seed:
@@ -209,19 +210,6 @@ def disposable_home(seed=None, parent="/var/tmp", **environment):
             yield tine
         finally:
             tine.abandon()
-
-
-@contextlib.contextmanager
-def temporary_home(name):
-    """It lies under a private folder, which QEMU's user cannot enter."""
-    kept = os.environ.get("TINE_TEST_HOME")
-    with tempfile.TemporaryDirectory(prefix="tine-test-", dir="/var/tmp") as folder:
-        tine = Tine(pathlib.Path(kept or folder, name + os.environ.get("PYTEST_XDIST_WORKER", "")))
-        try:
-            yield tine
-        finally:
-            tine.clear()
-            tine.run("engine", "stop")
 
 
 class Vm:

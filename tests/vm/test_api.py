@@ -29,10 +29,10 @@ def test_grpcio_drives_the_whole_lifecycle(api):
     assert (created.vm.state, created.vm.machine.cpus) == (api.VM_STATE_RUNNING, 1)
     run(api, "py", "cat > /root/note", b"first")
 
-    shot = api.vms.TakeSnapshot(api.TakeSnapshotRequest(vm="py", name="one"))
-    assert shot.has_memory and shot.pause_ms > 0 and shot.labels == {"by": "grpcio"}
-    forks = api.vms.Fork(api.ForkRequest(source=shot.id, count=2, prefix="b"))
-    assert [vm.name for vm in forks.vms] == ["b-1", "b-2"] and forks.snapshot.id == shot.id
+    snapshot = api.vms.TakeSnapshot(api.TakeSnapshotRequest(vm="py", name="one"))
+    assert snapshot.has_memory and snapshot.pause_ms > 0 and snapshot.labels == {"by": "grpcio"}
+    forks = api.vms.Fork(api.ForkRequest(source=snapshot.id, count=2, prefix="b"))
+    assert [vm.name for vm in forks.vms] == ["b-1", "b-2"] and forks.snapshot.id == snapshot.id
     run(api, "b-1", "cat > /root/note", b"second")
 
     assert api.vms.Suspend(api.SuspendRequest(vm="b-1")).state == api.VM_STATE_SUSPENDED

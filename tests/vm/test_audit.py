@@ -19,7 +19,7 @@ HEAD='\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00' TAIL='\x04test\x00\x00\x
 """
 
 
-class Greeter(http.server.BaseHTTPRequestHandler):
+class Hello(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(204)
         self.end_headers()
@@ -31,7 +31,7 @@ class Greeter(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def site():
     """A server on the host's loopback, as the guest names it."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Greeter) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hello) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"{HOST}:{server.server_port}"
         server.shutdown()
@@ -84,18 +84,18 @@ def await_exit(tine, vm, process):
 
 def test_a_record_is_inherited_and_outlasts_its_vm(tine, vm):
     vm.exec(": before")
-    shot = tine.snapshot(vm)
+    snapshot = tine.snapshot(vm)
     vm.exec(": after")
-    [child] = tine.fork(shot, "--name", "child")
+    [child] = tine.fork(snapshot, "--name", "child")
     child.exec(": own")
     tine.run("suspend", child)
     tine.run("resume", child)
     tine.run("policy", child, "--allow", HOST)
     tine.run("stop", "--force", child)
-    assert scripts(tine, shot) == [("main", ": before")]
+    assert scripts(tine, snapshot) == [("main", ": before")]
 
     child_id = child.inspect()["id"]
-    tine.run("rm", "--force", vm, shot, child)
+    tine.run("rm", "--force", vm, snapshot, child)
 
     assert scripts(tine, "main") == [("main", ": before"), ("main", ": after")]
     assert scripts(tine, "child") == [("main", ": before"), ("child", ": own")]
@@ -132,8 +132,8 @@ def test_commands_are_recorded_with_their_exits_and_without_values(tine, vm):
 
 def test_exits_are_recorded_after_fork_resume_restart_and_rollback(tine, vm):
     process = vm.detach(f"{AWAIT_GO}; exit 7")
-    shot = tine.snapshot(vm)
-    [child] = tine.fork(shot)
+    snapshot = tine.snapshot(vm)
+    [child] = tine.fork(snapshot)
     child.exec("touch /run/go")
     assert await_exit(tine, child, process)["status"] == 7
 
@@ -143,12 +143,13 @@ def test_exits_are_recorded_after_fork_resume_restart_and_rollback(tine, vm):
     vm.exec("touch /run/go")
     assert await_exit(tine, vm, process)["status"] == 7
 
-    tine.run("rollback", vm, shot, "--discard")
+    tine.run("rollback", vm, snapshot, "--discard")
     vm.exec("touch /run/go")
     wait_for(lambda: len(select_events(tine, vm, "exit", status=7)) == 2)
     assert ("main", "rolled_back") in lifecycle(tine, vm)
 
 
+@pytest.mark.suite("slow")
 def test_a_reboot_is_recorded_and_ends_commands(tine, vm):
     process = vm.detach("sleep infinity")
     before = lifecycle(tine, vm)
@@ -213,6 +214,7 @@ def test_repeats_collapse(tine, vm, site):
     assert sum(event["repeats"] or 1 for event in events) == 50 and len(events) < 10
 
 
+@pytest.mark.suite("slow")
 def test_a_flood_is_bounded_and_hides_nothing_later(tine, vm):
     watcher = watch(tine, vm, vm)
     vm.exec(RESOLVER + r"""

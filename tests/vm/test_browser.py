@@ -18,30 +18,32 @@ import pytest
 from PIL import Image, ImageColor
 
 from guides import reading
-from harness import (CHECKOUT, WAIT_TIMEOUT_S, Vm, copy_verdict, kill, npm_install, temporary_home,
+from harness import (CHECKOUT, WAIT_TIMEOUT_S, Vm, copy_verdict, disposable_home, kill, npm_install,
                      wait_for)
 from mcp_client import running_agent
+from seeds import EPYC
 from test_secrets import HOST, Echo, certify
 
 EXAMPLE = CHECKOUT / "docs/examples/browser"
-EPYC = ("--cpu", "EPYC", "--accel", "tcg")
 TIMEOUT_MS = WAIT_TIMEOUT_S * 1000
 
 
-@pytest.fixture(scope="module")
-def shared_home(seed):
-    """These tests need no `base`, only what was learnt about KVM while it was built. Most start
-    from `started`, to save starting Chromium. On its CPU, BoringSSL does not mix in RDRAND."""
-    with temporary_home("browser") as tine:
-        copy_verdict(seed, tine.home)
-        tine.snapshot(tine.create("browser", *EPYC), "--name", "started")
+@pytest.fixture(scope="session")
+def browser_home(seeds):
+    """Most tests start from its snapshot `started`, in which Chromium is running."""
+    with disposable_home(seeds.get("browser")) as tine:
+        copy_verdict(seeds.get("base"), tine.home)
         tine.kept = {"started"}
-        tine.clear()
         yield tine
-        tine.kept = set()
+        tine.run("engine", "stop")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def shared_home(browser_home):
+    return browser_home
+
+
+@pytest.fixture(scope="session")
 def example(tmp_path_factory):
     """A copy of the example's folder, with Playwright installed."""
     return npm_install(EXAMPLE, tmp_path_factory.mktemp("browser") / "example")
@@ -64,7 +66,7 @@ def shop():
         yield server
 
 
-class Puppet:
+class Playwright:
     """Runs Playwright's JavaScript, a piece at a time."""
 
     def __init__(self, process):
@@ -85,11 +87,11 @@ class Puppet:
 
 
 @pytest.fixture
-def puppet(example):
-    script = shutil.copy(pathlib.Path(__file__).with_name("puppet.mjs"), example)
+def playwright(example):
+    script = shutil.copy(pathlib.Path(__file__).with_name("playwright.mjs"), example)
     with subprocess.Popen(["node", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           text=True) as process:
-        yield Puppet(process)
+        yield Playwright(process)
 
 
 @pytest.fixture
@@ -106,6 +108,7 @@ def background(picture):
     return picture.convert("RGB").getpixel((picture.width - 30, picture.height - 30))
 
 
+@pytest.mark.suite("slow")
 def test_a_logged_in_browser_sleeps_wakes_and_forks_as_the_guide_says(tine, example, shop):
     web, colours = Vm(tine, "web"), ["red", "green", "blue", "orange"]
     with reading("docs/guides/browsers.md", tine, example, {"8000": shop.server_port}) as reader:
@@ -155,12 +158,13 @@ def test_chromium_is_up_sandboxed_and_silent(tine, vm):
     assert {event["kind"] for event in tine.json("audit", vm)}.isdisjoint({"lookup", "connection"})
 
 
-def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, puppet):
+@pytest.mark.suite("slow")
+def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, playwright):
     shop.users["session=1"] = "ada"
-    puppet.attach(vm)
-    puppet("await page.goto(url); await page.evaluate(() => {"
-           " document.cookie = 'session=1; Max-Age=86400'; localStorage.kept = 'yes' })",
-           url=shop.url)
+    playwright.attach(vm)
+    playwright("await page.goto(url); await page.evaluate(() => {"
+               " document.cookie = 'session=1; Max-Age=86400'; localStorage.kept = 'yes' })",
+               url=shop.url)
     [fork] = tine.fork(vm)
     tine.run("rm", "--force", vm)
 
@@ -168,10 +172,10 @@ def test_a_stopped_forks_disk_boots_with_its_profile(tine, vm, shop, puppet):
     renamed = tine.create(tine.snapshot(fork), "--cold", "--allow", HOST)
 
     assert renamed.inspect()["machine"]["cpu_model"] == "EPYC"
-    puppet.attach(renamed)
+    playwright.attach(renamed)
     visit = ("await page.goto(url);"
              "return [await page.textContent('h1'), await page.evaluate(() => localStorage.kept)]")
-    assert puppet(visit, url=shop.url) == ["Hello, ada", "yes"]
+    assert playwright(visit, url=shop.url) == ["Hello, ada", "yes"]
 
 
 # The browser's process names a context, a renderer draws, and the network's greets a server.
@@ -185,33 +189,35 @@ DRAW = """
     }, url)];"""
 
 
-def draw(vm, puppet):
+def draw(vm, playwright):
     """Random numbers from three of Chromium's processes."""
-    puppet.attach(vm)
+    playwright.attach(vm)
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(WAIT_TIMEOUT_S)
-        numbers = puppet(DRAW, url=f"https://{HOST}:{server.getsockname()[1]}/")
+        numbers = playwright(DRAW, url=f"https://{HOST}:{server.getsockname()[1]}/")
         with server.accept()[0] as client:
             hello = client.makefile("rb").read(43)
     assert (hello[0], hello[5]) == (22, 1)
     return [*numbers, hello[11:]]
 
 
-def test_forks_draw_their_own_cryptographic_randomness(tine, vm, puppet):
+@pytest.mark.suite("slow")
+def test_forks_draw_their_own_cryptographic_randomness(tine, vm, playwright):
     assert "AuthenticAMD" in vm.output("grep vendor_id /proc/cpuinfo")
-    drawn = draw(vm, puppet)
+    drawn = draw(vm, playwright)
 
     for each in (*tine.fork(vm, count=2), vm):
-        drawn += draw(each, puppet)
+        drawn += draw(each, playwright)
 
     assert len(set(drawn)) == len(drawn) == 12
 
 
-def test_new_browsers_share_no_random_state(tine, vm, puppet):
+@pytest.mark.suite("slow")
+def test_new_browsers_share_no_random_state(tine, vm, playwright):
     drawn = []
     for each in vm, tine.create("browser", *EPYC):
-        puppet.attach(each)
-        drawn += [puppet("return await page.evaluate(() => Math.random())"),
+        playwright.attach(each)
+        drawn += [playwright("return await page.evaluate(() => Math.random())"),
                   each.output("curl -sS 127.0.0.1:9222/json/version | grep webSocket")]
 
     assert len(set(drawn)) == 4
@@ -224,7 +230,7 @@ def test_a_cpu_model_that_cannot_be_had_is_refused(tine):
     assert tine.create("started", "--cpu", "epyc").inspect()["machine"]["cpu_model"] == "EPYC"
 
 
-def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monkeypatch):
+def test_chromium_trusts_the_authority_for_secrets(tine, playwright, tmp_path, monkeypatch):
     certificate = certify(tmp_path / "site.pem", HOST)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
@@ -241,23 +247,24 @@ def test_chromium_trusts_the_authority_for_secrets(tine, puppet, tmp_path, monke
         vm = tine.create("started", "--allow", HOST, "--secret", f"TOKEN@{HOST}")
         placeholder = vm.output("echo $TOKEN")
 
-        puppet.attach(vm)
-        echoed = puppet("await page.setExtraHTTPHeaders({Authorization});"
-                        "return (await page.goto(url)).headers().heard",
-                        Authorization=placeholder, url=f"https://{HOST}:{server.server_port}/")
+        playwright.attach(vm)
+        echoed = playwright("await page.setExtraHTTPHeaders({Authorization});"
+                            "return (await page.goto(url)).headers().heard",
+                            Authorization=placeholder, url=f"https://{HOST}:{server.server_port}/")
 
     assert server.heard[0] == "the-real-value"
     assert echoed == placeholder
 
 
-def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_path):
+def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, playwright, tmp_path):
     assert background(screenshot(vm)) == (255, 255, 255)
-    puppet.attach(vm)
-    puppet("await page.goto('data:text/html,<body style=background:red;margin:0;height:2000px>');"
-           "await page.evaluate(() => { document.title = 'A & B \\ud800' });"
-           "second = await context.newPage(); await second.setContent("
-           " '<title>Second</title><body style=\"background:blue\">');"
-           "await context.newPage()")
+    playwright.attach(vm)
+    playwright(
+        "await page.goto('data:text/html,<body style=background:red;margin:0;height:2000px>');"
+        "await page.evaluate(() => { document.title = 'A & B \\ud800' });"
+        "second = await context.newPage(); await second.setContent("
+        " '<title>Second</title><body style=\"background:blue\">');"
+        "await context.newPage()")
 
     newest = screenshot(vm)
     whole = screenshot(vm, "--page", "A & B", "--full-page")
@@ -281,7 +288,7 @@ def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_pat
     assert (image["mimeType"], seen.height, background(seen)) == ("image/png", 2000, (255, 0, 0))
     assert caption["text"].startswith("title: A & B")
 
-    puppet("await second.evaluate(() => { setTimeout(() => { for (;;); }) })")
+    playwright("await second.evaluate(() => { setTimeout(() => { for (;;); }) })")
     assert "no answer in 1 s" in wait_for(lambda: tine.run(
         "screenshot", vm, "--full-page", "--timeout", "1s", "-o", "/dev/null", status=None).stderr)
 
@@ -291,7 +298,7 @@ def test_a_screenshot_is_of_the_page_that_a_user_means(tine, vm, puppet, tmp_pat
 
 
 # Answers a request for the list with /run/list, and any other with /run/once or else /run/page.
-IMPOSTOR = r"""
+FAKE_BROWSER = r"""
 $server = IO::Socket::INET->new(LocalAddr => '127.0.0.1:9222', Listen => 5, ReuseAddr => 1);
 $SIG{PIPE} = 'IGNORE';
 while ($client = $server->accept) {
@@ -312,16 +319,18 @@ def replying(message):
     return UPGRADED + bytes([0x81, len(message)]) + message
 
 
-def test_input_just_before_a_view_closes_reaches_the_page(tine, vm, sdk):
+def test_python_sees_a_page_and_its_last_input_arrives(tine, vm, sdk):
     with sdk.Client(home=tine.home) as client:
         browser = client.get_vm(vm.name)
         with browser.view() as view:
-            view.read()
+            frame = next(event.frame for event in view if event.frame)
             view.navigate("about:blank#last")
 
         wait_for(lambda: browser.screenshot().page.url == "about:blank#last")
+    assert Image.open(io.BytesIO(frame.jpeg), formats=["JPEG"]).size == (1280, 720)
 
 
+@pytest.mark.suite("slow")
 def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
     engine = tine.engine_pid()
     vm.exec("systemctl stop browser")
@@ -329,7 +338,7 @@ def test_a_vm_without_a_proper_browser_gets_a_clear_error(tine, vm):
         assert "'main': no browser listens on its port 9222" in tine.refuses(*verb, vm)
         assert "nobody" in tine.refuses(*verb, "nobody")
 
-    tine.run("exec", vm, "-d", "--", "perl", "-MIO::Socket::INET", "-e", IMPOSTOR)
+    tine.run("exec", vm, "-d", "--", "perl", "-MIO::Socket::INET", "-e", FAKE_BROWSER)
     wait_for(lambda: vm.succeeds("ss -ltn | grep 9222"))
     for name, content, complaint in [
         ("list", b"SSH-2.0\r\n\r\n", "is no browser"),
@@ -420,11 +429,12 @@ OPEN_VIEW = """
 """
 
 
-def test_a_person_logs_in_through_the_view(tine, vm, view, shop, puppet, tmp_path):
-    puppet.attach(vm)  # only to find where things are, and to see what became of the input
-    puppet(OPEN_VIEW, view=view, executablePath=shutil.which("chromium"), timeout=TIMEOUT_MS)
+@pytest.mark.suite("slow")
+def test_a_person_logs_in_through_the_view(tine, vm, view, shop, playwright, tmp_path):
+    playwright.attach(vm)  # only to find where things are, and to see what became of the input
+    playwright(OPEN_VIEW, view=view, executablePath=shutil.which("chromium"), timeout=TIMEOUT_MS)
 
-    puppet("""
+    playwright("""
         await viewer.fill('#address', url);
         await viewer.keyboard.press('Enter');
         await click('[name=user]');
@@ -443,7 +453,7 @@ def test_a_person_logs_in_through_the_view(tine, vm, view, shop, puppet, tmp_pat
         await viewer.screenshot({path});""", url=shop.url, path=str(tmp_path / "view.png"))
     assert shop.orders == [("Ada 李", "green", "")]
 
-    assert puppet("""
+    assert playwright("""
         await viewer.click('[aria-label=Back]');
         await awaitAddress(url);
         await page.evaluate(() => { document.body.style.height = '5000px' });
@@ -459,7 +469,7 @@ def test_a_person_logs_in_through_the_view(tine, vm, view, shop, puppet, tmp_pat
         return answer;""", url=shop.url) == "1234"
 
     # It follows a window that opens, goes where it is sent, and leaves one that closes.
-    puppet("""
+    playwright("""
         await page.evaluate(() => {
             document.body.style.background = 'red';
             popup = open();
@@ -474,8 +484,8 @@ def test_a_person_logs_in_through_the_view(tine, vm, view, shop, puppet, tmp_pat
         await awaitColour([255, 0, 0]);""")
 
     tine.run("suspend", vm)
-    puppet("await viewer.getByText('suspended').waitFor()")
+    playwright("await viewer.getByText('suspended').waitFor()")
     tine.run("resume", vm)
-    puppet.attach(vm)
-    puppet("await page.evaluate(() => { document.body.style.background = 'blue' });"
-           "await awaitColour([0, 0, 255])")
+    playwright.attach(vm)
+    playwright("await page.evaluate(() => { document.body.style.background = 'blue' });"
+               "await awaitColour([0, 0, 255])")

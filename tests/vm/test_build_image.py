@@ -3,7 +3,9 @@ import json
 import shutil
 import subprocess
 
-from harness import CHECKOUT, COMMAND_TIMEOUT_S
+import pytest
+
+from harness import CHECKOUT, COMMAND_TIMEOUT_S, disposable_home
 
 EXAMPLE = CHECKOUT / "docs/examples/build"
 
@@ -15,10 +17,17 @@ def ask(vm, folder, word):
     return vm.output(f"echo {word} > {folder}/in; cat {folder}/out").split()
 
 
-def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_path):
+@pytest.fixture
+def build_home(seeds):
+    with disposable_home(seeds.get("build")) as tine:
+        yield tine
+
+
+@pytest.mark.suite("slow")
+def test_every_fork_finishes_a_make_without_repeating_its_first_half(build_home, tmp_path):
+    tine = build_home
     assert (EXAMPLE / "fork.sh").read_text() in (CHECKOUT / "docs/images.md").read_text()
     folder = shutil.copytree(EXAMPLE, tmp_path / "example")
-    vm = tine.create("build")  # first, so that building the image is not part of the example's time
 
     subprocess.run(["./fork.sh"], cwd=folder, check=True, timeout=COMMAND_TIMEOUT_S,
                    env=tine.script_environment())
@@ -30,6 +39,7 @@ def test_every_fork_finishes_a_make_without_repeating_its_first_half(tine, tmp_p
     [program] = {(folder / f"{fork}.bin").read_bytes() for fork in forks}
     assert program.startswith(b"\x7fELF")
 
+    vm = tine.create("build")
     tine.run("cp", folder / "half-1.bin", f"{vm}:/root/program")
     assert vm.output("/root/program") == str(sum(range(1, 37)))
     assert vm.output("git init -q /root/new && git -C /root/new rev-parse --git-dir") == ".git"

@@ -164,7 +164,9 @@ def test_a_snapshot_is_copied_into_a_vm_and_mistakes_are_named(history):
     assert tine.inventory() == history.inventory
 
 
-def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_path):
+@pytest.fixture
+def liar(history):
+    """A suspended VM that hides its /src, and has a write there that is not synced."""
     tine = history.tine
     [liar] = tine.fork(history.vm)
     liar.exec(ATTRIBUTES + "cd /src/kept; truncate -s 4M late; attribute late user.note 01;"
@@ -173,10 +175,14 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
               "sync; echo unsynced > /src/secret;"
               " mount -t tmpfs none /src")
     tine.run("suspend", liar)
+    yield liar
+    assert liar.state() == "suspended"
+    tine.run("rm", liar)
+    assert tine.inventory()["files"] == history.inventory["files"]
 
-    result = tine.run("diff", "before", liar, "--disk-only", "--", "/src", "/opt")
-    copied = tine.run("cp", "--disk-only", "-L", f"{liar}:/root/way", tmp_path / "kept")
-    tine.run("cp", "--disk-only", "-L", f"{liar}:/root/late", tmp_path / "late")
+
+def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(liar):
+    result = liar.tine.run("diff", "before", liar, "--disk-only", "--", "/src", "/opt")
 
     lines = result.stdout.splitlines()
     assert [line for line in lines if "/opt" in line] == ATTRIBUTE_LINES
@@ -184,15 +190,20 @@ def test_disk_only_needs_no_guest_and_sees_only_what_was_synced(history, tmp_pat
     assert "changed  file     /src/script  (mode 644 to 755)" in lines
     assert any(line.startswith("added    file     /src/kept/late") for line in lines)
     assert len(lines) == sum(map(len, EXPECTED.values())) + len(ATTRIBUTE_LINES) + 2
+    assert "unsynced writes are not seen" in result.stderr
+
+
+@pytest.mark.suite("slow")
+def test_a_copy_from_the_disk_alone_follows_links_and_keeps_holes(liar, tmp_path):
+    copied = liar.tine.run("cp", "--disk-only", "-L", f"{liar}:/root/way", tmp_path / "kept")
+    liar.tine.run("cp", "--disk-only", "-L", f"{liar}:/root/late", tmp_path / "late")
+
     halves = (start.ljust(4 << 20, b"\0") for start in (b"unsynced\n", b"end\n"))
     assert read_tree(tmp_path / "kept") == {"late": (b"".join(halves), 0)}
     assert (tmp_path / "kept/late").stat().st_blocks < 100
     for name in "kept/late", "late":
         assert os.getxattr(tmp_path / name, "user.note") == b"\1"
-    assert all("unsynced writes are not seen" in each.stderr for each in (result, copied))
-    assert liar.state() == "suspended"
-    tine.run("rm", liar)
-    assert tine.inventory()["files"] == history.inventory["files"]
+    assert "unsynced writes are not seen" in copied.stderr
 
 
 def make_repositories(top):
@@ -245,6 +256,7 @@ def test_a_patch_leaves_out_what_the_guests_git_ignores(history, tmp_path):
     tine.run("rm", "--force", vm)
 
 
+@pytest.mark.suite("slow")
 def test_a_failed_vm_is_compared_with_a_suspended_one(history):
     tine = history.tine
     failed, suspended = tine.fork("before", count=2)
@@ -266,21 +278,21 @@ def test_a_vm_started_to_look_has_no_network(history, tmp_path):
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as server:
         port = server.getsockname()[1]
         [vm] = tine.fork("before", "--allow", f"host.tine.internal:{port}")
-        # Outside the agent's care, so that it runs on for as long as the survey takes to arrive.
+        # Outside the agent's care, so that it runs on for as long as the inspection takes to start.
         # Knocks do not wait for each other, since one that the snapshot cuts short may hang.
         vm.exec("cat > /run/knock; systemd-run -q bash /run/knock;"
                 " until grep -qs reached /run/knocks; do sleep 0.1; done", "-i",
                 input="read host _ < <(getent hosts host.tine.internal); exec 9<> <(:); while :; do"
                       f" {{ : 3<> /dev/tcp/$host/{port} && echo reached || echo refused; }} &"
                       " read -t .05 -u 9; done >> /run/knocks")
-        shot = tine.snapshot(vm)
+        snapshot = tine.snapshot(vm)
         tine.run("rm", "--force", vm)
         server.setblocking(False)
         with contextlib.suppress(BlockingIOError):
             while True:
                 server.accept()[0].close()
 
-        copy = ("cp", f"{shot}:/run/knocks", log)
+        copy = ("cp", f"{snapshot}:/run/knocks", log)
         wait_for(lambda: tine.run(*copy) and "refused" in log.read_text())
 
         with pytest.raises(BlockingIOError):
@@ -291,13 +303,13 @@ def test_a_vm_started_to_look_leaves_nothing(own_home, tmp_path):
     tine, faults = own_home, Faults(tmp_path / "faults")
     tine.environment |= faults.environment
     vm = tine.create()
-    shot = tine.snapshot(vm)
+    snapshot = tine.snapshot(vm)
     tine.run("rm", "--force", vm)
     inventory, records = tine.inventory(), sorted((tine.home / "audit").iterdir())
 
     for victim in "client", "engine":
         with faults.armed("inspection.scan", "wait"):
-            client = tine.spawn("cp", f"{shot}:/etc/hostname", tmp_path)
+            client = tine.spawn("cp", f"{snapshot}:/etc/hostname", tmp_path)
             faults.await_fired("inspection.scan")
             assert len(tine.qemu_pids()) == 1
             assert tine.inventory()["entries"] == inventory["entries"]
@@ -308,4 +320,7 @@ def test_a_vm_started_to_look_leaves_nothing(own_home, tmp_path):
             client.communicate()
         wait_for(lambda: tine.inventory() == inventory)
         assert sorted((tine.home / "audit").iterdir()) == records
+    with faults.armed("inspection.scan", "fail"):
+        assert "fault injected" in tine.refuses("cp", f"{snapshot}:/etc/hostname", tmp_path)
+    assert tine.inventory() == inventory
     assert not (tmp_path / "hostname").exists()

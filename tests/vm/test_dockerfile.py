@@ -183,6 +183,7 @@ def test_what_is_written_belongs_to_the_images_user(tine, app, sdk, tmp_path):
         "repo/sub ann:ann", "roots root:root", "team root:daemon", "team/note ann:daemon"]
 
 
+@pytest.mark.suite("slow")
 def test_the_program_starts_at_every_boot_with_no_init_shell_or_etc(tine, app):
     build(tine, "FROM app\nUSER root\nRUN rm -r /etc /sbin/init /bin/sh\n"
           'USER 77\nENTRYPOINT ["bash", "-c", "echo $GREETING $UID /run/an?; exec sleep 1000"]',
@@ -222,6 +223,7 @@ def drawn(vm):
     return {line.split()[0]: line.split()[1:] for line in lines}
 
 
+@pytest.mark.suite("slow")
 def test_an_images_services_hooks_and_program_start_in_each_vm(tine, drawer):
     image = drawer("")
     one = drawn(vm := tine.create(image, "--name", "one", "--secret", f"TOKEN@{HOST}"))
@@ -245,6 +247,7 @@ def test_prestart_shares_one_start_of_the_program(tine, drawer):
     assert one["create"] != two["create"]
 
 
+@pytest.mark.suite("slow")
 def test_a_first_boot_in_which_a_unit_timed_out_is_not_kept(tine, drawer):
     image = drawer("RUN systemctl enable slow", "--prestart")
 
@@ -275,6 +278,7 @@ def test_only_what_changed_is_repeated(tine, app):
     assert "step" not in tine.run("tree").stdout
 
 
+@pytest.mark.suite("slow")
 def test_a_failure_keeps_the_steps_before_it_and_nothing_else(tine, app, tmp_path):
     text = "FROM base\nRUN echo first\nCOPY note /\n\nRUN curl -s denied.example.com\n"
     options = ("--name", "failing", "--context", tmp_path)
@@ -292,6 +296,22 @@ def test_a_failure_keeps_the_steps_before_it_and_nothing_else(tine, app, tmp_pat
     assert result.stderr.endswith("\nnew\n")
 
 
+def test_python_builds_an_image_and_is_told_each_step(tine, app, sdk, tmp_path):
+    (tmp_path / "note").write_text("copied")
+    steps, output = [], []
+
+    with sdk.Client(home=tine.home) as client:
+        image = client.build_image(
+            text="FROM base\nARG WORD\nCOPY note /\nRUN echo $WORD $(cat /note)", context=tmp_path,
+            name="from-python", build_args={"WORD": "given"}, on_step=steps.append,
+            on_output=output.append)
+
+    assert image.id == tine.json("inspect", "image/from-python")["id"]
+    assert (steps[-1].line, steps[-1].cached) == (4, False)
+    assert "".join(output) == "given copied\n"
+
+
+@pytest.mark.suite("slow")
 def test_an_interrupted_build_leaves_no_vm(tine, app):
     before = tine.inventory()
     with tine.spawn("image", "build", "-", "--name", "interrupted", "--no-cache") as process:

@@ -118,6 +118,7 @@ def test_a_race_keeps_to_its_limit_and_leaves_nothing_when_it_is_cut_short(tine,
     assert vm.output("echo alive") == "alive"
 
 
+@pytest.mark.suite("slow")
 def test_a_winner_is_kept_whole_or_not_at_all(own_home, tmp_path):
     tine, faults = own_home, Faults(tmp_path / "faults")
     tine.environment |= faults.environment
@@ -133,7 +134,7 @@ def test_a_winner_is_kept_whole_or_not_at_all(own_home, tmp_path):
         tine.refuses(*race)
 
     assert not vm.succeeds("test -e /root/won")
-    [winner] = [shot for shot in tine.json("ls", "snapshots") if not shot["automatic"]]
+    [winner] = [snapshot for snapshot in tine.json("ls", "snapshots") if not snapshot["automatic"]]
     tine.run("rollback", vm, winner["id"])
     assert vm.succeeds("test -e /root/won")
 

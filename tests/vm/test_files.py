@@ -145,6 +145,7 @@ def test_a_replaced_file_keeps_its_owner_unless_another_is_named(tine, vm, tmp_p
 
 
 @pytest.mark.unsanitized
+@pytest.mark.suite("slow")
 def test_a_large_file_is_copied_in_constant_memory(tine, vm, tmp_path):
     def peak_kib(*arguments):
         client = tine.spawn("cp", *arguments)
@@ -222,23 +223,25 @@ def test_watch_reports_changes(tine, vm):
     watcher.communicate()
 
 
+@pytest.mark.suite("slow")
 def test_100_restores_from_the_middle_of_a_transfer_all_answer(tine, vm, tmp_path):
     large = tmp_path / "large"
     large.write_bytes(random.Random(4).randbytes(8 * MIB) * 24)
     # Each copy would otherwise be busy writing out, or freeing, what had arrived.
-    vm.exec("mkdir /root/in; truncate -s 192M /root/out; mount -t ramfs in /root/in")
+    vm.exec("mkdir /root/in; mount -t ramfs in /root/in")
+    vm.exec("yes | head -c 192M > /root/out; sync")  # a hole would be copied in an instant
     transfers = [tine.spawn("cp", large, "main:/root/in/large"),
                  tine.spawn("cp", "main:/root/out", tmp_path / "out")]
     wait_for(lambda: any(path.stat().st_size for path in tmp_path.glob(".tine-*")))
 
     # Several, so that they fall at different places in a frame.
-    shots = [tine.snapshot(vm) for _ in range(4)]
+    snapshots = [tine.snapshot(vm) for _ in range(4)]
     assert transfers[0].poll() is None
 
     assert [transfer.wait() for transfer in transfers] == [0, 0]
     assert vm.output("stat -c %s /root/in/large") == str(192 * MIB)
-    for shot in shots * 5:
-        copies = tine.fork(shot, count=5)
+    for snapshot in snapshots * 5:
+        copies = tine.fork(snapshot, count=5)
         for copy in copies:
             tine.run("cp", f"{copy}:/etc/hostname", tmp_path)
             assert (tmp_path / "hostname").read_text() == f"{copy}\n"

@@ -1,6 +1,8 @@
 """A fork is its parent at one instant, and from then on nobody else."""
 import time
 
+import pytest
+
 from harness import MIB, wait_for
 
 
@@ -33,6 +35,7 @@ def test_forks_do_not_see_each_others_writes(tine, vm):
         assert member.output("cat /root/note").split() == ["common", member.name]
 
 
+@pytest.mark.suite("slow")
 def test_forks_of_forks_work_ten_deep_without_their_ancestors(tine, vm):
     vm.start_memo()
     words = [f"level{depth}" for depth in range(10)]
@@ -60,6 +63,7 @@ done
 """
 
 
+@pytest.mark.suite("slow")
 def test_forks_of_a_busy_vm_with_two_cpus_are_consistent(tine, vm):
     vm.remove_init()
     vm = tine.create(tine.snapshot(vm), "--cold", "--cpus", "2")

@@ -51,16 +51,16 @@ def make_noise(vm):
                      f"head -c 256K /dev/urandom > /root/noise; sync; {DIGEST}")
 
 
-def holdings(tine):
+def contents(tine):
     return (tine.names("snapshots"), [(vm["name"], vm.get("pid")) for vm in tine.json("ls")],
             [os.listdir(tine.home / folder) for folder in ("disks", "exports", "audit")])
 
 
 def assert_all_refused(tine, cause, *commands):
-    before = holdings(tine)
+    before = contents(tine)
     for command in commands:
         assert cause in tine.refuses(*command.split()), command
-        assert holdings(tine) == before, command
+        assert contents(tine) == before, command
 
 
 def assert_a_retry_captures(tine, vm, digest):
@@ -86,9 +86,9 @@ def test_a_home_without_inodes_refuses_new_vms(disks, tine, vm):
 
     with disks.full(disks.home, "inodes"):
         assert_all_refused(tine, NO_SPACE, "fork saved", "create", "fork main")
-        shot = tine.snapshot(vm)
+        snapshot = tine.snapshot(vm)
 
-    fork, = tine.fork(shot)
+    fork, = tine.fork(snapshot)
     assert fork.output(DIGEST) == vm.output(DIGEST) == digest
     tine.run("rm", "--force", fork)
 
@@ -155,7 +155,7 @@ def test_a_guest_that_cannot_write_shows_as_paused_and_goes_on_when_there_is_roo
 
 def test_the_engine_restarts_beside_a_paused_guest_and_makes_room(disks, tine, vm):
     digest = make_noise(vm)
-    doomed = tine.snapshot(vm)
+    unwanted = tine.snapshot(vm)
     stopped, = tine.fork("saved")
     vm.exec("rm -f /root/copy; mkfifo /run/go")
     writer = vm.detach(f"read < /run/go; {COPY}")
@@ -170,7 +170,7 @@ def test_the_engine_restarts_beside_a_paused_guest_and_makes_room(disks, tine, v
         trigger.communicate()
         disks.fill(disks.home, *EVERYTHING)
         wait_for(lambda: vm.inspect()["pause_reason"])
-        for command in ("stop", "--force", stopped), ("rm", stopped), ("rm", doomed), ("gc",):
+        for command in ("stop", "--force", stopped), ("rm", stopped), ("rm", unwanted), ("gc",):
             disks.fill(disks.home, *EVERYTHING)
             tine.run(*command)
 
@@ -212,14 +212,14 @@ def test_a_guest_that_is_paused_for_lack_of_room_shuts_down_cleanly(disks, tine,
 
 def test_a_quota_is_named_and_a_retry_captures_everything(tine, vm):
     digest = make_noise(vm)
-    doomed = tine.names("snapshots")[-1]
+    unwanted = tine.names("snapshots")[-1]
     settings = tine.home / "tine.conf"
     settings.write_text(SETTINGS + "store-quota = 64M\n")
     tine.run("engine", "stop")
 
     assert_all_refused(tine, "quota", "snapshot main", "suspend main", "fork main",
                        "rollback main saved")
-    tine.run("rm", doomed)
+    tine.run("rm", unwanted)
     tine.run("gc")
 
     settings.write_text(SETTINGS)

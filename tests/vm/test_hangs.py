@@ -65,10 +65,10 @@ def test_a_wedged_kernel_can_be_saved_and_holds_up_nothing_when_resumed(tine, vm
     assert b"the VM was suspended" in client.communicate()[1]
     calls = flood(tine, lambda: [api.vms.Resume.future(api.ResumeRequest(vm="main"))])
 
-    shot = tine.json("snapshot", vm)
+    snapshot = tine.json("snapshot", vm)
 
-    assert shot["has_memory"] and not any(call.done() for call in calls)
-    assert tine.json("audit", shot["id"])
+    assert snapshot["has_memory"] and not any(call.done() for call in calls)
+    assert tine.json("audit", snapshot["id"])
     for call in calls:
         call.cancel()
     tine.run("rollback", vm, healthy)

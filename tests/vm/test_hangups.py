@@ -92,7 +92,8 @@ def hang_up(tine, client):
     tine.run("engine", "status")
 
 
-def await_turns(tine):
+def await_jobs(tine):
+    """`policy` waits for the job that a VM is in."""
     for name in "main", "asleep":
         tine.run("policy", name)
 
@@ -104,7 +105,7 @@ def test_an_operation_whose_client_goes_before_its_commit_is_undone(tine, vm, fa
             client = tine.spawn(*command.split())
             faults.await_fired(point)
             hang_up(tine, client)
-        await_turns(tine)
+        await_jobs(tine)
         leaves_nothing()
 
     assert vm.memo() == ["saved", "later"]
@@ -136,7 +137,7 @@ def test_calls_that_wait_for_a_turn_leave_with_their_connection(tine, vm, api, f
             assert not any(call.done() for call in calls)
         hang_up(tine, holder)
 
-    await_turns(tine)
+    await_jobs(tine)
     leaves_nothing()
     assert vm.memo() == ["saved", "later"]
 

@@ -96,6 +96,7 @@ def test_vms_outlast_the_loss_of_every_working_file_under_their_engine(tine, vm)
     assert not process_exists(engine)
 
 
+@pytest.mark.suite("slow")
 def test_vms_outlast_the_loss_of_the_runtime_folder_while_no_engine_runs(tine, vm):
     old_pid = vm.inspect()["pid"]
     tine.run("engine", "stop")

@@ -39,7 +39,7 @@ def program(path, **fields):
     return file(path, BUSYBOX.read_bytes(), **{"mode": 0o755} | fields)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def layout():
     lower = tar(
         program("bin/busybox"), *(symlink(f"bin/{name}", "busybox") for name in APPLETS),
@@ -94,13 +94,13 @@ def test_a_container_image_runs_as_its_maker_meant(tine, layout, tmp_path):
     (tmp_path / "other.tar").write_bytes(tar(file("other")))
     assert import_image(tine, tmp_path / "other.tar", "app")["id"] != image["id"]
     assert tine.names("images").count("app") == 1
-    assert [shot["name"] for shot in tine.json("ls", "snapshots")
-            if shot["image_id"] == image["id"]] == [snapshot]
+    assert [entry["name"] for entry in tine.json("ls", "snapshots")
+            if entry["image_id"] == image["id"]] == [snapshot]
     [fork] = tine.fork(snapshot)
     assert shell(fork, "cat note") == shell(vm, "cat note") == ["kept"]
 
 
-def test_every_form_of_a_container_image_is_the_same_image(tine, layout, tmp_path):
+def test_every_form_of_a_container_image_is_the_same_image(tine, layout, sdk, tmp_path):
     """An import that changes nothing keeps the image, so equal ids mean equal disks and configs."""
     source = f"oci:{layout.save(tmp_path / 'layout')}:latest"
     run("skopeo", "copy", source, f"docker-archive:{tmp_path}/saved.tar:app:1")
@@ -110,12 +110,15 @@ def test_every_form_of_a_container_image_is_the_same_image(tine, layout, tmp_pat
     piped = tine.run("image", "import", "-", "--name", "app", text=False,
                      input=pack(layout.archive()))
     assert piped.stdout == b"app\n"
+    with sdk.Client(home=tine.home) as client:
+        assert client.import_image(tmp_path / "layout", name="app").id == first
     with serve_registry(tmp_path) as address:
         push(source, f"{address}/team/app:1")
         assert import_image(tine, f"{address}/team/app:1", "app")["id"] == first
         assert "manifest unknown" in failure(tine, f"docker://{address}/team/app:2")
 
 
+@pytest.mark.suite("slow")
 def test_an_ordinary_user_gets_the_same_image(tine, layout):
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
     become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
@@ -134,6 +137,7 @@ def test_an_ordinary_user_gets_the_same_image(tine, layout):
             theirs.run("engine", "stop")
 
 
+@pytest.mark.suite("slow")
 def test_an_image_with_no_init_and_no_shell_runs_commands(tine, tmp_path):
     (tmp_path / "root.tgz").write_bytes(pack(tar(program("busybox"))))
     import_image(tine, tmp_path / "root.tgz", "bare", "--disk", "256M")
@@ -183,6 +187,7 @@ def test_a_partitioned_qcow2_becomes_one_file_system(tine, tmp_path):
         "CapEff:\t0000000000002000"]
 
 
+@pytest.mark.suite("slow")
 def test_a_raw_disk_gives_the_image_that_its_files_give(tine, tmp_path):
     rules = [(1, 7, -1), (2, 4, 1234), (4, 0, -1), (16, 5, -1), (32, 5, -1)]
     acl = b"\2\0\0\0" + b"".join(struct.pack("<HHi", *rule) for rule in rules)

@@ -47,11 +47,11 @@ def test_the_lines_in_the_manual_give_a_client_the_tools_in_the_manual(client):
     documented = {name: re.findall(r"`(\w+)`", arguments) for name, arguments in rows}
 
     for mode, revision in ("legacy", "2025-11-25"), ("auto", STATELESS):
-        greeting = client.connect(*settings["args"][1:], mode=mode)
+        session = client.connect(*settings["args"][1:], mode=mode)
         tools = client.step("tools")["tools"]
 
-        assert (greeting["server"]["name"], greeting["revision"]) == ("tine", revision)
-        assert "snapshot" in greeting["instructions"]
+        assert (session["server"]["name"], session["revision"]) == ("tine", revision)
+        assert "snapshot" in session["instructions"]
         assert {tool["name"]: list(tool["inputSchema"]["properties"])
                 for tool in tools} == documented
         assert {tool["name"] for tool in tools if tool["annotations"]["readOnlyHint"]} == {

@@ -209,6 +209,7 @@ def test_udp_and_dns_over_tcp_work_by_name(tine, world):
     assert fetch(vm, "shop.test", "other.test") == ["hello", NO_NAME]
 
 
+@pytest.mark.suite("slow")
 def test_apt_installs_git_and_git_clones(tine, world):
     vm = create(tine, "shop.test:80", f"{HOST}:81")
     make_repository(world.www / "debian", vm.output("ldconfig -p").split())
@@ -243,6 +244,7 @@ def test_either_side_can_close_its_half_and_no_byte_is_lost(tine, accept):
     assert digest.decode() == hashlib.sha256(data).hexdigest()
 
 
+@pytest.mark.suite("slow")
 def test_siblings_cannot_reach_each_other_even_through_a_private_forward(tine, world):
     vm = create(tine, HOST, "public", "10.0.0.0/8", "loopback.test")
     sibling, = tine.fork(vm)
@@ -324,6 +326,7 @@ def test_a_cut_connection_is_reset_and_cached_answers_still_work(tine, accept, c
 
 
 @pytest.mark.unsanitized
+@pytest.mark.suite("slow")
 def test_thousands_of_connections_leak_nothing(tine, monkeypatch):
     tine.run("engine", "stop")
     monkeypatch.setitem(tine.environment, "TINE_POOL_SIZE", "0")  # a pool has sockets of its own

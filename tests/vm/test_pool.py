@@ -7,6 +7,8 @@ import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import MIB, Tine, kill, process_exists, wait_for
 
 POOL_SIZE = 4
@@ -117,6 +119,7 @@ def test_a_busy_vm_moves_to_a_fresh_image_and_loses_nothing(tine):
     assert child.output("md5sum /dev/shm/data") == vm.output("md5sum /dev/shm/data") == checksum
 
 
+@pytest.mark.suite("slow")
 def test_a_fork_that_starts_far_from_its_image_comes_to_share_its_parents(tine, vm):
     checksum = vm.output("head -c 60M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
     old_image = mapped_image(vm.inspect()["pid"])

@@ -160,6 +160,21 @@ def test_an_address_in_use_is_refused(tine, vm):
     assert vm.inspect()["forwards"] == []
 
 
+def test_two_forwards_of_a_vm_cannot_share_an_address(tine, vm):
+    address = forward(tine, vm, "--listen", "127.0.0.1:0")
+    second = ("forward", vm, PORT + 1, "--listen", address)
+
+    assert "another of its forwards" in tine.refuses(*second)
+
+    # The address stays the first forward's even if an engine could not listen on it.
+    tine.run("engine", "stop")
+    with socket.create_server(("127.0.0.1", int(address.split(":")[1]))):
+        tine.run("engine", "start")
+        vm.exec("true")
+    assert "another of its forwards" in tine.refuses(*second)
+    assert [entry["port"] for entry in vm.inspect()["forwards"]] == [PORT]
+
+
 def test_connect_carries_a_connection_in_a_call(vm, api):
     serve(vm, "tr a-z A-Z")
 

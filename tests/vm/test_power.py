@@ -1,11 +1,14 @@
 """Reboots, power-offs and panics keep the disk."""
 import socket
 
+import pytest
+
 from harness import kill, wait_for
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
+@pytest.mark.suite("slow")
 def test_a_reboot_in_a_fork_boots_its_own_disk(tine, vm):
     [child] = tine.fork(vm, "--name", "child")
     first_boot = child.output(f"echo mine > /root/note; {BOOT_ID}")
@@ -61,13 +64,13 @@ def test_a_panic_leaves_it_failed_with_the_consoles_last_lines(tine, vm):
 def test_a_vm_whose_qemu_died_can_be_rolled_back(tine, vm):
     vm.start_memo()
     vm.memo("saved")
-    shot = tine.snapshot(vm)
+    snapshot = tine.snapshot(vm)
 
     kill(vm.inspect()["pid"])
 
     wait_for(lambda: vm.state() == "failed")
     assert vm.inspect()["failure"].startswith("QEMU died")
-    tine.run("rollback", vm, shot)
+    tine.run("rollback", vm, snapshot)
     assert vm.memo() == ["saved"]
 
 

@@ -7,6 +7,8 @@ import signal
 import struct
 import termios
 
+import pytest
+
 from harness import AWAIT_GO, MIB, wait_for
 
 
@@ -36,6 +38,7 @@ def test_streams_are_exact_in_both_directions_at_once(vm):
     assert result.stdout == data and result.stderr == data
 
 
+@pytest.mark.suite("slow")
 def test_a_slow_reader_slows_only_its_own_stream(tine, vm):
     stalled = vm.spawn("seq 3000000; touch /run/done")
     assert stalled.stdout.read(2) == b"1\n"
@@ -64,8 +67,12 @@ def sleepers(vm):
 
 
 def test_a_timeout_ends_the_whole_tree(vm):
-    vm.exec(TREE, "--timeout", "2s", status=124)
+    """A guest that is too slow to start the tree before the timeout gets a longer one."""
+    started = "until (($(pgrep -cfx 'sleep 7777') == 3)); do :; done; echo started; wait"
+    outputs = (vm.exec(f"{TREE} & {started}", "--timeout", f"{2 ** attempt}s", status=124).stdout
+               for attempt in range(1, 8))
 
+    assert "started\n" in outputs
     wait_for(lambda: sleepers(vm) == 0)
 
 
@@ -131,6 +138,7 @@ def test_output_is_kept_by_offset_and_a_gap_is_reported(tine, vm):
     assert str(listed["output_start"]) in log.stderr
 
 
+@pytest.mark.suite("slow")
 def test_a_long_command_is_remembered_though_many_began_after_it(tine, vm):
     build = vm.detach(f"{AWAIT_GO}; echo built; exit 3")
     chatty = {vm.detach("head -c 1M /dev/zero") for _ in range(17)}
@@ -173,6 +181,7 @@ def test_a_stream_cut_by_a_suspend_says_how_to_go_on(tine, vm):
     assert tine.run(*advice.split()).stdout == "after\n"
 
 
+@pytest.mark.suite("slow")
 def test_a_stream_of_the_parent_goes_on_while_it_is_forked(tine, vm, tmp_path):
     data = random.Random(2).randbytes(64 * MIB)
     (tmp_path / "in").write_bytes(data)
@@ -189,6 +198,7 @@ def test_a_stream_of_the_parent_goes_on_while_it_is_forked(tine, vm, tmp_path):
     assert (tmp_path / "out").read_bytes() == data
 
 
+@pytest.mark.suite("slow")
 def test_the_agent_survives_a_workload_that_takes_all_memory(tine, vm):
     bystander = vm.detach(WAITER)
 

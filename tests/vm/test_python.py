@@ -113,9 +113,9 @@ def test_a_spawned_process_outlasts_waits_streams_and_a_suspend(sdk, fork):
         second.close_stdin()
         assert second.wait().stdout == "two\n"
     assert process.wait().stdout == "one\ntwo\n"
-    doomed = fork.spawn(["sleep", "1000"])
-    doomed.kill(15)
-    assert doomed.wait().exit_code == 143
+    killed = fork.spawn(["sleep", "1000"])
+    killed.kill(15)
+    assert killed.wait().exit_code == 143
 
 
 def test_asyncio_streams_and_cancelling_kills(sdk, shared_home, vm):

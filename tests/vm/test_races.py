@@ -51,8 +51,8 @@ class Clients:
             case "exec":
                 return self.add_word(subject, argument)
             case "snapshot":
-                shot = vms.TakeSnapshot(api.TakeSnapshotRequest(vm=subject, name=bare(argument)))
-                return frozenset(shot.policy.allow)
+                taken = vms.TakeSnapshot(api.TakeSnapshotRequest(vm=subject, name=bare(argument)))
+                return frozenset(taken.policy.allow)
             case "fork":
                 forks = vms.Fork(api.ForkRequest(source=subject, name=bare(argument)))
                 return frozenset(forks.vms[0].policy.allow)
@@ -91,17 +91,17 @@ class Clients:
         with concurrent.futures.ThreadPoolExecutor(len(scripts)) as threads:
             list(threads.map(lambda script: [self.call(*step) for step in script], scripts))
 
-    def draw(self, dice):
-        vm, snapshot = dice.choices(VMS, (4, 1))[0], dice.choice(SNAPSHOTS)
+    def draw(self, rng):
+        vm, snapshot = rng.choices(VMS, (4, 1))[0], rng.choice(SNAPSHOTS)
         word = next(self.words)
-        return dice.choice([
+        return rng.choice([
             *[("exec", vm, word)] * 4, *[("snapshot", vm, snapshot), ("resume", vm)] * 2,
             ("fork", "vm/main", "vm/twin"), ("fork", snapshot, "vm/twin"), ("suspend", vm),
             ("rollback", vm, snapshot), ("undo", vm), ("allow", vm, f"{word}.example.com"),
-            ("forward", vm, dice.choice((80, 81))), ("unforward", vm, 80), ("rm", snapshot),
+            ("forward", vm, rng.choice((80, 81))), ("unforward", vm, 80), ("rm", snapshot),
             ("rm", "vm/twin"), ("rm --force", "vm/twin")])
 
-    def survey(self):
+    def check_final_state(self):
         """Puts the state of every VM and snapshot in the history."""
         for vm in VMS:
             self.call("inspect", vm)
@@ -113,8 +113,8 @@ class Clients:
             self.call("exec", "vm/twin", next(self.words))
 
     def assert_serial(self):
-        story = "\n".join(map(str, sorted(self.history, key=lambda call: call.began)))
-        assert find_order(self.history, {"vm/main": Machine()}), story
+        calls = "\n".join(map(str, sorted(self.history, key=lambda call: call.began)))
+        assert find_order(self.history, {"vm/main": Machine()}), calls
 
 
 @pytest.fixture
@@ -123,12 +123,12 @@ def clients(vm, api):
 
 
 def test_a_seeded_mix_of_operations_has_a_serial_order(clients):
-    dice = random.Random(SEED)
+    rng = random.Random(SEED)
 
     for _ in range(ROUNDS):
-        clients.race(*[[clients.draw(dice) for _ in range(CALLS_PER_CLIENT)]
+        clients.race(*[[clients.draw(rng) for _ in range(CALLS_PER_CLIENT)]
                        for _ in range(CLIENTS)])
-    clients.survey()
+    clients.check_final_state()
 
     clients.assert_serial()
     assert {call.verb for call in clients.history if call.code == "OK"} >= {
@@ -145,7 +145,7 @@ def test_removals_and_clashes_of_names_have_a_serial_order(clients):
                  [("rollback", "vm/main", one)], [("rm", one), ("exec", "vm/main", "third")])
     clients.race([("undo", "vm/main")], [("rollback", "vm/twin", two)], [("rm", two)],
                  [("snapshot", "vm/twin", one)], *[[("rm --force", "vm/twin")]] * 2)
-    clients.survey()
+    clients.check_final_state()
 
     clients.assert_serial()
 

@@ -7,6 +7,8 @@ import socket
 import ssl
 import time
 
+import pytest
+
 from harness import BUILD, WAIT_TIMEOUT_S, Tine, Vm, wait_for
 
 # Maps three pages that begin with a 1, and tells their first numbers at each word from /run/ask.
@@ -59,6 +61,7 @@ def test_every_start_but_an_exact_one_tells_boringssl_to_reseed(tine, vm):
     assert read_pages(vm) == CLEARED
 
 
+@pytest.mark.suite("slow")
 def test_an_agent_of_an_earlier_release_is_replaced(own_home, tmp_path):
     for program in BUILD.glob("tine*"):
         if program.is_file():

@@ -216,7 +216,7 @@ def test_metrics_count_operations_pauses_store_and_pool(host, remote, far):
     token = host.token("--read-only")
     before = host.scrape(token)[1]
 
-    shot = remote.json("snapshot", far)
+    snapshot = remote.json("snapshot", far)
     remote.refuses("inspect", "nothing")
     after = wait_for(lambda: (samples := host.scrape(token)[1])["tine_pool_processes"] and samples)
 
@@ -225,7 +225,7 @@ def test_metrics_count_operations_pauses_store_and_pool(host, remote, far):
     assert growth('tine_operations_total{method="tine.v1.Vms/TakeSnapshot",status="ok"}') == 1
     assert growth('tine_operations_total{method="tine.v1.Vms/Inspect",status="not_found"}') == 1
     assert growth('tine_operation_seconds_bucket{method="tine.v1.Vms/TakeSnapshot",le="+Inf"}') == 1
-    assert growth("tine_pause_seconds_sum") == pytest.approx(shot["pause_ms"] / 1000)
+    assert growth("tine_pause_seconds_sum") == pytest.approx(snapshot["pause_ms"] / 1000)
     assert after['tine_vms{state="running"}'] == 1
     assert after["tine_pool_hits_total"] + after["tine_pool_misses_total"] >= 1
     assert min(after["tine_store_bytes"], after["tine_cache_bytes"]) > MIB

@@ -108,6 +108,18 @@ def test_a_recording_is_listed_and_brings_its_audit_record_but_no_policy(example
     assert "in use" in example.tine.refuses("record", "web", "--name", "race", "true", status=125)
 
 
+def test_python_records_and_replays(example, sdk):
+    recorded, replayed = [], []
+    with sdk.Client(home=example.tine.home) as client:
+        recording = client.get_vm("web").record(
+            ["cat", "/proc/sys/kernel/random/uuid"], on_stdout=recorded.append)
+        result = recording.replay(on_stdout=replayed.append)
+        client.remove(recording)
+
+    assert result.exact and result.replayed == recording.info.outcome
+    assert "".join(replayed) == "".join(recorded) and len("".join(recorded)) == 37
+
+
 def test_a_debugger_steps_through_a_replay_without_disturbing_it(example):
     tine = example.away
     tine.run("gc")
@@ -177,6 +189,7 @@ def await_interrupt_in_place_of_sleep(log):
     return log[:at] + b"\x01" + log[at + 1:]
 
 
+@pytest.mark.suite("slow")
 def test_a_stall_is_reported_while_a_cold_run_waits_out_a_slower_disk(example):
     tine, vm = example.away, Vm(example.away, "scene")
     assert vm.inspect()["policy"]["allow"] == []

@@ -9,12 +9,12 @@ NO_SCHEDULE = {"snapshot_every_ms": 0, "keep_last": 0, "keep_for_ms": 0, "idle_s
 
 
 def history(tine, vm, occasion):
-    return [shot for shot in tine.json("ls", "snapshots")
-            if (shot["vm"], shot["occasion"]) == (vm.name, occasion)]
+    return [snapshot for snapshot in tine.json("ls", "snapshots")
+            if (snapshot["vm"], snapshot["occasion"]) == (vm.name, occasion)]
 
 
 def commands(tine, vm):
-    return [shot["command"] for shot in history(tine, vm, "checkpoint")]
+    return [snapshot["command"] for snapshot in history(tine, vm, "checkpoint")]
 
 
 def test_undo_goes_back_one_checkpoint_within_the_limits(tine, vm):
@@ -55,7 +55,7 @@ def test_periodic_snapshots_follow_the_schedule_across_a_restart(tine):
     schedule = NO_SCHEDULE | {"snapshot_every_ms": 1000, "keep_last": 2}
 
     def periodic():
-        return [shot["id"] for shot in history(tine, vm, "periodic")]
+        return [snapshot["id"] for snapshot in history(tine, vm, "periodic")]
 
     first = wait_for(periodic)[0]
     wait_for(lambda: first not in periodic())

@@ -187,6 +187,7 @@ def test_large_bodies_arrive_whole(vm, serve):
             f" {CURL} --data-binary @/run/body {serve('good').url} | cmp - /run/body")
 
 
+@pytest.mark.suite("slow")
 def test_apt_and_git_use_the_value(vm, value, serve, tmp_path):
     server = serve("good", tmp_path)
     make_repository(tmp_path / "debian", vm.output("ldconfig -p").split())
@@ -220,6 +221,7 @@ def test_other_hosts_get_only_the_placeholder(tine, vm, serve):
     assert server.heard == [f"Bearer {placeholder}"] * 3
 
 
+@pytest.mark.suite("slow")
 def test_a_bad_certificate_gets_no_request(vm, serve):
     for certificate, reason in [("misnamed", "hostname mismatch"), ("unknown", "self-signed")]:
         server = serve(certificate)
@@ -267,6 +269,7 @@ def test_programs_in_forks_go_on_using_it(tine, vm, value, serve):
     assert offline.output("echo ${TOKEN-unset}") == "unset"
 
 
+@pytest.mark.suite("slow")
 def test_it_outlasts_restarts_and_a_rebuilt_trust_store(tine, vm, value, serve):
     server = serve("good")
     bundle = vm.output("cksum $SSL_CERT_FILE")

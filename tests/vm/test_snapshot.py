@@ -1,9 +1,12 @@
 """Snapshots, suspend and rollback lose nothing, and cost what changed."""
 import shutil
 
+import pytest
+
 from harness import MIB, process_exists
 
 
+@pytest.mark.suite("slow")
 def test_ten_rounds_of_edit_suspend_and_resume_lose_nothing(tine, vm):
     vm.start_memo()
     words = [f"round{number}" for number in range(10)]
@@ -65,12 +68,13 @@ def test_discarded_blocks_are_not_stored(tine, vm):
     vm.exec("head -c 32M /dev/urandom > /root/data; sync; rm /root/data; sync; fstrim /")
     tine.run("stop", "--force", vm)
 
-    shot = tine.json("snapshot", vm)
+    snapshot = tine.json("snapshot", vm)
 
-    assert not shot["has_memory"]
-    assert shot["added_bytes"] < 8 * MIB
+    assert not snapshot["has_memory"]
+    assert snapshot["added_bytes"] < 8 * MIB
 
 
+@pytest.mark.suite("slow")
 def test_a_large_change_of_memory_survives(tine, vm):
     checksum = vm.output("head -c 200M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
 
@@ -145,8 +149,8 @@ def test_removing_snapshots_mends_the_lineage_and_harms_no_vm(tine, vm):
 def test_labels_are_inherited_and_select(tine):
     red = tine.create("--name", "red", "--label", "team=red", "--label", "stage=1")
     tine.create("--name", "blue", "--label", "team=blue")
-    shot = tine.snapshot(red, "--name", "red-state")
-    [child] = tine.fork(shot, "--name", "child", "--label", "stage=2")
+    snapshot = tine.snapshot(red, "--name", "red-state")
+    [child] = tine.fork(snapshot, "--name", "child", "--label", "stage=2")
 
     assert child.inspect()["labels"] == {"team": "red", "stage": "2"}
     assert tine.names("snapshots", "--label", "team=red") == ["red-state"]

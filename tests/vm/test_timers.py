@@ -43,7 +43,7 @@ def vm(tine):
     return tine.create("echo")
 
 
-def story(vm):
+def audit_events(vm):
     """The VM's own commands, and what was done to it."""
     events = [event for event in vm.tine.json("audit", vm) if event["vm_name"] == vm.name]
     return [event.get("action", event["kind"]) for event in events]
@@ -67,9 +67,9 @@ def test_a_vm_stays_up_for_its_processes_and_calls(tine, vm):
         vm.detach("sleep 3")
         watch.kill()
 
-    wait_for(lambda: "suspended" in story(vm))
+    wait_for(lambda: "suspended" in audit_events(vm))
 
-    assert story(vm) == ["created", "command", "exit", "suspended"]
+    assert audit_events(vm) == ["created", "command", "exit", "suspended"]
     wait_for(lambda: tine.qemu_pids() == [])
 
 
@@ -87,7 +87,7 @@ def test_traffic_keeps_a_vm_up_and_a_quiet_connection_outlasts_its_sleep(tine, v
         tine.run("set", vm, "--idle-suspend", "off")
         has_talked_for_long()
         was_held_up = any(later - earlier > 1 for earlier, later in zip(moments, moments[2:]))
-        assert "suspended" not in story(vm) or was_held_up
+        assert "suspended" not in audit_events(vm) or was_held_up
 
         with faults.armed("vm.paused", "wait"):
             tine.run("set", vm, "--idle-suspend", "1s")
@@ -121,7 +121,7 @@ def test_each_kind_of_use_wakes_a_vm(tine, vm, tmp_path):
     tine.run("suspend", vm)
     with concurrent.futures.ThreadPoolExecutor(12) as pool:
         assert all(pool.map(lambda use: use(), uses * 4))
-    assert story(vm).count("resumed") == len(uses) + 1
+    assert audit_events(vm).count("resumed") == len(uses) + 1
 
     tine.run("stop", "--force", vm)
     assert f"tine resume {vm}" in tine.refuses("exec", vm, "true", status=125)
@@ -189,16 +189,16 @@ def test_forks_inherit_only_idle_suspend(tine):
 
 
 def test_timers_outlast_the_engine(tine, vm, faults):
-    [doomed] = tine.fork(vm)
+    [removed] = tine.fork(vm)
     address = forward(tine, vm)
-    doomed.detach("sleep infinity")
+    removed.detach("sleep infinity")
     with faults.armed("timer.due", "wait always"):
         tine.run("set", vm, "--idle-suspend", "1s")
-        tine.run("set", doomed, "--delete-after", "1s")
+        tine.run("set", removed, "--delete-after", "1s")
         kill(tine.engine_pid())
     assert len(tine.qemu_pids()) == 2
 
-    wait_for(lambda: "removed" in story(doomed))
+    wait_for(lambda: "removed" in audit_events(removed))
     assert tine.names() == [vm.name]
     await_sleep(vm)
 
@@ -250,14 +250,14 @@ def test_a_hibernation_that_fails_keeps_the_engine_and_can_be_tried_again(tine, 
 
 
 def test_removing_one_vm_does_not_call_off_the_hibernation_of_another(tine, faults):
-    kept, doomed = tine.fork("echo", count=2)
+    kept, removed = tine.fork("echo", count=2)
 
     with faults.armed("snapshot.commit", "wait always"):
         hibernation = tine.spawn("engine", "stop", "--hibernate")
         faults.await_fired("snapshot.commit")
-        removal = tine.spawn("rm", "--force", doomed)
+        removal = tine.spawn("rm", "--force", removed)
         wait_for(lambda: len(tine.qemu_pids()) == 1)
     hibernation.communicate()
     removal.communicate()
 
-    assert "suspended" in story(kept)
+    assert "suspended" in audit_events(kept)

@@ -56,6 +56,7 @@ def test_vms_go_on_under_another_build_of_tine(own_home, prefix):
         assert Vm(tine, vm.name).memo("after") == ["before", "after"]
 
 
+@pytest.mark.suite("slow")
 def test_an_update_of_qemu_resumes_what_it_can_and_explains_the_rest(own_home, prefix):
     tine, qemu, original = own_home, prefix / "bin" / QEMU.name, QEMU.read_bytes()
     install(qemu, original)

@@ -43,7 +43,7 @@ def accounts(tine):
     return {entry["name"]: entry for entry in tine.json("df")["entries"]}
 
 
-def spoil(path, *needles):
+def corrupt(path, *needles):
     """Changes a byte in every copy of the first of `needles` that the file has."""
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as content:
         needle = next(needle for needle in needles if content.find(needle, 0) >= 0)
@@ -51,15 +51,16 @@ def spoil(path, *needles):
             content[offset] ^= 1
 
 
-def spoil_noise(tine, data):
-    spoil(tine.home / "store/data.mdb",
-          *(data[at:at + 64] for at in range(len(data) // 2, len(data), 4096)))
+def corrupt_noise(tine, data):
+    corrupt(tine.home / "store/data.mdb",
+            *(data[at:at + 64] for at in range(len(data) // 2, len(data), 4096)))
 
 
 def fsck(tine, status):
     return json.loads(tine.run("fsck", "--json", status=status).stdout)
 
 
+@pytest.mark.suite("slow")
 def test_forks_outlive_all_that_they_were_made_from(tine):
     parent = tine.create()
     parent.start_memo()
@@ -172,6 +173,7 @@ def test_gc_keeps_the_automatic_snapshots_that_are_needed(tine, faults):
     assert tine.names("snapshots") == [boot, named, "newer"]
 
 
+@pytest.mark.suite("slow")
 def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine, faults):
     (tine.home / "tine.conf").write_text("gc-delay = 200ms\ncache-budget = 1M\n")
     vm = tine.create("--name", "main")
@@ -181,9 +183,9 @@ def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine, faults)
     def branch(vm):
         for _ in range(3):
             data = put_noise(vm, "/root/data", 2 * MIB)
-            [heir] = tine.fork(vm, "--keep-for", "1s")
+            [child] = tine.fork(vm, "--keep-for", "1s")
             tine.run("rm", "--force", vm)
-            vm = heir
+            vm = child
             assert has_on_disk(vm, "/root/data", data)
         return vm
 
@@ -196,12 +198,12 @@ def test_the_engine_cleans_up_by_itself_beside_snapshots_and_forks(tine, faults)
     with faults.armed("snapshot.commit", "full"):
         tine.run("set", vm, "--snapshot-every", "1s")
         faults.await_fired("snapshot.commit")
-        wait_for(lambda: any(shot["occasion"] for shot in tine.json("ls", "snapshots")))
+        wait_for(lambda: any(snapshot["occasion"] for snapshot in tine.json("ls", "snapshots")))
     assert "cannot take a periodic snapshot" in (tine.home / "engine.log").read_text()
     tine.run("set", vm, "--snapshot-every", "off")
     for word in ("old", "new"):
         tine.run("exec", vm, "--checkpoint", "echo", word)
-    wait_for(lambda: [shot["command"] for shot in tine.json("ls", "snapshots")] == ["", "echo new"])
+    wait_for(lambda: [each["command"] for each in tine.json("ls", "snapshots")] == ["", "echo new"])
     assert fsck(tine, 0)["clean"]
 
     tine.run("rm", "--force", vm)
@@ -222,7 +224,7 @@ def test_fsck_names_what_is_damaged_and_the_rest_still_starts(tine):
     tine.run("rollback", vm, "before", "--discard")
     tine.run("gc", "--cache")
 
-    spoil_noise(tine, data)
+    corrupt_noise(tine, data)
 
     health = fsck(tine, 1)
     assert [(hurt["kind"], hurt["name"]) for hurt in health["damaged"]] == [
@@ -242,6 +244,7 @@ def test_fsck_names_what_is_damaged_and_the_rest_still_starts(tine):
     assert fsck(tine, 0)["damaged"] == []
 
 
+@pytest.mark.suite("slow")
 def test_fsck_checks_memory_images_and_records(tine):
     vm = tine.create("--name", "main")
     data = put_noise(vm, "/run/data", MIB)
@@ -263,8 +266,8 @@ def test_fsck_checks_memory_images_and_records(tine):
     assert tine.create("sound").succeeds("true")
 
     tine.run("engine", "stop")
-    spoil_noise(tine, data)
-    spoil(tine.home / "store/data.mdb", b"its-record-is-doomed")
+    corrupt_noise(tine, data)
+    corrupt(tine.home / "store/data.mdb", b"its-record-is-doomed")
     health = fsck(tine, 1)
     assert health["restored_bytes"] > 0 and health["damaged"] == []
     assert health["damaged_records"] == [record]

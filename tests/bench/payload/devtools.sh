@@ -6,10 +6,10 @@ export LC_ALL=C
 
 read -r tab </run/bench-tab
 exec 3<>/dev/tcp/127.0.0.1/9222
-printf -v greeting '%s\r\n' "GET /devtools/page/$tab HTTP/1.1" 'Host: 127.0.0.1' \
+printf -v handshake '%s\r\n' "GET /devtools/page/$tab HTTP/1.1" 'Host: 127.0.0.1' \
     'Connection: Upgrade' 'Upgrade: websocket' 'Sec-WebSocket-Version: 13' \
     'Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==' ''
-printf %s "$greeting" >&3
+printf %s "$handshake" >&3
 while read -r line <&3 && [[ $line != $'\r' ]]; do :; done
 
 # One text frame, short enough for a length of 7 bits, under a mask of zeros.

@@ -1,5 +1,5 @@
-"""The host's end of the agent's protocol (docs/internals/formats.md), as far as the baseline needs it: one
-request at a time, whose answers fit in a stream's first credit."""
+"""The host's end of the agent's protocol (docs/internals/formats.md), as far as the baseline needs
+it: one request at a time, whose answers fit in a stream's first credit."""
 import random
 import socket
 import struct

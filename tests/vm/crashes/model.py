@@ -2,7 +2,7 @@
 import dataclasses
 from dataclasses import dataclass, field, replace
 
-from . import witness
+from . import workload
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,19 @@ def without(mapping, key):
     return {name: value for name, value in mapping.items() if name != key}
 
 
-def offspring(world, source):
+def fork_of(world, source):
     vm = world.vms.get(source) or world.snapshots[source]
     return Vm(vm.ring, allowed=vm.allowed)
 
 
 def write(world, vm, number):
-    """No verb of Tine's: the guest's witness adds a number."""
-    after = world.changed(vm, ring=witness.added(world.vms[vm].ring, number))
+    """No verb of Tine's: the guest's workload adds a number."""
+    after = world.changed(vm, ring=workload.added(world.vms[vm].ring, number))
     return atomic(world, after, "write", vm, number)
 
 
 def snapshot(world, vm, name):
-    after = replace(world, snapshots=world.snapshots | {name: offspring(world, vm)})
+    after = replace(world, snapshots=world.snapshots | {name: fork_of(world, vm)})
     return atomic(world, after, "snapshot", vm, "--name", name)
 
 
@@ -73,12 +73,12 @@ def checkpoint(world, vm):
 
 
 def fork(world, source, prefix, count):
-    forks = {f"{prefix}-{number + 1}": offspring(world, source) for number in range(count)}
+    forks = {f"{prefix}-{number + 1}": fork_of(world, source) for number in range(count)}
     return atomic(world, world.with_vms(forks), "fork", source, "--prefix", prefix, "-n", count)
 
 
 def create(world, source, name):
-    after = world.with_vms({name: offspring(world, source)})
+    after = world.with_vms({name: fork_of(world, source)})
     return atomic(world, after, "create", source, "--name", name)
 
 

@@ -30,8 +30,8 @@ def references_only(what):
 
 
 def by_chance(chance, seed):
-    luck = random.Random(seed)
-    return lambda what: luck.random() < chance
+    rng = random.Random(seed)
+    return lambda what: rng.random() < chance
 
 
 def list_folder(folder):

@@ -4,7 +4,7 @@ import time
 
 from . import model
 from .processes import DISK_SERVER, ENGINE, QEMU
-from .rig import EVERYTHING, ORIGIN, POWER
+from .tester import EVERYTHING, ORIGIN, POWER
 
 MAX_VMS = 4
 MAX_SNAPSHOTS = 6
@@ -12,10 +12,10 @@ VICTIMS = [(ENGINE,), POWER, (QEMU,), (DISK_SERVER,), (ENGINE,), EVERYTHING, POW
            (ENGINE, DISK_SERVER)]
 
 
-class Walk:
-    def __init__(self, rig):
-        self.rig = rig
-        self.random = rig.random
+class RandomWalk:
+    def __init__(self, tester):
+        self.tester = tester
+        self.random = tester.random
         self.verbs = collections.Counter()
         self.kills = collections.Counter()
         self.duration_s = {}  # of each verb, when it last ran undisturbed
@@ -23,7 +23,7 @@ class Walk:
 
     def choices(self):
         """Yields operations that are possible now, each with its weight."""
-        world, pick, number = self.rig.world, self.random.choice, self.rig.number()
+        world, pick, number = self.tester.world, self.random.choice, self.tester.number()
         source = pick(list(world.snapshots))
         room = MAX_VMS - len(world.vms)
         if room > 0:
@@ -38,17 +38,17 @@ class Walk:
             yield from self.choices_for(pick(list(world.vms)), source, room, number)
 
     def choices_for(self, name, source, room, number):
-        world, pick = self.rig.world, self.random.choice
+        world, pick = self.tester.world, self.random.choice
         vm = world.vms[name]
         flags = pick(([], [], ["--discard"]))
         yield 2 * len(world.vms), model.remove(world, name)
         yield 2, model.toggle_forward(world, name, pick((80, 443)))
         yield 2, model.toggle_rule(world, name, pick(("example.com", "example.org")))
         if vm.state in ("stopped", "failed"):
-            yield 40, self.rig.roll_back_to_latest(name, *flags)
+            yield 40, self.tester.roll_back_to_latest(name, *flags)
             return
         if len(world.snapshots) < MAX_SNAPSHOTS:
-            yield 14, model.snapshot(world, name, f"shot{number}")
+            yield 14, model.snapshot(world, name, f"snapshot{number}")
         if room > 0:
             yield 8, model.fork(world, name, f"vm{number}", pick((1, min(room, 2))))
         if vm.state == "suspended":
@@ -71,13 +71,13 @@ class Walk:
 
     def step(self):
         operation = self.choose()
-        self.rig.faults.take_reached()
+        self.tester.faults.take_reached()
         began_s = time.monotonic()
-        client = self.rig.begin(operation)
+        client = self.tester.begin(operation)
         client.wait()
         self.duration_s[operation.arguments[0]] = time.monotonic() - began_s
-        self.points[operation.arguments[0]].update(self.rig.faults.take_reached())
-        self.rig.finish(operation, client, may_fail=False, thorough=False)
+        self.points[operation.arguments[0]].update(self.tester.faults.take_reached())
+        self.tester.finish(operation, client, may_fail=False, thorough=False)
 
     def step_with_kill(self, victims):
         """At a point that the verb has passed before, or else at a moment within its usual time."""
@@ -87,15 +87,15 @@ class Walk:
         points = sorted(self.points[verb])
         self.kills[victims] += 1
         if not (at_point and points):
-            self.rig.kill_after(operation, share * self.duration_s.get(verb, 0.1), victims)
-        elif not self.rig.kill_at(operation, points[int(share * len(points))], victims):
-            self.rig.kill_after(model.invisible(self.rig.world, "gc"), share / 10, victims)
+            self.tester.kill_after(operation, share * self.duration_s.get(verb, 0.1), victims)
+        elif not self.tester.kill_at(operation, points[int(share * len(points))], victims):
+            self.tester.kill_after(model.invisible(self.tester.world, "gc"), share / 10, victims)
 
     def run(self, operations, kills, victims=VICTIMS):
-        """The victims take turns."""
-        doomed = self.random.sample(range(operations), kills)
+        """Each kill takes the next of `victims`."""
+        with_kill = self.random.sample(range(operations), kills)
         for index in range(operations):
-            if index in doomed:
+            if index in with_kill:
                 self.step_with_kill(victims[self.kills.total() % len(victims)])
             else:
                 self.step()

@@ -7,7 +7,7 @@ use IO::Socket::INET;
 
 my ($port, $slots) = @ARGV;
 my ($fdatasync, $fadvise, $dontneed, $fibmap) = (75, 221, 4, 1);
-my ($path, $block_bytes, $copies) = ('/root/witness', 4096, 8);
+my ($path, $block_bytes, $copies) = ('/root/workload', 4096, 8);
 
 sub block { sprintf('%08d', $_[0]) x ($block_bytes / 8) }
 sub number { $_[0] =~ /^(\d{8})/ && $_[0] eq $1 x (length($_[0]) / 8) ? $1 + 0 : 'bad' }

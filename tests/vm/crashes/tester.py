@@ -8,17 +8,17 @@ from dataclasses import replace
 from faults import Faults
 from harness import COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Vm, kill, process_exists
 
-from . import leftovers, model, power, witness
+from . import leftovers, model, power, workload
 from .processes import DISK_SERVER, ENGINE, QEMU, Processes
 
-ORIGIN = "origin"  # the snapshot of a VM whose witness has just started
+ORIGIN = "origin"  # the snapshot of a VM whose workload has just started
 
 # Victims. The engine goes first, so that it sees nothing of the others' end.
 EVERYTHING = (ENGINE, DISK_SERVER, QEMU)
 POWER = (*EVERYTHING, "power")
 
 
-class Rig:
+class CrashTester:
     """`tine` is a seeded home in which nothing runs yet."""
 
     def __init__(self, tine, choices, pool_size=0, gc_delay="never"):
@@ -42,11 +42,11 @@ class Rig:
         self.seeded = set(tine.names("snapshots") + tine.names("images"))
 
         first = tine.create()
-        witness.start(first)
-        self.blocks = witness.locate(tine.run("forward", first, witness.PORT).stdout.strip())
+        workload.start(first)
+        self.blocks = workload.locate(tine.run("forward", first, workload.PORT).stdout.strip())
         tine.snapshot(first, "--name", ORIGIN)
         tine.run("rm", "--force", first)
-        self.world = model.World(snapshots={ORIGIN: model.Vm(witness.EMPTY)})
+        self.world = model.World(snapshots={ORIGIN: model.Vm(workload.EMPTY)})
 
     def number(self):
         self.count += 1
@@ -58,7 +58,7 @@ class Rig:
         self.history.append(f"{operation} {note}")
         verb, *arguments = operation.arguments
         if verb == "write":
-            argv = witness.command_to_add(self.address(arguments[0]), arguments[1])
+            argv = workload.command_to_add(self.address(arguments[0]), arguments[1])
             return subprocess.Popen(argv, stderr=subprocess.PIPE)
         client = self.tine.spawn(*operation.arguments, stdout=subprocess.DEVNULL)
         with contextlib.suppress(BrokenPipeError), client.stdin:
@@ -84,12 +84,12 @@ class Rig:
     def perform(self, operation):
         self.finish(operation, self.begin(operation), may_fail=False, thorough=False)
 
-    def restart_witness(self, name):
+    def restart_workload(self, name):
         """In a VM that has booted from its disk."""
-        witness.start(Vm(self.tine, name))
+        workload.start(Vm(self.tine, name))
         self.reconcile([self.world.changed(name, state="running")])
 
-    def strike(self, victims, client=None, arrived=None, spare_cache=True):
+    def crash(self, victims, client=None, arrived=None, spare_cache=True):
         """Kills them. In a power cut, `arrived` chooses what unsynced things are kept."""
         self.qemus_died |= QEMU in victims
         if victims != POWER:
@@ -100,8 +100,8 @@ class Rig:
             client.wait()
         while self.processes.find(*EVERYTHING):
             self.processes.kill(*EVERYTHING)
-        luck = power.by_chance(self.random.choice((0, 0.5, 0.5)), self.random.random())
-        self.power.cut(arrived or luck, spare_cache)
+        at_random = power.by_chance(self.random.choice((0, 0.5, 0.5)), self.random.random())
+        self.power.cut(arrived or at_random, spare_cache)
 
     def await_point(self, point, client):
         """The process that has met the point, or None if the operation ended without."""
@@ -115,7 +115,7 @@ class Rig:
         client = self.begin(operation, f"[kill {victims or 'there'} at {point}]")
         pid = self.await_point(point, client)
         if pid and victims:
-            self.strike(victims, client, arrived)
+            self.crash(victims, client, arrived)
         elif pid:
             with contextlib.suppress(ProcessLookupError):
                 kill(pid)
@@ -127,7 +127,7 @@ class Rig:
         client = self.begin(operation, f"[kill {victims} after {delay_s:.3f} s]")
         with contextlib.suppress(subprocess.TimeoutExpired):
             client.wait(delay_s)
-        self.strike(victims, client)
+        self.crash(victims, client)
         self.finish(operation, client, may_fail=victims != (DISK_SERVER,))
 
     def fail_at(self, operation, point):
@@ -146,9 +146,9 @@ class Rig:
         return "\n".join([problem, "after:", *self.history, "engine.log:", *log[-12:]])
 
     def address(self, name):
-        key = self.vms[name]["id"], witness.PORT
+        key = self.vms[name]["id"], workload.PORT
         if key not in self.addresses:
-            self.addresses[key] = self.tine.run("forward", name, witness.PORT).stdout.strip()
+            self.addresses[key] = self.tine.run("forward", name, workload.PORT).stdout.strip()
         return self.addresses[key]
 
     def list_vms(self):
@@ -163,7 +163,7 @@ class Rig:
                   for vm in self.vms.values() for forward in vm["forwards"]}
         ids = {vm["id"] for vm in self.vms.values()}
         for (vm_id, port), address in self.addresses.items():
-            if (vm_id, port) in listed or (vm_id in ids and port == witness.PORT):
+            if (vm_id, port) in listed or (vm_id in ids and port == workload.PORT):
                 assert listed.get((vm_id, port)) == address, self.report("a forward has moved")
         self.addresses = listed
 
@@ -174,15 +174,15 @@ class Rig:
         for name, vm in self.vms.items():
             is_asked = name in asked and vm["state"] == "running"
             vms[name] = model.Vm(
-                witness.ask(self.address(name)) if is_asked else None, vm["state"],
-                frozenset(forward["port"] for forward in vm["forwards"]) - {witness.PORT},
+                workload.ask(self.address(name)) if is_asked else None, vm["state"],
+                frozenset(forward["port"] for forward in vm["forwards"]) - {workload.PORT},
                 frozenset(vm["policy"]["allow"]), vm["schedule"]["keep_last"])
             assert bool(vm["failure"]) == (vm["state"] == "failed"), self.report("no reason given")
-        shots = self.tine.json("ls", "snapshots")
-        assert {vm["snapshot"] for vm in self.vms.values()} <= {shot["id"] for shot in shots}, \
+        snapshots = self.tine.json("ls", "snapshots")
+        assert {vm["snapshot"] for vm in self.vms.values()} <= {s["id"] for s in snapshots}, \
             self.report("a VM's latest snapshot is gone")
         return model.World(
-            vms, dict.fromkeys(shot["name"] for shot in shots if not shot["automatic"]),
+            vms, dict.fromkeys(each["name"] for each in snapshots if not each["automatic"]),
             frozenset(self.tine.run("secret", "ls").stdout.split()),
             frozenset(self.tine.names("images")) - self.seeded)
 
@@ -193,7 +193,7 @@ class Rig:
             with contextlib.suppress(FileNotFoundError):
                 exports += export.read_bytes()
         return sorted(
-            witness.read_disk(self.tine, disk, self.disk_bytes(), self.blocks)
+            workload.read_disk(self.tine, disk, self.disk_bytes(), self.blocks)
             for disk in self.tine.home.glob("disks/*") if bytes(disk) not in exports)
 
     def disk_bytes(self):

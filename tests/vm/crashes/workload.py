@@ -1,4 +1,4 @@
-"""The host's side of witness.pl."""
+"""The host's side of workload.pl."""
 import pathlib
 import socket
 import struct

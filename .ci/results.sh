@@ -14,9 +14,9 @@ check() {
     fi
 }
 
-# check_suite NAME REPORT COMMAND...: counts each test in the REPORT that COMMAND writes. A runner
+# check_report NAME REPORT COMMAND...: counts each test in the REPORT that COMMAND writes. A runner
 # that fails without blaming a test, or reports none, is a failure itself.
-check_suite() {
+check_report() {
     local name=$1 report=$2 status=0 verdict test_name
     local passed_before=$passed failed_before=${#failures[@]}
     heading "$name"
@@ -66,4 +66,34 @@ outcome() {
     wait "${started[$1]}" || status=$?
     cat "$BUILD/$1.log"
     return $status
+}
+
+steps=()
+declare -A step_report step_function
+
+# add_step NAME REPORT FUNCTION: a check to run in the background. With an empty REPORT, it counts
+# as one result.
+add_step() {
+    [[ ${step_function[$1]:-} ]] || steps+=("$1")
+    step_report[$1]=$2
+    step_function[$1]=$3
+}
+
+start_steps() {
+    local name
+    for name in "${steps[@]}"; do
+        rm -f "${step_report[$name]}"
+        start "$name" "${step_function[$name]}"
+    done
+}
+
+check_steps() {
+    local name
+    for name in "${steps[@]}"; do
+        if [[ ${step_report[$name]} ]]; then
+            check_report "$name" "${step_report[$name]}" outcome "$name"
+        else
+            check "$name" outcome "$name"
+        fi
+    done
 }
