@@ -13,8 +13,9 @@ readonly RUN_PACKAGES=(
 readonly LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 readonly TEST_PACKAGES=(
     acl attr busybox-static chromium curl iproute2 lmdb-utils openssl procps
-    python3-grpc-tools python3-grpcio python3-h2 python3-libnbd python3-pil python3-protobuf
-    python3-hatchling python3-pip python3-pytest python3-pytest-xdist runc tshark umoci
+    python3-dnspython python3-grpc-tools python3-grpcio python3-h2 python3-hatchling python3-libnbd
+    python3-pil python3-pip python3-protobuf python3-pytest python3-pytest-xdist runc tinyproxy-bin
+    tshark umoci
 )
 readonly FUZZ_PACKAGES=(clang libclang-rt-dev)
 readonly SOAK_PACKAGES=(procps python3-grpc-tools python3-grpcio python3-protobuf python3-pytest)

@@ -307,6 +307,7 @@ void trail_note_connection(Trail *trail, const ConnectionNote *note)
     g_autofree char *name = text_clip(note->name, NAME_BYTES_MAX);
     g_autofree char *address = text_clip(note->address, NAME_BYTES_MAX);
     g_autofree char *rule = text_clip(note->rule, NAME_BYTES_MAX);
+    g_autofree char *error = text_clip(note->error, NAME_BYTES_MAX);
     Audit__Connection connection = AUDIT__CONNECTION__INIT;
     connection.verdict = ruling(note->allowed);
     connection.protocol = protocol;
@@ -314,6 +315,7 @@ void trail_note_connection(Trail *trail, const ConnectionNote *note)
     connection.address = address;
     connection.port = note->port;
     connection.rule = rule;
+    connection.error = error;
     Topic topic = note->allowed ? TOPIC_ALLOWED_CONNECTIONS : TOPIC_DENIED_CONNECTIONS;
     trail_note_from_guest(trail, topic, &connection.base);
 }

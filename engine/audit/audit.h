@@ -58,7 +58,8 @@ typedef struct {
     const char *address;  /* the real one; NULL if it was denied before any was known */
     uint16_t port;
     bool allowed;
-    const char *rule; /* as for a look-up */
+    const char *rule;  /* as for a look-up */
+    const char *error; /* why it failed on the host although it is allowed, or NULL */
 } ConnectionNote;
 
 void trail_note_connection(Trail *trail, const ConnectionNote *note);

@@ -1,4 +1,4 @@
-/* What a VM was recently denied, kept in memory to explain why a command failed. No I/O or lock. */
+/* What a VM was recently denied, kept in memory to be reported when a command ends. No I/O or lock. */
 #pragma once
 
 #include "engine/audit/event.h"
@@ -8,7 +8,7 @@ typedef struct Denials Denials;
 Denials *denials_new(void);
 void denials_free(Denials *denials);
 
-/* Takes any event, and keeps those that may explain a failure. */
+/* Takes any event, and keeps those that are to be reported. */
 void denials_observe(Denials *denials, const Audit__Event *event);
 
 /* Adds what the process was denied to a packed Events, oldest first. */

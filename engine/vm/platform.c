@@ -10,7 +10,12 @@ Platform *platform_open(const char *directory, GMainContext *loop, GError **erro
     Foreground *foreground = foreground_new();
     Meters *meters = g_new0(Meters, 1);
     QemuPool *pool = qemu_pool_new(driver, host_memory, foreground, meters);
-    NetworkThread *network_thread = network_thread_new(home_vault(home));
+    g_auto(GStrv) environment = g_get_environ();
+    g_autoptr(GError) problem = NULL;
+    NetworkThread *network_thread =
+        network_thread_new(home_vault(home), upstreams_new(environment, &problem));
+    if (problem)
+        g_message("%s", problem->message);
     Platform platform = {
         loop,  g_steal_pointer(&home), driver, pool, network_thread, host_memory, foreground,
         meters};

@@ -629,6 +629,9 @@ static nghttp2_session *session_new(Connection *connection)
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* By default, a peer's thousandth reset ends the connection. A cancelled call counts towards
+     * CONNECTION_CALL_LIMIT until its handler is done, so resets cannot pile up work. */
+    nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
 
     nghttp2_session *session;
     int result = connection->role->is_server

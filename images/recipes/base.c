@@ -8,6 +8,7 @@ static const char *const packages[] = {
     "dbus",
     "e2fsprogs",
     "iproute2",
+    "iputils-ping",
     "kmod",
     "less",
     "libnss-myhostname", /* resolves whatever name a fork is given */

@@ -46,15 +46,36 @@ void fuzz_packets(Input input)
     reassembly_clear(&reassembly);
 }
 
+static bool keeps_every_service(const char *target, void *data)
+{
+    return true;
+}
+
+/* The input as what a name server sent, in answer to a query for SRV records. */
+static void dns_response_check(Input input)
+{
+    static const uint8_t asked[] = {0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 'a', 0, 0, 33, 0, 1};
+    g_autoptr(DnsQuery) query = dns_query_parse(asked, sizeof asked);
+    g_autoptr(GBytes) response = g_bytes_new(input.bytes, input.size);
+    const DnsAnswer answer = {.response = response, .keeps_service = keeps_every_service};
+    g_autoptr(GBytes) message = dns_query_answer(query, &answer, DNS_DATAGRAM_LIMIT_BYTES);
+    g_assert_cmpuint(g_bytes_get_size(message), <=, DNS_DATAGRAM_LIMIT_BYTES);
+}
+
 void fuzz_dns(Input input)
 {
+    dns_response_check(input);
     g_autoptr(DnsQuery) query = dns_query_parse(input.bytes, input.size);
     if (!query)
         return;
     for (const char *each = dns_query_get_name(query); *each; each++)
         g_assert_true(g_ascii_isprint(*each) && !g_ascii_isupper(*each));
-    g_autoptr(GBytes) found = dns_query_answer(query, DNS_FOUND, GATEWAY_V4);
-    g_autoptr(GBytes) refused = dns_query_answer(query, DNS_NO_SUCH_NAME, 0);
+    dns_query_get_service_host(query);
+    dns_query_is_reverse(query, &(uint32_t){0});
+    g_autoptr(GBytes) found =
+        dns_query_answer(query, &(DnsAnswer){.address = GATEWAY_V4}, DNS_MESSAGE_LIMIT_BYTES);
+    g_autoptr(GBytes) refused = dns_query_answer(query, &(DnsAnswer){.outcome = DNS_NO_SUCH_NAME},
+                                                 DNS_MESSAGE_LIMIT_BYTES);
     g_assert_cmpmem(g_bytes_get_data(found, NULL), 2, input.bytes, 2);
     g_assert_cmpuint(g_bytes_get_size(refused), <=, DNS_QUERY_LIMIT_BYTES);
 }

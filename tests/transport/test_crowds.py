@@ -11,6 +11,7 @@ from raw_http2 import RawClient, frame
 
 LIMIT = 1024
 RESOURCE_EXHAUSTED = 8
+CANCEL = 8  # of HTTP/2
 GOOD = frame(messages.SimpleRequest(response_size=1))
 
 
@@ -53,3 +54,16 @@ def test_one_connection_too_many_is_served_once_another_has_closed(raw, socket_p
         idle.close()
         late.settle()
         assert late.call("UnaryCall", GOOD).status == 0
+
+
+def test_cancelling_thousands_of_calls_leaves_the_connection_and_its_other_calls(raw):
+    lasting = raw.start("FullDuplexCall")
+
+    for _ in range(5):
+        for stream in [raw.start("FullDuplexCall") for _ in range(LIMIT - 1)]:
+            raw.http.reset_stream(stream, CANCEL)
+        raw.settle()
+
+    raw.http.end_stream(lasting)
+    assert raw.wait(lasting).status == 0
+    assert raw.call("UnaryCall", GOOD).status == 0

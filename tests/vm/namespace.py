@@ -1,6 +1,7 @@
 """A network of a test's own, with its own /etc/hosts and name server, and no way out.
 
 Run as a program, this is the process that holds the namespaces and makes sockets in them."""
+import json
 import os
 import socket
 import subprocess
@@ -39,7 +40,7 @@ class Namespace:
                         *([] if root else ["--user", "--preserve-credentials"])]
 
     def socket(self, kind, family=socket.AF_INET):
-        self.channel.send(bytes([family, kind]))
+        self.channel.send(json.dumps({"socket": [family, kind]}).encode())
         return socket.socket(fileno=socket.recv_fds(self.channel, 1, 1)[1][0])
 
     def bind(self, kind, port):
@@ -49,6 +50,11 @@ class Namespace:
         bound.bind(("::", port))
         return bound
 
+    def run(self, *command):
+        """Starts a program with the holder's rights over the namespaces, and waits for it."""
+        self.channel.send(json.dumps({"run": command}).encode())
+        assert self.channel.recv(1) == b"."
+
     def close(self):
         self.channel.close()
         self.holder.wait()
@@ -56,6 +62,10 @@ class Namespace:
 
 if __name__ == "__main__":
     channel = socket.socket(fileno=0)
-    while request := channel.recv(2):
-        with socket.socket(*request) as made:
+    while request := json.loads(channel.recv(4096) or "{}"):
+        if "run" in request:
+            subprocess.run(request["run"], check=True)
+            channel.send(b".")
+            continue
+        with socket.socket(*request["socket"]) as made:
             socket.send_fds(channel, [b"."], [made.fileno()])

@@ -1,22 +1,23 @@
 """What a guest can reach. The engine runs in a network namespace, where every server is ours."""
 import contextlib
 import hashlib
-import http.server
-import os
+import ipaddress
 import random
 import socket
 import subprocess
-import threading
 
+import dns.flags
+import dns.message
+import dns.rcode
 import pytest
 
 from git_package import make_repository
-from harness import MIB, WAIT_TIMEOUT_S, Tine, kill, process_status, wait_for
-from namespace import OWN_ADDRESS, Namespace
+from harness import MIB, WAIT_TIMEOUT_S, kill, process_status, wait_for
+from namespace import OWN_ADDRESS
+from world import NO_NAME, REFUSED, World, fetch, wanted_rules
 
 HOST = "host.tine.internal"
 HOSTS = f"""
-127.0.1.1 {socket.gethostname()}  # libvirt looks this up
 11.0.0.1 shop.test api.shop.test other.test
 2a00:7::1 six.test
 127.0.0.1 loopback.test
@@ -26,45 +27,20 @@ HOSTS = f"""
 {OWN_ADDRESS} own.test
 """
 RAW_PORT = 7000
-NO_NAME, REFUSED = "6", "7"  # curl's statuses
-
-
-class Pages(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *arguments):
-        self.server.visits.append(self.path)
-
-
-class World(Namespace):
-    """Has web servers on ports 80 and 81, and a name server for the host that knows no name."""
-
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.www = folder / "www"
-        self.www.mkdir()
-        (self.www / "index.html").write_text("hello")
-        self.visits = []
-        self.queries = []
-        for serve, server in ((self.serve_pages, self.listen(80)),
-                              (self.serve_pages, self.listen(81)),
-                              (self.serve_names, self.bind(socket.SOCK_DGRAM, 53))):
-            threading.Thread(target=serve, args=[server], daemon=True).start()
-
-    def listen(self, port):
-        listener = self.bind(socket.SOCK_STREAM, port)
-        listener.listen(1024)
-        return listener
-
-    def serve_pages(self, listener):
-        while True:
-            connection, peer = listener.accept()
-            with connection, contextlib.suppress(ConnectionError):
-                Pages(connection, peer, self, directory=self.www)
-
-    def serve_names(self, server):
-        while True:
-            query, peer = server.recvfrom(512)
-            self.queries.append(query)
-            server.sendto(query[:2] + b"\x81\x83" + query[4:], peer)
+RECORDS = [
+    "shop.test. MX 10 mail.shop.test.",
+    'shop.test. TXT "v=spf1 -all"',
+    'shop.test. CAA 0 issue "ca.test"',
+    "shop.test. AAAA 2a00:7::1",
+    "shop.test. HTTPS 1 . ipv4hint=11.0.0.1",
+    "_xmpp._tcp.shop.test. SRV 0 0 5222 other.test.",
+    "_http._tcp.shop.test. SRV 0 0 80 other.test.",
+    "_http._tcp.shop.test. SRV 0 0 80 api.shop.test.",
+    'other.test. TXT "unseen"',
+    "9.0.0.11.in-addr.arpa. PTR nine.test.",
+    "1.0.7.10.in-addr.arpa. PTR private.test.",
+    *(f'api.shop.test. TXT "{number:0200}"' for number in range(5)),
+]
 
 
 @pytest.fixture(scope="module")
@@ -78,13 +54,8 @@ def world(shared_home, tmp_path_factory):
 
 @pytest.fixture
 def tine(world, tine):
-    world.hosts.write_text(HOSTS)
-    world.visits.clear()
-    world.queries.clear()
-    inside = Tine(tine.home, wrapper=world.wrapper)
-    engine = inside.json("engine start")["pid"]
-    assert os.readlink(f"/proc/{engine}/ns/net") == os.readlink(f"/proc/{world.holder.pid}/ns/net")
-    return inside
+    world.reset(HOSTS, RECORDS)
+    return world.start_engine(tine)
 
 
 @pytest.fixture
@@ -105,23 +76,32 @@ def create(tine, *rules):
     return tine.create(*(f"--allow={rule}" for rule in rules))
 
 
-def fetch(vm, *hosts):
-    """For each host its page, or curl's status if there is none. A hang would give 28."""
-    return vm.output(r"curl -gs -m 100 -w '%{onerror}%{exitcode} ' "
-                     + " ".join(f"'http://{host}/'" for host in hosts) + "; true"
-                     ).replace("hello", "hello ").split()
-
-
 def perl(program):
     return f"perl -MIO::Socket -E '{program}'"
 
 
-def wanted_rules(tine, vm):
-    return {event["rule"] for event in tine.json("audit", vm) if event.get("verdict") == "denied"}
-
-
 def address_of(vm, name):
     return vm.output(f"getent ahostsv4 {name}").split()[0]
+
+
+def ask(vm, *questions, protocol="udp"):
+    """Sends each "NAME TYPE" to the guest's name server, and returns the answers."""
+    queries = [dns.message.make_query(*question.split()).to_wire().hex() for question in questions]
+    exchange = {"udp": "$s->send($_); $s->recv($_, 65535)",
+                "tcp": 'print $s pack "n/a", $_; read $s, $_, 2; read $s, $_, unpack "n"'}
+    answers = vm.output(perl(f"""
+        $s = IO::Socket::INET->new(PeerAddr => "10.0.2.3:53", Proto => "{protocol}");
+        for (map {{ pack "H*", $_ }} @ARGV) {{ {exchange[protocol]}; say unpack "H*" }}""")
+                        + " " + " ".join(queries))
+    return [dns.message.from_wire(bytes.fromhex(answer)) for answer in answers.split()]
+
+
+def records(answer):
+    """Their texts, or the name of the error."""
+    if answer.rcode():
+        return dns.rcode.to_text(answer.rcode())
+    assert answer.additional == answer.authority == []
+    return sorted(str(record) for group in answer.answer for record in group)
 
 
 def start_reader(vm, accept):
@@ -159,7 +139,7 @@ def test_a_rule_allows_what_it_names_and_no_more(tine, world):
     assert fetch(vm, "other.test", "myshop.test", "absent.shop.test") == [NO_NAME] * 3
 
     assert len(world.visits) == len(allowed)
-    assert world.queries and all(b"\6absent" in query for query in world.queries)
+    assert set(world.queries) == {"absent.shop.test."}
     assert "shop.test:81" in wanted_rules(tine, vm)
     assert "as in shop.test" in tine.refuses("policy", vm, "--allow", "https://shop.test/cart")
 
@@ -207,6 +187,88 @@ def test_udp_and_dns_over_tcp_work_by_name(tine, world):
     assert fetch(vm, "shop.test:9001") == [REFUSED]
     vm.exec("echo options use-vc >> /etc/resolv.conf")
     assert fetch(vm, "shop.test", "other.test") == ["hello", NO_NAME]
+
+
+def test_a_name_resolves_to_an_address_as_public_or_private_as_its_own(tine):
+    vm = create(tine, "*.test", HOST)
+    names = ["shop.test", "other.test", "six.test", "private.test", "loopback.test", HOST]
+
+    addresses = [ipaddress.ip_address(*records(answer))
+                 for answer in ask(vm, *(f"{name} A" for name in names))]
+
+    assert [address.is_global for address in addresses] == [True] * 3 + [False] * 3
+    assert len(set(addresses)) == len(names)
+
+
+def test_the_other_records_of_allowed_names_are_answered(tine, world):
+    vm = create(tine, "shop.test:80", "api.shop.test", "11.0.0.9")
+    expected = {
+        "shop.test MX": ["10 mail.shop.test."],
+        "shop.test TXT": ['"v=spf1 -all"'],
+        "shop.test CAA": ['0 issue "ca.test"'],
+        "shop.test NS": [],
+        "_xmpp._tcp.shop.test SRV": ["0 0 5222 other.test."],
+        "_http._tcp.shop.test SRV": ["0 0 80 api.shop.test."],
+        "_absent._tcp.shop.test SRV": "NXDOMAIN",
+        "9.0.0.11.in-addr.arpa PTR": ["nine.test."],
+    }
+    assert dict(zip(expected, map(records, ask(vm, *expected)))) == expected
+
+    [truncated] = ask(vm, "api.shop.test TXT")
+    assert truncated.flags & dns.flags.TC
+    assert len(records(*ask(vm, "api.shop.test TXT", protocol="tcp"))) == 5
+
+    stand_in = ipaddress.ip_address(address_of(vm, "shop.test"))
+    world.queries.clear()
+    unasked = {
+        f"{stand_in.reverse_pointer} PTR": ["shop.test."],
+        "shop.test AAAA": [], "shop.test HTTPS": [], "shop.test ANY": [], "shop.test AXFR": [],
+        "other.test TXT": "NXDOMAIN",
+        "_xmpp._tcp.other.test SRV": "NXDOMAIN",
+        "_data._tcp.shop.test TXT": "NXDOMAIN",
+    }
+    assert dict(zip(unasked, map(records, ask(vm, *unasked)))) == unasked
+    tine.run("policy", vm, "--allow", "public")
+    assert records(*ask(vm, "1.0.7.10.in-addr.arpa PTR")) == "NXDOMAIN"
+    assert world.queries == []
+
+
+def test_ping_reaches_the_gateway_and_allowed_hosts_where_the_host_permits(tine, world):
+    vm = create(tine, "shop.test:80", "six.test", "11.0.0.9")
+
+    def ping(host, status=0):
+        return vm.exec(f"ping -c 1 -W 100 -s 1000 -p abcd {host}", status=status)
+
+    assert "1008 bytes from 10.0.2.2" in ping("10.0.2.2").stdout
+    assert "ping_group_range" in ping("shop.test", status=1).stderr
+
+    world.permit_pings()
+    for host in "shop.test", "six.test", "11.0.0.9":
+        result = ping(host)
+        assert f"1008 bytes from {host}" in result.stdout and "wrong" not in result.stdout
+        assert result.stderr == ""
+    denied = ping("11.0.0.1", status=1)
+    assert "Packet filtered" in denied.stdout and "--allow 11.0.0.1'" in denied.stderr
+
+
+def test_a_denial_is_reported_although_the_command_succeeds(tine, sdk):
+    vm = create(tine)
+    vm.exec("echo deb http://shop.test/debian ./ > /etc/apt/sources.list")
+
+    reports = [line for line in vm.exec("apt-get update -o Acquire::Retries=0").stderr.splitlines()
+               if line.startswith("tine:")]
+
+    assert reports == [f"tine: denied shop.test; allow it with 'tine policy {vm} --allow shop.test'"]
+    assert vm.exec("true").stderr == ""
+    with sdk.Client(home=tine.home) as client:
+        result = client.get_vm(vm.name).exec("getent hosts other.test; true")
+    assert [denial.lookup.rule for denial in result.denials] == ["other.test"]
+
+
+def test_a_rule_that_can_never_match_is_refused(tine, vm):
+    assert HOST in tine.refuses("policy", vm, "--allow", "shop.test", "--allow", "localhost:5432")
+    assert "never match" in tine.refuses("create", "--allow", "224.0.0.251")
+    assert tine.names() == ["main"] and fetch(vm, "shop.test") == [NO_NAME]
 
 
 @pytest.mark.suite("slow")

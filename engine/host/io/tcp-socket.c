@@ -38,6 +38,11 @@ static bool option_enable(int fd, int level, int option)
     return setsockopt(fd, level, option, &on, sizeof on) == 0;
 }
 
+char *tcp_endpoint_format(const char *host, uint16_t port)
+{
+    return g_strdup_printf(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
+}
+
 int tcp_socket_listen(const char *address, GError **error)
 {
     Address parsed;
@@ -76,10 +81,10 @@ char *tcp_socket_get_address(int fd, GError **error)
     char host[INET6_ADDRSTRLEN];
     if (address.any.sa_family == AF_INET6) {
         inet_ntop(AF_INET6, &address.v6.sin6_addr, host, sizeof host);
-        return g_strdup_printf("[%s]:%u", host, ntohs(address.v6.sin6_port));
+        return tcp_endpoint_format(host, ntohs(address.v6.sin6_port));
     }
     inet_ntop(AF_INET, &address.v4.sin_addr, host, sizeof host);
-    return g_strdup_printf("%s:%u", host, ntohs(address.v4.sin_port));
+    return tcp_endpoint_format(host, ntohs(address.v4.sin_port));
 }
 
 void tcp_socket_reset(int fd)

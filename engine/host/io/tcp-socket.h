@@ -5,6 +5,9 @@
 
 #include "cow-store/base/error.h"
 
+/* HOST:PORT, for a name too. Free with g_free(). */
+char *tcp_endpoint_format(const char *host, uint16_t port);
+
 /* Returns a descriptor that closes on exec, or -1. A port that was just in use can be had again. */
 int tcp_socket_listen(const char *address, GError **error);
 

@@ -1,34 +1,50 @@
 #include "engine/network/formats/names.h"
 
-#define RANGE_FIRST 0xc6120000U
-#define RANGE_SIZE 0x20000U
+#include "engine/network/rules/address.h"
+
+typedef struct {
+    uint32_t first;
+    uint32_t newest;
+    GHashTable *by_text;
+} StandInRange;
 
 struct Names {
-    GHashTable *by_text;
+    StandInRange ranges[2]; /* private, then public */
     GHashTable *by_address;
     GQueue order;
-    uint32_t newest;
 };
+
+static StandInRange range_new(uint32_t first)
+{
+    return (StandInRange){first, first,
+                          g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
+}
 
 Names *names_new(void)
 {
     Names *names = g_new0(Names, 1);
-    names->by_text = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    names->ranges[false] = range_new(PRIVATE_STAND_INS_V4);
+    names->ranges[true] = range_new(PUBLIC_STAND_INS_V4);
     names->by_address = g_hash_table_new(g_int_hash, g_int_equal);
-    names->newest = RANGE_FIRST;
     return names;
 }
 
 void names_free(Names *names)
 {
     g_hash_table_unref(names->by_address);
-    g_hash_table_unref(names->by_text);
+    for (size_t i = 0; i < G_N_ELEMENTS(names->ranges); i++)
+        g_hash_table_unref(names->ranges[i].by_text);
     g_free(names);
+}
+
+static bool is_public_stand_in(uint32_t address)
+{
+    return address - PUBLIC_STAND_INS_V4 < STAND_IN_COUNT;
 }
 
 bool names_range_contains(uint32_t address)
 {
-    return address - RANGE_FIRST < RANGE_SIZE;
+    return is_public_stand_in(address) || address - PRIVATE_STAND_INS_V4 < STAND_IN_COUNT;
 }
 
 static const Name *names_use(Names *names, Name *name)
@@ -40,9 +56,9 @@ static const Name *names_use(Names *names, Name *name)
     return name;
 }
 
-const Name *names_find(Names *names, const char *text)
+const Name *names_find(Names *names, const char *text, bool is_public)
 {
-    return names_use(names, g_hash_table_lookup(names->by_text, text));
+    return names_use(names, g_hash_table_lookup(names->ranges[is_public].by_text, text));
 }
 
 const Name *names_find_address(Names *names, uint32_t address)
@@ -56,12 +72,13 @@ static void names_remove(Names *names, Name *name)
         return;
     g_queue_unlink(&names->order, &name->in_order);
     g_hash_table_remove(names->by_address, &name->address);
-    g_hash_table_remove(names->by_text, name->text);
+    g_hash_table_remove(names->ranges[is_public_stand_in(name->address)].by_text, name->text);
 }
 
 const Name *names_put(Names *names, const char *text, uint32_t address)
 {
-    names_remove(names, g_hash_table_lookup(names->by_text, text));
+    StandInRange *range = &names->ranges[is_public_stand_in(address)];
+    names_remove(names, g_hash_table_lookup(range->by_text, text));
     names_remove(names, g_hash_table_lookup(names->by_address, &address));
     if (names->order.length == NAMES_LIMIT)
         names_remove(names, g_queue_peek_head(&names->order));
@@ -72,18 +89,19 @@ const Name *names_put(Names *names, const char *text, uint32_t address)
     name->address = address;
     memcpy(name->text, text, size);
     g_queue_push_tail_link(&names->order, &name->in_order);
-    g_hash_table_insert(names->by_text, name->text, name);
+    g_hash_table_insert(range->by_text, name->text, name);
     g_hash_table_insert(names->by_address, &name->address, name);
-    names->newest = MAX(names->newest, address);
+    range->newest = MAX(range->newest, address);
     return name;
 }
 
-const Name *names_add(Names *names, const char *text)
+const Name *names_add(Names *names, const char *text, bool is_public)
 {
+    StandInRange *range = &names->ranges[is_public];
     do
-        names->newest = RANGE_FIRST + (names->newest + 1 - RANGE_FIRST) % RANGE_SIZE;
-    while (g_hash_table_contains(names->by_address, &names->newest));
-    return names_put(names, text, names->newest);
+        range->newest = range->first + (range->newest + 1 - range->first) % STAND_IN_COUNT;
+    while (g_hash_table_contains(names->by_address, &range->newest));
+    return names_put(names, text, range->newest);
 }
 
 const GList *names_list(const Names *names)

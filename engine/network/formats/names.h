@@ -1,5 +1,6 @@
-/* The addresses that stand for names in a guest. An allowed name is answered with an address from
- * 198.18.0.0/15, which no real network uses, so a connection tells which name it is for. No I/O. */
+/* The addresses that stand for names in a guest. Each allowed name is answered with an address of its
+ * own, so a connection tells which name it is for, even where names share a real address. A name
+ * has one stand-in for when its real address is public, and another for when it is not. No I/O. */
 #pragma once
 
 #include <glib.h>
@@ -25,13 +26,13 @@ void names_free(Names *names);
 bool names_range_contains(uint32_t address);
 
 /* These two count as a use. A result is NULL if there is none, and lasts until a name is added. */
-const Name *names_find(Names *names, const char *text);
+const Name *names_find(Names *names, const char *text, bool is_public);
 const Name *names_find_address(Names *names, uint32_t address);
 
 /* Gives a new name an address. One that was given before is the last to be given again. */
-const Name *names_add(Names *names, const char *text);
+const Name *names_add(Names *names, const char *text, bool is_public);
 
-/* Adds a pair, in place of any that has the same name or address. */
+/* Adds a pair, in place of any that has the same address, or the same name in that range. */
 const Name *names_put(Names *names, const char *text, uint32_t address);
 
 /* Of Name, the least recently used first. */

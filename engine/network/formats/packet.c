@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 
 #include "engine/network/formats/bytes.h"
-#include "engine/network/rules/address.h"
 
 enum {
     ARP_BYTES = 28,
@@ -90,6 +89,18 @@ static bool udp_parse(Packet *packet, Direction direction)
            transport_parse(packet, direction, UDP_BYTES);
 }
 
+static bool ping_parse(Packet *packet, Direction direction)
+{
+    if (packet->size < ICMP_BYTES ||
+        packet->data[0] != (direction == FROM_GUEST ? ICMP_ECHO : ICMP_ECHOREPLY))
+        return false;
+    packet->kind = PACKET_PING;
+    packet->tuple.guest_port = get_be16(packet->data + 4);
+    packet->data += PACKET_ECHO_HEADER_BYTES;
+    packet->size -= PACKET_ECHO_HEADER_BYTES;
+    return true;
+}
+
 static bool ip_parse(const uint8_t *ip, size_t size, Direction direction, Packet *packet)
 {
     if (size < IP_BYTES || ip[0] != IP_PLAIN_V4)
@@ -115,8 +126,7 @@ static bool ip_parse(const uint8_t *ip, size_t size, Direction direction, Packet
         return tcp_parse(packet, direction);
     if (ip[9] == IPPROTO_UDP)
         return udp_parse(packet, direction);
-    packet->kind = PACKET_PING;
-    return ip[9] == IPPROTO_ICMP && packet->size >= ICMP_BYTES && packet->data[0] == ICMP_ECHO;
+    return ip[9] == IPPROTO_ICMP && ping_parse(packet, direction);
 }
 
 bool packet_parse(const uint8_t *frame, size_t size, Direction direction, Packet *packet)
@@ -269,6 +279,19 @@ void packet_write_udp(const FrameSink *sink, const Tuple *tuple, const void *dat
     transport_write(sink, TO_GUEST, tuple, IPPROTO_UDP, udp, UDP_BYTES + size);
 }
 
+void packet_write_echo_reply(const FrameSink *sink, const Tuple *tuple, const void *data,
+                             size_t size)
+{
+    g_assert(size <= PACKET_DATAGRAM_LIMIT);
+    size_t total = PACKET_ECHO_HEADER_BYTES + size;
+    g_autofree uint8_t *icmp = g_malloc0(total);
+    icmp[0] = ICMP_ECHOREPLY;
+    put_be16(icmp + 4, tuple->guest_port);
+    memcpy(icmp + PACKET_ECHO_HEADER_BYTES, data, size);
+    put_be16(icmp + 2, checksum(icmp, total, 0));
+    ip_write(sink, TO_GUEST, tuple->address, IPPROTO_ICMP, icmp, total);
+}
+
 static void reset_write(const FrameSink *sink, const Packet *segment)
 {
     Packet reset = {.tuple = segment->tuple, .tcp.flags = TH_RST};
@@ -294,11 +317,15 @@ void packet_write_refusal(const FrameSink *sink, const Packet *packet)
                                                udp ? ICMP_PORT_UNREACH : ICMP_PKT_FILTERED};
     uint8_t *quote = icmp + ICMP_BYTES;
     ip_fill(quote, FROM_GUEST, packet->tuple.address, udp ? IPPROTO_UDP : IPPROTO_ICMP,
-            packet->size + (udp ? UDP_BYTES : 0), 0, 0);
-    if (udp)
-        ports_fill(quote + IP_BYTES, FROM_GUEST, &packet->tuple);
-    else
-        memcpy(quote + IP_BYTES, packet->data, ICMP_BYTES);
+            packet->size + (udp ? UDP_BYTES : PACKET_ECHO_HEADER_BYTES), 0, 0);
+    uint8_t *header = quote + IP_BYTES;
+    if (udp) {
+        ports_fill(header, FROM_GUEST, &packet->tuple);
+    } else {
+        header[0] = ICMP_ECHO;
+        put_be16(header + 4, packet->tuple.guest_port);
+        memcpy(header + PACKET_ECHO_HEADER_BYTES, packet->data, PACKET_ECHO_SEQUENCE_BYTES);
+    }
     put_be16(icmp + 2, checksum(icmp, sizeof icmp, 0));
     ip_write(sink, TO_GUEST, GATEWAY_V4, IPPROTO_ICMP, icmp, sizeof icmp);
 }

@@ -8,15 +8,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define GUEST_V4 0x0a00020fU       /* 10.0.2.15 */
-#define GATEWAY_V4 0x0a000202U     /* 10.0.2.2 */
-#define NAME_SERVER_V4 0x0a000203U /* 10.0.2.3 */
+#include "engine/network/rules/address.h"
 
 enum {
     PACKET_MTU = 1500,
     PACKET_FRAME_LIMIT = 14 + PACKET_MTU,
     PACKET_SEGMENT_LIMIT = PACKET_MTU - 40,
     PACKET_DATAGRAM_LIMIT = 65535 - 28,
+    /* An ICMP echo up to its sequence number: the type, the code, the checksum, the identifier. */
+    PACKET_ECHO_HEADER_BYTES = 6,
+    PACKET_ECHO_SEQUENCE_BYTES = 2,
 };
 
 typedef enum {
@@ -38,6 +39,8 @@ typedef enum {
     PACKET_ARP, /* asks for the MAC of `tuple.address` */
     PACKET_TCP,
     PACKET_UDP,
+    /* An echo request from the guest, or a reply to it. Its identifier is `tuple.guest_port`,
+     * `tuple.port` is 0, and the data begins with the sequence number. */
     PACKET_PING,
     PACKET_FRAGMENT, /* of a UDP datagram, whose header counts as data */
 } PacketKind;
@@ -88,6 +91,8 @@ void packet_write_tcp(const FrameSink *sink, Direction direction, const Packet *
 
 /* These go to the guest. A large datagram takes several frames. */
 void packet_write_udp(const FrameSink *sink, const Tuple *tuple, const void *data, size_t size);
+void packet_write_echo_reply(const FrameSink *sink, const Tuple *tuple, const void *data,
+                             size_t size);
 
 /* Answers a TCP segment with a reset, and a datagram or a ping with an ICMP error. */
 void packet_write_refusal(const FrameSink *sink, const Packet *packet);

@@ -4,7 +4,8 @@
 #include "engine/network/rules/rule.h"
 
 enum {
-    VERSION = 1,
+    FIRST_VERSION = 1,
+    VERSION = 2,
     RECORD_NAME = 'N',
     RECORD_CONNECTION = 'C',
     RECORD_HEAD_BYTES = 6,
@@ -65,7 +66,7 @@ bool state_parse(GBytes *state, Names *names, GArray *tuples, GError **error)
     if (size < sizeof header || size > STATE_LIMIT_BYTES ||
         memcmp(bytes, header, sizeof header - 1) != 0)
         return fail(error, TINE_ERROR_DAMAGED, "the network's saved state is damaged");
-    if (bytes[sizeof header - 1] != VERSION)
+    if (bytes[sizeof header - 1] < FIRST_VERSION || bytes[sizeof header - 1] > VERSION)
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "the network's saved state has version %u, which needs a newer Tine",
                     bytes[sizeof header - 1]);

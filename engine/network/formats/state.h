@@ -6,7 +6,8 @@
  *   connection  'C', size (1), address (4), port (2), the guest's port (2)
  *
  * Numbers are big-endian, and `size` counts what follows the address. A later name replaces an
- * earlier one, so a state is brought up to date by adding to its end. */
+ * earlier one, so a state is brought up to date by adding to its end. Version 2 differs from
+ * version 1 only in that a name may have a public stand-in. */
 #pragma once
 
 #include "cow-store/base/error.h"

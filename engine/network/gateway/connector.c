@@ -1,26 +1,25 @@
 #include "engine/network/gateway/connector.h"
 
 #include <ifaddrs.h>
-#include <netinet/tcp.h>
 
 #include "cow-store/base/scope.h"
 #include "engine/network/forward/forward.h"
+#include "engine/network/gateway/host-socket.h"
+#include "engine/network/gateway/tunnel.h"
 #include "engine/network/gateway/watch.h"
-
-enum {
-    /* For an address that has another after it. The last one gets as long as the kernel gives. */
-    CONNECT_TIMEOUT_MS = 3000
-};
 
 struct Connector {
     GatewayContext *context;
-    int type;
+    int protocol;
     char *name;
     Target target;
     Resolution candidates;
     size_t tried;
     int fd; /* while it connects */
     Watch *watch;
+    const Upstream *proxy; /* NULL for a direct connection */
+    Tunnel *tunnel;
+    bool is_forwarded;
     ConnectorFunc done;
     void *data;
 };
@@ -54,7 +53,7 @@ static void connector_set_address(Connector *connector, const Address *address)
 static bool connector_leads_to_private_port(const Connector *connector)
 {
     const Address loopback = address_from_v4(INADDR_LOOPBACK);
-    return connector->type == SOCK_STREAM && connector->target.address &&
+    return connector->protocol == IPPROTO_TCP && connector->target.address &&
            IN6_ARE_ADDR_EQUAL(connector->target.address, &loopback) &&
            port_is_private(connector->target.port);
 }
@@ -66,39 +65,44 @@ static Verdict connector_judge(const Connector *connector)
     return policy_judge_connection(connector->context->policy, &connector->target);
 }
 
-static void target_note(const Target *target, Trail *trail, const char *protocol,
-                        const Verdict *verdict)
+static void target_note(const Target *target, Trail *trail, int protocol, const Verdict *verdict,
+                        const char *error)
 {
+    static const char *const protocols[] = {
+        [IPPROTO_ICMP] = "icmp", [IPPROTO_TCP] = "tcp", [IPPROTO_UDP] = "udp"};
     g_autofree char *address = target->address ? address_format(target->address) : NULL;
     const ConnectionNote note = {
-        .protocol = protocol,
+        .protocol = protocols[protocol],
         .name = target->name,
         .address = address,
         .port = target->port,
         .allowed = verdict->allowed,
         .rule = verdict->rule[0] ? verdict->rule : NULL,
+        .error = error,
     };
     trail_note_connection(trail, &note);
 }
 
-static const char *type_get_protocol(int type)
-{
-    return type == SOCK_STREAM ? "tcp" : "udp";
-}
-
 static void connector_note(const Connector *connector, const Verdict *verdict)
 {
-    target_note(&connector->target, connector->context->trail, type_get_protocol(connector->type),
-                verdict);
+    target_note(&connector->target, connector->context->trail, connector->protocol, verdict, NULL);
 }
 
-void connector_note_forbidden(GatewayContext *context, const char *protocol, const Tuple *tuple)
+/* For a failure whose cause is on the host, where the guest cannot see it. */
+static void connector_note_error(const Connector *connector, const char *error)
+{
+    Verdict verdict = connector_judge(connector);
+    target_note(&connector->target, connector->context->trail, connector->protocol, &verdict,
+                error);
+}
+
+void connector_note_forbidden(GatewayContext *context, int protocol, const Tuple *tuple)
 {
     const Name *name = names_find_address(context->names, tuple->address);
     const Address address = address_from_v4(tuple->address);
     const Target target = {
         .name = name ? name->text : NULL, .address = name ? NULL : &address, .port = tuple->port};
-    target_note(&target, context->trail, protocol, &(Verdict){0});
+    target_note(&target, context->trail, protocol, &(Verdict){0}, NULL);
 }
 
 bool connector_review(Connector *connector)
@@ -109,57 +113,84 @@ bool connector_review(Connector *connector)
     return verdict.allowed;
 }
 
-static int target_connect(const Target *target, int type)
-{
-    struct sockaddr_storage address;
-    socklen_t size = address_to_socket(target->address, target->port, &address);
-    auto_fd int fd = socket(address.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || (connect(fd, (struct sockaddr *)&address, size) < 0 && errno != EINPROGRESS))
-        return -1;
-    if (type == SOCK_STREAM) {
-        const int on = 1;
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-    }
-    return g_steal_fd(&fd);
-}
-
-static bool socket_did_connect(int fd)
-{
-    int failure = 0;
-    socklen_t size = sizeof failure;
-    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &size) == 0 && failure == 0;
-}
-
 static void connector_try_next(Connector *connector)
 {
     while (connector->fd < 0 && connector->tried < connector->candidates.count) {
         connector_set_address(connector, &connector->candidates.addresses[connector->tried++]);
+        const Target *target = &connector->target;
         Verdict verdict = connector_judge(connector);
         connector_note(connector, &verdict);
-        if (verdict.allowed)
-            connector->fd = target_connect(&connector->target, connector->type);
-        else if (connector_leads_to_private_port(connector))
+        if (connector_leads_to_private_port(connector))
             break;
+        if (!verdict.allowed)
+            continue;
+        connector->fd = host_socket_connect(connector->protocol, target->address, target->port);
+        if (connector->fd < 0 && errno == EACCES && connector->protocol == IPPROTO_ICMP)
+            connector_note_error(connector, "the host does not let the engine send pings; add its "
+                                            "group to the sysctl net.ipv4.ping_group_range");
     }
     if (connector->fd < 0) {
         connector->done(-1, connector->data);
         return;
     }
+    bool is_last = connector->tried == connector->candidates.count;
     watch_set_fd(connector->watch, connector->fd, G_IO_OUT);
-    watch_set_timer(connector->watch,
-                    connector->tried < connector->candidates.count ? CONNECT_TIMEOUT_MS : -1);
+    watch_set_timer(connector->watch, is_last ? -1 : HOST_SOCKET_CONNECT_TIMEOUT_MS);
+}
+
+static void on_tunnel_done(const TunnelResult *result, void *data)
+{
+    Connector *connector = data;
+    connector->is_forwarded = result->is_to_proxy;
+    if (result->error)
+        connector_note_error(connector, result->error);
+    connector->done(result->fd, connector->data);
+}
+
+/* The proxy is given the name, and may choose any of its addresses. So all must be allowed. */
+static void connector_try_proxy(Connector *connector)
+{
+    const Target *target = &connector->target;
+    connector->target.proxy_resolves = connector->candidates.count == 0;
+    Verdict verdict = connector_judge(connector);
+    for (size_t i = connector->candidates.count; verdict.allowed && i-- > 0;) {
+        connector_set_address(connector, &connector->candidates.addresses[i]);
+        verdict = connector_judge(connector);
+    }
+    connector_note(connector, &verdict);
+    if (!verdict.allowed) {
+        connector->done(-1, connector->data);
+        return;
+    }
+    g_autofree char *host = target->name ? g_strdup(target->name) : address_format(target->address);
+    connector->tunnel = tunnel_new(connector->context, connector->proxy, host, target->port,
+                                   on_tunnel_done, connector);
+}
+
+static void connector_choose_route(Connector *connector)
+{
+    const Upstreams *upstreams = network_thread_upstreams(connector->context->thread);
+    const Resolution *candidates = &connector->candidates;
+    if (connector->protocol == IPPROTO_TCP && candidates->outcome == DNS_FOUND &&
+        upstreams_choose(upstreams, &connector->target)) {
+        if (candidates->count > 0)
+            connector_set_address(connector, &candidates->addresses[0]);
+        connector->proxy = upstreams_choose(upstreams, &connector->target);
+    }
+    if (connector->proxy) {
+        connector_try_proxy(connector);
+        return;
+    }
+    if (candidates->count == 0)
+        connector_note_error(connector, "the host cannot resolve the name");
+    connector_try_next(connector);
 }
 
 static void on_resolved(const Resolution *resolution, void *data)
 {
     Connector *connector = data;
     connector->candidates = *resolution;
-    if (resolution->count == 0) {
-        Verdict verdict = connector_judge(connector);
-        connector_note(connector, &verdict);
-    }
-    connector_try_next(connector);
+    connector_choose_route(connector);
 }
 
 static void on_ready(GIOCondition ready, void *data)
@@ -169,38 +200,42 @@ static void on_ready(GIOCondition ready, void *data)
     watch_set_timer(connector->watch, -1);
 
     /* It is judged once more, since a forward may have opened on that port in the meantime. */
-    if (ready && socket_did_connect(connector->fd) && connector_review(connector)) {
+    if (ready && host_socket_get_failure(connector->fd) == 0 && connector_review(connector)) {
         connector->done(g_steal_fd(&connector->fd), connector->data);
-    } else if (connector->candidates.count == 0) {
-        resolver_ask(connector->context->resolver, connector->name, on_resolved, connector);
-    } else {
+    } else if (connector->fd >= 0) {
         fd_clear(&connector->fd);
         connector_try_next(connector);
+    } else if (connector->name) {
+        resolver_ask(connector->context->resolver, connector->name, DNS_TYPE_ADDRESS, on_resolved,
+                     connector);
+    } else {
+        connector_choose_route(connector);
     }
 }
 
-static bool is_on_guest_network(uint32_t address)
+bool connector_can_reach(uint32_t address)
 {
-    return address >> 8 == GUEST_V4 >> 8;
+    return !names_range_contains(address) && address >> 8 != GUEST_V4 >> 8;
 }
 
-Connector *connector_new(GatewayContext *context, int type, const Tuple *tuple, ConnectorFunc done,
-                         void *data)
+Connector *connector_new(GatewayContext *context, int protocol, const Tuple *tuple,
+                         ConnectorFunc done, void *data)
 {
     const Name *name = names_find_address(context->names, tuple->address);
-    if (!name && (names_range_contains(tuple->address) || is_on_guest_network(tuple->address))) {
-        connector_note_forbidden(context, type_get_protocol(type), tuple);
+    if (!name && !connector_can_reach(tuple->address)) {
+        connector_note_forbidden(context, protocol, tuple);
         return NULL;
     }
     Connector *connector = g_new(Connector, 1);
     *connector =
-        (Connector){.context = context, .type = type, .fd = -1, .done = done, .data = data};
+        (Connector){.context = context, .protocol = protocol, .fd = -1, .done = done, .data = data};
     connector->watch = watch_new(context->loop, on_ready, connector);
     connector->target.port = tuple->port;
     if (name) {
         connector->target.name = connector->name = g_strdup(name->text);
     } else {
-        connector->candidates = (Resolution){DNS_FOUND, 1, {address_from_v4(tuple->address)}};
+        connector->candidates = (Resolution){
+            .outcome = DNS_FOUND, .count = 1, .addresses = {address_from_v4(tuple->address)}};
         connector_set_address(connector, &connector->candidates.addresses[0]);
     }
 
@@ -214,6 +249,7 @@ Connector *connector_new(GatewayContext *context, int type, const Tuple *tuple, 
 void connector_free(Connector *connector)
 {
     resolver_forget(connector->context->resolver, connector);
+    g_clear_pointer(&connector->tunnel, tunnel_free);
     watch_free(connector->watch);
     fd_clear(&connector->fd);
     g_free(connector->name);
@@ -223,4 +259,9 @@ void connector_free(Connector *connector)
 const Target *connector_get_target(const Connector *connector)
 {
     return &connector->target;
+}
+
+const Upstream *connector_get_forwarding_proxy(const Connector *connector)
+{
+    return connector->is_forwarded ? connector->proxy : NULL;
 }

@@ -1,7 +1,6 @@
 #include "engine/network/gateway/gateway.h"
 
 #include "engine/network/formats/state.h"
-#include "engine/network/gateway/connector.h"
 #include "engine/network/gateway/name-server.h"
 #include "engine/network/gateway/tcp.h"
 #include "engine/network/gateway/udp.h"
@@ -44,9 +43,15 @@ static void gateway_route(Gateway *gateway, const Packet *packet)
         else
             udp_flows_input(gateway->udp_flows, packet);
         break;
-    default:
-        connector_note_forbidden(&gateway->context, "icmp", &packet->tuple);
-        packet_write_refusal(&gateway->context.to_guest, packet);
+    case PACKET_PING:
+        if (packet->tuple.address == GATEWAY_V4 || packet->tuple.address == NAME_SERVER_V4)
+            packet_write_echo_reply(&gateway->context.to_guest, &packet->tuple, packet->data,
+                                    packet->size);
+        else
+            udp_flows_input(gateway->udp_flows, packet);
+        break;
+    case PACKET_FRAGMENT:
+        g_assert_not_reached();
     }
 }
 
@@ -101,7 +106,7 @@ Gateway *gateway_new(NetworkThread *thread, Trail *trail, Policy *policy, int fd
         .nic = nic_new(loop, fd, &handlers, gateway),
         .to_guest = {on_frame_for_guest, gateway},
         .names = names_new(),
-        .resolver = resolver_new(loop),
+        .resolver = resolver_new(loop, network_thread_upstreams(thread)),
     };
     gateway->name_server = name_server_new(&gateway->context);
     gateway->tcp_flows = tcp_flows_new(&gateway->context, gateway->name_server);

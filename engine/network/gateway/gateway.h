@@ -1,6 +1,6 @@
 /* What one QEMU process's NIC is plugged into. Network thread only.
  *
- * The gateway parses each frame and hands it to the name server, or to a TCP or UDP flow. No frame
+ * The gateway parses each frame and hands it to the name server, or to a flow. No frame
  * goes further. All that leaves for the host's network is a look-up by resolver.c, and the payload
  * of a socket that connector.c has connected; both come after the policy's verdict. */
 #pragma once

@@ -3,8 +3,8 @@
 #include "cow-store/base/scope.h"
 #include "engine/network/formats/bytes.h"
 #include "engine/network/formats/state.h"
+#include "engine/network/gateway/connector.h"
 #include "engine/network/gateway/watch.h"
-#include "engine/network/rules/verdict.h"
 
 enum {
     LENGTH_BYTES = 2
@@ -58,12 +58,13 @@ static bool client_write(Client *client, const void *answer, size_t size)
 }
 
 /* It may free the client. */
-static void client_answer(Client *client, DnsOutcome outcome, uint32_t address)
+static void client_answer(Client *client, const DnsAnswer *answer)
 {
     g_autoptr(DnsQuery) query = g_steal_pointer(&client->query);
-    g_autoptr(GBytes) answer = dns_query_answer(query, outcome, address);
+    g_autoptr(GBytes) message = dns_query_answer(
+        query, answer, client->watch ? DNS_MESSAGE_LIMIT_BYTES : DNS_DATAGRAM_LIMIT_BYTES);
     size_t size;
-    const void *bytes = g_bytes_get_data(answer, &size);
+    const void *bytes = g_bytes_get_data(message, &size);
     if (!client->watch)
         packet_write_udp(&client->server->context->to_guest, &client->tuple, bytes, size);
     if (client->watch && client_write(client, bytes, size))
@@ -72,11 +73,11 @@ static void client_answer(Client *client, DnsOutcome outcome, uint32_t address)
         client_free(client);
 }
 
-static uint32_t assign_address(GatewayContext *context, const char *text)
+static uint32_t assign_address(GatewayContext *context, const char *text, bool is_public)
 {
-    const Name *name = names_find(context->names, text);
+    const Name *name = names_find(context->names, text, is_public);
     if (!name) {
-        name = names_add(context->names, text);
+        name = names_add(context->names, text, is_public);
         g_autoptr(GByteArray) record = g_byte_array_new();
         state_add_name(record, name);
         journal_add(context->journal, record);
@@ -84,13 +85,60 @@ static uint32_t assign_address(GatewayContext *context, const char *text)
     return name->address;
 }
 
+/* A name that only the proxy can resolve counts as public. */
+static bool resolution_is_public(const Resolution *resolution)
+{
+    for (size_t i = 0; i < resolution->count; i++)
+        if (address_find_closed_range(&resolution->addresses[i]))
+            return false;
+    return true;
+}
+
+static bool is_allowed(const char *name, void *policy)
+{
+    return policy_judge_lookup(policy, name).allowed;
+}
+
 static void on_resolved(const Resolution *resolution, void *data)
 {
     Client *client = data;
-    uint32_t address = 0;
-    if (resolution->outcome == DNS_FOUND)
-        address = assign_address(client->server->context, dns_query_get_name(client->query));
-    client_answer(client, resolution->outcome, address);
+    GatewayContext *context = client->server->context;
+    const char *name = dns_query_get_name(client->query);
+    DnsAnswer answer = {
+        .outcome = resolution->outcome, .response = resolution->response, .data = context->policy};
+    if (resolution->outcome == DNS_FOUND && dns_query_get_type(client->query) == DNS_TYPE_ADDRESS)
+        answer.address = assign_address(context, name, resolution_is_public(resolution));
+    /* apt asks these of every mirror. It would try each server in vain, and be reported as denied,
+     * before it turned to the mirror's own name. */
+    if (g_str_has_prefix(name, "_http._tcp.") || g_str_has_prefix(name, "_https._tcp."))
+        answer.keeps_service = is_allowed;
+    client_answer(client, &answer);
+}
+
+/* A reverse look-up is allowed with its address, and a host's services with the host. */
+static Verdict query_judge(const Policy *policy, const DnsQuery *query)
+{
+    uint32_t v4;
+    if (dns_query_is_reverse(query, &v4)) {
+        const Address address = address_from_v4(v4);
+        return connector_can_reach(v4)
+                   ? policy_judge_connection(policy, &(Target){.address = &address})
+                   : (Verdict){0};
+    }
+    const char *name = dns_query_get_name(query);
+    const char *host = dns_query_get_service_host(query);
+    Verdict verdict = policy_judge_lookup(policy, name);
+    return !verdict.allowed && host && host_name_is_valid(name) ? policy_judge_lookup(policy, host)
+                                                                : verdict;
+}
+
+/* The name whose stand-in a reverse look-up asks about, or NULL. */
+static const Name *query_find_stand_in(Names *names, const DnsQuery *query)
+{
+    uint32_t address;
+    return dns_query_get_type(query) == DNS_TYPE_POINTER && dns_query_is_reverse(query, &address)
+               ? names_find_address(names, address)
+               : NULL;
 }
 
 /* Programs ask for an IPv4 address and straight away for an IPv6 one. That is one look-up. */
@@ -98,9 +146,9 @@ static void name_server_note(NameServer *server, const DnsQuery *query, const Ve
 {
     const char *name = dns_query_get_name(query);
     g_autofree char *before = g_steal_pointer(&server->address_asked_for);
-    if (dns_query_wants_address(query))
+    if (dns_query_get_type(query) == DNS_TYPE_ADDRESS)
         server->address_asked_for = g_strdup(name);
-    else if (g_strcmp0(before, name) == 0)
+    else if (dns_query_get_type(query) == DNS_TYPE_NONE && g_strcmp0(before, name) == 0)
         return;
     trail_note_lookup(server->context->trail, name, verdict->allowed,
                       verdict->rule[0] ? verdict->rule : NULL);
@@ -115,13 +163,20 @@ static void client_ask(Client *client, const uint8_t *bytes, size_t size)
         client_free(client);
         return;
     }
-    const char *name = dns_query_get_name(client->query);
-    Verdict verdict = policy_judge_lookup(context->policy, name);
+    const Name *known = query_find_stand_in(context->names, client->query);
+    if (known) {
+        client_answer(client, &(DnsAnswer){.outcome = DNS_FOUND, .name = known->text});
+        return;
+    }
+    Verdict verdict = query_judge(context->policy, client->query);
     name_server_note(client->server, client->query, &verdict);
-    if (verdict.allowed && dns_query_wants_address(client->query))
-        resolver_ask(context->resolver, name, on_resolved, client);
+    uint16_t type = dns_query_get_type(client->query);
+    if (verdict.allowed && type != DNS_TYPE_NONE)
+        resolver_ask(context->resolver, dns_query_get_name(client->query), type, on_resolved,
+                     client);
     else
-        client_answer(client, verdict.allowed ? DNS_FOUND : DNS_NO_SUCH_NAME, 0);
+        client_answer(client,
+                      &(DnsAnswer){.outcome = verdict.allowed ? DNS_FOUND : DNS_NO_SUCH_NAME});
 }
 
 /* How many bytes the query that is being read still lacks, as far as is known. */
@@ -191,10 +246,9 @@ void name_server_review(NameServer *server)
     for (GList *link = server->clients.head; link;) {
         Client *client = link->data;
         link = link->next;
-        if (client->query &&
-            !policy_judge_lookup(context->policy, dns_query_get_name(client->query)).allowed) {
+        if (client->query && !query_judge(context->policy, client->query).allowed) {
             resolver_forget(context->resolver, client);
-            client_answer(client, DNS_NO_SUCH_NAME, 0);
+            client_answer(client, &(DnsAnswer){.outcome = DNS_NO_SUCH_NAME});
         }
     }
 }

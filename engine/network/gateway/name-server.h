@@ -1,6 +1,6 @@
-/* The guest's DNS server. No query is passed on: the host resolves a name that the policy allows,
- * to see that it exists, and the guest is given the address that stands for it. Any other name does
- * not exist. Network thread only. */
+/* The guest's DNS server. No query is passed on as it came: the host asks afresh, for a name that
+ * the policy allows. For an address, the guest is then given the one that stands for the name. Any
+ * other name does not exist. Network thread only. */
 #pragma once
 
 #include "engine/network/gateway/context.h"

@@ -165,7 +165,8 @@ static int flow_intercept(Flow *flow, int server_fd)
         return -1;
     }
     const Target *target = connector_get_target(flow->connector);
-    g_autofree char *address = address_format(target->address);
+    const Upstream *proxy = connector_get_forwarding_proxy(flow->connector);
+    g_autofree char *address = target->name ? NULL : address_format(target->address);
     const Interception interception = {
         .guest_fd = ends[1],
         .server_fd = server_fd,
@@ -173,6 +174,8 @@ static int flow_intercept(Flow *flow, int server_fd)
         .port = target->port,
         .secret_names = (const char *const *)flow->secrets,
         .names_without_tls = (const char *const *)flow->secrets_without_tls,
+        .is_forwarded = proxy != NULL,
+        .proxy_credentials = proxy ? proxy->credentials : NULL,
         .trail = flow->context->trail,
     };
     flow->shared_end =
@@ -188,7 +191,9 @@ static void on_connected(int fd, void *data)
         flow->secrets = policy_find_secrets(flow->context->policy, target);
         flow->secrets_without_tls = policy_find_secrets_without_tls(flow->context->policy, target);
     }
-    flow_join(flow, fd >= 0 && flow->secrets[0] ? flow_intercept(flow, fd) : fd);
+    bool intercepts =
+        fd >= 0 && (flow->secrets[0] || connector_get_forwarding_proxy(flow->connector));
+    flow_join(flow, intercepts ? flow_intercept(flow, fd) : fd);
 }
 
 static void flow_open(TcpFlows *flows, const Packet *syn)
@@ -196,7 +201,7 @@ static void flow_open(TcpFlows *flows, const Packet *syn)
     GatewayContext *context = flows->context;
     if (g_hash_table_size(flows->by_tuple) == FLOW_LIMIT ||
         !network_thread_has_room(context->thread)) {
-        connector_note_forbidden(context, "tcp", &syn->tuple);
+        connector_note_forbidden(context, IPPROTO_TCP, &syn->tuple);
         packet_write_refusal(&context->to_guest, syn);
         return;
     }
@@ -209,7 +214,7 @@ static void flow_open(TcpFlows *flows, const Packet *syn)
 
     int ends[2];
     if (!name_server_is_at(&syn->tuple)) {
-        flow->connector = connector_new(context, SOCK_STREAM, &syn->tuple, on_connected, flow);
+        flow->connector = connector_new(context, IPPROTO_TCP, &syn->tuple, on_connected, flow);
         if (!flow->connector)
             flow_end(true, flow);
     } else if (pair_open(ends)) {

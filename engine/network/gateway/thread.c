@@ -16,14 +16,14 @@ enum {
 
 struct NetworkThread {
     Vault *vault;
+    Upstreams *upstreams;
     GMainContext *loop;
     pthread_t id;
 
     /* The thread's own. */
     bool stopping;
     size_t flow_count;
-    char *
-        placeholder_path; /* NULL until the first gateway; it leads through the file's descriptor */
+    char *placeholder_path; /* through the file's descriptor; NULL until the first gateway */
     int placeholder_fd;
     int placeholder_file_fd;
 };
@@ -52,10 +52,11 @@ static void *thread_run(void *data)
     return NULL;
 }
 
-NetworkThread *network_thread_new(Vault *vault)
+NetworkThread *network_thread_new(Vault *vault, Upstreams *upstreams)
 {
     NetworkThread *thread = g_new0(NetworkThread, 1);
     thread->vault = vault;
+    thread->upstreams = upstreams;
     thread->placeholder_fd = thread->placeholder_file_fd = -1;
     thread->loop = g_main_context_new();
     int failure = pthread_create(&thread->id, NULL, thread_run, thread);
@@ -79,6 +80,7 @@ void network_thread_free(NetworkThread *thread)
     fd_clear(&thread->placeholder_fd);
     fd_clear(&thread->placeholder_file_fd);
     g_free(thread->placeholder_path);
+    upstreams_free(thread->upstreams);
     g_free(thread);
 }
 
@@ -118,6 +120,11 @@ GMainContext *network_thread_loop(const NetworkThread *thread)
 Vault *network_thread_vault(const NetworkThread *thread)
 {
     return thread->vault;
+}
+
+const Upstreams *network_thread_upstreams(const NetworkThread *thread)
+{
+    return thread->upstreams;
 }
 
 bool network_thread_open_placeholder(NetworkThread *thread, const char *beside, GError **error)

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "engine/host/io/loop.h"
+#include "engine/network/rules/upstream.h"
 #include "engine/network/secrets/vault.h"
 
 typedef struct NetworkThread NetworkThread;
 
-/* Free it after the last Network. That blocks until the thread has ended. */
-NetworkThread *network_thread_new(Vault *vault);
+/* Takes over `upstreams`. Free it after the last Network. That blocks until the thread has ended. */
+NetworkThread *network_thread_new(Vault *vault, Upstreams *upstreams);
 void network_thread_free(NetworkThread *thread);
 
 /* Runs `function` on the thread, and waits for it. */
@@ -17,6 +18,7 @@ void network_thread_call(NetworkThread *thread, LoopFunc function, void *data);
 
 GMainContext *network_thread_loop(const NetworkThread *thread);
 Vault *network_thread_vault(const NetworkThread *thread);
+const Upstreams *network_thread_upstreams(const NetworkThread *thread);
 
 /* The flows of all guests are counted, so that they leave the engine some descriptors. */
 bool network_thread_has_room(const NetworkThread *thread);

@@ -1,5 +1,8 @@
 #include "engine/network/gateway/udp.h"
 
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
 #include "cow-store/base/scope.h"
 #include "engine/network/gateway/connector.h"
 #include "engine/network/gateway/watch.h"
@@ -21,6 +24,8 @@ typedef struct {
     UdpFlows *flows;
     GatewayContext *context;
     Tuple tuple;
+    bool is_ping;
+    uint8_t last_sequence[PACKET_ECHO_SEQUENCE_BYTES]; /* of a ping, which a refusal quotes */
     Connector *connector;
     GQueue early; /* of GBytes */
     size_t early_bytes;
@@ -60,7 +65,12 @@ static void flow_remove(Flow *flow)
 
 static void flow_refuse(const Flow *flow)
 {
-    const Packet datagram = {.kind = PACKET_UDP, .tuple = flow->tuple};
+    const Packet datagram = {
+        .kind = flow->is_ping ? PACKET_PING : PACKET_UDP,
+        .tuple = flow->tuple,
+        .data = flow->last_sequence,
+        .size = flow->is_ping ? sizeof flow->last_sequence : 0,
+    };
     packet_write_refusal(&flow->context->to_guest, &datagram);
 }
 
@@ -71,11 +81,26 @@ static void flow_watch(void *tuple, void *value, void *data)
     watch_set_fd(flow->watch, flow->fd, reads ? G_IO_IN : 0);
 }
 
+/* The kernel fills in the checksum and an identifier of its own. */
+static ssize_t flow_send_ping(const Flow *flow, const void *data, size_t size)
+{
+    bool is_v4 = address_is_v4(connector_get_target(flow->connector)->address);
+    uint8_t message[PACKET_ECHO_HEADER_BYTES + PACKET_MTU] = {is_v4 ? ICMP_ECHO
+                                                                    : ICMP6_ECHO_REQUEST};
+    g_assert(size <= PACKET_MTU);
+    memcpy(message + PACKET_ECHO_HEADER_BYTES, data, size);
+    return send(flow->fd, message, PACKET_ECHO_HEADER_BYTES + size, 0);
+}
+
 static void flow_send(Flow *flow, const void *data, size_t size)
 {
     flow->used_us = g_get_monotonic_time();
+    if (flow->is_ping)
+        memcpy(flow->last_sequence, data, sizeof flow->last_sequence);
     if (flow->fd >= 0) {
-        if (send(flow->fd, data, size, 0) < 0 && errno == ECONNREFUSED)
+        ssize_t sent =
+            flow->is_ping ? flow_send_ping(flow, data, size) : send(flow->fd, data, size, 0);
+        if (sent < 0 && errno == ECONNREFUSED)
             flow_refuse(flow);
     } else if (flow->early.length < EARLY_LIMIT && flow->early_bytes + size <= EARLY_LIMIT_BYTES) {
         g_queue_push_tail(&flow->early, g_bytes_new(data, size));
@@ -90,8 +115,14 @@ static void flow_receive(Flow *flow)
     flow->used_us = g_get_monotonic_time();
     if (size < 0 && errno != EAGAIN)
         flow_refuse(flow);
-    else if (size >= 0 && size <= PACKET_DATAGRAM_LIMIT)
-        packet_write_udp(&flow->context->to_guest, &flow->tuple, bytes, size);
+    if (size < 0 || size > PACKET_DATAGRAM_LIMIT)
+        return;
+    const FrameSink *sink = &flow->context->to_guest;
+    if (!flow->is_ping)
+        packet_write_udp(sink, &flow->tuple, bytes, size);
+    else if (size > PACKET_ECHO_HEADER_BYTES)
+        packet_write_echo_reply(sink, &flow->tuple, bytes + PACKET_ECHO_HEADER_BYTES,
+                                size - PACKET_ECHO_HEADER_BYTES);
 }
 
 static void on_ready(GIOCondition ready, void *data)
@@ -145,13 +176,14 @@ static bool udp_make_room(UdpFlows *flows)
     return idlest != NULL;
 }
 
-static Flow *flow_open(UdpFlows *flows, const Tuple *tuple)
+static Flow *flow_open(UdpFlows *flows, const Packet *first)
 {
     GatewayContext *context = flows->context;
     Flow *flow = g_new(Flow, 1);
-    *flow = (Flow){.flows = flows, .context = context, .tuple = *tuple, .fd = -1};
+    *flow = (Flow){.flows = flows, .context = context, .tuple = first->tuple, .fd = -1};
+    flow->is_ping = first->kind == PACKET_PING;
     flow->watch = watch_new(context->loop, on_ready, flow);
-    flow->connector = connector_new(context, SOCK_DGRAM, tuple, on_connected, flow);
+    flow->connector = connector_new(context, flow->is_ping ? IPPROTO_ICMP : IPPROTO_UDP, &flow->tuple, on_connected, flow);
     bool admitted = flow->connector && udp_make_room(flows);
     network_thread_count_flows(context->thread, 1);
     if (admitted)
@@ -165,7 +197,7 @@ void udp_flows_input(UdpFlows *flows, const Packet *datagram)
 {
     Flow *flow = g_hash_table_lookup(flows->by_tuple, &datagram->tuple);
     if (!flow)
-        flow = flow_open(flows, &datagram->tuple);
+        flow = flow_open(flows, datagram);
     if (flow)
         flow_send(flow, datagram->data, datagram->size);
     else

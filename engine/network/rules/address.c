@@ -44,9 +44,9 @@ static const Range closed_ranges[] = {
 
 static const Range nat64 = V6(96, 0x00, 0x64, 0xff, 0x9b);
 
-static uint32_t address_get_v4(const Address *address)
+uint32_t address_get_v4(const Address *address)
 {
-    return ntohl(address->s6_addr32[3]);
+    return address_is_v4(address) ? ntohl(address->s6_addr32[3]) : 0;
 }
 
 Address address_from_v4(uint32_t v4)
@@ -137,6 +137,6 @@ const Range *address_find_closed_range(const Address *address)
         return closed_ranges_search(address);
 
     /* This is how a host with IPv6 alone reaches IPv4, so it is as public as the address in it. */
-    Address inner = address_from_v4(address_get_v4(address));
+    Address inner = address_from_v4(ntohl(address->s6_addr32[3]));
     return closed_ranges_search(&inner) ? &nat64 : NULL;
 }

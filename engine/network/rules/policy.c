@@ -70,11 +70,11 @@ static gboolean clause_equal(const void *one, const void *other)
 }
 
 static bool clauses_add(GPtrArray *clauses, char **texts, size_t count, ClauseParseFunc parse,
-                        const char *noun, GError **error)
+                        const char *noun, bool is_new, GError **error)
 {
     for (size_t i = 0; i < count; i++) {
         g_autoptr(Clause) clause = parse(texts[i], error);
-        if (!clause) {
+        if (!clause || (is_new && !rule_check_can_match(&clause->rule, error))) {
             g_autofree char *shown = text_escape(texts[i], strnlen(texts[i], SHOWN_BYTES_MAX));
             return fail_context(error, "'%s' is not a valid %s", shown, noun);
         }
@@ -87,15 +87,16 @@ static bool clauses_add(GPtrArray *clauses, char **texts, size_t count, ClausePa
     return true;
 }
 
-static bool policy_add(Policy *policy, const Record__Policy *record, GError **error)
+/* A stored policy may hold rules that can never match, and must still load. */
+static bool policy_add(Policy *policy, const Record__Policy *record, bool is_new, GError **error)
 {
     if (!record)
         return true;
     policy->record.pcap |= record->pcap;
     return clauses_add(policy->allowed, record->allow, record->n_allow, allow_rule_parse, "rule",
-                       error) &&
+                       is_new, error) &&
            clauses_add(policy->secrets, record->secrets, record->n_secrets, binding_parse, "secret",
-                       error);
+                       is_new, error);
 }
 
 /* Removes the clause that is spelled `text`, or all that bind a secret of that name. */
@@ -159,13 +160,13 @@ Policy *policy_new(const Record__Policy *base, const char *const *revoke,
     record__policy__init(&policy->record);
     policy->record.revision = FIRST_POLICY_REVISION;
 
-    if (!policy_add(policy, base, error))
+    if (!policy_add(policy, base, false, error))
         return NULL;
     for (; revoke && *revoke; revoke++) {
         if (!policy_revoke(policy, *revoke, error))
             return NULL;
     }
-    if (!policy_add(policy, added, error))
+    if (!policy_add(policy, added, true, error))
         return NULL;
     policy_fill_record(policy);
     return g_steal_pointer(&policy);
@@ -205,7 +206,7 @@ const char *const *policy_secret_names(const Policy *policy)
  * that it leads to must be public or opened by a rule of its own. So whoever controls a name's DNS
  * records cannot steer a guest into the host's networks. */
 
-/* For a look-up, which a rule allows whatever port it has. */
+/* For a look-up or a ping, which a rule allows whatever port it has. */
 enum {
     SOME_PORT = 0
 };
@@ -253,7 +254,9 @@ static bool rule_matches_name(const Rule *rule, const Target *target)
     }
     if (rule->kind == RULE_WILDCARD)
         return g_str_has_suffix(target->name, rule->name);
-    return rule->kind == RULE_PUBLIC || g_str_equal(rule->name, target->name);
+    if (rule->kind == RULE_PUBLIC)
+        return !target->proxy_resolves || !host_name_is_local(target->name);
+    return g_str_equal(rule->name, target->name);
 }
 
 static Verdict policy_search(const Policy *policy, RuleMatchFunc matches, const Target *target)
@@ -311,8 +314,6 @@ Verdict policy_judge_lookup(const Policy *policy, const char *name)
 
 Verdict policy_judge_connection(const Policy *policy, const Target *target)
 {
-    if (target->port == 0)
-        return (Verdict){0};
     if (!target->name)
         return judge_address(policy, target);
 

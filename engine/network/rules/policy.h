@@ -8,7 +8,8 @@ typedef struct Policy Policy;
 
 /* `base` without what `revoke` names, and then with `added`. Any of them may be NULL; `revoke` ends
  * with NULL, and may name rules, secrets and "pcap". Fails with TINE_ERROR_INVALID for what does
- * not parse, and with TINE_ERROR_NOT_FOUND for revoking what `base` does not have. */
+ * not parse or is added and can never match, and with TINE_ERROR_NOT_FOUND for revoking what `base`
+ * does not have. */
 Policy *policy_new(const Record__Policy *base, const char *const *revoke,
                    const Record__Policy *added, GError **error);
 Policy *policy_ref(Policy *policy);

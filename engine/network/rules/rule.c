@@ -18,6 +18,22 @@ bool host_name_is_valid(const char *name)
     }
 }
 
+bool host_name_is_in(const char *name, const char *zone)
+{
+    if (!g_str_has_suffix(name, zone))
+        return false;
+    size_t before = strlen(name) - strlen(zone);
+    return before == 0 || name[before - 1] == '.';
+}
+
+bool host_name_is_local(const char *name)
+{
+    static const char *const zones[] = {"localhost", "localdomain", "local", "internal", "arpa",
+                                        "corp",      "home",        "lan",   NULL};
+    const char *dot = strrchr(name, '.');
+    return !dot || g_strv_contains(zones, dot + 1);
+}
+
 static bool port_parse(const char *text, uint16_t *port, GError **error)
 {
     uint64_t number;
@@ -114,6 +130,46 @@ bool rule_parse(const char *text, Rule *rule, GError **error)
     if (slash)
         return fail(error, TINE_ERROR_INVALID, "a range looks like 192.0.2.0/24");
     return name_parse(host, rule, error);
+}
+
+static const char *name_find_obstacle(const Rule *rule)
+{
+    if (host_name_is_in(rule->name, "localhost"))
+        return "in a guest, that name is the guest itself; the host's loopback is " HOST_NAME;
+    if (host_name_is_in(rule->name, "tine.internal") && !g_str_equal(rule->name, HOST_NAME))
+        return "the only name under tine.internal is " HOST_NAME ", which needs a rule of its own";
+    if (host_name_is_in(rule->name, "in-addr.arpa") || host_name_is_in(rule->name, "ip6.arpa"))
+        return "a reverse look-up is allowed by a rule for its address";
+    return NULL;
+}
+
+/* A name may resolve into the guest's network or the private stand-ins, where the host's own
+ * network happens to use them. A rule for the range opens those. */
+static const char *range_find_obstacle(const Range *range)
+{
+    uint32_t v4 = address_get_v4(&range->first);
+    bool is_single = range->bits == ADDRESS_BITS;
+    if (IN_MULTICAST(v4) || IN6_IS_ADDR_MULTICAST(&range->first) ||
+        (is_single && v4 == INADDR_BROADCAST))
+        return "a guest cannot send to multicast or broadcast addresses";
+    if (is_single && !address_is_unicast(&range->first))
+        return "no host has that address; the whole internet is 'public'";
+    if (is_single && (v4 == GATEWAY_V4 || v4 == NAME_SERVER_V4 || v4 == GUEST_V4))
+        return "that address is on the guest's own network; the host's loopback is " HOST_NAME
+               ", and a name that resolves there on the host needs 10.0.2.0/24";
+    if (is_single && v4 - PRIVATE_STAND_INS_V4 < STAND_IN_COUNT)
+        return "in a guest, that address stands for a name; allow the name, and also 198.18.0.0/15 "
+               "if it resolves there on the host";
+    if (v4 - PUBLIC_STAND_INS_V4 < STAND_IN_COUNT)
+        return "in a guest, the addresses in 28.198.0.0/15 stand for names; allow the name";
+    return NULL;
+}
+
+bool rule_check_can_match(const Rule *rule, GError **error)
+{
+    const char *obstacle =
+        rule->kind == RULE_RANGE ? range_find_obstacle(&rule->range) : name_find_obstacle(rule);
+    return !obstacle || fail(error, TINE_ERROR_INVALID, "it can never match: %s", obstacle);
 }
 
 static void range_append(GString *text, const Range *range, bool before_port)

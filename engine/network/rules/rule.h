@@ -28,8 +28,17 @@ typedef struct {
 /* Fails with TINE_ERROR_INVALID, and a reason that does not repeat `text`. */
 bool rule_parse(const char *text, Rule *rule, GError **error);
 
+/* Fails with TINE_ERROR_INVALID, and what to write instead, if no connection could ever match. */
+bool rule_check_can_match(const Rule *rule, GError **error);
+
 /* The canonical spelling. Free with g_free(). */
 char *rule_format(const Rule *rule);
 
 /* Whether it is a host name in canonical form: lower case, no final dot, and not a number. */
 bool host_name_is_valid(const char *name);
+
+/* Whether `name` is `zone`, or lies under it. A dot at the start of `name` is ignored. */
+bool host_name_is_in(const char *name, const char *zone);
+
+/* Whether it has one label, or a top-level domain that is reserved for private networks. */
+bool host_name_is_local(const char *name);

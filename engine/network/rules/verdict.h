@@ -15,7 +15,8 @@ typedef struct {
     const char *name;       /* that the guest looked up; NULL if it gave an address */
     const Address *address; /* the real one; NULL while a name has not been resolved */
     bool is_own;            /* the address is on one of the host's interfaces */
-    uint16_t port;
+    uint16_t port;          /* 0 for a ping, which a rule allows whatever port it has */
+    bool proxy_resolves;    /* the host cannot resolve the name, so its address stays unknown */
 } Target;
 
 /* `name` may be any text. */

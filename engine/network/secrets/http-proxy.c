@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "engine/host/io/tcp-socket.h"
 #include "engine/network/secrets/http/request.h"
 #include "engine/network/secrets/http/response.h"
 #include "engine/network/secrets/proxy-context.h"
@@ -121,8 +122,8 @@ static void http_proxy_refuse_exposure(HttpProxy *proxy, const char *name)
     if (interception->port == HTTPS_PORT) {
         explanation = g_strdup("tine: a secret goes to port 443 only by HTTPS\n");
     } else {
-        binding = g_strdup_printf(strchr(host, ':') ? "%s@[%s]:%u" : "%s@%s:%u", name, host,
-                                  interception->port);
+        g_autofree char *endpoint = tcp_endpoint_format(host, interception->port);
+        binding = g_strconcat(name, "@", endpoint, NULL);
         explanation = g_strdup_printf(
             "tine: %s goes to %s only by HTTPS; to send it without TLS, bind it with --secret %s\n",
             name, host, binding);
@@ -151,11 +152,24 @@ static bool body_may_be_ignored(const Head *request, const Body *body)
     return has_body && !g_strv_contains(expecting, request->method);
 }
 
+/* Returns why it must not be sent, or NULL. */
+static const char *request_forward(HttpProxy *proxy, Head *request, Mask *mask)
+{
+    const Interception *interception = proxy->interception;
+    g_autofree char *authority = tcp_endpoint_format(interception->host, interception->port);
+    if (interception->port == HTTP_PORT)
+        *strrchr(authority, ':') = '\0';
+    return request_address_to_proxy(request, &proxy->upload, authority,
+                                    interception->proxy_credentials, mask);
+}
+
 static void request_send(HttpProxy *proxy, Head *request)
 {
     g_autoptr(GArray) secrets = secrets_fetch(proxy);
     g_autoptr(Mask) mask = mask_begin(proxy);
-    Rewriting outcome = request_rewrite(request, proxy->interception->host, secrets, mask);
+    Rewriting outcome = proxy->interception->secret_names[0]
+                            ? request_rewrite(request, proxy->interception->host, secrets, mask)
+                            : REWRITING_WITHOUT_SECRET;
     if (outcome == REWRITING_EXCESSIVE) {
         http_proxy_refuse(proxy, SOUP_STATUS_BAD_REQUEST,
                           "tine: the request has too many placeholders\n");
@@ -164,6 +178,12 @@ static void request_send(HttpProxy *proxy, Head *request)
     const char *exposed = secrets_find_exposed(proxy, secrets);
     if (exposed) {
         http_proxy_refuse_exposure(proxy, exposed);
+        return;
+    }
+    const char *obstacle =
+        proxy->interception->is_forwarded ? request_forward(proxy, request, mask) : NULL;
+    if (obstacle) {
+        http_proxy_refuse(proxy, SOUP_STATUS_BAD_REQUEST, obstacle);
         return;
     }
     proxy->is_last_request = body_may_be_ignored(request, &proxy->upload);
@@ -175,11 +195,28 @@ static void request_send(HttpProxy *proxy, Head *request)
     proxy->uploading = true;
 }
 
+static void http_proxy_refuse_other_protocol(HttpProxy *proxy)
+{
+    const Interception *interception = proxy->interception;
+    const ConnectionNote note = {
+        .protocol = "tcp",
+        .name = interception->host,
+        .port = interception->port,
+        .allowed = true,
+        .error = "the host's proxy refuses tunnels there, so only plain HTTP gets through",
+    };
+    trail_note_connection(interception->trail, &note);
+    http_proxy_end(proxy, CLOSE_RESET);
+}
+
 static void request_begin(HttpProxy *proxy)
 {
     g_auto(Head) request = {0};
     ParseStatus parsed = head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &proxy->guest->input);
-    if (parsed == PARSE_MALFORMED)
+    if (parsed != PARSE_DONE && proxy->interception->is_forwarded &&
+        head_recognise(&proxy->guest->input) == PARSE_MALFORMED)
+        http_proxy_refuse_other_protocol(proxy);
+    else if (parsed == PARSE_MALFORMED)
         http_proxy_refuse(proxy, SOUP_STATUS_BAD_REQUEST,
                           "tine: the request is not HTTP/1, or has too long a head\n");
     else if (parsed == PARSE_INCOMPLETE)
@@ -236,11 +273,14 @@ static void response_process(HttpProxy *proxy, bool server_paused)
         more = server->ended_by == CLOSE_RESET ? MORE_LOST : MORE_NONE;
     ParseStatus parsed =
         response_relay(proxy->response, &server->input, &proxy->guest->output, more);
+    /* The host's proxy may not have switched with the server, and would take the guest's bytes as
+     * requests. */
+    bool is_unsafe = proxy->interception->is_forwarded && http_proxy_has_switched(proxy);
     if (parsed == PARSE_DONE)
         g_clear_pointer(&proxy->response, response_free);
     else if (parsed == PARSE_MALFORMED && response_fault(proxy->response))
         http_proxy_send_bad_gateway(proxy, response_fault(proxy->response));
-    else if (parsed == PARSE_MALFORMED)
+    else if (parsed == PARSE_MALFORMED || is_unsafe)
         http_proxy_end(proxy, CLOSE_RESET);
 }
 

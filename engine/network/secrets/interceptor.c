@@ -283,6 +283,7 @@ static void connection_finalize(GSource *source)
     g_strfreev((GStrv)connection->interception.secret_names);
     g_strfreev((GStrv)connection->interception.names_without_tls);
     g_atomic_rc_box_release((void *)connection->shared_end);
+    g_free((char *)connection->interception.proxy_credentials);
     g_free((char *)connection->interception.host);
     peer_clear(&connection->server);
     peer_clear(&connection->guest);
@@ -299,10 +300,14 @@ SharedEnd *interceptor_serve(Vault *vault, const Interception *interception)
         .port = interception->port,
         .secret_names = (const char *const *)g_strdupv((GStrv)interception->secret_names),
         .names_without_tls = (const char *const *)g_strdupv((GStrv)interception->names_without_tls),
+        .is_forwarded = interception->is_forwarded,
+        .proxy_credentials = g_strdup(interception->proxy_credentials),
         .trail = trail_ref(interception->trail),
     };
     peer_init(&connection->guest, interception->guest_fd);
     peer_init(&connection->server, interception->server_fd);
+    if (interception->is_forwarded)
+        http_proxy_begin(connection);
     SharedEnd *shared_end = g_atomic_rc_box_alloc0(sizeof *shared_end);
     connection->shared_end = g_atomic_rc_box_acquire((void *)shared_end);
     connection_await(connection, false);

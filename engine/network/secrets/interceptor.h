@@ -1,5 +1,8 @@
 /* A guest's TCP connection to a host that it has secrets for. HTTP and HTTPS requests get the real
- * values in place of the placeholders in their headers. Anything else passes through untouched. */
+ * values in place of the placeholders in their headers. Anything else passes through untouched.
+ *
+ * The same parsing serves a connection that the host's proxy forwards: each request is addressed to
+ * the host that the policy allowed, and nothing else is passed on. */
 #pragma once
 
 #include <sys/socket.h>
@@ -8,8 +11,9 @@
 #include "engine/network/secrets/vault.h"
 
 enum {
+    HTTP_PORT = 80,
     /* No secret goes there without TLS, whatever its binding. */
-    HTTPS_PORT = 443
+    HTTPS_PORT = 443,
 };
 
 /* How an intercepted connection ended. The gateway and the interceptor are joined by a pair of Unix
@@ -31,6 +35,8 @@ typedef struct {
     uint16_t port;
     const char *const *secret_names;      /* those bound to this host; ends with NULL */
     const char *const *names_without_tls; /* those of them that plain HTTP may carry */
+    bool is_forwarded;                    /* `server_fd` leads to the host's proxy */
+    const char *proxy_credentials;        /* for that proxy, in base64; or NULL */
     Trail *trail;
 } Interception;
 

@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include "cow-store/disk/export.h"
+#include "engine/network/rules/upstream.h"
 #include "engine/operations/images/accelerator.h"
 #include "engine/qemu/launcher.h"
 #include "engine/vm/compatibility.h"
@@ -157,6 +158,18 @@ static void check_confinement(GPtrArray *findings)
                version, version < LANDLOCK_VERSION_SOCKETS ? ", but not from their sockets" : "");
 }
 
+static void check_proxy(GPtrArray *findings)
+{
+    g_auto(GStrv) environment = g_get_environ();
+    g_autoptr(GError) problem = NULL;
+    g_autoptr(Upstreams) upstreams = upstreams_new(environment, &problem);
+    g_autofree char *proxies = upstreams_describe(upstreams);
+    if (problem)
+        report(findings, "proxy", VERDICT_WARNING, "%s", problem->message);
+    else if (proxies)
+        report(findings, "proxy", VERDICT_OK, "guests reach the internet through %s", proxies);
+}
+
 static void check_home(Engine *engine, GPtrArray *findings)
 {
     const char *home = home_directory(engine_home(engine));
@@ -186,6 +199,7 @@ GPtrArray *engine_diagnose(Engine *engine, Task *task)
     check_upgrade(findings);
     check_memory(engine, findings);
     check_confinement(findings);
+    check_proxy(findings);
     check_home(engine, findings);
     return findings;
 }

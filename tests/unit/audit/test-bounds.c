@@ -152,9 +152,8 @@ static void test_denials_belong_to_their_command(Fixture *fixture, const void *u
     Audit__CommandExit exit = AUDIT__COMMAND_EXIT__INIT;
     exit.command_unix_us = trail_note(trail, &command.base);
     exit.process_id = 5;
-    exit.status = 1;
     trail_note_lookup(trail, "a.test", false, "a.test");
-    trail_note_connection(trail, &(ConnectionNote){"tcp", "a.test", NULL, 80, false, "a.test:80"});
+    trail_note_connection(trail, &(ConnectionNote){"tcp", "a.test", NULL, 80, .rule = "a.test:80"});
     trail_note_lookup(trail, "b.test", false, "b.test");
     trail_note_lookup(trail, "allowed.test", true, "allowed.test");
     trail_note_lookup(trail, "no rule allows this", false, NULL);

@@ -151,7 +151,7 @@ static void fixture_set_up(Fixture *fixture, const void *data)
     fixture->state_path = g_build_filename(fixture->folder, "state", NULL);
     fixture->vault = vault_open(fixture->folder, NULL);
     fixture->audit = audit_open(fixture->folder, g_main_context_default(), NULL);
-    fixture->thread = network_thread_new(fixture->vault);
+    fixture->thread = network_thread_new(fixture->vault, upstreams_new(NULL, NULL));
     g_autofree char *id = id_generate();
     g_autoptr(Trail) trail = audit_trail(fixture->audit, id, "main", NULL, NULL);
     fixture->network = network_new(fixture->thread, trail);

@@ -3,7 +3,7 @@ network_fixture = declare_dependency(
   dependencies: network,
 )
 
-foreach name : ['formats', 'gateway', 'interception', 'policy']
+foreach name : ['formats', 'gateway', 'interception', 'policy', 'upstream']
   test(
     'network-' + name,
     executable('test-' + name, 'test-@0@.c'.format(name), dependencies: network_fixture),

@@ -77,14 +77,20 @@ static void test_fragments_count_only_as_a_whole_datagram(void)
     g_assert_false(fragments_join("01") || fragments_join("12") || fragments_join("021"));
 }
 
+static GBytes *answer_with(const DnsQuery *query, DnsOutcome outcome, uint32_t address)
+{
+    return dns_query_answer(query, &(DnsAnswer){.outcome = outcome, .address = address},
+                            DNS_DATAGRAM_LIMIT_BYTES);
+}
+
 static void test_an_answer_repeats_the_question(void)
 {
     g_autoptr(GByteArray) bytes = query_new("Shop.TEST");
     g_autoptr(DnsQuery) query = dns_query_parse(bytes->data, bytes->len);
     g_assert_cmpstr(dns_query_get_name(query), ==, "shop.test");
-    g_assert_true(dns_query_wants_address(query));
+    g_assert_cmpuint(dns_query_get_type(query), ==, DNS_TYPE_ADDRESS);
 
-    g_autoptr(GBytes) found = dns_query_answer(query, DNS_FOUND, 0xc6120001);
+    g_autoptr(GBytes) found = answer_with(query, DNS_FOUND, 0xc6120001);
     size_t size;
     const uint8_t *answer = g_bytes_get_data(found, &size);
     g_assert_cmpmem(answer, 8, "\x12\x34\x81\x80\0\1\0\1", 8);
@@ -92,7 +98,7 @@ static void test_an_answer_repeats_the_question(void)
     g_assert_cmphex(get_be32(answer + size - 4), ==, 0xc6120001);
     g_assert_null(dns_query_parse(answer, size));
 
-    g_autoptr(GBytes) denied = dns_query_answer(query, DNS_NO_SUCH_NAME, 0);
+    g_autoptr(GBytes) denied = answer_with(query, DNS_NO_SUCH_NAME, 0);
     g_assert_cmpmem(g_bytes_get_data(denied, NULL), 8, "\x12\x34\x81\x83\0\1\0\0", 8);
 }
 
@@ -107,16 +113,29 @@ static void test_a_dot_inside_a_label_does_not_pass_for_one_between(void)
 static void test_names_are_bounded_and_addresses_are_not_given_twice(void)
 {
     Names *names = names_new();
-    uint32_t kept = names_add(names, "kept.test")->address;
-    uint32_t forgotten = names_add(names, "forgotten.test")->address;
+    uint32_t kept = names_add(names, "kept.test", true)->address;
+    uint32_t forgotten = names_add(names, "forgotten.test", true)->address;
     for (unsigned i = 0; i < 140 * 1000; i++) {
         g_autofree char *text = g_strdup_printf("n%u.test", i);
-        uint32_t address = names_add(names, text)->address;
+        uint32_t address = names_add(names, text, true)->address;
         g_assert_true(names_range_contains(address) && (address != forgotten || i > 130 * 1000));
         g_assert_cmpstr(names_find_address(names, kept)->text, ==, "kept.test");
     }
-    g_assert_null(names_find(names, "forgotten.test"));
+    g_assert_null(names_find(names, "forgotten.test", true));
     g_assert_cmpuint(g_list_length((GList *)names_list(names)), ==, NAMES_LIMIT);
+    names_free(names);
+}
+
+static void test_a_public_stand_in_does_not_replace_one_that_a_guest_has_cached(void)
+{
+    Names *names = names_new();
+    names_put(names, "a.test", 0xc6120007);
+
+    g_assert_null(names_find(names, "a.test", true));
+    const Address added = address_from_v4(names_add(names, "a.test", true)->address);
+
+    g_assert_null(address_find_closed_range(&added));
+    g_assert_cmpstr(names_find_address(names, 0xc6120007)->text, ==, "a.test");
     names_free(names);
 }
 
@@ -144,14 +163,17 @@ static void test_the_state_keeps_its_format(void)
     state_add_connection(state, &(Tuple){0xc6120007, 443, 40000});
     state_add_name(state, names_put(names, "a.test", 0xc6120007));
     names_free(names);
-    g_assert_cmpmem(state->data, state->len, state_v1, sizeof state_v1 - 1);
+    g_assert_cmpmem(state->data, 5, "TNET\2", 5);
+    g_assert_cmpmem(state->data + 5, state->len - 5, &state_v1[5], sizeof state_v1 - 6);
 
+    g_assert_cmpint(state_count(state_v1, sizeof state_v1 - 1, NULL), ==, 2);
+    g_assert_cmpint(state_count("TNET\2N\1\x1c\xc6\0\1a", 12, NULL), ==, 1);
     g_assert_cmpint(state_count(state->data, state->len, NULL), ==, 2);
     g_assert_cmpint(state_count(state->data, state->len - 1, NULL), ==, 1);
     g_assert_cmpint(state_count("TNET\1N\1\x0b\0\0\1a", 12, NULL), ==, -1);
     g_assert_cmpint(state_count("TNET\1N\1\xc6\x12\0\1\n", 12, NULL), ==, -1);
     g_autoptr(GError) error = NULL;
-    state_count("TNET\2", 5, &error);
+    state_count("TNET\3", 5, &error);
     g_assert_error(error, TINE_ERROR, TINE_ERROR_UNSUPPORTED);
 }
 
@@ -184,7 +206,7 @@ static void test_damage_never_leads_a_parser_astray(void)
             continue;
         g_assert_true(packet.data + packet.size <= frame + size);
         g_autoptr(DnsQuery) query = dns_query_parse(packet.data, packet.size);
-        g_autoptr(GBytes) answer = query ? dns_query_answer(query, DNS_FOUND, 1) : NULL;
+        g_autoptr(GBytes) answer = query ? answer_with(query, DNS_FOUND, 1) : NULL;
         g_assert_true(!answer || g_bytes_get_size(answer) > 12);
     }
 }
@@ -197,6 +219,8 @@ int main(int argc, char **argv)
     g_test_add_func("/dns/answer", test_an_answer_repeats_the_question);
     g_test_add_func("/dns/dot", test_a_dot_inside_a_label_does_not_pass_for_one_between);
     g_test_add_func("/names/bound", test_names_are_bounded_and_addresses_are_not_given_twice);
+    g_test_add_func("/names/ranges",
+                    test_a_public_stand_in_does_not_replace_one_that_a_guest_has_cached);
     g_test_add_func("/state/format", test_the_state_keeps_its_format);
     g_test_add_func("/all/mutants", test_damage_never_leads_a_parser_astray);
     return g_test_run();

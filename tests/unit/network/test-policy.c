@@ -31,7 +31,7 @@ static const char *judge(const char *rules, const char *name, const char *text)
     Address address;
     bool is_own = text && text[0] == '=';
     g_assert_true(!text || address_parse(text + is_own, &address));
-    const Target target = {name, text ? &address : NULL, is_own, 443};
+    const Target target = {name, text ? &address : NULL, is_own, .port = 443};
     return verdict_show(policy_judge_connection(policy, &target));
 }
 
@@ -80,6 +80,21 @@ static void test_a_bad_rule_says_what_is_wrong(void)
         {"KEY@public", "one exact name"},
         {"KEY@10.0.0.0/8", "one exact name"},
         {"1KEY@example.com", "not a valid secret"},
+        {"localhost:5432", "never match: in a guest, that name is the guest itself"},
+        {"*.localhost", "never match"},
+        {"KEY@localhost", HOST_NAME},
+        {"*.tine.internal", "never match"},
+        {"db.tine.internal", "never match"},
+        {"*.10.in-addr.arpa", "a rule for its address"},
+        {"0.0.0.0", "'public'"},
+        {"[::]:80", "'public'"},
+        {"224.0.0.251", "multicast"},
+        {"224.0.0.0/3", "multicast"},
+        {"ff02::/16", "multicast"},
+        {"255.255.255.255", "broadcast"},
+        {"10.0.2.2:5432", HOST_NAME},
+        {"198.18.0.1", "allow the name"},
+        {"28.198.0.0/16", "allow the name"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GError) error = NULL;
@@ -141,8 +156,39 @@ static void test_no_rule_opens_what_is_not_one_host(void)
     static const char *const addresses[] = {"0.0.0.0", "224.0.0.1", "255.255.255.255",
                                             "::", "ff02::1"};
     for (size_t i = 0; i < G_N_ELEMENTS(addresses); i++) {
-        g_autofree char *rules = g_strconcat("a.test ", addresses[i], NULL);
-        g_assert_cmpstr(judge(rules, "a.test", addresses[i]), ==, "-");
+        Record__Policy stored = RECORD__POLICY__INIT;
+        stored.allow = (char *[]){"a.test", (char *)addresses[i]};
+        stored.n_allow = 2;
+        g_autoptr(Policy) policy = policy_new(&stored, NULL, NULL, NULL);
+        Address address;
+        g_assert_true(address_parse(addresses[i], &address));
+        const Target target = {"a.test", &address, .port = 443};
+        g_assert_cmpstr(verdict_show(policy_judge_connection(policy, &target)), ==, "-");
+    }
+}
+
+static void test_a_stored_rule_that_can_never_match_loads_and_can_be_revoked(void)
+{
+    Record__Policy stored = RECORD__POLICY__INIT;
+    stored.allow = (char *[]){"localhost", "10.0.2.2"};
+    stored.n_allow = 2;
+    g_autoptr(Policy) policy = policy_new(&stored, (const char *[]){"localhost", NULL}, NULL, NULL);
+    g_assert_cmpstrv(policy_record(policy)->allow, ((const char *[]){"10.0.2.2", NULL}));
+}
+
+static void test_public_does_not_send_the_proxy_to_a_local_name(void)
+{
+    g_autoptr(Policy) policy = policy_from("public git.corp", NULL);
+    static const char *const cases[][2] = {
+        {"a.test", "+public"},
+        {"intranet", "-intranet:443"},
+        {"a.localhost", "-a.localhost:443"},
+        {"db.example.internal", "-db.example.internal:443"},
+        {"git.corp", "+git.corp"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        const Target target = {cases[i][0], .port = 443, .proxy_resolves = true};
+        g_assert_cmpstr(verdict_show(policy_judge_connection(policy, &target)), ==, cases[i][1]);
     }
 }
 
@@ -157,10 +203,10 @@ static void test_a_secret_goes_to_what_the_guest_asked_for(void)
 {
     g_autoptr(Policy) policy = policy_from("A@a.test A@a.test:443 B@a.test:80 C@11.0.0.1", NULL);
     const Address address = address_from_v4(0x0b000001);
-    secrets_expect(policy, &(Target){"a.test", &address, false, 443}, "A");
-    secrets_expect(policy, &(Target){"a.test", &address, false, 80}, "A B");
-    secrets_expect(policy, &(Target){"b.a.test", &address, false, 80}, "");
-    secrets_expect(policy, &(Target){NULL, &address, false, 80}, "C");
+    secrets_expect(policy, &(Target){"a.test", &address, .port = 443}, "A");
+    secrets_expect(policy, &(Target){"a.test", &address, .port = 80}, "A B");
+    secrets_expect(policy, &(Target){"b.a.test", &address, .port = 80}, "");
+    secrets_expect(policy, &(Target){NULL, &address, .port = 80}, "C");
     g_assert_cmpstrv(policy_secret_names(policy), ((const char *[]){"A", "B", "C", NULL}));
 }
 
@@ -201,6 +247,9 @@ int main(int argc, char **argv)
     g_test_add_func("/policy/closed",
                     test_closed_addresses_open_only_to_the_rule_that_is_suggested);
     g_test_add_func("/policy/not-unicast", test_no_rule_opens_what_is_not_one_host);
+    g_test_add_func("/policy/stored",
+                    test_a_stored_rule_that_can_never_match_loads_and_can_be_revoked);
+    g_test_add_func("/policy/proxy", test_public_does_not_send_the_proxy_to_a_local_name);
     g_test_add_func("/policy/secrets", test_a_secret_goes_to_what_the_guest_asked_for);
     g_test_add_func("/policy/revoke", test_revoking_takes_any_spelling_of_what_is_there);
     g_test_add_func("/policy/without-tls", test_only_a_named_port_other_than_443_goes_without_tls);

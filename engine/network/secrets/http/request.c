@@ -89,6 +89,30 @@ Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask
     return REWRITING_WITH_SECRET;
 }
 
+const char *request_address_to_proxy(Head *request, const Body *body, const char *authority,
+                                     const char *credentials, Mask *mask)
+{
+    /* TRACE would echo the credentials. */
+    if (request->target[0] != '/' || g_ascii_strcasecmp(request->method, "CONNECT") == 0 ||
+        g_ascii_strcasecmp(request->method, "TRACE") == 0)
+        return "tine: the host's proxy is sent no CONNECT or TRACE, and only requests for a path\n";
+    /* A proxy might read such a body as further requests, to any server. */
+    if (request->version == SOUP_HTTP_1_0 && body->encoding == SOUP_ENCODING_CHUNKED)
+        return "tine: the length of the request is ambiguous\n";
+
+    g_autofree char *path = request->target;
+    request->target = g_strconcat("http://", authority, path, NULL);
+    soup_message_headers_replace(request->fields, "Host", authority);
+    soup_message_headers_remove(request->fields, "Upgrade");
+    soup_message_headers_remove(request->fields, "Proxy-Authorization");
+    if (credentials) {
+        g_autofree char *field = g_strconcat(BASIC, credentials, NULL);
+        soup_message_headers_append(request->fields, "Proxy-Authorization", field);
+        mask_add_encodings(mask, credentials, "hidden"); /* error pages quote the request */
+    }
+    return NULL;
+}
+
 bool request_line_find(const ByteQueue *piece, size_t *matched)
 {
     static const char protocol[] = "http/";

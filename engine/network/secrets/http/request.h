@@ -21,6 +21,11 @@ typedef enum {
  * which `mask` can find them. It teaches `mask` what to look for. */
 Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask *mask);
 
+/* Addresses the request to `authority`, in the form that an HTTP proxy takes. `credentials` may be
+ * NULL; `mask` learns to hide them. Returns why it must not be sent, or NULL. */
+const char *request_address_to_proxy(Head *request, const Body *body, const char *authority,
+                                     const char *credentials, Mask *mask);
+
 /* Whether this piece of a body has the end of a request line, as a lenient server would read one.
  * `*matched` begins as 0, and carries a partial match to the next piece. */
 bool request_line_find(const ByteQueue *piece, size_t *matched);

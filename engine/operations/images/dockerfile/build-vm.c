@@ -5,6 +5,7 @@
 #include "cow-store/base/text.h"
 #include "engine/audit/audit.h"
 #include "engine/audit/items.pb-c.h"
+#include "engine/host/io/tcp-socket.h"
 #include "engine/network/rules/rule.h"
 #include "engine/operations/images/image.h"
 #include "images/debian/mirrors.h"
@@ -197,8 +198,7 @@ bool build_vm_copy(BuildVm *builder, const Step *step, const Selection *selectio
 
 static void add_rule(GPtrArray *rules, const char *host, int port)
 {
-    g_autofree char *rule = strchr(host, ':') ? g_strdup_printf("[%s]:%d", host, port)
-                                              : g_strdup_printf("%s:%d", host, port);
+    g_autofree char *rule = tcp_endpoint_format(host, port);
     Rule parsed;
     if (rule_parse(rule, &parsed, NULL) && (parsed.kind == RULE_NAME || parsed.kind == RULE_RANGE))
         g_ptr_array_add(rules, g_steal_pointer(&rule));
@@ -282,38 +282,44 @@ static void add_variables(GPtrArray *variables, GStrv assignments, const Policy 
     }
 }
 
-/* The option that would have lifted the process's last denial, or NULL. */
-static char *suggest_option(Vm *vm, uint64_t process_id)
+static char *denial_describe(const Audit__Event *denial)
+{
+    static const char denied[] = "it was denied the network, and may need";
+    if (denial->kind_case == AUDIT__EVENT__KIND_SECRET_REFUSED)
+        return g_strdup_printf("%s --secret %s", denied, denial->secret_refused->binding);
+    if (denial->kind_case == AUDIT__EVENT__KIND_LOOKUP)
+        return g_strdup_printf("%s --allow %s", denied, denial->lookup->rule);
+    if (*denial->connection->error)
+        return g_strconcat("a connection failed: ", denial->connection->error, NULL);
+    return g_strdup_printf("%s --allow %s", denied, denial->connection->rule);
+}
+
+/* NULL if the process was denied nothing. */
+static char *describe_last_denial(Vm *vm, uint64_t process_id)
 {
     g_autoptr(GBytes) packed = audit_denials(home_audit(vm->platform->home), vm->id, process_id);
     Audit__Events *denials =
         audit__events__unpack(NULL, g_bytes_get_size(packed), g_bytes_get_data(packed, NULL));
-    char *option = NULL;
-    for (size_t i = denials ? denials->n_events : 0; i-- > 0 && !option;) {
-        const Audit__Event *denial = denials->events[i];
-        if (denial->kind_case == AUDIT__EVENT__KIND_SECRET_REFUSED) {
-            option = g_strconcat("--secret ", denial->secret_refused->binding, NULL);
-            continue;
-        }
-        const char *rule = denial->kind_case == AUDIT__EVENT__KIND_LOOKUP
-                               ? denial->lookup->rule
-                               : denial->connection->rule;
-        /* apt asks for a service record of each mirror, and does without. */
-        if (*rule != '_')
-            option = g_strconcat("--allow ", rule, NULL);
-    }
+    char *text = denials && denials->n_events > 0
+                     ? denial_describe(denials->events[denials->n_events - 1])
+                     : NULL;
     audit__events__free_unpacked(denials, NULL);
-    return option;
+    return text;
 }
 
-static bool fail_exit(Vm *vm, uint64_t process_id, int status, int signal, GError **error)
+static bool check_exit(Vm *vm, uint64_t process_id, int status, int signal,
+                       const BuildOptions *options, GError **error)
 {
     if (signal)
         return fail(error, TINE_ERROR_FAILED, "the command was ended by signal %d%s", signal,
                     signal == SIGKILL ? "; if it ran out of memory, raise --memory" : "");
-    g_autofree char *option = suggest_option(vm, process_id);
-    return fail(error, TINE_ERROR_FAILED, "the command exited with status %d%s%s", status,
-                option ? "; it was denied the network, and may need " : "", option ?: "");
+    g_autofree char *denial = describe_last_denial(vm, process_id);
+    if (status != 0)
+        return fail(error, TINE_ERROR_FAILED, "the command exited with status %d%s%s", status,
+                    denial ? "; " : "", denial ?: "");
+    g_autofree char *line =
+        denial ? g_strdup_printf("tine: the command succeeded, but %s\n", denial) : NULL;
+    return !line || options->show_output((const uint8_t *)line, strlen(line), options->data, error);
 }
 
 static bool await_exit(BuildVm *builder, BlockingStream *stream, const BuildOptions *options,
@@ -332,9 +338,8 @@ static bool await_exit(BuildVm *builder, BlockingStream *stream, const BuildOpti
                                   error))
             return false;
         if (event->event_case == AGENT__PROCESS_EVENT__EVENT_EXIT)
-            return (event->exit->status == 0 && event->exit->signal == 0) ||
-                   fail_exit(builder->vm, process_id, event->exit->status, event->exit->signal,
-                             error);
+            return check_exit(builder->vm, process_id, event->exit->status, event->exit->signal,
+                              options, error);
     }
 }
 

@@ -92,6 +92,7 @@ static void describe_connection(GString *line, const Tine__V1__Connection *conne
     if (*connection->name)
         line_add_optional(line, " at ", connection->address);
     line_add_verdict(line, connection->verdict, connection->rule);
+    line_add_optional(line, "; failed: ", connection->error);
 }
 
 static void line_add_refusal(GString *line, const Tine__V1__SecretRefusal *refusal)
@@ -176,8 +177,19 @@ char *event_describe(const Tine__V1__Event *event)
     return g_string_free(line, false);
 }
 
+static char *connection_describe_error(const Tine__V1__Connection *connection)
+{
+    GString *line = g_string_new("cannot reach");
+    line_add_endpoint(line, connection_host(connection), connection->port);
+    g_autofree char *error = text_escape(connection->error, strlen(connection->error));
+    g_string_append_printf(line, ": %s", error);
+    return g_string_free(line, false);
+}
+
 char *denial_describe(const Tine__V1__Event *event, bool vm_lasts)
 {
+    if (event->kind_case == TINE__V1__EVENT__KIND_CONNECTION && *event->connection->error)
+        return connection_describe_error(event->connection);
     GString *line = g_string_new("denied");
     const char *option = "--allow";
     const char *rule = "";

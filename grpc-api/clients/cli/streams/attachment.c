@@ -153,8 +153,8 @@ static bool attachment_run(Attachment *attachment, const char *method,
     return finished;
 }
 
-/* Says on stderr what the VM was denied while a failed process ran. Errors are ignored here, so
- * that the process's own status is still passed on. */
+/* Says on stderr what the VM was denied while a process ran. Errors are ignored here, so that
+ * the process's own status is still passed on. */
 static void denials_report(const char *vm, uint64_t process_id, bool vm_lasts)
 {
     Tine__V1__ListDenialsRequest request = TINE__V1__LIST_DENIALS_REQUEST__INIT;
@@ -184,8 +184,7 @@ static bool start_attached(Invocation *invocation, Tine__V1__Start *start, Execu
         text_report("the command was killed after its timeout of %s",
                     invocation_text(invocation, "timeout"));
     invocation->status = exit_status(&attachment.exit);
-    if (invocation->status != 0)
-        denials_report(start->vm, execution->id, !execution->vm_is_leased);
+    denials_report(start->vm, execution->id, !execution->vm_is_leased);
     return true;
 }
 

@@ -32,7 +32,7 @@ class ExecResult:
     dropped_bytes: int
     """How much earlier output is not kept here."""
     denials: list[types.Event]
-    """If it failed: the latest look-ups, connections and secrets that it was denied meanwhile."""
+    """The latest look-ups, connections and secrets that the VM was denied while it ran."""
 
     @functools.cached_property
     def stdout(self) -> str:
@@ -116,8 +116,13 @@ def explain_failure(command: list[str], timed_out: bool, result: ExecResult) -> 
     text = f"{command_line(command)[:200]!r} {fate}"
     if last_words := result.stderr.strip().rpartition("\n")[2]:
         text += f": {last_words[-200:]!r}"
-    if result.denials and (denied := result.denials[-1].lookup or result.denials[-1].connection):
+    if not result.denials:
+        return text
+    last = result.denials[-1]
+    if last.connection and last.connection.error:
+        text += f"; a connection failed on the host: {last.connection.error!r}"
+    elif denied := last.lookup or last.connection:
         text += f"; the VM was denied what allow={denied.rule!r} would permit"
-    elif result.denials and (refused := result.denials[-1].secret_refused):
+    elif refused := last.secret_refused:
         text += f"; the VM was denied what secrets={refused.binding!r} would permit"
     return text

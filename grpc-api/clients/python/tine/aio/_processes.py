@@ -94,7 +94,7 @@ class Attachment(Stream[Output]):
                 await show(piece, on_stdout, on_stderr)
         if not (ending := self._transcript.exit):
             raise FailedPreconditionError(f"process {self.process.id} was not followed to its end")
-        result = self._transcript.result(ending, await self._denials() if ending.status else [])
+        result = self._transcript.result(ending, await self._denials())
         if ending.timed_out or (check and ending.status):
             kind = CommandTimeoutError if ending.timed_out else CommandError
             raise kind(explain_failure(self.process.info.command, ending.timed_out, result), result)
