@@ -7,8 +7,8 @@ read -ra BUILD_PACKAGES < <(
 )
 readonly BUILD_PACKAGES
 readonly RUN_PACKAGES=(
-    e2fsprogs git libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap qemu-system-x86 qemu-utils
-    skopeo uidmap
+    debian-archive-keyring e2fsprogs git libvirt-daemon libvirt-daemon-driver-qemu mmdebstrap
+    qemu-system-x86 qemu-utils skopeo uidmap
 )
 readonly LINT_PACKAGES=(clang-format clang-tidy flake8 mypy shellcheck)
 readonly TEST_PACKAGES=(

@@ -73,7 +73,7 @@ static ImageFiles *build(const Recipe *recipe, const ImageBuildOptions *options,
     }
     g_autofree char *rootfs = g_build_filename(work, ASSEMBLE_ROOTFS, NULL);
     ImageFiles *files = NULL;
-    if (bootstrap_run(recipe, work, rootfs, task, error) &&
+    if (bootstrap_run(recipe, options->debian_mirror, work, rootfs, task, error) &&
         assemble(recipe, options, work, task, error))
         files = collect_files(work, error);
     path_remove(work, NULL);

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 # Files of tests/vm, the longest first, so that no long test is left to run alone at the end.
-LONGEST = ["crashes", "browser", "build_image", "dockerfile", "import", "network", "compare",
-           "power", "upkeep", "files", "fork", "replay"]
+LONGEST = ["crashes", "browser", "build_image", "image_updates", "dockerfile", "import",
+           "network", "compare", "power", "upkeep", "files", "fork", "replay"]
 
 
 def pytest_addoption(parser):

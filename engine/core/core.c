@@ -22,6 +22,7 @@ struct Engine {
     pthread_mutex_t mutex;
     GHashTable *vms; /* id -> Vm */
     VmCounts reserved;
+    GHashTable *rebuild_failures; /* image id -> reason */
 };
 
 Engine *engine_new(const char *home, GMainContext *loop, GError **error)
@@ -42,6 +43,7 @@ Engine *engine_new(const char *home, GMainContext *loop, GError **error)
         .pins = entry_pins_new(catalog),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_close),
+        .rebuild_failures = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
     return engine;
 }
@@ -58,6 +60,7 @@ void engine_free(Engine *engine)
         g_hash_table_foreach(engine->vms, halt_for_deleted_home, NULL);
     bool vms_running = !is_deleted && engine_count_running_vms(engine) > 0;
     g_hash_table_unref(engine->vms);
+    g_hash_table_unref(engine->rebuild_failures);
     entry_pins_free(engine->pins);
     catalog_free(engine->catalog);
     platform_close(engine->platform, vms_running);
@@ -108,6 +111,18 @@ Record__Accelerator engine_accelerator(const Engine *engine)
 void engine_set_accelerator(Engine *engine, Record__Accelerator accelerator)
 {
     engine->accelerator = accelerator;
+}
+
+char *engine_get_rebuild_failure(Engine *engine, const char *image_id)
+{
+    LOCK_SCOPE(&engine->mutex);
+    return g_strdup(g_hash_table_lookup(engine->rebuild_failures, image_id));
+}
+
+void engine_set_rebuild_failure(Engine *engine, const char *image_id, const char *reason)
+{
+    LOCK_SCOPE(&engine->mutex);
+    g_hash_table_replace(engine->rebuild_failures, g_strdup(image_id), g_strdup(reason));
 }
 
 /* Events */

@@ -30,6 +30,10 @@ EntryPins *engine_pins(const Engine *engine);
 Record__Accelerator engine_accelerator(const Engine *engine);
 void engine_set_accelerator(Engine *engine, Record__Accelerator accelerator);
 
+/* Why this engine could not replace an outdated image, or NULL. Free with g_free(). */
+char *engine_get_rebuild_failure(Engine *engine, const char *image_id);
+void engine_set_rebuild_failure(Engine *engine, const char *image_id, const char *reason);
+
 /* How work in the background, which is a layer above, hears that there is something to do. These
  * are called on any thread, and must not block. */
 typedef struct {

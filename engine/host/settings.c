@@ -65,6 +65,16 @@ static bool parse_address(const Key *key, const char *text, void *field, GError 
                 "'%s' is neither none nor HOST:PORT, such as 0.0.0.0:8463", text);
 }
 
+static bool parse_urls(const Key *key, const char *text, void *field, GError **error)
+{
+    *(char *)field = '\0';
+    if (g_regex_match_simple("^(?:(?:https?://[^\\s/]|file:/)[^\\s#]*+\\s*)+$", text, 0, 0))
+        return parse_text(key, text, field, error);
+    return g_str_equal(text, "auto") ||
+           fail(error, TINE_ERROR_INVALID,
+                "its value is neither auto nor URLs, such as http://mirror.example.com/debian");
+}
+
 #define FIELD(name) offsetof(Settings, name)
 
 static const Key keys[] = {
@@ -78,6 +88,7 @@ static const Key keys[] = {
     {"max-forks", "1000", parse_number, FIELD(max_forks), .least = 1, .most = MAX_COUNT},
     {"memory-check", "on", parse_switch, FIELD(memory_check), .unlimited = NULL},
     {"memory-reserve", "256M", parse_size, FIELD(memory_reserve_bytes), .unlimited = NULL},
+    {"debian-mirror", "auto", parse_urls, FIELD(debian_mirror), .most = PATH_MAX},
     {"listen", "none", parse_address, FIELD(listen), .most = sizeof(Settings){0}.listen},
     {"tls-certificate", "tls/certificate.pem", parse_text, FIELD(tls_certificate),
      .most = PATH_MAX},

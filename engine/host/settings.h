@@ -24,6 +24,8 @@ typedef struct {
     bool memory_check;
     uint64_t memory_reserve_bytes;
 
+    char debian_mirror[PATH_MAX]; /* URLs with spaces between, or empty */
+
     char listen[64]; /* HOST:PORT, or empty */
     char tls_certificate[PATH_MAX];
     char tls_key[PATH_MAX];

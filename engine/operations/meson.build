@@ -15,6 +15,7 @@ engine_sources += files(
   'explore/outcome.c',
   'images/accelerator.c',
   'images/boot.c',
+  'images/built-in.c',
   'images/dockerfile/build-vm.c',
   'images/dockerfile/build.c',
   'images/dockerfile/context.c',

@@ -21,6 +21,9 @@
  * build needs. */
 #define PRIVATE_TMPDIR "/dev/shm"
 
+/* Ubuntu turns it on. */
+#define APPARMOR_RULE "apparmor_restrict_unprivileged_userns"
+
 #define SOURCES_FILE "host.list"
 #define SETTINGS_FILE "host.conf"
 #define OVERLAY_FILE "overlay.tar"
@@ -84,8 +87,16 @@ static bool check_user_namespaces(GError **error)
         !program_check("newuidmap", "uidmap", error))
         return false;
     g_autoptr(GError) cause = NULL;
-    return try_isolation(&cause) ||
-           fail(error, TINE_ERROR_WRONG_STATE,
+    if (try_isolation(&cause))
+        return true;
+    g_autofree char *restriction = NULL;
+    if (g_file_get_contents("/proc/sys/kernel/" APPARMOR_RULE, &restriction, NULL, NULL) &&
+        restriction[0] == '1')
+        return fail(error, TINE_ERROR_WRONG_STATE,
+                    "AppArmor keeps the user %s from using user namespaces; run Tine as root, or "
+                    "'sudo sysctl kernel." APPARMOR_RULE "=0' while the image is built: %s",
+                    g_get_user_name(), cause->message);
+    return fail(error, TINE_ERROR_WRONG_STATE,
                 "the user %s needs user namespaces, and a range in /etc/subuid and /etc/subgid "
                 "(see usermod --add-subuids and --add-subgids): %s",
                 g_get_user_name(), cause->message);
@@ -99,7 +110,7 @@ bool bootstrap_check_host(GError **error)
     if (access(DEBIAN_KEYRING, R_OK) < 0)
         return fail(error, TINE_ERROR_WRONG_STATE,
                     "%s is missing; install the package debian-archive-keyring", DEBIAN_KEYRING);
-    return mirrors_check(error) && (is_root() || check_user_namespaces(error));
+    return is_root() || check_user_namespaces(error);
 }
 
 static bool write_input(const char *directory, const char *name, const void *data, size_t size,
@@ -137,7 +148,7 @@ static void add_recipe(GStrvBuilder *argv, const Recipe *recipe)
     }
 }
 
-static GStrv make_argv(const Recipe *recipe, const char *suite, const char *output, bool isolated)
+static GStrv make_argv(const Recipe *recipe, const char *output, bool isolated)
 {
     g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
     if (isolated)
@@ -147,7 +158,7 @@ static GStrv make_argv(const Recipe *recipe, const char *suite, const char *outp
     if (!isolated)
         g_strv_builder_add(argv, "--skip=chroot/mount");
     add_recipe(argv, recipe);
-    g_strv_builder_add_many(argv, suite, output, SOURCES_FILE, NULL);
+    g_strv_builder_add_many(argv, RECIPE_RELEASE, output, SOURCES_FILE, NULL);
     return g_strv_builder_end(argv);
 }
 
@@ -162,14 +173,14 @@ static GStrv make_environment(const char *tmpdir)
     return environment;
 }
 
-bool bootstrap_run(const Recipe *recipe, const char *directory, const char *output, Task *task,
+bool bootstrap_run(const Recipe *recipe, const char *debian_mirror, const char *directory, const char *output, Task *task,
                    GError **error)
 {
-    g_autoptr(Mirrors) mirrors = mirrors_choose(directory, task, error);
+    g_autoptr(Mirrors) mirrors = mirrors_choose(RECIPE_RELEASE, debian_mirror, directory, task, error);
     if (!mirrors || !write_inputs(recipe, mirrors, directory, error))
         return false;
     bool isolated = !is_root() || try_isolation(NULL);
-    g_auto(GStrv) argv = make_argv(recipe, mirrors->suite, output, isolated);
+    g_auto(GStrv) argv = make_argv(recipe, output, isolated);
     g_auto(GStrv) environment = make_environment(isolated ? PRIVATE_TMPDIR : directory);
     Tool mmdebstrap = {
         .name = "mmdebstrap",

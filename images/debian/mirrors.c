@@ -91,26 +91,45 @@ static bool host_apt_read(HostApt *apt, Task *task, GError **error)
     return tool_run(&paths, task, error) && tool_run(&settings, task, error);
 }
 
-static bool lists_suite(const HostApt *apt, const char *suite)
+static void take_source(const char *line, void *sources)
 {
-    for (guint i = 0; i < apt->sources->len; i++)
-        if (g_str_equal(((const Source *)apt->sources->pdata[i])->suite, suite))
-            return true;
-    return false;
+    sources_parse_one_line(sources, line);
 }
 
-/* Prefers the host's own release. Vendors call their suites "stable" too, so that comes last. */
-static char *choose_suite(const HostApt *apt, GError **error)
+/* mmdebstrap writes its default sources before it fetches anything, and is given no more to do. */
+static bool add_default_sources(GPtrArray *sources, const char *release, Task *task, GError **error)
 {
-    g_autofree char *own = g_get_os_info(G_OS_INFO_KEY_VERSION_CODENAME);
-    const char *suites[] = {own, "bookworm", "oldstable", "stable"};
-    for (size_t i = 0; i < G_N_ELEMENTS(suites); i++)
-        if (suites[i] && lists_suite(apt, suites[i]))
-            return g_strdup(suites[i]);
-    fail(error, TINE_ERROR_WRONG_STATE,
-         "apt lists no source of Debian's archive; add a mirror with the component 'main' under "
-         "/etc/apt/sources.list.d");
-    return NULL;
+    Tool mmdebstrap = {
+        .name = "mmdebstrap",
+        .argv = (const char *[]){"mmdebstrap", "--quiet", "--mode=chrootless", "--variant=custom",
+                                 "--format=null", "--architectures=amd64",
+                                 "--skip=update,check/chrootless,check/signed-by",
+                                 "--setup-hook=cat \"$1/etc/apt/sources.list\"", release, NULL},
+        .cleans_up = true,
+        .on_line = take_source,
+        .data = sources,
+    };
+    return tool_run(&mmdebstrap, task, error);
+}
+
+static GPtrArray *find_candidates(const HostApt *apt, const char *release, const char *setting,
+                                  Task *task, GError **error)
+{
+    g_autoptr(GPtrArray) sources = NULL;
+    if (setting && *setting) {
+        sources = sources_new();
+        g_auto(GStrv) uris = g_regex_split_simple("\\s+", setting, 0, 0);
+        for (GStrv uri = uris; *uri; uri++)
+            sources_add_mirror(sources, *uri, release);
+    } else {
+        g_autofree char *id = g_get_os_info(G_OS_INFO_KEY_ID);
+        g_autofree char *codename = g_get_os_info(G_OS_INFO_KEY_VERSION_CODENAME);
+        sources = sources_for_release(apt->sources, release,
+                                      g_strcmp0(id, "debian") == 0 ? codename ?: "sid" : NULL);
+    }
+    return sources->len > 0 || add_default_sources(sources, release, task, error)
+               ? g_steal_pointer(&sources)
+               : NULL;
 }
 
 /* Fetches and verifies one source's release file, with apt keeping all its state in `directory`. */
@@ -149,17 +168,17 @@ static void append_line(char **text, const char *line)
 }
 
 /* Fails if `suite` is listed and no source of it passes, rather than build without its fixes. */
-static bool add_suite(Mirrors *mirrors, const HostApt *apt, const char *suite,
-                      const char *directory, Task *task, GError **error)
+static bool add_suite(Mirrors *mirrors, const HostApt *apt, const GPtrArray *candidates,
+                      const char *suite, const char *directory, Task *task, GError **error)
 {
     g_autoptr(GError) first = NULL;
-    for (guint i = 0; i < apt->sources->len; i++) {
-        const Source *source = apt->sources->pdata[i];
+    for (guint i = 0; i < candidates->len; i++) {
+        const Source *source = candidates->pdata[i];
         if (!g_str_equal(source->suite, suite))
             continue;
         g_autofree char *host_line = source_format_for_host(source);
         g_autofree char *guest_line = source_format_for_guest(source);
-        if (probe(apt, host_line, directory, task, first ? NULL : &first)) {
+        if (probe(apt, host_line, directory, task, first || source->is_guess ? NULL : &first)) {
             append_line(&mirrors->host_sources, host_line);
             append_line(&mirrors->guest_sources, guest_line);
             return true;
@@ -167,43 +186,44 @@ static bool add_suite(Mirrors *mirrors, const HostApt *apt, const char *suite,
     }
     if (!task_check(task, error))
         return false;
-    return !first || fail(error, TINE_ERROR_UNAVAILABLE, "no apt source serves Debian's %s: %s",
+    return !first || fail(error, TINE_ERROR_UNAVAILABLE,
+                          "no mirror serves Debian's %s; name one as debian-mirror in tine.conf: %s",
                           suite, first->message);
 }
 
-Mirrors *mirrors_choose(const char *directory, Task *task, GError **error)
+Mirrors *mirrors_choose(const char *release, const char *setting, const char *directory, Task *task,
+                        GError **error)
 {
     g_auto(HostApt) apt = {0};
+    g_autoptr(GPtrArray) candidates = host_apt_read(&apt, task, error)
+                                          ? find_candidates(&apt, release, setting, task, error)
+                                          : NULL;
+    if (!candidates)
+        return NULL;
     g_autoptr(Mirrors) mirrors = g_new0(Mirrors, 1);
-    if (!host_apt_read(&apt, task, error))
-        return NULL;
-    mirrors->suite = choose_suite(&apt, error);
-    if (!mirrors->suite)
-        return NULL;
     const char *suffixes[] = {"", "-updates", "-security"};
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
         task_report(task, "Choosing mirrors", i, G_N_ELEMENTS(suffixes));
-        g_autofree char *suite = g_strconcat(mirrors->suite, suffixes[i], NULL);
-        if (!add_suite(mirrors, &apt, suite, directory, task, error))
+        g_autofree char *suite = g_strconcat(release, suffixes[i], NULL);
+        if (!add_suite(mirrors, &apt, candidates, suite, directory, task, error))
             return NULL;
+        if (!mirrors->host_sources) {
+            fail(error, TINE_ERROR_UNAVAILABLE,
+                 "no mirror of Debian's %s is known; name one as debian-mirror in tine.conf", suite);
+            return NULL;
+        }
     }
     mirrors->settings = g_strdup(apt.settings->str);
     return g_steal_pointer(&mirrors);
 }
 
-bool mirrors_check(GError **error)
+GStrv mirrors_list(const char *release, const char *setting, char **settings, Task *task)
 {
     g_auto(HostApt) apt = {0};
-    if (!host_apt_read(&apt, NULL, error))
-        return false;
-    g_autofree char *suite = choose_suite(&apt, error);
-    return suite != NULL;
-}
-
-GStrv mirrors_list(char **settings, Task *task)
-{
-    g_auto(HostApt) apt = {0};
-    host_apt_read(&apt, task, NULL);
+    GPtrArray *candidates =
+        host_apt_read(&apt, task, NULL) ? find_candidates(&apt, release, setting, task, NULL) : NULL;
+    if (candidates)
+        g_ptr_array_extend_and_steal(apt.sources, candidates);
     *settings = g_strdup(apt.settings->str);
     GStrv uris = g_new0(char *, apt.sources->len + 1);
     for (guint i = 0; i < apt.sources->len; i++)
@@ -213,7 +233,6 @@ GStrv mirrors_list(char **settings, Task *task)
 
 void mirrors_free(Mirrors *mirrors)
 {
-    g_free(mirrors->suite);
     g_free(mirrors->host_sources);
     g_free(mirrors->settings);
     g_free(mirrors->guest_sources);

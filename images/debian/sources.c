@@ -155,6 +155,62 @@ void sources_parse_deb822(GPtrArray *sources, const char *text)
     add_stanza(sources, fields);
 }
 
+static void add_source(GPtrArray *sources, const Source *model, const char *uri_suffix,
+                       const char *release, const char *suffix, bool is_guess)
+{
+    g_autofree char *uri = g_strdup(model->uri);
+    if (*uri_suffix && g_str_has_suffix(uri, "/"))
+        uri[strlen(uri) - 1] = '\0';
+    const Source source = {g_strconcat(uri, uri_suffix, NULL), g_strconcat(release, suffix, NULL),
+                           model->ignore_dates, is_guess};
+    g_ptr_array_add(sources, g_memdup2(&source, sizeof source));
+}
+
+static void add_mirror(GPtrArray *sources, const Source *model, const char *release)
+{
+    add_source(sources, model, "", release, "", false);
+    add_source(sources, model, "", release, "-updates", true);
+    add_source(sources, model, "-security", release, "-security", true);
+    add_source(sources, model, "", release, "-security", true);
+}
+
+void sources_add_mirror(GPtrArray *sources, const char *uri, const char *release)
+{
+    add_mirror(sources, &(Source){.uri = (char *)uri}, release);
+}
+
+static bool is_debian_release(const char *name, const char *host_release)
+{
+    static const char *const codenames[] = {"bullseye", "bookworm", "trixie", "forky", "sid", NULL};
+    static const char *const aliases[] = {"oldstable", "stable", "testing", "unstable", NULL};
+    return g_strv_contains(codenames, name) ||
+           (host_release && (g_str_equal(name, host_release) || g_strv_contains(aliases, name)));
+}
+
+static gboolean has_suite(const void *source, const void *suite)
+{
+    return g_str_equal(((const Source *)source)->suite, suite);
+}
+
+GPtrArray *sources_for_release(const GPtrArray *listed, const char *release,
+                               const char *host_release)
+{
+    bool is_listed = g_ptr_array_find_with_equal_func((GPtrArray *)listed, release, has_suite, NULL);
+    GPtrArray *sources = sources_new();
+    for (guint i = 0; i < listed->len; i++) {
+        const Source *source = listed->pdata[i];
+        g_autofree char *name = g_strndup(source->suite, strcspn(source->suite, "-"));
+        const char *suffix = source->suite + strlen(name);
+        if (is_listed ? !g_str_equal(name, release) : !is_debian_release(name, host_release))
+            continue;
+        if (!is_listed && !*suffix)
+            add_mirror(sources, source, release);
+        else
+            add_source(sources, source, "", release, suffix, false);
+    }
+    return sources;
+}
+
 static char *format_line(const Source *source, const char *scheme, const char *rest)
 {
     return g_strdup_printf("deb [signed-by=" DEBIAN_KEYRING "%s] %s%s %s main\n",

@@ -66,6 +66,8 @@ typedef struct {
     /* Whom tine-assemble runs as when the caller is root, and then not 0. */
     uid_t uid;
     gid_t gid;
+    /* For a recipe: the setting of that name. It may be NULL or empty. */
+    const char *debian_mirror;
 } ImageBuildOptions;
 
 /* Runs tine-assemble in the options' folder. `arguments` end with NULL, and come after those that

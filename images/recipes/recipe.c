@@ -1,5 +1,7 @@
 #include "images/recipes/recipe.h"
 
+#include <inttypes.h>
+
 #include "cow-store/base/file.h"
 #include "images/formats/packer.h"
 #include "images/programs/program.h"
@@ -16,6 +18,37 @@ const Recipe *recipe_find(const char *name)
         if (g_str_equal((*recipe)->name, name))
             return *recipe;
     return NULL;
+}
+
+/* With its NUL, so that neighbours cannot run together. */
+static void hash_text(GChecksum *hash, const char *text)
+{
+    g_checksum_update(hash, (const guchar *)text, (gssize)strlen(text) + 1);
+}
+
+static void hash_list(GChecksum *hash, const char *const *list)
+{
+    for (; list && *list; list++)
+        hash_text(hash, *list);
+    hash_text(hash, "");
+}
+
+char *recipe_hash(const Recipe *recipe)
+{
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    hash_text(hash, RECIPE_RELEASE);
+    for (; recipe; recipe = recipe->parent) {
+        g_autofree char *numbers =
+            g_strdup_printf("%u %" PRIu64, recipe->revision, recipe->disk_bytes);
+        hash_list(hash, (const char *[]){numbers, recipe->setup, NULL});
+        hash_list(hash, recipe->packages);
+        hash_list(hash, recipe->masked_units);
+        for (const RecipeFile *file = recipe->files; file && file->path; file++)
+            hash_list(hash, (const char *[]){file->path, file->content, NULL});
+        for (const RecipeProgram *program = recipe->programs; program && program->path; program++)
+            hash_list(hash, (const char *[]){program->path, program->name, NULL});
+    }
+    return g_strdup(g_checksum_get_string(hash));
 }
 
 static void add_text(Packer *packer, const char *path, const char *text)

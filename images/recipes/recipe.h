@@ -25,12 +25,18 @@ struct Recipe {
     const char *summary;
     const Recipe *parent;
     uint64_t disk_bytes;
+    /* Raise this when the image must be built again although the rest is unchanged, as after a fix
+     * to one of its programs or to the builder. */
+    unsigned revision;
     const char *const *packages;     /* Debian's */
     const char *const *masked_units; /* systemd's */
     const RecipeFile *files;
     const RecipeProgram *programs;
     const char *setup; /* shell commands for root to run in the image, last of all; may be NULL */
 };
+
+/* The release of Debian that every recipe is written for, whatever the host runs. */
+#define RECIPE_RELEASE "bookworm"
 
 /* Each has a file in this folder. */
 extern const Recipe recipe_base;
@@ -42,6 +48,9 @@ const Recipe *const *recipe_list(void);
 
 /* NULL if no built-in image has this name. */
 const Recipe *recipe_find(const char *name);
+
+/* A hash of all that the recipe and its parents put in an image. Free with g_free(). */
+char *recipe_hash(const Recipe *recipe);
 
 /* A tar archive to unpack over the installed packages: `sources` as apt's list, and the files and
  * masked units of `recipe`, after those of its parents. Blocks. */

@@ -132,7 +132,7 @@ class Seeds:
             save_to_cache(image, entry, tine)
 
     def boot(self, image, tine):
-        """The first `create` builds the image if the home lacks it."""
+        """An image that the home lacks is built by the first `create`, or by `image update`."""
         if image == "browser":
             # Starting Chromium takes ten times as long as starting from this snapshot.
             tine.snapshot(tine.create("browser", *EPYC), "--name", "started")
@@ -140,4 +140,6 @@ class Seeds:
             return
         if image != "base":
             copy_verdict(self.get("base"), tine.home)
+            if not tine.names("images"):
+                tine.run("image", "update", image)
         tine.create(image)

@@ -10,8 +10,6 @@
 #include "engine/core/draft.h"
 #include "engine/host/memory.h"
 #include "engine/operations/images/accelerator.h"
-#include "images/build.h"
-#include "images/formats/initramfs.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
 #include "snapshot/profile.h"
@@ -42,71 +40,10 @@ bool image_prepare_appliance(Engine *engine, Entry *base, const char *folder,
 {
     const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
     bool kvm = accelerator_verdict(engine, NULL) == KVM_WORKS;
-    *options = (ImageBuildOptions){folder, kvm, user->uid, user->gid};
+    *options = (ImageBuildOptions){folder, kvm, .uid = user->uid, .gid = user->gid};
     return image_export_file(engine, base->image->disk, folder, ASSEMBLE_BASE_DISK, task, error) &&
            image_export_file(engine, base->image->boot->kernel, folder, ASSEMBLE_KERNEL, NULL,
                              error);
-}
-
-/* Built-in images */
-
-static Entry *store_image(Engine *engine, char *name, const ImageFiles *files, Task *task,
-                          GError **error)
-{
-    g_autoptr(Ingest) ingest = ingest_new(engine_store(engine));
-    Tree disk, kernel, modules;
-    if (!image_store_file(ingest, files->disk, task, &disk, error) ||
-        !image_store_file(ingest, files->kernel, NULL, &kernel, error) ||
-        !image_store_file(ingest, files->modules, NULL, &modules, error))
-        return NULL;
-
-    Record__Tree trees[] = {tree_to_record(&disk), tree_to_record(&kernel),
-                            tree_to_record(&modules)};
-    Record__Boot boot = RECORD__BOOT__INIT;
-    boot.kernel = &trees[1];
-    boot.initramfs = &trees[2];
-    boot.command_line = IMAGE_KERNEL_COMMAND_LINE;
-    Record__Image image = RECORD__IMAGE__INIT;
-    image.boot = &boot;
-    image.disk = &trees[0];
-    image.added_bytes = ingest_added_bytes(ingest);
-
-    g_autofree char *id = id_generate();
-    Record__Entry entry = entry_draft(id, name, NULL);
-    entry.kind_case = RECORD__ENTRY__KIND_IMAGE;
-    entry.image = &image;
-    return catalog_commit_one(engine_catalog(engine), &entry, ingest, error);
-}
-
-static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
-{
-    g_autoptr(NameReservation) reserved =
-        catalog_reserve_name(engine_catalog(engine), KIND_IMAGE, recipe->name, NULL, error);
-    g_autoptr(ScratchFolder) folder = reserved ? scratch_folder_new(engine, error) : NULL;
-    if (!folder)
-        return NULL;
-
-    const QemuUser *user = &driver_runtime(engine_driver(engine))->user;
-    bool kvm = engine_accelerator(engine) == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    ImageBuildOptions options = {folder, kvm, user->uid, user->gid};
-    g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
-    return files ? store_image(engine, name_reservation_get(reserved, 0), files, task, error)
-                 : NULL;
-}
-
-Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
-{
-    g_autofree char *reference = g_strconcat("image/", recipe->name, NULL);
-    task_report(task, "Preparing the image", 0, 0);
-    g_autoptr(Lock) lock =
-        lock_take(engine_locks(engine), (LockKey){LOCK_IMAGE_BUILD, recipe->name}, task, error);
-    if (!lock)
-        return NULL;
-    Entry *image = catalog_resolve(engine_catalog(engine), reference, KIND_IMAGE, NULL)
-                       ?: build(engine, recipe, task, error);
-    if (!image)
-        fail_context(error, "cannot build the image '%s'", recipe->name);
-    return image;
 }
 
 /* Users' images */

@@ -7,8 +7,16 @@
 #include "images/recipes/recipe.h"
 #include "snapshot/content.h"
 
-/* The entry of a built-in image, which is built and stored if there is none. Callers that want the
- * same image wait for the first, and share its result. */
+/* Whether it is a built-in image whose recipe has changed since it was built. Does not block. */
+bool image_is_outdated(Entry *image);
+
+/* The recipe to give image_build_once() for `reference`, if that names a built-in image which is
+ * missing or outdated. `found` is what the catalog has for it, or NULL. Does not block. */
+const Recipe *image_find_recipe(const char *reference, Entry *found);
+
+/* The entry of a built-in image, which is built first if it is missing or outdated. Callers that
+ * want the same image wait for the first, and share its result. If an outdated image cannot be
+ * built again, it is returned as it is, and this engine does not try again. */
 Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error);
 
 /* Adds a file of an image to the ingest. */

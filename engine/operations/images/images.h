@@ -17,6 +17,9 @@ typedef struct {
 /* The names of built-in images are refused: other images are made from them. Does not block. */
 bool image_check_naming(const ImageNaming *naming, GError **error);
 
+/* Builds a built-in image afresh, and moves its name to the result. Blocks. */
+Entry *engine_update_image(Engine *engine, const char *reference, Task *task, GError **error);
+
 /* Makes an image of what another tool has made. The naming and the source have passed their checks.
  * Builds `base` if there is none, since the image boots its kernel. Blocks. */
 Entry *engine_import_image(Engine *engine, const ImageNaming *naming, const ImportSource *source,

@@ -9,7 +9,7 @@
 
 #define DEFAULT_IMAGE "image/base"
 
-/* Where a VM comes from: an entry, or a built-in image that has yet to be made. */
+/* Where a VM comes from: an entry, or a built-in image that is missing or outdated. */
 typedef struct {
     Entry *entry;
     const Recipe *recipe;
@@ -28,9 +28,10 @@ static bool source_find(Engine *engine, const char *reference, Source *source, G
     g_autoptr(GError) cause = NULL;
     source->entry =
         catalog_resolve(engine_catalog(engine), reference, KIND_SNAPSHOT | KIND_IMAGE, &cause);
-    if (g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND) &&
-        (reference_take_kind(&reference) & KIND_IMAGE))
-        source->recipe = recipe_find(reference);
+    if (source->entry || g_error_matches(cause, TINE_ERROR, TINE_ERROR_NOT_FOUND))
+        source->recipe = image_find_recipe(reference, source->entry);
+    if (source->recipe)
+        g_clear_pointer(&source->entry, entry_unref);
     if (source->entry || source->recipe)
         return true;
     g_propagate_error(error, g_steal_pointer(&cause));

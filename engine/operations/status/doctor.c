@@ -1,6 +1,7 @@
 /* Each check fails with the error that the real work would meet, which names the fix. */
 #include "engine/operations/status/status.h"
 
+#include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -8,6 +9,7 @@
 #include "cow-store/disk/export.h"
 #include "engine/network/rules/upstream.h"
 #include "engine/operations/images/accelerator.h"
+#include "engine/operations/images/image.h"
 #include "engine/qemu/launcher.h"
 #include "engine/vm/compatibility.h"
 #include "guest-agent/scan/contract.h"
@@ -18,6 +20,10 @@
 #include "snapshot/profile.h"
 
 #define LOW_SPACE_BYTES (UINT64_C(4) << 30)
+
+enum {
+    OLD_IMAGE_DAYS = 30
+};
 
 static void finding_free(void *finding)
 {
@@ -137,6 +143,34 @@ static void check_states(Engine *engine, GPtrArray *findings, Task *task)
     }
 }
 
+static void check_image(Engine *engine, Entry *image, GPtrArray *findings)
+{
+    int64_t days = MAX(g_get_real_time() - image->created_unix_us, 0) / G_TIME_SPAN_DAY;
+    g_autofree char *age = g_strdup_printf("'%s' is %" PRId64 " %s old", image->name, days,
+                                           days == 1 ? "day" : "days");
+    g_autofree char *failure = engine_get_rebuild_failure(engine, image->id);
+    if (failure)
+        report(findings, "image", VERDICT_WARNING,
+               "%s, and lacks the changes of this version of Tine until 'tine image update %s' "
+               "succeeds: %s",
+               age, image->name, failure);
+    else if (image_is_outdated(image))
+        report(findings, "image", VERDICT_OK,
+               "%s; its recipe has changed, so the next VM builds it again", age);
+    else if (recipe_find(image->name) && days > OLD_IMAGE_DAYS)
+        report(findings, "image", VERDICT_WARNING,
+               "%s; 'tine image update %s' gets Debian's fixes since then", age, image->name);
+    else
+        report(findings, "image", VERDICT_OK, "%s", age);
+}
+
+static void check_images(Engine *engine, GPtrArray *findings)
+{
+    g_autoptr(GPtrArray) images = catalog_list(engine_catalog(engine), KIND_IMAGE);
+    for (size_t i = 0; i < images->len; i++)
+        check_image(engine, images->pdata[i], findings);
+}
+
 static void check_memory(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
@@ -196,6 +230,7 @@ GPtrArray *engine_diagnose(Engine *engine, Task *task)
     GPtrArray *findings = g_ptr_array_new_with_free_func(finding_free);
     if (check_programs(findings) && check_hypervisor(engine, findings))
         check_states(engine, findings, task);
+    check_images(engine, findings);
     check_upgrade(findings);
     check_memory(engine, findings);
     check_confinement(findings);

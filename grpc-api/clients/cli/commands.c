@@ -48,6 +48,7 @@ static const struct {
     {&command_mcp, NULL, ""},
     {&command_image_build, "Images", "build"},
     {&command_image_import, NULL, "load pull"},
+    {&command_image_update, NULL, "rebuild refresh upgrade"},
     {&command_export, "Bundles", ""},
     {&command_import, NULL, ""},
     {&command_verify, NULL, ""},

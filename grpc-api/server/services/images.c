@@ -132,12 +132,22 @@ static void *import_work(Engine *engine, const Uploaded *given, BlockingCall *bl
     return image_to_event(image);
 }
 
+/* Update */
+
+static void *update(Engine *engine, const void *message, Task *task, GError **error)
+{
+    const Tine__V1__UpdateImageRequest *request = message;
+    g_autoptr(Entry) image = engine_update_image(engine, request->name, task, error);
+    return image_to_event(image);
+}
+
 static const UploadType build = {build_check, NULL, build_work};
 static const UploadType import = {import_check, import_check_input, import_work};
 
 static const Method methods[] = {
     {"Build", serve_upload, REQUESTS_STREAM, .upload = &build},
     {"Import", serve_upload, REQUESTS_STREAM, .upload = &import},
+    {"Update", serve_on_worker, .answer = update},
     {0},
 };
 

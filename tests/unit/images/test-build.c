@@ -1,5 +1,6 @@
 #include "cow-store/base/file.h"
 #include "images/build.h"
+#include "images/debian/mirrors.h"
 #include "tests/unit/images/fixture.h"
 
 enum {
@@ -36,11 +37,21 @@ static void test_missing_program_names_its_package(void)
     g_setenv("PATH", path, true);
 }
 
-static void test_host_without_debian_is_told(void)
+static void test_host_without_debian_takes_the_default_mirror_or_the_setting(void)
 {
     g_autoptr(Scratch) apt = scratch_new();
-    set_source(apt, "deb file:/nonexistent jammy main");
-    assert_build_fails(NULL, TINE_ERROR_WRONG_STATE, "no source of Debian's archive");
+    set_source(apt, "deb file:/nonexistent noble main");
+    g_autofree char *settings = NULL, *same_settings = NULL;
+
+    g_auto(GStrv) by_default = mirrors_list("bookworm", "", &settings, NULL);
+    g_auto(GStrv) by_setting = mirrors_list("bookworm", "file:/mine", &same_settings, NULL);
+
+    g_assert_cmpuint(g_strv_length(by_default), ==, 4);
+    g_assert_true(g_str_has_suffix(by_default[1], "/debian"));
+    g_assert_true(g_str_has_suffix(by_default[3], "/debian-security"));
+    for (GStrv uri = by_setting; *uri; uri++)
+        g_assert_true(g_str_has_prefix(*uri, "file:"));
+    g_assert_true(g_strv_contains((const char *const *)by_setting, "file:/mine"));
 }
 
 static void test_source_without_debians_signature_is_refused(void)
@@ -71,7 +82,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/build/missing-program-names-its-package",
                     test_missing_program_names_its_package);
-    g_test_add_func("/build/host-without-debian-is-told", test_host_without_debian_is_told);
+    g_test_add_func("/build/host-without-debian", test_host_without_debian_takes_the_default_mirror_or_the_setting);
     g_test_add_func("/build/source-without-debians-signature-is-refused",
                     test_source_without_debians_signature_is_refused);
     g_test_add_func("/build/cancelled-build-leaves-nothing", test_cancelled_build_leaves_nothing);

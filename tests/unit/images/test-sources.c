@@ -83,6 +83,36 @@ static void test_guest_gets_no_password_or_host_path(void)
     }
 }
 
+/* Each as "URI SUITE", with a question mark after a guess. */
+static void assert_bookworm_is_sought(const char *text, const char *host_release,
+                                      const char *expected)
+{
+    g_autoptr(GPtrArray) listed = sources_new();
+    sources_parse_one_line(listed, text);
+    g_autoptr(GPtrArray) sources = sources_for_release(listed, "bookworm", host_release);
+    g_autoptr(GString) found = g_string_new(NULL);
+    for (guint i = 0; i < sources->len; i++) {
+        const Source *source = sources->pdata[i];
+        g_string_append_printf(found, "%s %s%s\n", source->uri, source->suite,
+                               source->is_guess ? "?" : "");
+    }
+    g_assert_cmpstr(found->str, ==, expected);
+}
+
+static void test_the_guests_release_does_not_follow_the_hosts(void)
+{
+    assert_bookworm_is_sought("deb file:/debian/ trixie main\ndeb file:/fixes trixie-security main",
+                              "trixie",
+                              "file:/debian/ bookworm\n"
+                              "file:/debian/ bookworm-updates?\n"
+                              "file:/debian-security bookworm-security?\n"
+                              "file:/debian/ bookworm-security?\n"
+                              "file:/fixes bookworm-security\n");
+    assert_bookworm_is_sought("deb file:/new trixie main\ndeb file:/old bookworm main", "trixie",
+                              "file:/old bookworm\n");
+    assert_bookworm_is_sought("deb file:/ubuntu noble main\ndeb file:/vendor stable main", NULL, "");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -94,5 +124,6 @@ int main(int argc, char **argv)
                     test_mirror_list_stands_for_its_mirrors);
     g_test_add_func("/sources/guest-gets-no-password-or-host-path",
                     test_guest_gets_no_password_or_host_path);
+    g_test_add_func("/sources/release", test_the_guests_release_does_not_follow_the_hosts);
     return g_test_run();
 }

@@ -224,11 +224,11 @@ static void add_endpoint(GPtrArray *rules, const Endpoint *endpoint)
 
 /* `asked`, with rules for the host's apt mirrors. Sets `*apt_settings` to an apt.conf that the
  * guest needs to reach them, or to NULL. */
-static Policy *allow_mirrors(const Record__Policy *asked, char **apt_settings, Task *task,
+static Policy *allow_mirrors(const Record__Policy *asked, const char *debian_mirror, char **apt_settings, Task *task,
                              GError **error)
 {
     g_autofree char *host_settings = NULL;
-    g_auto(GStrv) uris = mirrors_list(&host_settings, task);
+    g_auto(GStrv) uris = mirrors_list(RECIPE_RELEASE, debian_mirror, &host_settings, task);
     g_auto(GStrv) environment = g_get_environ();
     g_autoptr(AptRoute) route = apt_route_new(uris, host_settings, environment, HOST_NAME);
     g_autoptr(GPtrArray) rules = g_ptr_array_new_with_free_func(g_free);
@@ -249,7 +249,8 @@ static Policy *allow_mirrors(const Record__Policy *asked, char **apt_settings, T
 static bool open_network(BuildVm *builder, const Record__Policy *asked, GError **error)
 {
     g_autofree char *settings = NULL;
-    g_autoptr(Policy) policy = allow_mirrors(asked, &settings, builder->task, error);
+    const char *debian_mirror = home_settings(builder->vm->platform->home)->debian_mirror;
+    g_autoptr(Policy) policy = allow_mirrors(asked, debian_mirror, &settings, builder->task, error);
     if (!policy)
         return false;
     vm_set_policy(builder->vm, policy);

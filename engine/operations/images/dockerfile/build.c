@@ -169,8 +169,9 @@ static bool find_base(Build *build, GError **error)
     unsigned line;
     const char *reference = dockerfile_base(build->options->dockerfile, &line);
     build->base = catalog_resolve(engine_catalog(build->engine), reference, KIND_IMAGE, NULL);
-    if (!build->base && (reference_take_kind(&reference) & KIND_IMAGE))
-        build->recipe = recipe_find(reference);
+    build->recipe = image_find_recipe(reference, build->base);
+    if (build->recipe)
+        g_clear_pointer(&build->base, entry_unref);
     if (build->base || build->recipe)
         return true;
     g_autofree char *quoted = name_quote(reference);

@@ -1,4 +1,4 @@
-/* image build and image import. */
+/* image build, image import and image update. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -209,4 +209,26 @@ const Command command_image_import = {
     .least_arguments = 1,
     .most_arguments = 1,
     .run = image_import_run,
+};
+
+static bool image_update_run(Invocation *invocation, GError **error)
+{
+    Tine__V1__UpdateImageRequest request = TINE__V1__UPDATE_IMAGE_REQUEST__INIT;
+    request.name = invocation->arguments[0];
+    g_autoptr(Upload) call = upload_open(IMAGES, "Update", &request.base, NULL, NULL, error);
+    const void *image = call ? upload_finish(call, "image", error) : NULL;
+    if (image)
+        result_print(invocation, image);
+    return image != NULL;
+}
+
+const Command command_image_update = {
+    .name = "image update",
+    .arguments = "NAME",
+    .summary = "Build a built-in image afresh, with Debian's latest packages",
+    .example = "tine image update browser",
+    .options = OPTIONS(&option_json),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = image_update_run,
 };

@@ -11,7 +11,7 @@ extern const Command command_exec, command_shell, command_proc_logs, command_con
 extern const Command command_proc_ls, command_proc_wait, command_proc_kill;
 extern const Command command_cp, command_watch, command_forward;
 extern const Command command_screenshot, command_view;
-extern const Command command_image_build, command_image_import;
+extern const Command command_image_build, command_image_import, command_image_update;
 extern const Command command_policy, command_set;
 extern const Command command_gc, command_compact, command_df, command_fsck;
 extern const Command command_secret_set, command_secret_ls, command_secret_rm;

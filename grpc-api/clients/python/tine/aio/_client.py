@@ -180,6 +180,12 @@ class Client:
         call = Call(self._channel, _rpc.Images.Import, types.ImportImageRequest(start=start), more)
         return Image(self._channel, required((await follow(call, on_progress)).image))
 
+    async def update_image(self, name: str, *,
+                           on_progress: Callback[types.Progress] = None) -> Image:
+        """Builds a built-in image afresh. VMs and snapshots of the old one are unharmed."""
+        call = Call(self._channel, _rpc.Images.Update, types.UpdateImageRequest(name=name))
+        return Image(self._channel, required((await follow(call, on_progress)).image))
+
     # Bundles
 
     async def export_bundle(self, target: Reference, destination: File, *, base: Reference = "",
