@@ -1,4 +1,5 @@
-/* What a VM was recently denied, kept in memory to be reported when a command ends. No I/O or lock. */
+/* What a VM was recently denied, kept in memory to be reported when a command ends. No I/O or lock.
+ */
 #pragma once
 
 #include "engine/audit/event.h"

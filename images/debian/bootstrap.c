@@ -173,10 +173,11 @@ static GStrv make_environment(const char *tmpdir)
     return environment;
 }
 
-bool bootstrap_run(const Recipe *recipe, const char *debian_mirror, const char *directory, const char *output, Task *task,
-                   GError **error)
+bool bootstrap_run(const Recipe *recipe, const char *debian_mirror, const char *directory,
+                   const char *output, Task *task, GError **error)
 {
-    g_autoptr(Mirrors) mirrors = mirrors_choose(RECIPE_RELEASE, debian_mirror, directory, task, error);
+    g_autoptr(Mirrors) mirrors =
+        mirrors_choose(RECIPE_RELEASE, debian_mirror, directory, task, error);
     if (!mirrors || !write_inputs(recipe, mirrors, directory, error))
         return false;
     bool isolated = !is_root() || try_isolation(NULL);

@@ -10,5 +10,5 @@ bool bootstrap_check_host(GError **error);
 /* Writes the root file system as a tar archive at `output`. Leaves other files, some with
  * credentials, in `directory`, which must be private. Both paths are absolute. `debian_mirror`
  * is the setting, as mirrors.h takes it. */
-bool bootstrap_run(const Recipe *recipe, const char *debian_mirror, const char *directory, const char *output, Task *task,
-                   GError **error);
+bool bootstrap_run(const Recipe *recipe, const char *debian_mirror, const char *directory,
+                   const char *output, Task *task, GError **error);

@@ -186,9 +186,10 @@ static bool add_suite(Mirrors *mirrors, const HostApt *apt, const GPtrArray *can
     }
     if (!task_check(task, error))
         return false;
-    return !first || fail(error, TINE_ERROR_UNAVAILABLE,
-                          "no mirror serves Debian's %s; name one as debian-mirror in tine.conf: %s",
-                          suite, first->message);
+    return !first ||
+           fail(error, TINE_ERROR_UNAVAILABLE,
+                "no mirror serves Debian's %s; name one as debian-mirror in tine.conf: %s", suite,
+                first->message);
 }
 
 Mirrors *mirrors_choose(const char *release, const char *setting, const char *directory, Task *task,
@@ -209,7 +210,8 @@ Mirrors *mirrors_choose(const char *release, const char *setting, const char *di
             return NULL;
         if (!mirrors->host_sources) {
             fail(error, TINE_ERROR_UNAVAILABLE,
-                 "no mirror of Debian's %s is known; name one as debian-mirror in tine.conf", suite);
+                 "no mirror of Debian's %s is known; name one as debian-mirror in tine.conf",
+                 suite);
             return NULL;
         }
     }
@@ -220,8 +222,9 @@ Mirrors *mirrors_choose(const char *release, const char *setting, const char *di
 GStrv mirrors_list(const char *release, const char *setting, char **settings, Task *task)
 {
     g_auto(HostApt) apt = {0};
-    GPtrArray *candidates =
-        host_apt_read(&apt, task, NULL) ? find_candidates(&apt, release, setting, task, NULL) : NULL;
+    GPtrArray *candidates = host_apt_read(&apt, task, NULL)
+                                ? find_candidates(&apt, release, setting, task, NULL)
+                                : NULL;
     if (candidates)
         g_ptr_array_extend_and_steal(apt.sources, candidates);
     *settings = g_strdup(apt.settings->str);

@@ -195,7 +195,8 @@ static gboolean has_suite(const void *source, const void *suite)
 GPtrArray *sources_for_release(const GPtrArray *listed, const char *release,
                                const char *host_release)
 {
-    bool is_listed = g_ptr_array_find_with_equal_func((GPtrArray *)listed, release, has_suite, NULL);
+    bool is_listed =
+        g_ptr_array_find_with_equal_func((GPtrArray *)listed, release, has_suite, NULL);
     GPtrArray *sources = sources_new();
     for (guint i = 0; i < listed->len; i++) {
         const Source *source = listed->pdata[i];

@@ -74,8 +74,8 @@ void fuzz_dns(Input input)
     dns_query_is_reverse(query, &(uint32_t){0});
     g_autoptr(GBytes) found =
         dns_query_answer(query, &(DnsAnswer){.address = GATEWAY_V4}, DNS_MESSAGE_LIMIT_BYTES);
-    g_autoptr(GBytes) refused = dns_query_answer(query, &(DnsAnswer){.outcome = DNS_NO_SUCH_NAME},
-                                                 DNS_MESSAGE_LIMIT_BYTES);
+    g_autoptr(GBytes) refused =
+        dns_query_answer(query, &(DnsAnswer){.outcome = DNS_NO_SUCH_NAME}, DNS_MESSAGE_LIMIT_BYTES);
     g_assert_cmpmem(g_bytes_get_data(found, NULL), 2, input.bytes, 2);
     g_assert_cmpuint(g_bytes_get_size(refused), <=, DNS_QUERY_LIMIT_BYTES);
 }

@@ -1,6 +1,7 @@
 /* TCP sockets at numeric addresses, written HOST:PORT or [HOST]:PORT. No name is ever looked up. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "cow-store/base/error.h"

@@ -1,6 +1,7 @@
-/* The addresses that stand for names in a guest. Each allowed name is answered with an address of its
- * own, so a connection tells which name it is for, even where names share a real address. A name
- * has one stand-in for when its real address is public, and another for when it is not. No I/O. */
+/* The addresses that stand for names in a guest. Each allowed name is answered with an address of
+ * its own, so a connection tells which name it is for, even where names share a real address. A
+ * name has one stand-in for when its real address is public, and another for when it is not. No
+ * I/O. */
 #pragma once
 
 #include <glib.h>

@@ -14,8 +14,8 @@ typedef void (*ConnectorFunc)(int fd, void *data);
 
 /* `protocol` is as for host_socket_connect(). NULL if it is denied at once; otherwise `done` is
  * called later, and never from in here. */
-Connector *connector_new(GatewayContext *context, int protocol, const Tuple *tuple, ConnectorFunc done,
-                         void *data);
+Connector *connector_new(GatewayContext *context, int protocol, const Tuple *tuple,
+                         ConnectorFunc done, void *data);
 void connector_free(Connector *connector);
 
 const Target *connector_get_target(const Connector *connector);

@@ -1,5 +1,5 @@
-/* One guest's look-ups on the host. Each runs on a thread of its own, a few at a time, and addresses
- * are kept for a short while. It asks no policy. Network thread only.
+/* One guest's look-ups on the host. Each runs on a thread of its own, a few at a time, and
+ * addresses are kept for a short while. It asks no policy. Network thread only.
  *
  * A host behind a proxy often cannot resolve outside names, and may wait long to find that out. So
  * for a name that the proxy serves the wait is short, and whatever the host cannot resolve counts

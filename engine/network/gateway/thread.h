@@ -7,7 +7,8 @@
 
 typedef struct NetworkThread NetworkThread;
 
-/* Takes over `upstreams`. Free it after the last Network. That blocks until the thread has ended. */
+/* Takes over `upstreams`. Free it after the last Network. That blocks until the thread has ended.
+ */
 NetworkThread *network_thread_new(Vault *vault, Upstreams *upstreams);
 void network_thread_free(NetworkThread *thread);
 

@@ -24,7 +24,7 @@ struct Tunnel {
     char *authority;
     uint16_t port;
     Stage stage;
-    bool was_refused; /* so the connection being made is for requests */
+    bool was_refused;     /* so the connection being made is for requests */
     Resolution addresses; /* the proxy's */
     size_t tried;
     int fd;

@@ -1,4 +1,5 @@
-/* Asks the host's HTTP proxy for a connection, with CONNECT. It asks no policy. Network thread only.
+/* Asks the host's HTTP proxy for a connection, with CONNECT. It asks no policy. Network thread
+ * only.
  *
  * Most proxies open tunnels to port 443 alone, and take plain HTTP as requests that name their
  * server. So where one refuses another port, the result is a new connection to the proxy itself.

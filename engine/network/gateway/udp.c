@@ -183,7 +183,8 @@ static Flow *flow_open(UdpFlows *flows, const Packet *first)
     *flow = (Flow){.flows = flows, .context = context, .tuple = first->tuple, .fd = -1};
     flow->is_ping = first->kind == PACKET_PING;
     flow->watch = watch_new(context->loop, on_ready, flow);
-    flow->connector = connector_new(context, flow->is_ping ? IPPROTO_ICMP : IPPROTO_UDP, &flow->tuple, on_connected, flow);
+    flow->connector = connector_new(context, flow->is_ping ? IPPROTO_ICMP : IPPROTO_UDP,
+                                    &flow->tuple, on_connected, flow);
     bool admitted = flow->connector && udp_make_room(flows);
     network_thread_count_flows(context->thread, 1);
     if (admitted)

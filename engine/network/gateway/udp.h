@@ -1,5 +1,6 @@
 /* A gateway's flows of UDP, and of pings, which Linux sends by datagram sockets too. Each has a
- * connected socket, so only the server that the guest wrote to can write back. Network thread only. */
+ * connected socket, so only the server that the guest wrote to can write back. Network thread only.
+ */
 #pragma once
 
 #include "engine/network/gateway/context.h"

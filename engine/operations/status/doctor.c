@@ -32,12 +32,12 @@ static void finding_free(void *finding)
 }
 
 G_GNUC_PRINTF(4, 5)
-static void report(GPtrArray *findings, const char *subject, Verdict verdict, const char *format,
+static void report(GPtrArray *findings, const char *subject, Severity severity, const char *format,
                    ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    Finding finding = {subject, verdict, g_strdup_vprintf(format, arguments)};
+    Finding finding = {subject, severity, g_strdup_vprintf(format, arguments)};
     va_end(arguments);
     g_ptr_array_add(findings, g_memdup2(&finding, sizeof finding));
 }
@@ -47,7 +47,7 @@ static bool report_result(GPtrArray *findings, const char *subject, GError **err
                           const char *good)
 {
     bool well = !*error;
-    report(findings, subject, well ? VERDICT_OK : VERDICT_PROBLEM, "%s",
+    report(findings, subject, well ? SEVERITY_OK : SEVERITY_PROBLEM, "%s",
            well ? good : (*error)->message);
     g_clear_error(error);
     return well;
@@ -84,7 +84,7 @@ static void check_upgrade(GPtrArray *findings)
 {
     struct stat running;
     if (stat("/proc/self/exe", &running) == 0 && running.st_nlink == 0)
-        report(findings, "engine", VERDICT_WARNING,
+        report(findings, "engine", SEVERITY_WARNING,
                "tined was replaced while this one ran; run 'tine engine stop', which leaves the "
                "VMs running for the new one");
 }
@@ -105,10 +105,10 @@ static bool check_hypervisor(Engine *engine, GPtrArray *findings)
     KvmVerdict verdict = accelerator_verdict(engine, &reason);
     g_autofree char *remedy = kvm_remedy(engine_driver(engine));
     if (verdict == KVM_UNUSABLE)
-        report(findings, "accelerator", VERDICT_WARNING,
+        report(findings, "accelerator", SEVERITY_WARNING,
                "TCG, which emulates and is slower than KVM: %s; %s", reason, remedy);
     else
-        report(findings, "accelerator", VERDICT_OK, "%s",
+        report(findings, "accelerator", SEVERITY_OK, "%s",
                verdict == KVM_WORKS
                    ? "KVM, on which a test guest has booted"
                    : "KVM if a test guest boots on it at the first create, and otherwise TCG");
@@ -136,7 +136,7 @@ static void check_states(Engine *engine, GPtrArray *findings, Task *task)
         if (!profile || compatibility_check(engine_driver(engine), profile, &error))
             continue;
         bool runs = entry_kind(entry) == KIND_VM && entry->vm->run;
-        report(findings, "state", VERDICT_WARNING, "the %s '%s' %s: %s",
+        report(findings, "state", SEVERITY_WARNING, "the %s '%s' %s: %s",
                kind_describe(entry_kind(entry)), entry->name,
                runs ? "runs, but cannot be forked or resumed here" : "cannot start here",
                error->message);
@@ -150,18 +150,18 @@ static void check_image(Engine *engine, Entry *image, GPtrArray *findings)
                                            days == 1 ? "day" : "days");
     g_autofree char *failure = engine_get_rebuild_failure(engine, image->id);
     if (failure)
-        report(findings, "image", VERDICT_WARNING,
+        report(findings, "image", SEVERITY_WARNING,
                "%s, and lacks the changes of this version of Tine until 'tine image update %s' "
                "succeeds: %s",
                age, image->name, failure);
     else if (image_is_outdated(image))
-        report(findings, "image", VERDICT_OK,
+        report(findings, "image", SEVERITY_OK,
                "%s; its recipe has changed, so the next VM builds it again", age);
     else if (recipe_find(image->name) && days > OLD_IMAGE_DAYS)
-        report(findings, "image", VERDICT_WARNING,
+        report(findings, "image", SEVERITY_WARNING,
                "%s; 'tine image update %s' gets Debian's fixes since then", age, image->name);
     else
-        report(findings, "image", VERDICT_OK, "%s", age);
+        report(findings, "image", SEVERITY_OK, "%s", age);
 }
 
 static void check_images(Engine *engine, GPtrArray *findings)
@@ -177,19 +177,20 @@ static void check_memory(Engine *engine, GPtrArray *findings)
     g_autoptr(MemoryReservation) reservation = host_memory_reserve(
         engine_platform(engine)->host_memory, 1, host_memory_cost_of_restore(), &error);
     if (!reservation)
-        report(findings, "memory", VERDICT_WARNING, "%s", error->message);
+        report(findings, "memory", SEVERITY_WARNING, "%s", error->message);
 }
 
 static void check_confinement(GPtrArray *findings)
 {
     int version = landlock_version();
     if (version < LANDLOCK_VERSION_FILES)
-        report(findings, "confinement", VERDICT_WARNING,
+        report(findings, "confinement", SEVERITY_WARNING,
                "this kernel has no Landlock, so a guest that broke out of QEMU could change other "
                "VMs; add landlock to its lsm= option");
     else
-        report(findings, "confinement", VERDICT_OK, "Landlock %d keeps each QEMU from the others%s",
-               version, version < LANDLOCK_VERSION_SOCKETS ? ", but not from their sockets" : "");
+        report(findings, "confinement", SEVERITY_OK,
+               "Landlock %d keeps each QEMU from the others%s", version,
+               version < LANDLOCK_VERSION_SOCKETS ? ", but not from their sockets" : "");
 }
 
 static void check_proxy(GPtrArray *findings)
@@ -199,9 +200,9 @@ static void check_proxy(GPtrArray *findings)
     g_autoptr(Upstreams) upstreams = upstreams_new(environment, &problem);
     g_autofree char *proxies = upstreams_describe(upstreams);
     if (problem)
-        report(findings, "proxy", VERDICT_WARNING, "%s", problem->message);
+        report(findings, "proxy", SEVERITY_WARNING, "%s", problem->message);
     else if (proxies)
-        report(findings, "proxy", VERDICT_OK, "guests reach the internet through %s", proxies);
+        report(findings, "proxy", SEVERITY_OK, "guests reach the internet through %s", proxies);
 }
 
 static void check_home(Engine *engine, GPtrArray *findings)
@@ -212,15 +213,15 @@ static void check_home(Engine *engine, GPtrArray *findings)
     uint64_t free_bytes = (uint64_t)status.f_bavail * status.f_bsize;
     g_autofree char *space = size_describe(free_bytes >> 30 << 30 ?: free_bytes >> 20 << 20);
     if (catalog_damaged_count(engine_catalog(engine)) > 0)
-        report(findings, "home", VERDICT_PROBLEM,
+        report(findings, "home", SEVERITY_PROBLEM,
                "%zu records in %s are damaged, and their VMs or snapshots are not listed; "
                "'tine fsck' names them, and 'tine rm ID' gives one up",
                catalog_damaged_count(engine_catalog(engine)), home);
     else if (status.f_type == TMPFS_MAGIC)
-        report(findings, "home", VERDICT_WARNING,
+        report(findings, "home", SEVERITY_WARNING,
                "%s is in memory, so snapshots will not outlast the host; move TINE_HOME", home);
     else
-        report(findings, "home", free_bytes < LOW_SPACE_BYTES ? VERDICT_WARNING : VERDICT_OK,
+        report(findings, "home", free_bytes < LOW_SPACE_BYTES ? SEVERITY_WARNING : SEVERITY_OK,
                "%s has %s free%s", home, space,
                free_bytes < LOW_SPACE_BYTES ? "; make room, or move TINE_HOME" : "");
 }

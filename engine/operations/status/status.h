@@ -36,14 +36,14 @@ size_t engine_pool_size(Engine *engine);
 uint64_t engine_cache_bytes(Engine *engine);
 
 typedef enum {
-    VERDICT_OK,
-    VERDICT_WARNING,
-    VERDICT_PROBLEM,
-} Verdict;
+    SEVERITY_OK,
+    SEVERITY_WARNING,
+    SEVERITY_PROBLEM,
+} Severity;
 
 typedef struct {
     const char *subject;
-    Verdict verdict;
+    Severity severity;
     char *detail;
 } Finding;
 

@@ -22,13 +22,13 @@ static void status_begin(Daemon *daemon, Call *call, const Method *method, const
 static Tine__V1__Finding *finding_to_api(const Finding *found)
 {
     static const Tine__V1__Verdict verdicts[] = {
-        [VERDICT_OK] = TINE__V1__VERDICT__VERDICT_OK,
-        [VERDICT_WARNING] = TINE__V1__VERDICT__VERDICT_WARNING,
-        [VERDICT_PROBLEM] = TINE__V1__VERDICT__VERDICT_PROBLEM,
+        [SEVERITY_OK] = TINE__V1__VERDICT__VERDICT_OK,
+        [SEVERITY_WARNING] = TINE__V1__VERDICT__VERDICT_WARNING,
+        [SEVERITY_PROBLEM] = TINE__V1__VERDICT__VERDICT_PROBLEM,
     };
     Tine__V1__Finding *finding = message_new(&tine__v1__finding__descriptor);
     finding->subject = text_to_api(found->subject);
-    finding->verdict = verdicts[found->verdict];
+    finding->verdict = verdicts[found->severity];
     finding->detail = text_to_api(found->detail);
     return finding;
 }

@@ -82,7 +82,8 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/build/missing-program-names-its-package",
                     test_missing_program_names_its_package);
-    g_test_add_func("/build/host-without-debian", test_host_without_debian_takes_the_default_mirror_or_the_setting);
+    g_test_add_func("/build/host-without-debian",
+                    test_host_without_debian_takes_the_default_mirror_or_the_setting);
     g_test_add_func("/build/source-without-debians-signature-is-refused",
                     test_source_without_debians_signature_is_refused);
     g_test_add_func("/build/cancelled-build-leaves-nothing", test_cancelled_build_leaves_nothing);

@@ -110,7 +110,8 @@ static void test_the_guests_release_does_not_follow_the_hosts(void)
                               "file:/fixes bookworm-security\n");
     assert_bookworm_is_sought("deb file:/new trixie main\ndeb file:/old bookworm main", "trixie",
                               "file:/old bookworm\n");
-    assert_bookworm_is_sought("deb file:/ubuntu noble main\ndeb file:/vendor stable main", NULL, "");
+    assert_bookworm_is_sought("deb file:/ubuntu noble main\ndeb file:/vendor stable main", NULL,
+                              "");
 }
 
 int main(int argc, char **argv)

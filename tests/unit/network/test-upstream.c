@@ -80,7 +80,8 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/upstream/ports", test_the_port_chooses_the_variable);
-    g_test_add_func("/upstream/direct", test_private_addresses_and_the_proxies_are_reached_directly);
+    g_test_add_func("/upstream/direct",
+                    test_private_addresses_and_the_proxies_are_reached_directly);
     g_test_add_func("/upstream/no-proxy", test_no_proxy_is_read_as_people_write_it);
     g_test_add_func("/upstream/credentials", test_credentials_are_decoded_and_never_shown);
     return g_test_run();

@@ -224,8 +224,8 @@ static void add_endpoint(GPtrArray *rules, const Endpoint *endpoint)
 
 /* `asked`, with rules for the host's apt mirrors. Sets `*apt_settings` to an apt.conf that the
  * guest needs to reach them, or to NULL. */
-static Policy *allow_mirrors(const Record__Policy *asked, const char *debian_mirror, char **apt_settings, Task *task,
-                             GError **error)
+static Policy *allow_mirrors(const Record__Policy *asked, const char *debian_mirror,
+                             char **apt_settings, Task *task, GError **error)
 {
     g_autofree char *host_settings = NULL;
     g_auto(GStrv) uris = mirrors_list(RECIPE_RELEASE, debian_mirror, &host_settings, task);
