@@ -303,8 +303,12 @@ static Verdict judge_address(const Policy *policy, const Target *target)
     if (is_host_loopback(target->address))
         return deny_for_lack_of(
             &(Rule){.kind = RULE_NAME, .name = HOST_NAME, .port = target->port});
-    return deny_for_lack_of(&(Rule){
-        .kind = RULE_RANGE, .range = {*target->address, ADDRESS_BITS}, .port = target->port});
+    Rule wanted = {
+        .kind = RULE_RANGE, .range = {*target->address, ADDRESS_BITS}, .port = target->port};
+    /* A name has led to an address that means something else in a guest. */
+    if (!rule_check_can_match(&wanted, NULL))
+        wanted.range = range_around(target->address, ADDRESS_BITS - 8);
+    return deny_for_lack_of(&wanted);
 }
 
 Verdict policy_judge_lookup(const Policy *policy, const char *name)

@@ -70,7 +70,7 @@ static void test_a_message_is_bounded_across_its_frames(void)
 {
     g_autoptr(GString) frames = g_string_new("");
     while (frames->len < (size_t)2 * MESSAGE_BYTES_MAX)
-        g_string_append_len(frames, BYTES("\x00\x10ghijklmnopqrstuv"));
+        g_string_append_len(frames, "\x00\x10ghijklmnopqrstuv", 2 + 0x10);
 
     expect_failure(frames->str, frames->len, TINE_ERROR_EXHAUSTED);
     expect_failure(BYTES("\x81\x7f\x7f\xff\xff\xff\xff\xff\xff\xffx"), TINE_ERROR_EXHAUSTED);

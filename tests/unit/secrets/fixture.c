@@ -5,7 +5,7 @@
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
 
-/* These four take the place of the audit record. */
+/* These five take the place of the audit record. */
 static pthread_mutex_t uses_lock = PTHREAD_MUTEX_INITIALIZER;
 static char uses[4096];
 
@@ -22,6 +22,12 @@ void trail_note_secret(Trail *trail, const char *name, const char *host, uint16_
 {
     LOCK_SCOPE(&uses_lock);
     g_snprintf(uses + strlen(uses), sizeof uses - strlen(uses), "%s@%s:%u ", name, host, port);
+}
+
+/* Only a connection that the host's proxy forwards has this to say. */
+void trail_note_connection(Trail *trail, const ConnectionNote *note)
+{
+    g_assert_not_reached();
 }
 
 void trail_note_secret_refusal(Trail *trail, const char *name, const char *host, uint16_t port,
