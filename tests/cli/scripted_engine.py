@@ -51,6 +51,7 @@ class Engine:
     def __init__(self, socket_path):
         self.answers = {}
         self.requests = {}
+        self["Audit.ListDenials"] = {}  # asked after every command
         self.server = grpc.server(ThreadPoolExecutor(32), [self.serve(s) for s in SERVICES])
         self.server.add_insecure_port(f"unix:{socket_path}")
         self.server.start()

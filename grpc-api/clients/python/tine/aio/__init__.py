@@ -14,7 +14,7 @@ __all__ = [
     "audit", "build_image", "create", "diff", "engine", "events", "export_bundle", "get",
     "get_image", "get_recording", "get_snapshot", "get_vm", "import_bundle", "import_image",
     "list_images", "list_recordings", "list_snapshots", "list_vms", "patch", "remove",
-    "save_capture", "secrets", "tokens", "verify_bundle",
+    "save_capture", "secrets", "tokens", "update_image", "verify_bundle",
 ]
 
 _default = Client()
@@ -42,4 +42,5 @@ remove = _default.remove
 save_capture = _default.save_capture
 secrets = _default.secrets
 tokens = _default.tokens
+update_image = _default.update_image
 verify_bundle = _default.verify_bundle
