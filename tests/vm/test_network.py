@@ -258,7 +258,8 @@ def test_a_denial_is_reported_although_the_command_succeeds(tine, sdk):
     reports = [line for line in vm.exec("apt-get update -o Acquire::Retries=0").stderr.splitlines()
                if line.startswith("tine:")]
 
-    assert reports == [f"tine: denied shop.test; allow it with 'tine policy {vm} --allow shop.test'"]
+    assert reports == [
+        f"tine: denied shop.test; allow it with 'tine policy {vm} --allow shop.test'"]
     assert vm.exec("true").stderr == ""
     with sdk.Client(home=tine.home) as client:
         result = client.get_vm(vm.name).exec("getent hosts other.test; true")
