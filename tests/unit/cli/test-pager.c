@@ -36,7 +36,7 @@ static void test_endless_output_keeps_its_start_and_its_end(void)
     g_autoptr(GString) output = g_string_append(g_string_new("start"), filling);
     g_assert_cmpuint(output_trim(output), ==, 0);
 
-    g_string_append(g_string_append(output, filling), "end");
+    g_string_append_printf(output, "%send", filling);
     size_t size = output->len;
     size_t dropped = output_trim(output);
 

@@ -80,6 +80,18 @@ static void test_no_clock_runs_backwards(void)
         BYTES(TIMER CLOCKS("\x21", "\x21") FOOTER "rest"));
 }
 
+static void test_the_clocks_are_found_in_a_later_qemus_state(void)
+{
+#define APIC \
+    "\x04\0\0\0\x07\x04" \
+    "apic" TEN FOOTER
+#define REPLAY_3 "\x04\0\0\0\x01\x06replay\0\0\0\0\0\0\0\x03" TEN TEN TEN TEN TEN TEN "." FOOTER
+    assert_converts(
+        clocks_to_ordinary,
+        BYTES(APIC TIMER CLOCKS("\x01", "\x01") COUNT("\x09", "\x03") FOOTER APIC REPLAY_3 "rest"),
+        BYTES(APIC TIMER CLOCKS("\x21", "\x21") FOOTER APIC "rest"));
+}
+
 static void test_a_recording_of_another_version_is_refused(void)
 {
     const struct {
@@ -149,6 +161,7 @@ int main(int argc, char **argv)
     g_test_add_func("/log/seal", test_a_log_is_cut_at_the_request_to_quit);
     g_test_add_func("/log/refusals", test_a_log_that_could_mislead_qemu_is_refused);
     g_test_add_func("/clocks/forwards", test_no_clock_runs_backwards);
+    g_test_add_func("/clocks/later", test_the_clocks_are_found_in_a_later_qemus_state);
     g_test_add_func("/recording/versions", test_a_recording_of_another_version_is_refused);
     g_test_add_func("/transcript/once", test_only_the_commands_output_is_heard_and_only_once);
     return g_test_run();
