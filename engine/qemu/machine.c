@@ -29,6 +29,7 @@
 #include "engine/host/tsc.h"
 #include "engine/qemu/events.h"
 #include "engine/qemu/qmp.h"
+#include "engine/qemu/versions.h"
 #include "snapshot/memory/unix-socket.h"
 
 #define LOG_DIRECTORY "libvirt/log/qemu"
@@ -48,7 +49,11 @@ enum {
     POLL_MS = 20,
 
     MAX_DEVICE_STATE_BYTES = 64 << 20,
-    FIRST_DEVICES_SET = 1024, /* libvirt numbers its own fd sets from 0 */
+    /* Ids of QMP fd sets. libvirt numbers its own from 0. */
+    INCOMING_SET = 1023,
+    FIRST_DEVICES_SET = 1024,
+    /* From this version, a migration from a file is given by its path and not its descriptor. */
+    QEMU_WITH_FILE_MIGRATION = 9001000,
 };
 
 struct Machine {
@@ -287,6 +292,7 @@ Machine *machine_launch(Hypervisor *hypervisor, const MachineSpec *spec, GError 
         return g_steal_pointer(&machine);
     }
     hypervisor_explain_no_space(hypervisor, error);
+    versions_explain_failure(error);
     machine_kill(machine);
     return NULL;
 }
@@ -493,13 +499,18 @@ static bool give_devices_file(Machine *machine, int fd, GError **error)
     return await_answer(machine, error);
 }
 
+/* From an fd set, QEMU takes only a descriptor of the mode that it would have opened. */
+static int reopen(int fd, int mode)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    return fd >= 0 ? open(path, mode | O_CLOEXEC) : -1;
+}
+
 /* A memfd, so that saving works even if the runtime folder is full or deleted. */
 int machine_make_devices_file(Machine *machine, GError **error)
 {
     auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
-    /* QEMU takes only a descriptor of the mode that it would have opened. */
-    auto_fd int writer = fd >= 0 ? open(path, O_WRONLY | O_CLOEXEC) : -1;
+    auto_fd int writer = reopen(fd, O_WRONLY);
     if (writer < 0) {
         fail_errno(error, "cannot hold the device state");
         return -1;
@@ -520,17 +531,31 @@ GBytes *machine_finish_save(Machine *machine, int fd, GError **error)
     return await_answer(machine, error) ? read_device_state(fd, error) : NULL;
 }
 
+/* Sends the file, and returns the arguments with which migrate-incoming reads it. */
+static char *give_incoming_file(Machine *machine, int fd)
+{
+    if (qmp_qemu_version(machine->monitor) < QEMU_WITH_FILE_MIGRATION) {
+        qmp_send(machine->monitor, "getfd", "\"fdname\":\"devices\"", fd);
+        return g_strdup("\"uri\":\"fd:devices\"");
+    }
+    g_autofree char *set = g_strdup_printf("\"fdset-id\":%d", INCOMING_SET);
+    qmp_send(machine->monitor, "add-fd", set, fd);
+    return g_strdup_printf("\"uri\":\"file:/dev/fdset/%d\"", INCOMING_SET);
+}
+
 /* The state must be a whole file. From a socket that runs dry, QEMU 7.2 goes back to its main loop
  * in the middle of a device, and a port that was backed up then breaks its queue. */
 static bool load(Machine *machine, GBytes *devices, bool to_run, GError **error)
 {
     auto_fd int fd = memfd_create("devices", MFD_CLOEXEC);
-    if (fd < 0 || !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
+    auto_fd int reader = reopen(fd, O_RDONLY);
+    if (reader < 0 ||
+        !file_write_at(fd, g_bytes_get_data(devices, NULL), g_bytes_get_size(devices), 0))
         return fail_errno(error, "cannot hold the device state");
-    qmp_send(machine->monitor, "getfd", "\"fdname\": \"devices\"", fd);
+    g_autofree char *source = give_incoming_file(machine, reader);
     /* Resuming a machine that waits for its state makes it run once that has come. */
     return await_answer(machine, error) && (!to_run || machine_resume(machine, error)) &&
-           command(machine, "migrate-incoming", "\"uri\": \"fd:devices\"", error);
+           command(machine, "migrate-incoming", source, error);
 }
 
 bool machine_load(Machine *machine, GBytes *devices, GError **error)
@@ -600,9 +625,7 @@ bool machine_quit(Machine *machine, GError **error)
 
 char *machine_qemu_version(Machine *machine)
 {
-    unsigned long version = 0;
-    virConnectGetVersion(hypervisor_connection(machine->hypervisor), &version);
-    return g_strdup_printf("%lu.%lu.%lu", version / 1000000, version / 1000 % 1000, version % 1000);
+    return version_format(qmp_qemu_version(machine->monitor));
 }
 
 /* Adoption */

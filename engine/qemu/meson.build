@@ -1,4 +1,4 @@
-engine_dependencies += [jansson, dependency('libvirt'), dependency('libvirt-qemu', version: '>= 8.2')]
+engine_dependencies += [jansson, dependency('libvirt'), dependency('libvirt-qemu', version: '>= 9.0')]
 engine_sources += files(
   'capabilities.c',
   'domain-xml.c',
@@ -6,6 +6,7 @@ engine_sources += files(
   'hypervisor.c',
   'machine.c',
   'qmp.c',
+  'versions.c',
 )
 
 launcher_sources = files('launcher.c')

@@ -19,6 +19,7 @@ enum {
 struct Qmp {
     int fd;
     unsigned timeout_ms;
+    unsigned long qemu_version;
     int64_t last_id;
     GString *input;
     const char *last_name;
@@ -161,6 +162,21 @@ char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **er
     return answer ? g_strdup(json_string_value(answer) ?: "") : NULL;
 }
 
+static unsigned long parse_version(const char *greeting)
+{
+    json_auto_t *message = json_loads(greeting, 0, NULL);
+    int major, minor, micro;
+    if (json_unpack(message, "{s:{s:{s:{s:i,s:i,s:i}}}}", "QMP", "version", "qemu", "major", &major,
+                    "minor", &minor, "micro", &micro) < 0)
+        return 0;
+    return (unsigned long)major * 1000000 + (unsigned long)minor * 1000 + (unsigned long)micro;
+}
+
+unsigned long qmp_qemu_version(const Qmp *qmp)
+{
+    return qmp->qemu_version;
+}
+
 Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
@@ -168,6 +184,7 @@ Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
     g_autofree char *greeting = read_line(qmp, time_after(timeout_ms), error);
     if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;
+    qmp->qemu_version = parse_version(greeting);
     return g_steal_pointer(&qmp);
 }
 

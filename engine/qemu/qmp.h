@@ -14,6 +14,9 @@ Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error);
 void qmp_free(Qmp *qmp);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Qmp, qmp_free)
 
+/* As libvirt writes versions: 7.2.5 is 7002005. It is 0 if QEMU did not say. */
+unsigned long qmp_qemu_version(const Qmp *qmp);
+
 /* `arguments` is the inside of a JSON object. `fd` goes with the command, unless it is -1. Fails
  * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);

@@ -1,7 +1,9 @@
 """What cannot be done gets one clear line, and leaves nothing behind."""
 import os
+import pathlib
 import re
 import shutil
+import tempfile
 
 import pytest
 
@@ -93,3 +95,19 @@ def test_doctor_names_the_fix_for_a_replaced_and_incomplete_installation(tmp_pat
 
     assert re.search("^problem +installation .* is missing .*; reinstall Tine$", diagnosis, re.M)
     assert re.search("^warning +engine .*; run 'tine engine stop'", diagnosis, re.M)
+
+
+def test_a_qemu_that_is_too_old_is_refused_by_its_version(seed):
+    """It is the host's QEMU, but for its version and the option that older ones lack."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        qemu = pathlib.Path(folder, "qemu-system-x86_64")
+        qemu.write_text('#!/bin/sh\ncase "$*" in\n'
+                        "--version) echo 'QEMU emulator version 6.2.0 (Debian 1:6.2)'; exit;;\n"
+                        "*stream,*) exit 1;;\n"
+                        f'esac\nexec {shutil.which(qemu.name)} "$@"\n')
+        qemu.chmod(0o755)
+        with disposable_home(seed, PATH=f"{folder}:{os.environ['PATH']}") as tine:
+            for command in "doctor", "create":
+                result = tine.run(command, status=1)
+                assert "QEMU 6.2.0 is too old; Tine needs 7.2.0" in result.stdout + result.stderr

@@ -11,6 +11,7 @@
 #include "engine/operations/images/accelerator.h"
 #include "engine/operations/images/image.h"
 #include "engine/qemu/launcher.h"
+#include "engine/qemu/versions.h"
 #include "engine/vm/compatibility.h"
 #include "guest-agent/scan/contract.h"
 #include "images/build.h"
@@ -64,6 +65,11 @@ static bool check_programs(GPtrArray *findings)
 
     g_autofree char *qemu = hypervisor_find_qemu(&error);
     well &= report_result(findings, "qemu", &error, qemu);
+
+    if (qemu) {
+        g_autofree char *versions = versions_check(&error);
+        well &= report_result(findings, "versions", &error, versions);
+    }
 
     QemuUser user;
     qemu_user_find(&user, &error);
