@@ -23,6 +23,10 @@
 #include "engine/host/io/tcp-socket.h"
 #include "engine/network/gateway/watch.h"
 
+#if !SLIRP_CHECK_VERSION(4, 9, 0)
+#define slirp_pollfds_fill_socket slirp_pollfds_fill
+#endif
+
 enum {
     /* libslirp asks for about this, to retransmit, and for far less while it owes an ACK. */
     TICK_MS = 500,
@@ -210,7 +214,7 @@ static void stack_watch(Stack *stack)
 {
     uint32_t slirp_delay_ms = UINT32_MAX;
     stack->wanted_events = 0;
-    slirp_pollfds_fill(stack->slirp, &slirp_delay_ms, on_slirp_add_poll, stack);
+    slirp_pollfds_fill_socket(stack->slirp, &slirp_delay_ms, on_slirp_add_poll, stack);
 
     bool reads = (stack->wanted_events & SLIRP_POLL_IN) && !nic_is_congested(stack->context->nic);
     bool writes = (stack->wanted_events & SLIRP_POLL_OUT) && !stack->socket_failed;
