@@ -67,6 +67,7 @@ static Status request_authorize(Peer *peer, Call *call, bool is_routed)
         return STATUS_OK;
 
     const Server *server = peer->server;
+    g_assert(server->hooks); /* only a server that has them takes remote peers */
     Status status = server->hooks->authorize(call_get_metadata(call, ":path") ?: "",
                                              call_get_metadata(call, "authorization"),
                                              &request->token_name, server->hook_data);

@@ -6,9 +6,9 @@
 #include <glib-unix.h>
 #include <stdio.h>
 
-#include "snapshot/memory/unix-socket.h"
 #include "grpc-api/transport/client.h"
 #include "grpc-api/transport/status.h"
+#include "snapshot/memory/unix-socket.h"
 #include "tests/transport/interop.pb-c.h"
 
 static const ProtobufCServiceDescriptor *const service = &grpc__testing__test_service__descriptor;

@@ -91,4 +91,4 @@ def test_no_files_call_each_other_in_a_circle():
     graphs = {str(folder.relative_to(ROOT)): call_graph(folder) for folder in folders}
 
     assert "vm.c" in graphs["engine/vm"]["capture.c"]
-    assert {folder: find_cycle(graph) for folder, graph in graphs.items() if find_cycle(graph)} == {}
+    assert {folder: cycle for folder, graph in graphs.items() if (cycle := find_cycle(graph))} == {}

@@ -183,7 +183,7 @@ def test_a_denial_names_the_rule_that_then_allows_it(tine, vm, site):
     result = vm.exec(f"curl -s http://{site}/; echo own >&2; exit 9", status=9)
     assert result.stderr == (
         f"own\ntine: denied {site}; allow it with 'tine policy main --allow {site}'\n")
-    assert vm.exec(f"curl -s http://{site}/; true").stderr == ""
+    assert f"denied {site}" in vm.exec(f"curl -s http://{site}/; true").stderr
     assert vm.exec("exit 1", status=1).stderr == ""
     many = vm.exec("for n in 1 2 3 4 5; do curl -s http://n$n.test/; done", status=None)
     assert many.stderr.count("\n") == 3 and "--allow n5.test" in many.stderr

@@ -119,7 +119,7 @@ def test_a_kill_while_a_vm_moves_to_a_fresh_image_loses_nothing(tester):
     tester.do(model.remove, MAIN)
 
 
-@pytest.mark.parametrize("point", ["memory-image.written", "move.paused"])
+@pytest.mark.parametrize("point", ["move.begin", "memory-image.written", "move.paused"])
 def test_a_move_to_a_fresh_image_that_fails_loses_nothing(tester, point):
     scenarios.prepare(tester)
     tester.tine.run("gc", "--cache")

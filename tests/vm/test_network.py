@@ -344,6 +344,12 @@ def test_a_secret_allows_nothing_and_goes_only_to_its_host(tine, accept):
     assert fetch(vm, "shop.test") == [NO_NAME]
     tine.run("policy", vm, "--allow", "shop.test", "--allow", "other.test")
 
+    for host in "other.test", "shop.test":
+        client = vm.spawn(f'curl -s -H "Key: $NETWORKED" -H "Host: {host}" other.test:{RAW_PORT}')
+        with accept() as server:
+            assert b"Key: tine_secret_" in server.recv(1000)
+        client.communicate(timeout=WAIT_TIMEOUT_S)
+
     for name in "other.test", "shop.test":  # they have the same address
         client = vm.spawn(f'curl -s -H "Key: $NETWORKED" {name}:{RAW_PORT}')
         head = b"".join(iter(accept().makefile("rb").readline, b"\r\n"))

@@ -208,17 +208,15 @@ def test_apt_and_git_use_the_value(vm, value, serve, tmp_path):
     assert set(server.heard) == {basic(f"apt:{value}"), basic(f"git:{value}")}
 
 
-def test_other_hosts_get_only_the_placeholder(tine, vm, serve):
+def test_a_request_for_another_host_gets_only_the_placeholder(tine, vm, serve):
+    """test_network.py has connections to another name of the same address."""
     server = serve()
-    tine.run("policy", vm, "--allow", "localhost", "--secret", server.binding)
+    tine.run("policy", vm, "--secret", server.binding)
 
-    placeholder = vm.output(f"""set -e; read -r other _ < <(getent -s dns ahostsv4 localhost)
-        {CURL} -o /dev/null --connect-to ::$other: http://localhost:{server.server_port}
-        {CURL} -o /dev/null --connect-to ::$other: {server.url}
-        {CURL} -o /dev/null -H 'Host: other.example' {server.url}
-        echo $TOKEN""")
+    placeholder = vm.output(
+        f"{CURL} -o /dev/null -H 'Host: other.example' {server.url} && echo $TOKEN")
 
-    assert server.heard == [f"Bearer {placeholder}"] * 3
+    assert server.heard == [f"Bearer {placeholder}"]
 
 
 @pytest.mark.suite("slow")

@@ -195,6 +195,7 @@ def test_timers_outlast_the_engine(tine, vm, faults):
     with faults.armed("timer.due", "wait always"):
         tine.run("set", vm, "--idle-suspend", "1s")
         tine.run("set", removed, "--delete-after", "1s")
+        faults.await_fired("timer.due")
         kill(tine.engine_pid())
     assert len(tine.qemu_pids()) == 2
 

@@ -1,8 +1,8 @@
 /* The head of an HTTP response from the debugging port. No I/O. */
 #pragma once
 
-#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/error.h"
+#include "engine/host/io/byte-queue.h"
 
 typedef struct {
     unsigned status; /* 0 until the head is whole */

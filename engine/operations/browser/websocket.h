@@ -4,8 +4,8 @@
  * A guest could fill the engine's memory with either. */
 #pragma once
 
-#include "engine/host/io/byte-queue.h"
 #include "cow-store/base/error.h"
+#include "engine/host/io/byte-queue.h"
 
 typedef struct Websocket Websocket;
 

@@ -96,7 +96,7 @@ static void on_socket(SoupServer *server, SoupServerMessage *message, const char
 }
 
 /* Listens on 127.0.0.1; port 0 is any free one. Returns the address to open. */
-static char *server_start(char *vm, char *page, uint16_t port, GError **error)
+static bool server_start(char *vm, char *page, uint16_t port, GError **error)
 {
     view.server = soup_server_new(NULL, NULL);
     view.token = id_generate();
@@ -109,16 +109,15 @@ static char *server_start(char *vm, char *page, uint16_t port, GError **error)
     soup_server_add_websocket_handler(view.server, NULL, NULL, NULL, on_socket, NULL, NULL);
 
     g_autoptr(GError) cause = NULL;
-    if (!soup_server_listen_local(view.server, port, SOUP_SERVER_LISTEN_IPV4_ONLY, &cause)) {
-        fail(error, TINE_ERROR_FAILED, "cannot serve the view: %s", cause->message);
-        return NULL;
-    }
-    g_autoslist(GUri) addresses = soup_server_get_uris(view.server);
-    return g_strdup_printf("http://127.0.0.1:%d/%s/", g_uri_get_port(addresses->data), view.token);
+    return soup_server_listen_local(view.server, port, SOUP_SERVER_LISTEN_IPV4_ONLY, &cause) ||
+           fail(error, TINE_ERROR_FAILED, "cannot serve the view: %s", cause->message);
 }
 
-static bool address_print(const char *address, bool as_json, GError **error)
+static bool address_print(bool as_json, GError **error)
 {
+    g_autoslist(GUri) addresses = soup_server_get_uris(view.server);
+    g_autofree char *address =
+        g_strdup_printf("http://127.0.0.1:%d/%s/", g_uri_get_port(addresses->data), view.token);
     printf(as_json ? "{\"url\": \"%s\"}\n" : "%s\n", address);
     if (fflush(stdout) != 0)
         return fail_errno(error, "cannot write the output");
@@ -135,8 +134,8 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     g_autoptr(GError) error = NULL;
-    g_autofree char *address = server_start(argv[1], argv[2], (uint16_t)port, &error);
-    if (!address || !address_print(address, g_str_equal(argv[4], "json"), &error)) {
+    if (!server_start(argv[1], argv[2], (uint16_t)port, &error) ||
+        !address_print(g_str_equal(argv[4], "json"), &error)) {
         text_report("%s", error->message);
         return EXIT_FAILURE;
     }

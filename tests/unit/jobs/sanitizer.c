@@ -1,5 +1,5 @@
-/* ThreadSanitizer cannot see GLib's own locks and reference counts. This tells it of the order that a
- * thread pool and a last reference give, and has it pass over what GLib allocates and frees. */
+/* ThreadSanitizer cannot see GLib's own locks and reference counts. This tells it of the order that
+ * a thread pool and a last reference give, and has it pass over what GLib allocates and frees. */
 #include <glib.h>
 
 #ifdef __SANITIZE_THREAD__
@@ -33,8 +33,8 @@ static void acquire_and_clear(void *box)
     clear_box(box);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming):
- * the linker and the sanitizer choose these names. */
+/* The linker and the sanitizer choose these names. */
+/* NOLINTBEGIN(*-identifier*,cert-dcl*) */
 __typeof__(g_thread_pool_new) __real_g_thread_pool_new, __wrap_g_thread_pool_new;
 __typeof__(g_thread_pool_push) __real_g_thread_pool_push, __wrap_g_thread_pool_push;
 __typeof__(g_thread_pool_free) __real_g_thread_pool_free, __wrap_g_thread_pool_free;
@@ -74,4 +74,4 @@ const char *__tsan_default_suppressions(void)
 {
     return "called_from_lib:libglib-2.0.so\n";
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
+/* NOLINTEND(*-identifier*,cert-dcl*) */
