@@ -191,7 +191,7 @@ static void add_options(GString *xml, const DomainSpec *spec)
 
     option(xml, "-chardev", "socket,id=tine,server=on,wait=off,path=%s/%s", spec->directory,
            DOMAIN_MONITOR_SOCKET);
-    option(xml, "-mon", "chardev=tine,mode=control");
+    option(xml, "-qmp", "chardev:tine");
     /* For an engine that was not running when the guest ended; see events.c. */
     option(xml, "-trace", "qemu_system_shutdown_request");
     option(xml, "-trace", "qemu_anon_ram_alloc");

@@ -162,14 +162,23 @@ char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **er
     return answer ? g_strdup(json_string_value(answer) ?: "") : NULL;
 }
 
-static unsigned long parse_version(const char *greeting)
+/* An event that came before anyone connected may precede the greeting. */
+static bool read_greeting(Qmp *qmp, GError **error)
 {
-    json_auto_t *message = json_loads(greeting, 0, NULL);
-    int major, minor, micro;
-    if (json_unpack(message, "{s:{s:{s:{s:i,s:i,s:i}}}}", "QMP", "version", "qemu", "major", &major,
-                    "minor", &minor, "micro", &micro) < 0)
-        return 0;
-    return (unsigned long)major * 1000000 + (unsigned long)minor * 1000 + (unsigned long)micro;
+    for (int64_t deadline_us = time_after(qmp->timeout_ms);;) {
+        g_autofree char *line = read_line(qmp, deadline_us, error);
+        if (!line)
+            return false;
+        json_auto_t *message = json_loads(line, 0, NULL);
+        json_t *greeting = json_object_get(message, "QMP");
+        if (!greeting)
+            continue;
+        int major = 0, minor = 0, micro = 0;
+        json_unpack(greeting, "{s:{s:{s:i,s:i,s:i}}}", "version", "qemu", "major", &major, "minor",
+                    &minor, "micro", &micro);
+        qmp->qemu_version = major * 1000000UL + minor * 1000UL + micro;
+        return true;
+    }
 }
 
 unsigned long qmp_qemu_version(const Qmp *qmp)
@@ -181,10 +190,8 @@ Qmp *qmp_open(int fd, unsigned timeout_ms, GError **error)
 {
     g_autoptr(Qmp) qmp = g_new(Qmp, 1);
     *qmp = (Qmp){.fd = fd, .timeout_ms = timeout_ms, .input = g_string_new(NULL)};
-    g_autofree char *greeting = read_line(qmp, time_after(timeout_ms), error);
-    if (!greeting || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
+    if (!read_greeting(qmp, error) || !qmp_execute(qmp, "qmp_capabilities", "", -1, error))
         return NULL;
-    qmp->qemu_version = parse_version(greeting);
     return g_steal_pointer(&qmp);
 }
 

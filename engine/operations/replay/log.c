@@ -4,7 +4,9 @@
 #include <string.h>
 
 enum {
-    LOG_VERSION = 0xe0200c,
+    /* Of QEMU 7.2 and 11.1. They differ in the events for sound and keys, which are refused. */
+    FIRST_LOG_VERSION = 0xe0200c,
+    LAST_LOG_VERSION = 0xe0200e,
     HEADER_BYTES = 12,
     RANDOM_BYTES = 8,
     MAX_INPUT_BYTES = 4096,
@@ -107,10 +109,11 @@ static bool scan(const uint8_t *log, size_t size, uint8_t last, size_t *end, uin
 {
     Cursor cursor = {log, size, 0};
     uint32_t version = 0;
-    if (!take_number(&cursor, LOG_VERSION, LOG_VERSION, &version) ||
+    if (!take_number(&cursor, FIRST_LOG_VERSION, LAST_LOG_VERSION, &version) ||
         !skip(&cursor, HEADER_BYTES - sizeof version))
         return fail(error, TINE_ERROR_UNSUPPORTED,
-                    "QEMU's log has format %#x, and Tine knows only that of QEMU 7.2", version);
+                    "QEMU's log has format %#x, and Tine knows only those of QEMU 7.2 to 11.1",
+                    version);
     for (;;) {
         *end = size - cursor.left;
         if (!skip(&cursor, 1))

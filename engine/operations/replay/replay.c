@@ -238,7 +238,18 @@ static void note_qemu_version(Replay *replay, Machine *machine)
     replay->divergence =
         g_str_equal(version, replay->recording->recording->qemu_version)
             ? g_steal_pointer(&what)
-            : g_strdup_printf("%s; it was not recorded with this QEMU, %s", what, version);
+            : g_strdup_printf("%s; it was not recorded with this QEMU, %s, and needs the one that "
+                              "'tine inspect' names",
+                              what, version);
+}
+
+static bool explain_other_log_format(GError **error)
+{
+    if (!error || !strstr((*error)->message, "invalid input log file version"))
+        return false;
+    g_clear_error(error);
+    return fail(error, TINE_ERROR_UNSUPPORTED,
+                "this QEMU cannot read its log; it needs the version that 'tine inspect' names");
 }
 
 /* `snapshot_name` may be NULL. */
@@ -265,8 +276,9 @@ static bool play(Replay *replay, Engine *engine, const ReplayOptions *options, c
         replay_machine_new(engine_platform(engine), &spec, task, error);
     g_autoptr(Transcript) transcript = playback.transcript =
         transcript_new(options->output, options->data);
-    if (!qemu ||
-        (debugger && !options->listening(debugger_address(debugger), options->data, error)))
+    if (!qemu)
+        return explain_other_log_format(error);
+    if (debugger && !options->listening(debugger_address(debugger), options->data, error))
         return false;
     bool played = playback_run(&playback, error) && compare_outcome(replay, &playback, error);
     if (playback.divergence)

@@ -50,7 +50,7 @@
     <qemu:arg value='-netdev'/><qemu:arg value='stream,id=net,server=on,addr.type=unix,addr.path=/run/t/tine-1/network.sock'/>
     <qemu:arg value='-device'/><qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,mac=52:54:00:74:69:6e,romfile='/>
     <qemu:arg value='-chardev'/><qemu:arg value='socket,id=tine,server=on,wait=off,path=/run/t/tine-1/monitor.sock'/>
-    <qemu:arg value='-mon'/><qemu:arg value='chardev=tine,mode=control'/>
+    <qemu:arg value='-qmp'/><qemu:arg value='chardev:tine'/>
     <qemu:arg value='-trace'/><qemu:arg value='qemu_system_shutdown_request'/>
     <qemu:arg value='-trace'/><qemu:arg value='qemu_anon_ram_alloc'/>
     <qemu:arg value='-global'/><qemu:arg value='migration.send-configuration=off'/>

@@ -17,7 +17,8 @@ enum {
 static void *play_qemu(void *data)
 {
     FILE *socket = fdopen(GPOINTER_TO_INT(data), "r");
-    dprintf(fileno(socket), "{\"QMP\": {}}\r\n");
+    dprintf(fileno(socket), "{\"event\": \"EARLY\"}\r\n{\"QMP\": {\"version\": {\"qemu\": "
+                            "{\"micro\": 13, \"minor\": 1, \"major\": 10}}}}\r\n");
     g_autoptr(GString) late = g_string_new("{\"id\": 70, \"error\": {}}\r\nnot JSON\r\n");
     for (char line[256]; fgets(line, sizeof line, socket) && !strstr(line, "quit");) {
         g_autofree char *id = g_strdup(strstr(line, "\"id\""));
@@ -41,6 +42,7 @@ static void test_each_command_gets_its_own_answer(void)
     g_autoptr(GError) error = NULL;
     g_autoptr(Qmp) qmp = qmp_open(fds[0], TIMEOUT_MS, &error);
     g_assert_no_error(error);
+    g_assert_cmpuint(qmp_qemu_version(qmp), ==, 10001013);
 
     g_assert_false(qmp_execute(qmp, "refuse", "", -1, &error));
     g_assert_cmpstr(error->message, ==, "QEMU refused 'refuse': not now");

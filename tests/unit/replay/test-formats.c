@@ -49,7 +49,8 @@ static void test_a_log_that_could_mislead_qemu_is_refused(void)
     static const char log[] = HEADER EVENTS END;
     for (size_t size = 0; size <= sizeof log; size++)
         g_assert_cmpint(passes(log, size), ==, size == sizeof log - 1);
-    g_assert_false(PASSES("\0\xe0\x20\x0d\0\0\0\0\0\0\0\0" END));
+    g_assert_true(PASSES("\0\xe0\x20\x0e\0\0\0\0\0\0\0\0" END));
+    g_assert_false(PASSES("\0\xe0\x20\x0f\0\0\0\0\0\0\0\0" END));
     g_assert_false(PASSES(HEADER "\x1b\0\0\0\0\0\0\0\x09........." END)); /* a long draw */
     g_assert_false(PASSES(HEADER "\x07\x01\0\0\0\x02hi" END));            /* another port */
     g_assert_false(PASSES(HEADER "\x09\x01\0\0\0\0\0\0\0\x02hi" END));    /* another NIC */
