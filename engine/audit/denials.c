@@ -13,7 +13,7 @@ typedef struct {
 } Process;
 
 struct Denials {
-    GPtrArray *latest; /* of events, oldest first, and each with an obstacle of its own */
+    GPtrArray *latest; /* of events, oldest first, and each with a reason of its own */
     GArray *processes; /* the latest that were denied something */
 };
 
@@ -40,7 +40,7 @@ void denials_free(Denials *denials)
 
 /* The rule or binding that would lift a denial, or what stopped a connection on the host. Empty for
  * any other event. */
-static const char *event_get_obstacle(const Audit__Event *event)
+static const char *event_get_reason(const Audit__Event *event)
 {
     if (event->kind_case == AUDIT__EVENT__KIND_LOOKUP &&
         event->lookup->verdict == AUDIT__RULING__RULING_DENIED)
@@ -57,7 +57,7 @@ static const char *event_get_obstacle(const Audit__Event *event)
 /* A connection says more than the look-up that led to it. */
 static bool event_supersedes(const Audit__Event *event, const Audit__Event *earlier)
 {
-    return g_str_equal(event_get_obstacle(event), event_get_obstacle(earlier)) ||
+    return g_str_equal(event_get_reason(event), event_get_reason(earlier)) ||
            (event->kind_case == AUDIT__EVENT__KIND_CONNECTION &&
             earlier->kind_case == AUDIT__EVENT__KIND_LOOKUP &&
             g_str_equal(event->connection->name, earlier->lookup->name));
@@ -92,7 +92,7 @@ static void denials_add_process(Denials *denials, const Audit__CommandExit *exit
 
 void denials_observe(Denials *denials, const Audit__Event *event)
 {
-    if (*event_get_obstacle(event))
+    if (*event_get_reason(event))
         denials_add(denials, event);
     else if (event->kind_case == AUDIT__EVENT__KIND_EXIT)
         denials_add_process(denials, event->exit);

@@ -27,7 +27,7 @@ static char *describe(const char *name, unsigned long version, unsigned long lea
     g_autofree char *has = version_format(version);
     g_autofree char *needs = version_format(least);
     if (version >= least)
-        return g_strdup_printf("%s %s (the least is %s)", name, has, needs);
+        return g_strdup_printf("%s %s (minimum %s)", name, has, needs);
     fail(error, TINE_ERROR_UNSUPPORTED, "%s %s is too old; Tine needs %s or later", name, has,
          needs);
     return NULL;

@@ -96,7 +96,7 @@ static void take_source(const char *line, void *sources)
     sources_parse_one_line(sources, line);
 }
 
-/* mmdebstrap writes its default sources before it fetches anything, and is given no more to do. */
+/* mmdebstrap writes its default sources before it fetches anything, and here installs nothing. */
 static bool add_default_sources(GPtrArray *sources, const char *release, Task *task, GError **error)
 {
     Tool mmdebstrap = {

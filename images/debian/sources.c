@@ -187,28 +187,29 @@ static bool is_debian_release(const char *name, const char *host_release)
            (host_release && (g_str_equal(name, host_release) || g_strv_contains(aliases, name)));
 }
 
-static gboolean has_suite(const void *source, const void *suite)
+/* Adds the listed sources of `release` itself, or else those of Debian's other releases. */
+static void add_listed(GPtrArray *sources, const GPtrArray *listed, const char *release,
+                       const char *host_release, bool of_others)
 {
-    return g_str_equal(((const Source *)source)->suite, suite);
+    for (guint i = 0; i < listed->len; i++) {
+        const Source *source = listed->pdata[i];
+        g_autofree char *name = g_strndup(source->suite, strcspn(source->suite, "-"));
+        const char *suffix = source->suite + strlen(name);
+        if (g_str_equal(name, release) == of_others || !is_debian_release(name, host_release))
+            continue;
+        if (of_others && !*suffix)
+            add_mirror(sources, source, release);
+        else
+            add_source(sources, source, "", release, suffix, false);
+    }
 }
 
 GPtrArray *sources_for_release(const GPtrArray *listed, const char *release,
                                const char *host_release)
 {
-    bool is_listed =
-        g_ptr_array_find_with_equal_func((GPtrArray *)listed, release, has_suite, NULL);
     GPtrArray *sources = sources_new();
-    for (guint i = 0; i < listed->len; i++) {
-        const Source *source = listed->pdata[i];
-        g_autofree char *name = g_strndup(source->suite, strcspn(source->suite, "-"));
-        const char *suffix = source->suite + strlen(name);
-        if (is_listed ? !g_str_equal(name, release) : !is_debian_release(name, host_release))
-            continue;
-        if (!is_listed && !*suffix)
-            add_mirror(sources, source, release);
-        else
-            add_source(sources, source, "", release, suffix, false);
-    }
+    add_listed(sources, listed, release, host_release, false);
+    add_listed(sources, listed, release, host_release, true);
     return sources;
 }
 

@@ -26,10 +26,10 @@ void sources_parse_deb822(GPtrArray *sources, const char *text);
  * fixes. All but the first are guesses. */
 void sources_add_mirror(GPtrArray *sources, const char *uri, const char *release);
 
-/* Where `release` and its updates may be found, going by a host's sources. If those list other
- * releases of Debian only, their mirrors are taken to have this one too. `host_release` is the
- * host's codename, or NULL if it is not Debian; there, "stable" and the like are vendors' suites.
- * The result is empty if nothing is Debian's. */
+/* Where `release` and its updates may be found, going by a host's sources. Those that list it
+ * come first, and then the mirrors of Debian's other releases, which may have it too.
+ * `host_release` is the host's codename, or NULL if it is not Debian; there, "stable" and the like
+ * are vendors' suites. The result is empty if nothing is Debian's. */
 GPtrArray *sources_for_release(const GPtrArray *listed, const char *release,
                                const char *host_release);
 

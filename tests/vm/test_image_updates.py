@@ -26,7 +26,7 @@ def upgrade(own_home, tmp_path):
 
 
 def finding(tine):
-    [found] = [each for each in tine.json("doctor") if each["subject"] == "image"]
+    [found] = [each for each in tine.json("doctor") if each["detail"].startswith("'base' ")]
     return found["verdict"], found["detail"]
 
 
@@ -54,12 +54,14 @@ def test_an_image_that_cannot_be_built_again_stays_in_use(own_home, upgrade, sdk
 
 
 @pytest.mark.suite("slow")
-def test_new_vms_get_a_changed_recipe_and_old_ones_are_unharmed(own_home, upgrade):
+def test_new_vms_get_a_changed_recipe_and_old_ones_are_unharmed(own_home, upgrade, tmp_path):
     tine = own_home
     old = tine.create()
     old.start_memo()
     old.memo("kept")
     snapshot = tine.snapshot(old)
+    old_name = f"base-{image_id(tine)[:6]}"
+    tine.run("export", snapshot, "--base", "base", "-o", tmp_path / "bundle")
     mirrors = subprocess.run(
         ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"],
         check=True, capture_output=True, text=True).stdout.split()
@@ -68,9 +70,11 @@ def test_new_vms_get_a_changed_recipe_and_old_ones_are_unharmed(own_home, upgrad
     new = tine.create()
 
     assert NEW_WORDS.decode() in new.output("cat /etc/modprobe.d/tine.conf")
-    assert tine.names("images") == ["base"] and finding(tine) == ("ok", "'base' is 0 days old")
+    assert sorted(tine.names("images")) == ["base", old_name]
+    assert finding(tine) == ("ok", "'base' is 0 days old")
     tine.run("gc")
-    for vm in old, tine.create(snapshot):
+    tine.run("import", tmp_path / "bundle", "--name", "imported")
+    for vm in old, tine.create(snapshot), tine.create("imported"):
         assert vm.memo() == ["kept"]
         assert OLD_WORDS.decode() in vm.output("cat /etc/modprobe.d/tine.conf")
     tine.run("fsck")

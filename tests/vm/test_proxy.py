@@ -69,7 +69,8 @@ def behind(world, tine):
         tine.run("engine", "stop")
         world.reset(HOSTS, records)
         world.log.write_text("")
-        url = f"http://{USER}:{password}@proxy.test:{port}"
+        login = f"{USER}:{password}@" if password else ""
+        url = f"http://{login}proxy.test:{port}"
         return world.start_engine(tine, http_proxy=url, HTTPS_PROXY=url, no_proxy="near.test",
                                   SSL_CERT_FILE=str(world.certificate))
     return start
@@ -147,10 +148,11 @@ def test_a_failure_at_the_proxy_is_named(behind):
     behind()
     assert "only plain HTTP" in vm.exec(
         "exec 3<> /dev/tcp/shop.test/22; echo SSH-2.0-x y z >&3; cat <&3; true").stderr
+    assert "only plain HTTP" in vm.exec("cat < /dev/tcp/shop.test/25; true").stderr
 
 
 def test_a_guest_cannot_use_its_connection_to_the_proxy_for_another_server(behind, world):
-    vm = behind(port=SCRIPTED).create("--allow=shop.test:80")
+    vm = behind(port=SCRIPTED, password=None).create("--allow=shop.test:80")
 
     def exchange(text, answer):
         """Returns the first head that the proxy got, what else it got, and what the guest got."""
@@ -180,6 +182,10 @@ def test_a_guest_cannot_use_its_connection_to_the_proxy_for_another_server(behin
             r"GET / HTTP/1.1\r\nUpgrade: x\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n",
             b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
         assert b"Upgrade" not in head and rest == b""
+
+        behind(port=SCRIPTED)
+        head, rest, _ = exchange(r"GET / HTTP/1.1\r\n\r\n" * 2, b"HTTP/1.1 204 No Content\r\n\r\n")
+        assert b"Connection: close" in head and rest == b""  # which the server might have got
 
         head, _, shown = exchange(r"GET / HTTP/1.1\r\n\r\n", b"HTTP/1.1 503 Down\r\n\r\nQUOTED")
         assert CREDENTIALS in head

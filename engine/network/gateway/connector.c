@@ -19,7 +19,7 @@ struct Connector {
     Watch *watch;
     const Upstream *proxy; /* NULL for a direct connection */
     Tunnel *tunnel;
-    bool is_forwarded;
+    bool uses_plain_proxy;
     ConnectorFunc done;
     void *data;
 };
@@ -141,7 +141,7 @@ static void connector_try_next(Connector *connector)
 static void on_tunnel_done(const TunnelResult *result, void *data)
 {
     Connector *connector = data;
-    connector->is_forwarded = result->is_to_proxy;
+    connector->uses_plain_proxy = result->uses_plain_proxy;
     if (result->error)
         connector_note_error(connector, result->error);
     connector->done(result->fd, connector->data);
@@ -261,7 +261,7 @@ const Target *connector_get_target(const Connector *connector)
     return &connector->target;
 }
 
-const Upstream *connector_get_forwarding_proxy(const Connector *connector)
+const Upstream *connector_get_plain_proxy(const Connector *connector)
 {
-    return connector->is_forwarded ? connector->proxy : NULL;
+    return connector->uses_plain_proxy ? connector->proxy : NULL;
 }

@@ -22,7 +22,7 @@ const Target *connector_get_target(const Connector *connector);
 
 /* The host's proxy, if the socket leads to it and not to the target. It then takes only HTTP
  * requests that name the target. Otherwise NULL. */
-const Upstream *connector_get_forwarding_proxy(const Connector *connector);
+const Upstream *connector_get_plain_proxy(const Connector *connector);
 
 /* False for an address that means something only in a guest: a stand-in, or one on its network. */
 bool connector_can_reach(uint32_t address);

@@ -9,6 +9,7 @@
 
 enum {
     RUNNING_LIMIT = 8,
+    OVERDUE_LIMIT = 120, /* more, which still run although their callers have been answered */
     WAITING_LIMIT = 1024,
     CACHE_LIMIT = 256,
     CACHE_S = 30,
@@ -26,6 +27,7 @@ struct Resolver {
     const Upstreams *upstreams;
     GQueue waiting;      /* of Waiter */
     GHashTable *running; /* of Lookup, by Question */
+    GHashTable *overdue; /* a set of Lookup */
     GHashTable *cache;   /* of Cached, by Question */
 };
 
@@ -47,7 +49,7 @@ typedef struct {
     GMainContext *context;
     Resolution resolution;
     /* Not for that thread. */
-    Resolver *resolver; /* NULL once nobody waits for it */
+    Resolver *resolver; /* NULL once that is gone */
     Watch *timer;       /* NULL unless the proxy serves the name */
 } Lookup;
 
@@ -178,21 +180,34 @@ static void lookup_finish(Lookup *lookup, Resolution resolution)
 
     if (!resolution.response && (is_proxied || resolution.outcome == DNS_FOUND))
         resolver_cache(resolver, question, &resolution);
-    g_hash_table_remove(resolver->running, question);
-    resolver_advance(resolver);
 }
 
 static void on_looked_up(void *data)
 {
     g_autofree Lookup *lookup = data;
     g_autoptr(GBytes) response = lookup->resolution.response;
-    if (lookup->resolver)
+    Resolver *resolver = lookup->resolver;
+    if (!resolver)
+        return;
+    if (!g_hash_table_remove(resolver->overdue, lookup)) {
         lookup_finish(lookup, lookup->resolution);
+        g_hash_table_remove(resolver->running, &lookup->question);
+    } else if (lookup->resolution.count > 0) {
+        resolver_cache(resolver, &lookup->question, &lookup->resolution);
+    }
+    resolver_advance(resolver);
 }
 
-static void on_overdue(GIOCondition ready, void *lookup)
+/* The addresses that a slow name server gave last time are better than none. */
+static void on_overdue(GIOCondition ready, void *data)
 {
-    lookup_finish(lookup, (Resolution){.outcome = DNS_FAILED});
+    Lookup *lookup = data;
+    Resolver *resolver = lookup->resolver;
+    const Cached *stale = g_hash_table_lookup(resolver->cache, &lookup->question);
+    lookup_finish(lookup, stale ? stale->resolution : (Resolution){.outcome = DNS_FAILED});
+    g_hash_table_steal(resolver->running, &lookup->question);
+    g_hash_table_add(resolver->overdue, lookup);
+    resolver_advance(resolver);
 }
 
 static void lookup_start(Resolver *resolver, const Question *question)
@@ -220,7 +235,9 @@ static void lookup_start(Resolver *resolver, const Question *question)
 static void resolver_advance(Resolver *resolver)
 {
     for (GList *link = resolver->waiting.head;
-         link && g_hash_table_size(resolver->running) < RUNNING_LIMIT; link = link->next) {
+         link && g_hash_table_size(resolver->running) < RUNNING_LIMIT &&
+         g_hash_table_size(resolver->overdue) < OVERDUE_LIMIT;
+         link = link->next) {
         const Waiter *waiter = link->data;
         if (!g_hash_table_contains(resolver->running, &waiter->question))
             lookup_start(resolver, &waiter->question);
@@ -233,6 +250,7 @@ Resolver *resolver_new(GMainContext *context, const Upstreams *upstreams)
     resolver->context = context;
     resolver->upstreams = upstreams;
     resolver->running = g_hash_table_new_full(question_hash, question_equal, NULL, lookup_abandon);
+    resolver->overdue = g_hash_table_new_full(NULL, NULL, lookup_abandon, NULL);
     resolver->cache = g_hash_table_new_full(question_hash, question_equal, NULL, g_free);
     return resolver;
 }
@@ -241,6 +259,7 @@ void resolver_free(Resolver *resolver)
 {
     g_queue_clear_full(&resolver->waiting, g_free);
     g_hash_table_unref(resolver->running);
+    g_hash_table_unref(resolver->overdue);
     g_hash_table_unref(resolver->cache);
     g_free(resolver);
 }

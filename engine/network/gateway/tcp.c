@@ -165,7 +165,7 @@ static int flow_intercept(Flow *flow, int server_fd)
         return -1;
     }
     const Target *target = connector_get_target(flow->connector);
-    const Upstream *proxy = connector_get_forwarding_proxy(flow->connector);
+    const Upstream *proxy = connector_get_plain_proxy(flow->connector);
     g_autofree char *address = target->name ? NULL : address_format(target->address);
     const Interception interception = {
         .guest_fd = ends[1],
@@ -174,7 +174,7 @@ static int flow_intercept(Flow *flow, int server_fd)
         .port = target->port,
         .secret_names = (const char *const *)flow->secrets,
         .names_without_tls = (const char *const *)flow->secrets_without_tls,
-        .is_forwarded = proxy != NULL,
+        .uses_plain_proxy = proxy != NULL,
         .proxy_credentials = proxy ? proxy->credentials : NULL,
         .trail = flow->context->trail,
     };
@@ -191,8 +191,7 @@ static void on_connected(int fd, void *data)
         flow->secrets = policy_find_secrets(flow->context->policy, target);
         flow->secrets_without_tls = policy_find_secrets_without_tls(flow->context->policy, target);
     }
-    bool intercepts =
-        fd >= 0 && (flow->secrets[0] || connector_get_forwarding_proxy(flow->connector));
+    bool intercepts = fd >= 0 && (flow->secrets[0] || connector_get_plain_proxy(flow->connector));
     flow_join(flow, intercepts ? flow_intercept(flow, fd) : fd);
 }
 

@@ -24,8 +24,8 @@ struct Tunnel {
     char *authority;
     uint16_t port;
     Stage stage;
-    bool was_refused;     /* so the connection being made is for requests */
-    Resolution addresses; /* the proxy's */
+    bool uses_plain_proxy; /* it refused CONNECT, so the next connection is for plain HTTP */
+    Resolution addresses;  /* the proxy's */
     size_t tried;
     int fd;
     ByteQueue answer;
@@ -52,7 +52,8 @@ static void tunnel_fail(Tunnel *tunnel, const char *what, const char *detail)
 
 static void tunnel_succeed(Tunnel *tunnel)
 {
-    const TunnelResult result = {.fd = g_steal_fd(&tunnel->fd), .is_to_proxy = tunnel->was_refused};
+    const TunnelResult result = {.fd = g_steal_fd(&tunnel->fd),
+                                 .uses_plain_proxy = tunnel->uses_plain_proxy};
     tunnel_close(tunnel);
     tunnel->done(&result, tunnel->data);
 }
@@ -114,7 +115,7 @@ static void tunnel_follow_status(Tunnel *tunnel, unsigned status)
     if (SOUP_STATUS_IS_SUCCESSFUL(status)) {
         tunnel_succeed(tunnel);
     } else if (refuses_port && tunnel->port != HTTPS_PORT) {
-        tunnel->was_refused = true;
+        tunnel->uses_plain_proxy = true;
         tunnel->tried--;
         tunnel_connect_next(tunnel, 0);
     } else {
@@ -155,7 +156,7 @@ static void on_ready(GIOCondition ready, void *data)
         failure = ready ? host_socket_get_failure(tunnel->fd) : ETIMEDOUT;
         if (failure)
             tunnel_connect_next(tunnel, failure);
-        else if (tunnel->was_refused)
+        else if (tunnel->uses_plain_proxy)
             tunnel_succeed(tunnel);
         else
             tunnel_ask(tunnel);

@@ -11,9 +11,9 @@
 typedef struct Tunnel Tunnel;
 
 typedef struct {
-    int fd;            /* connected, or -1; the receiver takes it over */
-    bool is_to_proxy;  /* it leads to the proxy, and not through it */
-    const char *error; /* with -1 */
+    int fd;                /* connected, or -1; the receiver takes it over */
+    bool uses_plain_proxy; /* it leads to the proxy, and not through it */
+    const char *error;     /* with -1 */
 } TunnelResult;
 
 /* It may free the tunnel. */

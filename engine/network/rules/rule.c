@@ -132,7 +132,7 @@ bool rule_parse(const char *text, Rule *rule, GError **error)
     return name_parse(host, rule, error);
 }
 
-static const char *name_find_obstacle(const Rule *rule)
+static const char *name_find_reason(const Rule *rule)
 {
     if (host_name_is_in(rule->name, "localhost"))
         return "in a guest, that name is the guest itself; the host's loopback is " HOST_NAME;
@@ -145,7 +145,7 @@ static const char *name_find_obstacle(const Rule *rule)
 
 /* A name may resolve into the guest's network or the private stand-ins, where the host's own
  * network happens to use them. A rule for the range opens those. */
-static const char *range_find_obstacle(const Range *range)
+static const char *range_find_reason(const Range *range)
 {
     uint32_t v4 = address_get_v4(&range->first);
     bool is_single = range->bits == ADDRESS_BITS;
@@ -167,9 +167,9 @@ static const char *range_find_obstacle(const Range *range)
 
 bool rule_check_can_match(const Rule *rule, GError **error)
 {
-    const char *obstacle =
-        rule->kind == RULE_RANGE ? range_find_obstacle(&rule->range) : name_find_obstacle(rule);
-    return !obstacle || fail(error, TINE_ERROR_INVALID, "it can never match: %s", obstacle);
+    const char *reason =
+        rule->kind == RULE_RANGE ? range_find_reason(&rule->range) : name_find_reason(rule);
+    return !reason || fail(error, TINE_ERROR_INVALID, "it can never match: %s", reason);
 }
 
 static void range_append(GString *text, const Range *range, bool before_port)

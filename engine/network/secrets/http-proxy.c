@@ -17,6 +17,7 @@ struct HttpProxy {
     bool secured;
 
     bool is_last_request; /* the server may frame requests differently, so send it no more */
+    bool has_sent_request;
     bool uploading;
     Body upload;
     size_t line_end_matched; /* for request_line_find() */
@@ -153,7 +154,7 @@ static bool body_may_be_ignored(const Head *request, const Body *body)
 }
 
 /* Returns why it must not be sent, or NULL. */
-static const char *request_forward(HttpProxy *proxy, Head *request, Mask *mask)
+static const char *request_address(HttpProxy *proxy, Head *request, Mask *mask)
 {
     const Interception *interception = proxy->interception;
     g_autofree char *authority = tcp_endpoint_format(interception->host, interception->port);
@@ -180,13 +181,16 @@ static void request_send(HttpProxy *proxy, Head *request)
         http_proxy_refuse_exposure(proxy, exposed);
         return;
     }
-    const char *obstacle =
-        proxy->interception->is_forwarded ? request_forward(proxy, request, mask) : NULL;
-    if (obstacle) {
-        http_proxy_refuse(proxy, SOUP_STATUS_BAD_REQUEST, obstacle);
+    const char *reason =
+        proxy->interception->uses_plain_proxy ? request_address(proxy, request, mask) : NULL;
+    if (reason) {
+        http_proxy_refuse(proxy, SOUP_STATUS_BAD_REQUEST, reason);
         return;
     }
-    proxy->is_last_request = body_may_be_ignored(request, &proxy->upload);
+    /* Some proxies read only a connection's first request, and pass the rest on to the server. */
+    proxy->is_last_request =
+        body_may_be_ignored(request, &proxy->upload) || proxy->interception->proxy_credentials;
+    proxy->has_sent_request = true;
     secrets_note(proxy->interception, secrets);
     body_put_framing(&proxy->upload, request->fields);
     head_write(request, &proxy->server->output);
@@ -195,7 +199,7 @@ static void request_send(HttpProxy *proxy, Head *request)
     proxy->uploading = true;
 }
 
-static void http_proxy_refuse_other_protocol(HttpProxy *proxy)
+void http_proxy_refuse_other_protocol(HttpProxy *proxy)
 {
     const Interception *interception = proxy->interception;
     const ConnectionNote note = {
@@ -213,7 +217,7 @@ static void request_begin(HttpProxy *proxy)
 {
     g_auto(Head) request = {0};
     ParseStatus parsed = head_read(&request, SOUP_MESSAGE_HEADERS_REQUEST, &proxy->guest->input);
-    if (parsed != PARSE_DONE && proxy->interception->is_forwarded &&
+    if (parsed != PARSE_DONE && proxy->interception->uses_plain_proxy &&
         head_recognise(&proxy->guest->input) == PARSE_MALFORMED)
         http_proxy_refuse_other_protocol(proxy);
     else if (parsed == PARSE_MALFORMED)
@@ -275,7 +279,7 @@ static void response_process(HttpProxy *proxy, bool server_paused)
         response_relay(proxy->response, &server->input, &proxy->guest->output, more);
     /* The host's proxy may not have switched with the server, and would take the guest's bytes as
      * requests. */
-    bool is_unsafe = proxy->interception->is_forwarded && http_proxy_has_switched(proxy);
+    bool is_unsafe = proxy->interception->uses_plain_proxy && http_proxy_has_switched(proxy);
     if (parsed == PARSE_DONE)
         g_clear_pointer(&proxy->response, response_free);
     else if (parsed == PARSE_MALFORMED && response_fault(proxy->response))
@@ -301,6 +305,12 @@ void http_proxy_advance(HttpProxy *proxy, bool server_paused)
         byte_queue_clear(&proxy->guest->input);
         byte_queue_clear(&server->input);
     }
+}
+
+bool http_proxy_may_be_other_protocol(const HttpProxy *proxy)
+{
+    return proxy->interception->uses_plain_proxy && proxy->interception->port != HTTP_PORT &&
+           !proxy->has_sent_request && !proxy->over;
 }
 
 bool http_proxy_wants_input(const HttpProxy *proxy)

@@ -24,3 +24,8 @@ int http_proxy_pause_timeout_ms(const HttpProxy *proxy);
 
 /* Answers 502 in the server's place, and ends. `reason` follows the host's name and a colon. */
 void http_proxy_send_bad_gateway(HttpProxy *proxy, const char *reason);
+
+/* Whether the guest, whose port the host's proxy serves only for plain HTTP, may be waiting for a
+ * server that speaks first. Refusing notes the reason in the trail, and resets the connection. */
+bool http_proxy_may_be_other_protocol(const HttpProxy *proxy);
+void http_proxy_refuse_other_protocol(HttpProxy *proxy);

@@ -14,8 +14,9 @@
 enum {
     /* For the rest of what may be a request line. The guest may also have nothing more to send. */
     DETECTION_TIMEOUT_MS = 2000,
-    /* After the handshake with the server has failed: for the guest's request, so that the answer
-     * can explain the failure. The guest's own handshake can be slow. */
+    /* For the guest's request, where nothing else can be served: after the handshake with the
+     * server has failed, or after the host's proxy has refused a tunnel. A guest's handshake can be
+     * slow. */
     REFUSAL_TIMEOUT_MS = 15 * 1000,
     /* Once our side of the guest's socket is closed, its hang-up is not polled. Check this often.
      */
@@ -195,6 +196,8 @@ static void connection_await(Connection *connection, bool timed_out)
     int64_t due_us = server_pause_us(connection);
     if (connection->guest.closed)
         due_us = time_after(g_get_monotonic_time(), LINGER_MS);
+    else if (connection->proxy && http_proxy_may_be_other_protocol(connection->proxy))
+        due_us = time_after(g_get_monotonic_time(), REFUSAL_TIMEOUT_MS);
     else if (connection_is_detecting(connection) && !timed_out)
         due_us = time_after(g_get_monotonic_time(), detection_timeout_ms(connection));
     g_source_set_ready_time(&connection->source, due_us);
@@ -205,6 +208,8 @@ static void connection_advance(Connection *connection, bool timed_out)
     int64_t pause_us = server_pause_us(connection);
     if (connection_is_detecting(connection))
         connection_detect(connection, timed_out);
+    if (connection->proxy && timed_out && http_proxy_may_be_other_protocol(connection->proxy))
+        http_proxy_refuse_other_protocol(connection->proxy);
     if (connection->proxy)
         http_proxy_advance(connection->proxy, pause_us >= 0 && pause_us <= g_get_monotonic_time());
     if (connection->relaying) {
@@ -300,13 +305,13 @@ SharedEnd *interceptor_serve(Vault *vault, const Interception *interception)
         .port = interception->port,
         .secret_names = (const char *const *)g_strdupv((GStrv)interception->secret_names),
         .names_without_tls = (const char *const *)g_strdupv((GStrv)interception->names_without_tls),
-        .is_forwarded = interception->is_forwarded,
+        .uses_plain_proxy = interception->uses_plain_proxy,
         .proxy_credentials = g_strdup(interception->proxy_credentials),
         .trail = trail_ref(interception->trail),
     };
     peer_init(&connection->guest, interception->guest_fd);
     peer_init(&connection->server, interception->server_fd);
-    if (interception->is_forwarded)
+    if (interception->uses_plain_proxy)
         http_proxy_begin(connection);
     SharedEnd *shared_end = g_atomic_rc_box_alloc0(sizeof *shared_end);
     connection->shared_end = g_atomic_rc_box_acquire((void *)shared_end);

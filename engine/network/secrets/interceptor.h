@@ -1,7 +1,7 @@
 /* A guest's TCP connection to a host that it has secrets for. HTTP and HTTPS requests get the real
  * values in place of the placeholders in their headers. Anything else passes through untouched.
  *
- * The same parsing serves a connection that the host's proxy forwards: each request is addressed to
+ * The same parsing serves plain HTTP through the host's proxy: each request is addressed to
  * the host that the policy allowed, and nothing else is passed on. */
 #pragma once
 
@@ -35,7 +35,7 @@ typedef struct {
     uint16_t port;
     const char *const *secret_names;      /* those bound to this host; ends with NULL */
     const char *const *names_without_tls; /* those of them that plain HTTP may carry */
-    bool is_forwarded;                    /* `server_fd` leads to the host's proxy */
+    bool uses_plain_proxy;                /* `server_fd` leads to the host's proxy */
     const char *proxy_credentials;        /* for that proxy, in base64; or NULL */
     Trail *trail;
 } Interception;

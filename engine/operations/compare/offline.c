@@ -108,7 +108,9 @@ bool offline_scan(Engine *engine, Entry *const *snapshots, size_t count, const c
 {
     if (!appliance_check_host(error) || !driver_start(engine_driver(engine), error))
         return false;
-    g_autoptr(Entry) base = image_build_once(engine, recipe_find("base"), task, error);
+    /* An outdated one serves as well. */
+    g_autoptr(Entry) base = catalog_resolve(engine_catalog(engine), "image/base", KIND_IMAGE, NULL)
+                                ?: image_build_once(engine, recipe_find("base"), task, error);
     g_autoptr(ScratchFolder) directory = base ? scratch_folder_new(engine, error) : NULL;
     const OfflineScan scan = {engine, directory, task};
     ImageBuildOptions options;

@@ -30,8 +30,18 @@ static Entry *store_image(Engine *engine, const Recipe *recipe, const ImageFiles
     return image_commit(engine, &(ImageNaming){.name = recipe->name}, &image, ingest, error);
 }
 
-/* The caller holds the recipe's lock. */
-static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **error)
+/* Bundles that were exported with this image as their base need it, and its user has not asked for
+ * it to go. */
+static bool keep_under_other_name(Engine *engine, Entry *old, GError **error)
+{
+    g_autofree char *name = g_strdup_printf("%s-%.6s", old->name, old->id);
+    g_autoptr(Entry) kept =
+        image_commit(engine, &(ImageNaming){.name = name}, old->image, NULL, error);
+    return kept != NULL;
+}
+
+/* The caller holds the recipe's lock. `kept` is an image to keep if the build succeeds, or NULL. */
+static Entry *build(Engine *engine, const Recipe *recipe, Entry *kept, Task *task, GError **error)
 {
     g_autoptr(ScratchFolder) folder = scratch_folder_new(engine, error);
     if (!folder)
@@ -41,7 +51,7 @@ static Entry *build(Engine *engine, const Recipe *recipe, Task *task, GError **e
     const ImageBuildOptions options = {folder, kvm, user->uid, user->gid,
                                        home_settings(engine_home(engine))->debian_mirror};
     g_autoptr(ImageFiles) files = image_build(recipe, &options, task, error);
-    if (!files)
+    if (!files || (kept && !keep_under_other_name(engine, kept, error)))
         return NULL;
     Entry *image = store_image(engine, recipe, files, task, error);
     if (!image)
@@ -77,7 +87,7 @@ const Recipe *image_find_recipe(const char *reference, Entry *found)
     return recipe_find(reference);
 }
 
-static bool image_will_do(Engine *engine, Entry *image)
+static bool image_is_usable(Engine *engine, Entry *image)
 {
     g_autofree char *failure = image ? engine_get_rebuild_failure(engine, image->id) : NULL;
     return image && (failure || !image_is_outdated(image));
@@ -86,20 +96,20 @@ static bool image_will_do(Engine *engine, Entry *image)
 Entry *image_build_once(Engine *engine, const Recipe *recipe, Task *task, GError **error)
 {
     g_autoptr(Entry) image = find_image(engine, recipe);
-    if (image_will_do(engine, image))
+    if (image_is_usable(engine, image))
         return g_steal_pointer(&image);
     g_autoptr(Lock) lock = lock_recipe(engine, recipe, task, error);
     if (!lock)
         return NULL;
     g_autoptr(Entry) old = find_image(engine, recipe);
-    if (image_will_do(engine, old))
+    if (image_is_usable(engine, old))
         return g_steal_pointer(&old);
     if (!old)
-        return build(engine, recipe, task, error);
+        return build(engine, recipe, NULL, task, error);
 
-    /* A host that has lost its way to a mirror must still be able to make VMs. */
+    /* A host that cannot reach a mirror must still be able to make VMs. */
     g_autoptr(GError) failure = NULL;
-    Entry *built = build(engine, recipe, task, &failure);
+    Entry *built = build(engine, recipe, old, task, &failure);
     if (built || !task_check(task, error))
         return built;
     g_message("the outdated image stays in use: %s", failure->message);
@@ -122,5 +132,5 @@ Entry *engine_update_image(Engine *engine, const char *reference, Task *task, GE
     if (!driver_start(engine_driver(engine), error))
         return NULL;
     g_autoptr(Lock) lock = lock_recipe(engine, recipe, task, error);
-    return lock ? build(engine, recipe, task, error) : NULL;
+    return lock ? build(engine, recipe, NULL, task, error) : NULL;
 }

@@ -109,7 +109,11 @@ static void test_the_guests_release_does_not_follow_the_hosts(void)
                               "file:/debian/ bookworm-security?\n"
                               "file:/fixes bookworm-security\n");
     assert_bookworm_is_sought("deb file:/new trixie main\ndeb file:/old bookworm main", "trixie",
-                              "file:/old bookworm\n");
+                              "file:/old bookworm\n"
+                              "file:/new bookworm\n"
+                              "file:/new bookworm-updates?\n"
+                              "file:/new-security bookworm-security?\n"
+                              "file:/new bookworm-security?\n");
     assert_bookworm_is_sought("deb file:/ubuntu noble main\ndeb file:/vendor stable main", NULL,
                               "");
 }

@@ -24,7 +24,7 @@ void trail_note_secret(Trail *trail, const char *name, const char *host, uint16_
     g_snprintf(uses + strlen(uses), sizeof uses - strlen(uses), "%s@%s:%u ", name, host, port);
 }
 
-/* Only a connection that the host's proxy forwards has this to say. */
+/* Only plain HTTP through the host's proxy has this to say. */
 void trail_note_connection(Trail *trail, const ConnectionNote *note)
 {
     g_assert_not_reached();

@@ -108,6 +108,7 @@ const char *request_address_to_proxy(Head *request, const Body *body, const char
     if (credentials) {
         g_autofree char *field = g_strconcat(BASIC, credentials, NULL);
         soup_message_headers_append(request->fields, "Proxy-Authorization", field);
+        soup_message_headers_replace(request->fields, "Connection", "close");
         mask_add_encodings(mask, credentials, "hidden"); /* error pages quote the request */
     }
     return NULL;

@@ -22,7 +22,8 @@ typedef enum {
 Rewriting request_rewrite(Head *request, const char *host, GArray *secrets, Mask *mask);
 
 /* Addresses the request to `authority`, in the form that an HTTP proxy takes. `credentials` may be
- * NULL; `mask` learns to hide them. Returns why it must not be sent, or NULL. */
+ * NULL; with them it must be the last on its connection, and `mask` learns to hide them. Returns
+ * why it must not be sent, or NULL. */
 const char *request_address_to_proxy(Head *request, const Body *body, const char *authority,
                                      const char *credentials, Mask *mask);
 
