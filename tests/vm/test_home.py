@@ -134,6 +134,8 @@ def test_vms_follow_a_home_that_is_renamed(tine, vm):
         tine.environment["TINE_HOME"] = str(tine.home)
         for verb in "start", "stop":  # a new home under the old name is not heir to the VMs
             Tine(old_home).run("engine", verb)
+        if name == "under-its-engine":
+            vm.inspect()  # until the engine has noticed, its background work uses the old name
         shutil.rmtree(old_home)
 
         assert vm.inspect()["pid"] == pid
