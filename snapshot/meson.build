@@ -33,4 +33,4 @@ snapshot = declare_dependency(
   dependencies: [cow_store, protobuf_c, unix_socket],
 )
 
-mapper_sources = files('memory/mapper/mapper.c')
+mapper_sources = files('memory/mapper/discard.c', 'memory/mapper/mapper.c')

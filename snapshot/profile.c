@@ -12,6 +12,25 @@ enum {
     MAX_CPUS = 64
 };
 
+static const ProfileTraits traits[PROFILE_VERSION + 1] = {
+    [1] = {0},
+    [2] = {.records_cpu = true, .has_balloon = true},
+};
+
+const ProfileTraits *profile_traits(const Record__Profile *profile)
+{
+    bool is_known = profile->version >= 1 && profile->version <= PROFILE_VERSION;
+    return is_known ? &traits[profile->version] : NULL;
+}
+
+GBytes *profile_pack_hardware(const Record__Profile *profile)
+{
+    Record__Profile hardware = *profile;
+    hardware.boot = NULL;
+    uint8_t *packed = g_malloc(record__profile__get_packed_size(&hardware));
+    return g_bytes_new_take(packed, record__profile__pack(&hardware, packed));
+}
+
 char *size_describe(uint64_t bytes)
 {
     const char *unit = "BKMGT";
@@ -41,13 +60,30 @@ bool profile_check_sizes(uint64_t memory_bytes, uint32_t cpus, uint64_t disk_byt
            size_check("disk", disk_bytes, MIB, error);
 }
 
+static bool matches(const char *pattern, const char *text)
+{
+    return g_regex_match_simple(pattern, text, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0);
+}
+
+/* A comma would begin another of QEMU's properties. */
+static bool has_valid_cpu(const Record__Profile *profile)
+{
+    const Record__Cpu *cpu = profile->cpu;
+    if (!profile_traits(profile)->records_cpu)
+        return !cpu && !profile->nested;
+    return cpu && matches("^[A-Za-z ]{12}$", cpu->vendor) &&
+           matches("^[\\x20-\\x2b\\x2d-\\x7e]{0,48}$", cpu->brand) &&
+           matches("^[a-z0-9][a-z0-9._ -]{0,16383}$", cpu->features);
+}
+
 bool profile_check(const Record__Profile *profile, GError **error)
 {
-    if (profile->version != PROFILE_VERSION)
+    if (!profile_traits(profile))
         return fail(error, TINE_ERROR_UNSUPPORTED,
                     "its machine profile has version %" PRIu32 ", which needs a newer Tine",
                     profile->version);
     if (!name_check(profile->machine_type, NULL) || !name_check(profile->cpu_model, NULL) ||
+        !has_valid_cpu(profile) ||
         (profile->accelerator != RECORD__ACCELERATOR__ACCELERATOR_KVM &&
          profile->accelerator != RECORD__ACCELERATOR__ACCELERATOR_TCG))
         return fail(error, TINE_ERROR_DAMAGED, "its machine profile is malformed");

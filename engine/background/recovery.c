@@ -112,6 +112,8 @@ static const char *describe_failure(const Job *job, MachineEnd end)
                "and was ended";
     if (end == MACHINE_PANICKED)
         return "the guest's kernel panicked while no engine was running";
+    if (end == MACHINE_KVM_FAILED)
+        return "KVM stopped the guest with an internal error while no engine was running";
     return "its QEMU ended, or the host restarted, while no engine was running";
 }
 

@@ -10,7 +10,9 @@
 #include <glib.h>
 #include <inttypes.h>
 
+#include "engine/qemu/cpu.h"
 #include "snapshot/memory/mapper/protocol.h"
+#include "snapshot/profile.h"
 
 enum {
     ISA_SERIAL_PORTS = 4
@@ -40,6 +42,20 @@ static bool uses_kvm(const DomainSpec *spec)
     return spec->profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
 }
 
+/* libvirt does not know every feature, so a CPU that is recorded in full is given to QEMU directly,
+ * where it replaces the model that is named here. */
+static void add_cpu(GString *xml, const DomainSpec *spec)
+{
+    const Record__Profile *profile = spec->profile;
+    line(xml, "  <cpu mode='custom' match='exact' check='none'>");
+    line(xml, "    <model fallback='forbid'>%s</model>",
+         profile->cpu ? "qemu64" : profile->cpu_model);
+    line(xml, "    <topology sockets='1' cores='%" PRIu32 "' threads='1'/>", profile->cpus);
+    if (!profile->cpu && !uses_kvm(spec))
+        line(xml, "    <feature policy='require' name='rdrand'/>");
+    line(xml, "  </cpu>");
+}
+
 static void add_machine(GString *xml, const DomainSpec *spec)
 {
     const Record__Profile *profile = spec->profile;
@@ -59,13 +75,7 @@ static void add_machine(GString *xml, const DomainSpec *spec)
     }
     line(xml, "  </os>");
     line(xml, "  <features><acpi/><apic/><vmport state='off'/></features>");
-    line(xml, "  <cpu mode='custom' match='exact' check='none'>");
-    line(xml, "    <model fallback='forbid'>%s</model>", profile->cpu_model);
-    line(xml, "    <topology sockets='1' cores='%" PRIu32 "' threads='1'/>", profile->cpus);
-    /* Some libraries mix this into every draw, which sets their forks apart. */
-    if (!uses_kvm(spec))
-        line(xml, "    <feature policy='require' name='rdrand'/>");
-    line(xml, "  </cpu>");
+    add_cpu(xml, spec);
     line(xml, "  <clock offset='utc'><timer name='hpet' present='no'/></clock>");
     line(xml, "  <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>");
     /* A restored guest has no BIOS to reset into, so a reboot is the engine's job. */
@@ -84,7 +94,6 @@ static void add_devices(GString *xml, const DomainSpec *spec)
     line(xml, "  <devices>");
     line(xml, "    <emulator>%s</emulator>", spec->emulator);
     line(xml, "    <controller type='usb' model='none'/>");
-    /* A balloon would punch holes in the shared memory image. */
     line(xml, "    <memballoon model='none'/>");
     line(xml, "    <serial type='%s'>", is_logged(spec) ? "null" : "unix");
     if (!is_logged(spec))
@@ -184,8 +193,14 @@ static void add_options(GString *xml, const DomainSpec *spec)
            spec->profile->memory_bytes);
     option(xml, "-machine", "memory-backend=ram,suppress-vmdesc=on");
 
+    if (spec->profile->cpu) {
+        g_autofree char *cpu = cpu_to_option(spec->profile->cpu);
+        option(xml, "-cpu", "%s", cpu);
+    }
     add_disk(xml, spec);
     add_nic(xml, spec);
+    if (profile_traits(spec->profile)->has_balloon)
+        option(xml, "-device", "virtio-balloon-pci,id=balloon,addr=0x12,free-page-reporting=on");
     if (is_logged(spec))
         add_log(xml, spec);
 
@@ -202,6 +217,9 @@ static void add_options(GString *xml, const DomainSpec *spec)
         option(xml, "-incoming", "defer");
     line(xml, "    <qemu:env name='%s' value='%s/%s'/>", MAPPER_SOCKET_VARIABLE, spec->directory,
          DOMAIN_MAPPER_SOCKET);
+    /* What a discarded page holds depends on the memory image, which a replay need not share. */
+    if (is_logged(spec))
+        line(xml, "    <qemu:env name='%s' value='1'/>", MAPPER_KEEP_VARIABLE);
     line(xml, "  </qemu:commandline>");
 
     /* Otherwise libvirt asks QEMU for some 400 properties of the CPU, one by one. */

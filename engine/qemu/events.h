@@ -1,6 +1,8 @@
 /* How a QEMU process ends, from libvirt's events or from the domain's log. Any thread may call. */
 #pragma once
 
+#include <jansson.h>
+
 #include "engine/qemu/machine.h"
 
 typedef struct MachineEvents MachineEvents;
@@ -11,6 +13,10 @@ void machine_events_free(MachineEvents *events);
 
 /* As machine_watch(). */
 void machine_events_watch(MachineEvents *events, MachineEventFunc notify, void *data);
+
+/* Takes the result of query-status. If that says KVM has failed, this reports the end, and returns
+ * false. */
+bool machine_events_check_status(MachineEvents *events, const json_t *status);
 
 /* MACHINE_RUNNING if no event has reported an end within `timeout_ms`. */
 MachineEnd machine_events_await_end(MachineEvents *events, unsigned timeout_ms);

@@ -23,7 +23,6 @@
 #include "engine/qemu/launcher.h"
 #include "images/programs/program.h"
 #include "snapshot/memory/mapper/protocol.h"
-#include "snapshot/name.h"
 
 #define QEMU_FOLDER "libvirt/lib/qemu"
 /* Each probe has a folder, in which it locks a file and then makes its socket. */
@@ -35,9 +34,6 @@
 
 /* In a machine's folder. */
 #define RESERVED_FILE "spare"
-
-/* The newest model that TCG emulates in full, so that it cannot gain features with an upgrade. */
-#define BASIC_CPU_MODEL "Westmere"
 
 enum {
     MAX_CLEANUP_MS = 5000,
@@ -53,19 +49,6 @@ struct Hypervisor {
     virConnectPtr connection;
     char *emulator;
     int permanent_callback; /* -1 if there is none */
-};
-
-/* Best first. None has features in MSRs, which libvirt refuses given our domain's qemu:del. */
-static const char *const kvm_cpu_models[] = {
-    "EPYC",
-    "Skylake-Client-noTSX-IBRS",
-    "Haswell-noTSX",
-    "SandyBridge",
-};
-
-/* On these a guest's kernel would hang before its first message. */
-static const char *const cpu_models_32_bit[] = {
-    "486", "athlon", "coreduo", "kvm32", "n270", "pentium", "pentium2", "pentium3", "qemu32", NULL,
 };
 
 bool fail_libvirt(GError **error, const char *context)
@@ -399,87 +382,4 @@ void hypervisor_free(Hypervisor *hypervisor)
         virConnectClose(hypervisor->connection);
     g_free(hypervisor->emulator);
     g_free(hypervisor);
-}
-
-/* Machine types and CPU models */
-
-static const char *best_kvm_cpu_model(const char *capabilities)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(kvm_cpu_models); i++) {
-        g_autofree char *pattern =
-            g_strdup_printf("<model usable='yes'[^>]*>%s</model>", kvm_cpu_models[i]);
-        if (g_regex_match_simple(pattern, capabilities, 0, 0))
-            return kvm_cpu_models[i];
-    }
-    /* Inside another VM every model may lack some minor feature. QEMU then leaves that one out. */
-    return BASIC_CPU_MODEL;
-}
-
-static char *describe_domains(Hypervisor *hypervisor, bool kvm, GError **error)
-{
-    char *capabilities = virConnectGetDomainCapabilities(
-        hypervisor->connection, hypervisor->emulator, "x86_64", "pc", kvm ? "kvm" : "qemu", 0);
-    if (!capabilities)
-        fail_libvirt(error, "libvirt cannot use QEMU");
-    return capabilities;
-}
-
-bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                                VirtualHardware *hardware, GError **error)
-{
-    bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
-    if (!capabilities)
-        return false;
-
-    /* libvirt answers with the version that the alias "pc" stands for. */
-    const char *machine = strstr(capabilities, "<machine>");
-    const char *cpu_model = kvm ? best_kvm_cpu_model(capabilities) : BASIC_CPU_MODEL;
-    if (!machine || sscanf(machine, "<machine>%63[^<]", hardware->machine_type) != 1)
-        return fail(error, TINE_ERROR_WRONG_STATE, "QEMU offers no machine type that Tine can use");
-    g_strlcpy(hardware->cpu_model, cpu_model, sizeof hardware->cpu_model);
-    hardware->has_own_cpu_model = false;
-    return true;
-}
-
-char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                                const char *name, GError **error)
-{
-    bool kvm = accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
-    g_autofree char *capabilities = describe_domains(hypervisor, kvm, error);
-    if (!capabilities)
-        return NULL;
-    g_autoptr(GRegex) pattern =
-        g_regex_new("<model usable='([a-z]+)'[^>]*>([^<]+)</model>", 0, 0, NULL);
-    g_autoptr(GString) usable = g_string_new(NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    for (g_regex_match(pattern, capabilities, 0, &match); g_match_info_matches(match);
-         g_match_info_next(match, NULL)) {
-        g_autofree char *usability = g_match_info_fetch(match, 1);
-        g_autofree char *model = g_match_info_fetch(match, 2);
-        if ((kvm && !g_str_equal(usability, "yes")) || g_strv_contains(cpu_models_32_bit, model))
-            continue;
-        if (g_ascii_strcasecmp(model, name) == 0)
-            return g_steal_pointer(&model);
-        g_string_append_printf(usable, " %s", model);
-    }
-    g_autofree char *quoted = name_quote(name);
-    fail(error, TINE_ERROR_INVALID, "%s has no 64-bit CPU model %s on this host; it has:%s",
-         kvm ? "KVM" : "TCG", quoted, usable->str);
-    return NULL;
-}
-
-bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                    VirtualHardware *hardware, GError **error)
-{
-    if (!hypervisor_choose_hardware(hypervisor, profile->accelerator, hardware, error))
-        return false;
-    if (!profile->keeps_cpu_model)
-        return true;
-    g_autofree char *own =
-        hypervisor_find_cpu_model(hypervisor, profile->accelerator, profile->cpu_model, NULL);
-    hardware->has_own_cpu_model = own != NULL;
-    if (own)
-        g_strlcpy(hardware->cpu_model, own, sizeof hardware->cpu_model);
-    return true;
 }

@@ -1,11 +1,10 @@
-/* The connection to libvirt, and what its QEMU offers. By default libvirt's QEMU driver runs inside
+/* The connection to libvirt. By default libvirt's QEMU driver runs inside
  * this process, so no daemon is needed. Calls block; any thread may call. */
 #pragma once
 
 #include <libvirt/libvirt.h>
 
 #include "engine/host/runtime.h"
-#include "snapshot/records.pb-c.h"
 
 /* Where the embedded driver keeps its status files, in the runtime folder. */
 #define STATUS_FOLDER "libvirt/run/qemu"
@@ -46,26 +45,6 @@ void hypervisor_await_idle(Hypervisor *hypervisor);
 
 void hypervisor_free(Hypervisor *hypervisor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Hypervisor, hypervisor_free)
-
-/* What a new VM pins: the newest machine type, and a named CPU model. */
-typedef struct {
-    char machine_type[64];
-    char cpu_model[64];
-    bool has_own_cpu_model; /* the one that the profile keeps, rather than the default */
-} VirtualHardware;
-
-/* Fails if QEMU does not offer the accelerator. */
-bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                                VirtualHardware *hardware, GError **error);
-
-/* The same for a boot of `profile`, with the CPU model that it keeps if this host offers that. */
-bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                    VirtualHardware *hardware, GError **error);
-
-/* QEMU's spelling of a CPU model that a guest can boot on. KVM must have all of its features, and
- * TCG leaves out those that it does not emulate. Free with g_free(). */
-char *hypervisor_find_cpu_model(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                                const char *name, GError **error);
 
 /* Like fail_errno(), for this thread's last libvirt error. */
 bool fail_libvirt(GError **error, const char *context);

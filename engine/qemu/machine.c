@@ -318,6 +318,8 @@ char *machine_last_error(Machine *machine)
     if (!last)
         return NULL;
     last += strlen(marker);
+    if (g_str_has_prefix(last, "warning: "))
+        return NULL;
     return g_utf8_make_valid(last, (gssize)strcspn(last, "\n"));
 }
 
@@ -334,6 +336,8 @@ void machine_watch(Machine *machine, MachineEventFunc notify, void *data)
 
 static MachineEnd await_event(Machine *machine, unsigned timeout_ms)
 {
+    if (!machine->domain && machine_events_await_end(machine->events, 0) == MACHINE_KVM_FAILED)
+        return MACHINE_KVM_FAILED;
     if (!machine->domain)
         return process_await_exit(machine->pidfd, (int)timeout_ms) ? MACHINE_DIED : MACHINE_RUNNING;
     bool gone = !process_is_alive(machine->pidfd);
@@ -361,6 +365,8 @@ const char *machine_describe_end(MachineEnd end)
         return "the guest rebooted";
     case MACHINE_PANICKED:
         return "the guest's kernel panicked";
+    case MACHINE_KVM_FAILED:
+        return "KVM stopped the guest with an internal error";
     default:
         return "QEMU died";
     }
@@ -422,16 +428,24 @@ static bool check_not_frozen(const void *machine, GError **error)
     return machine_check_not_frozen(machine, error);
 }
 
-static bool await_answer(Machine *machine, GError **error)
+static json_t *await_result(Machine *machine, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (qmp_await_checking(machine->monitor, FROZEN_TIMEOUT_MS, check_not_frozen, machine, &cause))
-        return true;
+    json_t *result =
+        qmp_await_checking(machine->monitor, FROZEN_TIMEOUT_MS, check_not_frozen, machine, &cause);
+    if (result)
+        return result;
     /* QEMU's sockets close just before it exits, and the caller will ask whether it has. */
     if (cause->code == TINE_ERROR_UNAVAILABLE)
         process_await_exit(machine->pidfd, MAX_EXIT_MS);
     g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    return NULL;
+}
+
+static bool await_answer(Machine *machine, GError **error)
+{
+    json_auto_t *result = await_result(machine, error);
+    return result != NULL;
 }
 
 static bool command(Machine *machine, const char *name, const char *arguments, GError **error)
@@ -465,7 +479,11 @@ bool machine_resume(Machine *machine, GError **error)
 
 bool machine_await_loop_iteration(Machine *machine, GError **error)
 {
-    return command(machine, "query-status", "", error);
+    qmp_send(machine->monitor, "query-status", "", -1);
+    json_auto_t *status = await_result(machine, error);
+    return status &&
+           (machine_events_check_status(machine->events, status) ||
+            fail(error, TINE_ERROR_UNAVAILABLE, "%s", machine_describe_end(MACHINE_KVM_FAILED)));
 }
 
 static GBytes *read_device_state(int fd, GError **error)
@@ -692,7 +710,7 @@ static MachineEnd classify_status(Machine *machine, const char *status)
         return read_end(machine, true);
     if (g_str_equal(status, "guest-panicked"))
         return MACHINE_PANICKED;
-    return g_str_equal(status, "internal-error") ? MACHINE_DIED : MACHINE_RUNNING;
+    return g_str_equal(status, "internal-error") ? MACHINE_KVM_FAILED : MACHINE_RUNNING;
 }
 
 /* libvirt would wait for ever for a stopped process, which would hold up every other VM. */

@@ -24,6 +24,7 @@ typedef enum {
     MACHINE_POWERED_OFF,
     MACHINE_REBOOTED,
     MACHINE_PANICKED,
+    MACHINE_KVM_FAILED, /* QEMU lives on, but the guest's CPU is in no state to go on from */
     MACHINE_DIED,
     MACHINE_UNREACHABLE, /* its sockets were deleted, so adopting it has ended it */
 } MachineEnd;
@@ -79,7 +80,8 @@ int machine_connect(Machine *machine, const char *socket_name, GError **error);
 bool machine_pause(Machine *machine, GError **error);
 bool machine_resume(Machine *machine, GError **error);
 
-/* Returns after one more iteration of QEMU's main loop, in which it polls its sockets. */
+/* Returns after one more iteration of QEMU's main loop, in which it polls its sockets. Fails, and
+ * reports the end, if KVM has stopped the guest. */
 bool machine_await_loop_iteration(Machine *machine, GError **error);
 
 /* Saving the state of everything but RAM and disk. Make the file, pause the machine, begin, and

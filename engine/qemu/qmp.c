@@ -3,7 +3,6 @@
 #include "engine/qemu/qmp.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -68,11 +67,14 @@ static json_t *parse_answer(const Qmp *qmp, const char *line)
     return is_answer ? json_incref(message) : NULL;
 }
 
-static bool check_answer(const json_t *answer, const char *name, GError **error)
+static json_t *take_result(const json_t *answer, const char *name, GError **error)
 {
     const json_t *failure = json_object_get(answer, "error");
-    return !failure || fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name,
-                            json_string_value(json_object_get(failure, "desc")) ?: "no reason");
+    if (!failure)
+        return json_incref(json_object_get(answer, "return")) ?: json_null();
+    fail(error, TINE_ERROR_FAILED, "QEMU refused '%s': %s", name,
+         json_string_value(json_object_get(failure, "desc")) ?: "no reason");
+    return NULL;
 }
 
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd)
@@ -97,8 +99,8 @@ static json_t *read_answer(Qmp *qmp, int64_t deadline_us, GError **error)
     }
 }
 
-bool qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
-                        GError **error)
+json_t *qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
+                           GError **error)
 {
     int64_t deadline_us =
         time_after(qmp->overdue ? MIN(qmp->timeout_ms, OVERDUE_TIMEOUT_MS) : qmp->timeout_ms);
@@ -109,13 +111,13 @@ bool qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, c
         json_auto_t *answer = read_answer(qmp, MIN(check_us, deadline_us), &cause);
         qmp->overdue = g_error_matches(cause, TINE_ERROR, TINE_ERROR_TIMEOUT);
         if (answer)
-            return check_answer(answer, qmp->last_name, error);
+            return take_result(answer, qmp->last_name, error);
         if (!qmp->overdue || check_us >= deadline_us) {
             g_propagate_error(error, g_steal_pointer(&cause));
-            return false;
+            return NULL;
         }
         if (check && !check(data, error))
-            return false;
+            return NULL;
     }
 }
 
@@ -127,6 +129,13 @@ bool qmp_is_overdue(const Qmp *qmp)
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error)
 {
     qmp_send(qmp, name, arguments, fd);
+    json_auto_t *result = qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
+    return result != NULL;
+}
+
+json_t *qmp_call(Qmp *qmp, const char *name, const char *arguments, GError **error)
+{
+    qmp_send(qmp, name, arguments, -1);
     return qmp_await_checking(qmp, qmp->timeout_ms, NULL, NULL, error);
 }
 
@@ -138,9 +147,10 @@ static json_t *query(Qmp *qmp, const char *name, const char *member, unsigned ti
         qmp_send(qmp, name, "", -1);
     json_auto_t *answer = read_answer(qmp, time_after(timeout_ms), error);
     qmp->query_pending = !answer;
-    if (!answer || !check_answer(answer, name, error))
+    json_auto_t *result = answer ? take_result(answer, name, error) : NULL;
+    if (!result)
         return NULL;
-    json_t *value = json_object_get(json_object_get(answer, "return"), member);
+    json_t *value = json_object_get(result, member);
     if (value && !json_is_object(value) && !json_is_array(value))
         return json_incref(value);
     fail(error, TINE_ERROR_FAILED, "QEMU's answer to '%s' has no '%s'", name, member);

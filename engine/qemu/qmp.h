@@ -1,6 +1,7 @@
 /* A connection to a QEMU monitor. Calls block. One thread at a time may use a Qmp. */
 #pragma once
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "cow-store/base/error.h"
@@ -21,6 +22,9 @@ unsigned long qmp_qemu_version(const Qmp *qmp);
  * with TINE_ERROR_UNAVAILABLE if QEMU has hung up. */
 bool qmp_execute(Qmp *qmp, const char *name, const char *arguments, int fd, GError **error);
 
+/* The same without a descriptor. It returns a new reference to what the command returned. */
+json_t *qmp_call(Qmp *qmp, const char *name, const char *arguments, GError **error);
+
 /* For a command without arguments: the number, or the boolean as 0 or 1, that it returns as
  * `member`. Fails with TINE_ERROR_TIMEOUT after `timeout_ms`. Asking the same again then goes on
  * waiting, so that a QEMU which always answers late still gets through. */
@@ -34,9 +38,9 @@ char *qmp_query_text(Qmp *qmp, const char *name, const char *member, GError **er
 void qmp_send(Qmp *qmp, const char *name, const char *arguments, int fd);
 
 /* The second half. It gives up if `check` fails, which is asked now and then once QEMU has been
- * silent for `first_check_ms` or is overdue. */
+ * silent for `first_check_ms` or is overdue. It returns what qmp_call() does. */
 typedef bool (*QmpCheckFunc)(const void *data, GError **error);
-bool qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
-                        GError **error);
+json_t *qmp_await_checking(Qmp *qmp, unsigned first_check_ms, QmpCheckFunc check, const void *data,
+                           GError **error);
 
 bool qmp_is_overdue(const Qmp *qmp);

@@ -74,6 +74,12 @@ static bool resume_if_held(Capture *capture, GError **error)
     return unpause_guest(capture->vm, error);
 }
 
+void capture_end_hold(Capture *capture)
+{
+    g_assert(!capture->vm->process);
+    resume_if_held(capture, NULL);
+}
+
 static bool check_disk(const Vm *vm, GError **error)
 {
     g_autoptr(GError) cause = NULL;
@@ -169,6 +175,7 @@ bool capture_prepare_launch(Capture *capture, const Record__Profile *profile, si
     (*launch)->devices = g_bytes_ref(capture->devices);
     (*launch)->network = g_bytes_ref(capture->network);
     (*launch)->has_placeholders = capture->content.has_placeholders;
+    launch_read_ahead(*launch);
     return launch_admit(*launch, platform, count, error);
 }
 
@@ -214,7 +221,7 @@ void capture_free(Capture *capture)
 void vm_count_copied_pages(Vm *vm, const Tree *memory, size_t copied_pages)
 {
     QemuProcess *process = vm->process;
-    if (copied_pages <= UNAVOIDABLE_PAGES)
+    if (copied_pages <= UNAVOIDABLE_PAGES || process->has_pinned_pages)
         return;
     process->wasted_pages += copied_pages - UNAVOIDABLE_PAGES;
     if (process->wasted_pages <= MAX_WASTED_PAGES)

@@ -37,6 +37,10 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
 bool capture_prepare_launch(Capture *capture, const Record__Profile *profile, size_t count,
                             Launch **launch, GError **error);
 
+/* For a guest that was held and has been halted: lets the VM start again while the capture lasts.
+ */
+void capture_end_hold(Capture *capture);
+
 /* Hashes and compresses the memory. */
 bool capture_store(Capture *capture, GError **error);
 

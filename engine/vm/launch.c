@@ -47,15 +47,16 @@ static GBytes *wrap_config(const Record__Config *config, GError **error)
 }
 
 /* The image's modules, this release's agent, and what the image says about its programs. */
-static GBytes *load_initramfs(Store *store, const Record__Boot *boot, GError **error)
+static GBytes *load_initramfs(Store *store, const Record__Profile *profile, GError **error)
 {
+    const Record__Boot *boot = profile->boot;
     Tree tree = tree_from_record(boot->initramfs);
     g_autoptr(GBytes) agent = launch_load_agent_archive(error);
     g_autoptr(GBytes) config = agent ? wrap_config(boot->config, error) : NULL;
-    GBytes *modules = config ? tree_to_bytes(store, &tree, error) : NULL;
-    if (!modules)
+    g_autoptr(GBytes) modules = config ? tree_to_bytes(store, &tree, error) : NULL;
+    if (!modules || (profile->nested && !initramfs_check_kvm(modules, error)))
         return NULL;
-    GByteArray *all = g_bytes_unref_to_array(modules);
+    GByteArray *all = g_bytes_unref_to_array(g_steal_pointer(&modules));
     g_byte_array_append(all, g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
     g_byte_array_append(all, g_bytes_get_data(config, NULL), g_bytes_get_size(config));
     return g_byte_array_free_to_bytes(all);
@@ -77,20 +78,15 @@ static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GErro
     if (!launch->reservation)
         return false;
     if (profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM &&
-        kvm_verdict(platform->driver, NULL) == KVM_UNUSABLE)
+        !kvm_may_boot(platform->driver))
         profile->accelerator = RECORD__ACCELERATOR__ACCELERATOR_TCG;
-    if (!hypervisor_choose_hardware_for(driver_hypervisor(platform->driver), profile,
-                                        &launch->hardware, error))
+    if (!qemu_capabilities_choose_hardware(driver_capabilities(platform->driver), profile, error))
         return false;
-    profile->version = PROFILE_VERSION;
-    profile->keeps_cpu_model = launch->hardware.has_own_cpu_model;
-    profile->machine_type = launch->hardware.machine_type;
-    profile->cpu_model = launch->hardware.cpu_model;
 
     Tree zeros = tree_empty(profile->memory_bytes);
     launch->kernel = load(platform, profile->boot->kernel, error);
     if (launch->kernel)
-        launch->initramfs = load_initramfs(home_store(platform->home), profile->boot, error);
+        launch->initramfs = load_initramfs(home_store(platform->home), profile, error);
     if (launch->initramfs)
         launch->memory =
             memory_cache_get(home_memory_cache(platform->home), &zeros, 0, NULL, error);
@@ -100,6 +96,14 @@ static bool prepare_boot(Launch *launch, Platform *platform, size_t count, GErro
 static uint64_t patch_bytes(const Launch *launch)
 {
     return launch->memory ? launch->memory->patch->count * PAGE_BYTES : 0;
+}
+
+/* KVM fetches a page that is not in the host's cache asynchronously, and always for writing. That
+ * would make the page private, although the guest only read it. */
+void launch_read_ahead(const Launch *launch)
+{
+    if (launch->profile.accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM)
+        memory_image_read_ahead(launch->memory);
 }
 
 bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **error)
@@ -131,6 +135,8 @@ static bool prepare_restore(Launch *launch, Platform *platform, const Content *c
     if (launch->devices)
         launch->memory = memory_cache_get(home_memory_cache(platform->home), &content->memory,
                                           max_patch_pages, task, error);
+    if (launch->memory)
+        launch_read_ahead(launch);
     return launch->memory &&
            memory_reservation_grow(launch->reservation, patch_bytes(launch), error);
 }

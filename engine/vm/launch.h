@@ -6,9 +6,8 @@
 #include "snapshot/content.h"
 
 typedef struct {
-    /* What the VMs get. It borrows from the profile that was given. */
+    /* What the VMs get. It borrows from the profile that was given, and from the driver. */
     Record__Profile profile;
-    VirtualHardware hardware;
     MemoryImage *memory;
     Tree memory_tree; /* of that memory with its patch, if it came from the store */
     /* Either the first, to restore a snapshot, or the other two, to boot. */
@@ -30,6 +29,10 @@ Launch *launch_prepare(Platform *platform, const Record__Profile *profile, const
 
 /* One that the caller fills. */
 Launch *launch_new(Platform *platform, const Record__Profile *profile);
+
+/* Reads its memory image into the host's cache, if its guests would otherwise not share that.
+ * launch_prepare() has done this. */
+void launch_read_ahead(const Launch *launch);
 
 /* Fails unless the host can restore the launch's memory, and has room for `count` such VMs.
  * launch_prepare() has done this. */

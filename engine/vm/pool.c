@@ -5,6 +5,7 @@
 #include "cow-store/base/scope.h"
 #include "cow-store/disk/export.h"
 #include "engine/qemu/machine.h"
+#include "snapshot/profile.h"
 
 enum {
     MAX_GROUPS = 3,
@@ -12,7 +13,8 @@ enum {
 };
 
 typedef struct {
-    Record__Profile profile; /* without its boot, which a guest that is restored does not use */
+    GBytes *hardware;
+    Record__Profile *profile; /* without its boot, which a guest that is restored does not use */
     GQueue processes;
     int64_t wanted_us;
     bool failing; /* it is not refilled until it is wanted again */
@@ -32,32 +34,23 @@ struct QemuPool {
     bool closing;
 };
 
-static Group *group_new(const Record__Profile *profile)
+static Group *group_new(GBytes *hardware)
 {
     Group *group = g_new(Group, 1);
-    *group = (Group){.profile = *profile};
-    group->profile.machine_type = g_strdup(profile->machine_type);
-    group->profile.cpu_model = g_strdup(profile->cpu_model);
-    group->profile.boot = NULL;
+    *group = (Group){
+        .hardware = g_bytes_ref(hardware),
+        .profile = record__profile__unpack(NULL, g_bytes_get_size(hardware),
+                                           g_bytes_get_data(hardware, NULL)),
+    };
     return group;
 }
 
 static void group_free(Group *group)
 {
     g_queue_clear_full(&group->processes, (GDestroyNotify)qemu_process_discard);
-    g_free(group->profile.machine_type);
-    g_free(group->profile.cpu_model);
+    record__profile__free_unpacked(group->profile, NULL);
+    g_bytes_unref(group->hardware);
     g_free(group);
-}
-
-static bool group_suits(const Group *group, const Record__Profile *wanted)
-{
-    const Record__Profile *own = &group->profile;
-    return own->version == wanted->version && own->memory_bytes == wanted->memory_bytes &&
-           own->cpus == wanted->cpus && own->disk_bytes == wanted->disk_bytes &&
-           own->accelerator == wanted->accelerator &&
-           g_str_equal(own->machine_type, wanted->machine_type) &&
-           g_str_equal(own->cpu_model, wanted->cpu_model);
 }
 
 /* The pool's thread, which holds the mutex except while it starts or ends a process. */
@@ -80,7 +73,7 @@ static void refill(QemuPool *pool, Group *group)
     g_autoptr(MemoryReservation) reservation =
         host_memory_reserve(pool->host_memory, 1, host_memory_cost_of_restore(), NULL);
     QemuProcess *process =
-        reservation ? qemu_process_launch(pool->driver, &group->profile, NULL, NULL, NULL) : NULL;
+        reservation ? qemu_process_launch(pool->driver, group->profile, NULL, NULL, NULL) : NULL;
     pthread_mutex_lock(&pool->mutex);
     if (process)
         g_queue_push_tail(&group->processes, process);
@@ -143,10 +136,11 @@ void qemu_pool_free(QemuPool *pool)
 /* With the mutex. */
 static Group *want_group(QemuPool *pool, const Record__Profile *profile)
 {
+    g_autoptr(GBytes) hardware = profile_pack_hardware(profile);
     GList *found = pool->groups.head;
-    while (found && !group_suits(found->data, profile))
+    while (found && !g_bytes_equal(((Group *)found->data)->hardware, hardware))
         found = found->next;
-    Group *group = found ? found->data : group_new(profile);
+    Group *group = found ? found->data : group_new(hardware);
     if (found)
         g_queue_delete_link(&pool->groups, found);
     g_queue_push_head(&pool->groups, group);

@@ -40,6 +40,8 @@ void qemu_process_discard(QemuProcess *process)
 
 static bool open_ram(QemuProcess *process, const Record__Profile *profile, GError **error)
 {
+    process->has_pinned_pages =
+        profile->nested && profile->accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM;
     int mapper = machine_connect(process->machine, DOMAIN_MAPPER_SOCKET, error);
     if (mapper >= 0)
         process->ram = ram_open(home_store(process->home), machine_pid(process->machine), mapper,

@@ -19,6 +19,8 @@ typedef struct {
     Home *home;
     Machine *machine;
     Ram *ram;
+    /* For a nested guest, KVM keeps hold of some pages of RAM, and would not follow a move. */
+    bool has_pinned_pages;
     char *export_name;
     unsigned generation;      /* of its QEMU, as qemu_capabilities_refresh() counts them */
     int agent_fd;             /* a copy of the link's socket, never read or written */

@@ -11,6 +11,7 @@
 #include "cow-store/disk/export.h"
 #include "engine/network/forward/forward.h"
 #include "engine/qemu/machine.h"
+#include "engine/vm/compatibility.h"
 #include "guest-agent/wire/session.h"
 
 #define NETWORK_STATE_FILE "network.state"
@@ -420,8 +421,11 @@ static void explain_failed_start(Vm *vm, GError **error)
 
 bool vm_finish_start(Vm *vm, bool ready, GError **error)
 {
-    memory_reservation_release_one(vm->launch->reservation);
-    vm->launch = NULL;
+    const Launch *launch = g_steal_pointer(&vm->launch);
+    memory_reservation_release_one(launch->reservation);
+    if (ready && launch->devices &&
+        launch->profile.accelerator == RECORD__ACCELERATOR__ACCELERATOR_KVM)
+        kvm_note_restored(vm->platform->driver);
     if (ready)
         vm_transition(vm, VM_STARTED);
     /* A stall just after the guest's answer has cut the link all the same. */

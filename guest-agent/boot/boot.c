@@ -5,6 +5,7 @@
 #include "guest-agent/boot/boot.h"
 
 #include <arpa/inet.h>
+#include <cpuid.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <net/if.h>
@@ -124,29 +125,39 @@ static _Noreturn void boot_fail(const Failure *failure)
 }
 
 /* A failure is only logged. If the module was needed, its device will be missing. */
-static void module_load(const char *name)
+static void module_load(const char *path)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "/modules/%s", name);
     scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV) {
+    if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV &&
+        errno != EOPNOTSUPP) {
         Failure failure;
         failure_from_errno(&failure, "cannot load %s", path);
         failure_log(&failure);
     }
-    unlink(path);
 }
 
-static void modules_load(void)
+/* Loads a folder's modules if they are `wanted`, and frees their memory either way. */
+static void modules_load(const char *folder, bool wanted)
 {
     struct dirent **entries = NULL;
-    int count = scandir("/modules", &entries, NULL, alphasort);
+    int count = scandir(folder, &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
-        if (entries[i]->d_name[0] != '.')
-            module_load(entries[i]->d_name);
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
+        if (wanted && entries[i]->d_name[0] != '.')
+            module_load(path);
+        unlink(path);
         free(entries[i]);
     }
     free(entries);
+}
+
+static bool cpu_has_virtualization(void)
+{
+    const unsigned vmx = 1 << 5, svm = 1 << 2;
+    unsigned eax, ebx, ecx, edx;
+    return (__get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & vmx) ||
+           (__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & svm);
 }
 
 /* To these watchdogs, a VM that was paused or starved by its host looks like a stuck kernel. */
@@ -223,7 +234,8 @@ void boot(void)
     umask(022);
     if (!mounts_make_early(&failure))
         boot_fail(&failure);
-    modules_load();
+    modules_load("/modules", true);
+    modules_load("/kvm-modules", cpu_has_virtualization());
     watchdogs_disable();
     if (!file_move_home("/init", HOME_PATH "/" HOME_PROGRAM, &failure) ||
         !file_move_home("/" CONFIG_FILE, HOME_PATH "/" CONFIG_FILE, &failure) ||

@@ -1,14 +1,21 @@
 #include "images/formats/initramfs.h"
 
 #include <archive.h>
+#include <archive_entry.h>
 #include <sys/sysmacros.h>
 
 #include "cow-store/base/file.h"
 #include "images/formats/packer.h"
 
+/* The agent loads each folder's modules; KVM's only on a CPU that can be nested. */
+#define BOOT_FOLDER "modules"
+#define KVM_FOLDER "kvm-modules"
+
 static const char *const boot_modules[] = {
-    "virtio_pci", "virtio_blk", "virtio_console", "virtio_net", "virtio-rng", "pvpanic-mmio",
+    "virtio_pci", "virtio_blk",     "virtio_console", "virtio_net",
+    "virtio-rng", "virtio_balloon", "pvpanic-mmio",   NULL,
 };
+static const char *const kvm_modules[] = {"kvm-amd", "kvm-intel", NULL};
 
 static char *load_index(const char *directory, const char *name, GError **error)
 {
@@ -36,21 +43,20 @@ static void add_in_load_order(GPtrArray *paths, GStrv line)
             g_ptr_array_add(paths, g_strdup(line[i]));
 }
 
-static GPtrArray *resolve_boot_modules(const char *directory, GError **error)
+static GPtrArray *resolve_modules(const char *directory, const char *const *names, GError **error)
 {
     g_autofree char *loadable = load_index(directory, "modules.dep", error);
     g_autofree char *built_in = loadable ? load_index(directory, "modules.builtin", error) : NULL;
     if (!built_in)
         return NULL;
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < G_N_ELEMENTS(boot_modules); i++) {
-        g_auto(GStrv) line = find_line(loadable, boot_modules[i]);
-        g_auto(GStrv) built_in_line = find_line(built_in, boot_modules[i]);
+    for (size_t i = 0; names[i]; i++) {
+        g_auto(GStrv) line = find_line(loadable, names[i]);
+        g_auto(GStrv) built_in_line = find_line(built_in, names[i]);
         if (line) {
             add_in_load_order(paths, line);
         } else if (!built_in_line) {
-            fail(error, TINE_ERROR_UNSUPPORTED, "the image's kernel has no driver %s",
-                 boot_modules[i]);
+            fail(error, TINE_ERROR_UNSUPPORTED, "the image's kernel has no driver %s", names[i]);
             return NULL;
         }
     }
@@ -77,24 +83,48 @@ static GByteArray *load_uncompressed(const char *path, GError **error)
     return size < 0 ? NULL : g_steal_pointer(&content);
 }
 
-GBytes *initramfs_wrap_modules(const char *directory, GError **error)
+static bool add_modules(Packer *packer, const char *folder, const char *directory,
+                        const char *const *names, GError **error)
 {
-    g_autoptr(GPtrArray) paths = resolve_boot_modules(directory, error);
+    g_autoptr(GPtrArray) paths = resolve_modules(directory, names, error);
     if (!paths)
-        return NULL;
-    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
-    packer_add_directory(packer, "modules");
+        return false;
+    packer_add_directory(packer, folder);
     for (guint i = 0; i < paths->len; i++) {
         g_autofree char *path = g_build_filename(directory, paths->pdata[i], NULL);
         g_autoptr(GByteArray) content = load_uncompressed(path, error);
         if (!content)
-            return NULL;
+            return false;
         g_autofree char *file = g_path_get_basename(path);
         g_autofree char *name =
-            g_strdup_printf("modules/%02u-%.*s.ko", i, (int)strcspn(file, "."), file);
+            g_strdup_printf("%s/%02u-%.*s.ko", folder, i, (int)strcspn(file, "."), file);
         packer_add_file(packer, name, 0644, content->data, content->len);
     }
-    return packer_finish(packer, error);
+    return true;
+}
+
+GBytes *initramfs_wrap_modules(const char *directory, GError **error)
+{
+    g_autoptr(Packer) packer = packer_new(PACKER_CPIO);
+    return add_modules(packer, BOOT_FOLDER, directory, boot_modules, error) &&
+                   add_modules(packer, KVM_FOLDER, directory, kvm_modules, error)
+               ? packer_finish(packer, error)
+               : NULL;
+}
+
+bool initramfs_check_kvm(GBytes *modules, GError **error)
+{
+    struct archive *reader = archive_read_new();
+    archive_read_support_format_cpio(reader);
+    archive_read_open_memory(reader, g_bytes_get_data(modules, NULL), g_bytes_get_size(modules));
+    bool found = false;
+    for (struct archive_entry *entry;
+         !found && archive_read_next_header(reader, &entry) == ARCHIVE_OK;)
+        found = g_strcmp0(archive_entry_pathname(entry), KVM_FOLDER) == 0;
+    archive_read_free(reader);
+    return found || fail(error, TINE_ERROR_WRONG_STATE,
+                         "its image is from an earlier release, and has no KVM for the guest; "
+                         "build or import the image again");
 }
 
 GBytes *initramfs_wrap_agent(const char *agent_path, GError **error)

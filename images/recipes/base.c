@@ -92,9 +92,9 @@ static const RecipeFile files[] = {
      "# Drivers for what the emulated machine seems to have, but does not use.\n"
      "blacklist ata_generic\n"
      "blacklist ata_piix\n"
-     "blacklist kvm_amd\n"
-     "blacklist kvm_intel\n"
-     "blacklist powernow_k8\n"},
+     "blacklist intel_rapl_msr\n"
+     "blacklist powernow_k8\n"
+     "blacklist rapl\n"},
     {"/etc/resolv.conf", "nameserver 10.0.2.3\n"},
     {"/etc/ssl/kernel-random.cnf", openssl_settings},
     {"/etc/systemd/journald.conf.d/tine.conf",

@@ -78,6 +78,33 @@ void memory_image_free(MemoryImage *image)
     g_free(image);
 }
 
+static bool is_cached(void *pages, size_t count)
+{
+    unsigned char flags[HUGE_PAGE_PAGES];
+    if (mincore(pages, count * PAGE_BYTES, flags) < 0)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!(flags[i] & 1))
+            return false;
+    return true;
+}
+
+/* It goes by large blocks, holes and all, since an image has thousands of small holes. */
+void memory_image_read_ahead(const MemoryImage *image)
+{
+    const off_t block = (off_t)HUGE_PAGE_PAGES * PAGE_BYTES, size = (off_t)image->tree.size_bytes;
+    char *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, image->fd, 0);
+    if (mapping == MAP_FAILED)
+        return;
+    for (off_t at = 0; (at = lseek(image->fd, at, SEEK_DATA)) >= 0 && at < size; at += block) {
+        at -= at % block;
+        size_t length = MIN(block, size - at);
+        if (!is_cached(mapping + at, length / PAGE_BYTES))
+            madvise(mapping + at, length, MADV_POPULATE_READ);
+    }
+    munmap(mapping, size);
+}
+
 /* Waiting for any range reports the whole file's error. The kernel reports it only once, so the
  * file's time keeps it for the image's other users, and for the next engine. */
 bool memory_image_is_lost(int fd)

@@ -33,6 +33,9 @@ typedef struct {
 void memory_image_free(MemoryImage *image);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemoryImage, memory_image_free)
 
+/* Returns once the image's data is in the host's page cache. If it was there, this is quick. */
+void memory_image_read_ahead(const MemoryImage *image);
+
 /* Whether the host has failed to write this image to its disk, so that pages which have left its
  * cache may read wrong. Images are never synced, and this does not wait. */
 bool memory_image_is_lost(int fd);

@@ -53,7 +53,6 @@ typedef struct {
     Vm *vm;
     bool started;
     Record__Profile profile;
-    VirtualHardware hardware; /* which the profile may borrow from */
 } Fork;
 
 static void fork_clear(Fork *fork)
@@ -92,11 +91,6 @@ static bool fork_start(Fork *fork, const Branch *branch, GError **error)
 
     /* A boot may have chosen another machine than the origin had. */
     fork->profile = launch->profile;
-    if (launch->kernel) {
-        fork->hardware = launch->hardware;
-        fork->profile.machine_type = fork->hardware.machine_type;
-        fork->profile.cpu_model = fork->hardware.cpu_model;
-    }
     fork->started = true;
     return true;
 }

@@ -12,6 +12,7 @@ KvmVerdict accelerator_verdict(Engine *engine, char **reason);
 bool accelerator_check(Engine *engine, Record__Accelerator wanted, GError **error);
 
 /* Replaces ANY in the profile, and fails where KVM is asked for and does not work. If KVM is
- * untried, the profile's kernel and `disk` are booted on it first, for a bounded time. */
+ * untried, a guest with the profile's kernel and `disk` is first booted, saved and restored on it.
+ */
 bool accelerator_choose(Engine *engine, Record__Profile *profile, const Tree *disk, Task *task,
                         GError **error);

@@ -1,8 +1,6 @@
 /* The two boots that the engine makes for itself. An image's shared boot is kept as a snapshot,
  * from which every VM of its size starts. A boot with no init is for building or inspecting a disk.
  */
-#include <inttypes.h>
-
 #include "engine/core/pending-snapshot.h"
 #include "engine/operations/images/accelerator.h"
 #include "engine/operations/images/image.h"
@@ -21,20 +19,20 @@ enum {
  * leads to a new one. */
 static char *boot_key(Engine *engine, Entry *image, const Record__Profile *profile, GError **error)
 {
-    VirtualHardware hardware;
-    if (!hypervisor_choose_hardware_for(driver_hypervisor(engine_driver(engine)), profile,
-                                        &hardware, error))
+    Record__Profile chosen = *profile;
+    if (!qemu_capabilities_choose_hardware(driver_capabilities(engine_driver(engine)), &chosen,
+                                           error))
         return NULL;
     g_autoptr(GBytes) agent = launch_load_agent_archive(error);
     if (!agent)
         return NULL;
     PageId agent_id = page_id_of(g_bytes_get_data(agent, NULL), g_bytes_get_size(agent));
-    g_autofree char *agent_hash = page_id_to_text(&agent_id);
-    g_autofree char *text = g_strdup_printf(
-        "%s %d %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %s %s %d %s", image->id, PROFILE_VERSION,
-        profile->memory_bytes, profile->cpus, profile->disk_bytes, profile->accelerator,
-        hardware.machine_type, hardware.cpu_model, profile->keeps_cpu_model, agent_hash);
-    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+    g_autoptr(GBytes) hardware = profile_pack_hardware(&chosen);
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(hash, (const guchar *)image->id, -1);
+    g_checksum_update(hash, agent_id.bytes, sizeof agent_id.bytes);
+    g_checksum_update(hash, g_bytes_get_data(hardware, NULL), (gssize)g_bytes_get_size(hardware));
+    return g_strdup(g_checksum_get_string(hash));
 }
 
 static Entry *find_boot(Engine *engine, const char *key)
@@ -107,6 +105,7 @@ ScratchVm *image_boot_without_init(Engine *engine, const Record__Profile *profil
     boot.command_line = command_line;
     Record__Profile bare = *profile;
     bare.boot = &boot;
+    bare.nested = false;
     if (!driver_start(engine_driver(engine), error) ||
         !accelerator_choose(engine, &bare, disk, task, error))
         return NULL;

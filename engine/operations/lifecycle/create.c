@@ -60,6 +60,7 @@ static bool choose_profile(const Source *source, const CreateOptions *options,
     const Record__Profile own = source_profile(source);
     *profile = own;
     profile->accelerator = options->accelerator ?: own.accelerator;
+    profile->nested |= options->nested;
     if (!sizing_apply(profile, options->memory_bytes, options->cpus, options->disk_bytes, error))
         return false;
     if (text_or_null(options->cpu_model)) {
@@ -71,11 +72,11 @@ static bool choose_profile(const Source *source, const CreateOptions *options,
     if (snapshot && snapshot->content->memory && !options->cold &&
         (profile->memory_bytes != own.memory_bytes || profile->cpus != own.cpus ||
          profile->disk_bytes != own.disk_bytes || profile->accelerator != own.accelerator ||
+         profile->nested != own.nested ||
          g_ascii_strcasecmp(profile->cpu_model, own.cpu_model) != 0))
-        return fail(
-            error, TINE_ERROR_INVALID,
-            "a snapshot's memory starts only with the same sizes, accelerator and CPU model; add "
-            "--cold to boot its disk with others");
+        return fail(error, TINE_ERROR_INVALID,
+                    "a snapshot's memory starts only with the same sizes, accelerator and CPU; add "
+                    "--cold to boot its disk with others");
     return true;
 }
 
@@ -85,9 +86,8 @@ static bool check_cpu_model(Engine *engine, Record__Accelerator accelerator, con
 {
     if (!text_or_null(name))
         return true;
-    g_autofree char *model = hypervisor_find_cpu_model(driver_hypervisor(engine_driver(engine)),
-                                                       accelerator, name, error);
-    return model != NULL;
+    return qemu_capabilities_find_cpu_model(driver_capabilities(engine_driver(engine)), accelerator,
+                                            name, error) != NULL;
 }
 
 /* Fills in what the VM starts from. For an image, that is the snapshot of its one boot, which then

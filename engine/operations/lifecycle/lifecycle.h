@@ -20,6 +20,7 @@ typedef struct {
     uint64_t disk_bytes;
     Record__Accelerator accelerator;
     const char *cpu_model; /* may be empty */
+    bool nested;
     bool cold;
     GHashTable *labels;
     PolicyOptions policy;

@@ -98,26 +98,26 @@ static void check_upgrade(GPtrArray *findings)
 static bool check_hypervisor(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    VirtualHardware hardware = {0};
-    if (driver_start(engine_driver(engine), &error))
-        hypervisor_choose_hardware(driver_hypervisor(engine_driver(engine)),
-                                   RECORD__ACCELERATOR__ACCELERATOR_TCG, &hardware, &error);
-    g_autofree char *pinned =
-        g_strconcat("new VMs get the machine type ", hardware.machine_type, NULL);
+    const char *machine_type =
+        driver_start(engine_driver(engine), &error)
+            ? qemu_capabilities_machine_type(driver_capabilities(engine_driver(engine)),
+                                             RECORD__ACCELERATOR__ACCELERATOR_TCG, &error)
+            : NULL;
+    g_autofree char *pinned = g_strconcat("new VMs get the machine type ", machine_type, NULL);
     if (!report_result(findings, "libvirt", &error, pinned))
         return false;
 
     g_autofree char *reason = NULL;
     KvmVerdict verdict = accelerator_verdict(engine, &reason);
     g_autofree char *remedy = kvm_remedy(engine_driver(engine));
-    if (verdict == KVM_UNUSABLE)
+    if (verdict == KVM_SLOW || verdict == KVM_UNUSABLE)
         report(findings, "accelerator", SEVERITY_WARNING,
                "TCG, which emulates and is slower than KVM: %s; %s", reason, remedy);
     else
         report(findings, "accelerator", SEVERITY_OK, "%s",
                verdict == KVM_WORKS
-                   ? "KVM, on which a test guest has booted"
-                   : "KVM if a test guest boots on it at the first create, and otherwise TCG");
+                   ? "KVM, on which a guest has been restored"
+                   : "KVM if a test guest works on it at the next create, and otherwise TCG");
     return true;
 }
 

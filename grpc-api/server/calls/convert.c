@@ -109,6 +109,13 @@ static Tine__V1__Machine *machine_to_api(const Record__Profile *profile)
     machine->accelerator = accelerator_to_api(profile->accelerator);
     machine->machine_type = text_to_api(profile->machine_type);
     machine->cpu_model = text_to_api(profile->cpu_model);
+    machine->nested = profile->nested;
+    if (profile->cpu) {
+        g_autofree char *features = text_to_api(profile->cpu->features);
+        machine->cpu_vendor = text_to_api(profile->cpu->vendor);
+        machine->cpu_features = g_strsplit(features, " ", -1);
+        machine->n_cpu_features = g_strv_length(machine->cpu_features);
+    }
     return machine;
 }
 

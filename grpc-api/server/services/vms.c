@@ -28,6 +28,7 @@ static Tine__V1__Vm *create_vm(Engine *engine, const Tine__V1__CreateRequest *re
         .cpus = request->cpus,
         .disk_bytes = request->disk_bytes,
         .cpu_model = request->cpu_model,
+        .nested = request->nested,
         .cold = request->cold,
         .labels = labels,
         .policy = {policy_from_api(request->policy), request->no_network},

@@ -4,7 +4,7 @@
  * can be started before anybody knows which snapshot it will run, a guest can move to a fresh image
  * without leaving its process, and no QEMU ever has an image open for writing.
  *
- * The library is preloaded. It exports nothing, and knows nothing of QEMU. */
+ * The library is preloaded. It exports only the madvise() of discard.c. */
 #include <dirent.h>
 #include <err.h>
 #include <errno.h>
@@ -22,6 +22,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "snapshot/memory/mapper/discard.h"
 #include "snapshot/memory/mapper/protocol.h"
 
 enum {
@@ -122,7 +123,10 @@ static void serve_engine(int engine)
     MapperDescriptors fds;
     while (receive_request(engine, &request, &fds)) {
         int32_t cause = replace_ram(engine, &request, fds.image);
-        close(fds.image);
+        if (cause)
+            close(fds.image);
+        else
+            discard_set_ram((char *)request.address, request.size_bytes, fds.image);
         close(fds.held);
         has_guest |= cause == 0;
         send(engine, &cause, sizeof cause, MSG_NOSIGNAL);

@@ -15,6 +15,9 @@
 /* In QEMU's environment: where the mapper listens. */
 #define MAPPER_SOCKET_VARIABLE "TINE_MAPPER_SOCKET"
 
+/* If this is set there too, the pages that the guest reports as free keep their content. */
+#define MAPPER_KEEP_VARIABLE "TINE_MAPPER_KEEPS_PAGES"
+
 enum {
     MAPPER_VERSION = 2,
     MAPPER_PAGE_BYTES = 4096,

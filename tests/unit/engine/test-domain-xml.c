@@ -1,13 +1,17 @@
-/* The checked-in domains are profile version 1. If what a guest sees of them has to change, that is
- * a new version, and these files stay. */
+/* The checked-in domains are the released profile versions. If what a guest sees of them has to
+ * change, that is a new version, and these files stay. */
 #include <glib.h>
 
 #include "engine/qemu/domain-xml.h"
 
-static void assert_domain(const char *file, Record__Accelerator accelerator, bool boot)
+static void assert_domain(const char *file, uint32_t version, Record__Accelerator accelerator,
+                          bool boot)
 {
+    Record__Cpu cpu = {{0},        "AuthenticAMD",   23, 1, 2, "AMD EPYC", 13,
+                       0x80000008, "avx2 fpu sse4.1"};
     Record__Profile profile = {
-        .version = 1,
+        .version = version,
+        .cpu = version > 1 ? &cpu : NULL,
         .memory_bytes = 1 << 30,
         .cpus = 2,
         .accelerator = accelerator,
@@ -26,17 +30,18 @@ static void assert_domain(const char *file, Record__Accelerator accelerator, boo
 
 static void test_a_boot_under_tcg(void)
 {
-    assert_domain("profile-1-boot-tcg.xml", RECORD__ACCELERATOR__ACCELERATOR_TCG, true);
+    assert_domain("profile-1-boot-tcg.xml", 1, RECORD__ACCELERATOR__ACCELERATOR_TCG, true);
 }
 
 static void test_a_restore_under_kvm(void)
 {
-    assert_domain("profile-1-restore-kvm.xml", RECORD__ACCELERATOR__ACCELERATOR_KVM, false);
+    assert_domain("profile-1-restore-kvm.xml", 1, RECORD__ACCELERATOR__ACCELERATOR_KVM, false);
+    assert_domain("profile-2-restore-kvm.xml", 2, RECORD__ACCELERATOR__ACCELERATOR_KVM, false);
 }
 
 static void assert_icount(DomainMode mode, const char *option)
 {
-    Record__Profile profile = {.machine_type = "", .cpu_model = ""};
+    Record__Profile profile = {.version = 1, .machine_type = "", .cpu_model = ""};
     g_autofree char *xml = domain_xml(&(DomainSpec){"", &profile, "", "", "", "", false, 0, mode});
     g_assert_nonnull(strstr(xml, option));
 }

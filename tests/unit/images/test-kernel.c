@@ -79,13 +79,15 @@ static void write_xz(const Scratch *scratch, const char *name, const char *text)
 static void test_modules_follow_what_they_need(void)
 {
     g_autoptr(Scratch) scratch = scratch_new();
-    scratch_write_text(
-        scratch, "modules.builtin",
-        "k/virtio_console.ko\nk/virtio_net.ko\nk/virtio-rng.ko\nk/pvpanic-mmio.ko\n");
+    scratch_write_text(scratch, "modules.builtin",
+                       "k/virtio_console.ko\nk/virtio_net.ko\nk/virtio-rng.ko\nk/pvpanic-mmio.ko\n"
+                       "k/virtio_balloon.ko\nk/kvm-intel.ko\n");
     scratch_write_text(scratch, "modules.dep",
                        "k/not_virtio_pci.ko:\n"
+                       "k/kvm-amd.ko:\n"
                        "k/virtio_blk.ko.xz: k/virtio.ko k/ring.ko\n"
                        "k/virtio_pci.ko: k/virtio.ko k/ring.ko\n");
+    scratch_write_text(scratch, "k/kvm-amd.ko", "amd");
     scratch_write_text(scratch, "k/ring.ko", "ring");
     scratch_write_text(scratch, "k/virtio.ko", "virtio");
     scratch_write_text(scratch, "k/virtio_pci.ko", "pci");
@@ -99,7 +101,12 @@ static void test_modules_follow_what_they_need(void)
                     "100644 modules/00-ring.ko ring\n"
                     "100644 modules/01-virtio.ko virtio\n"
                     "100644 modules/02-virtio_pci.ko pci\n"
-                    "100644 modules/03-virtio_blk.ko blk\n");
+                    "100644 modules/03-virtio_blk.ko blk\n"
+                    "40755 kvm-modules \n"
+                    "100644 kvm-modules/00-kvm-amd.ko amd\n");
+    g_assert_true(initramfs_check_kvm(archive, NULL));
+    g_autoptr(GBytes) other = initramfs_wrap_config("", 0, NULL);
+    g_assert_false(initramfs_check_kvm(other, NULL));
 }
 
 static void test_missing_driver_is_named(void)

@@ -158,17 +158,23 @@ QemuCapabilities *driver_capabilities(const Driver *driver)
 
 /* engine/qemu */
 
-bool hypervisor_choose_hardware(Hypervisor *hypervisor, Record__Accelerator accelerator,
-                                VirtualHardware *hardware, GError **error)
+const char *qemu_capabilities_machine_type(QemuCapabilities *capabilities,
+                                           Record__Accelerator accelerator, GError **error)
 {
-    *hardware = (VirtualHardware){"pc", "qemu64", false};
-    return true;
+    return "pc";
 }
 
-bool hypervisor_choose_hardware_for(Hypervisor *hypervisor, const Record__Profile *profile,
-                                    VirtualHardware *hardware, GError **error)
+const char *qemu_capabilities_find_cpu_model(QemuCapabilities *capabilities,
+                                             Record__Accelerator accelerator, const char *name,
+                                             GError **error)
 {
-    return hypervisor_choose_hardware(hypervisor, profile->accelerator, hardware, error);
+    return name;
+}
+
+bool qemu_capabilities_choose_hardware(QemuCapabilities *capabilities, Record__Profile *profile,
+                                       GError **error)
+{
+    return true;
 }
 
 unsigned qemu_capabilities_refresh(QemuCapabilities *capabilities)

@@ -37,7 +37,7 @@ static void commit_first_snapshot(void)
     Record__Boot boot = RECORD__BOOT__INIT;
     boot.kernel = boot.initramfs = &bytes;
     Record__Profile profile = RECORD__PROFILE__INIT;
-    profile.version = PROFILE_VERSION;
+    profile.version = 1;
     profile.memory_bytes = content.memory.size_bytes;
     profile.disk_bytes = content.disk.size_bytes;
     profile.cpus = 1;

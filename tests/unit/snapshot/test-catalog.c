@@ -218,7 +218,11 @@ static void test_added_labels_win_over_inherited_ones(void)
 
 static void test_a_profile_cannot_carry_an_argument_or_a_newer_version(void)
 {
+    const Record__Cpu valid = {
+        .vendor = "GenuineIntel", .brand = "A (R)", .features = "fpu sse4.1"};
+    Record__Cpu cpu = valid;
     Record__Profile profile = {
+        .cpu = &cpu,
         .version = PROFILE_VERSION,
         .memory_bytes = GIB,
         .cpus = 1,
@@ -228,6 +232,16 @@ static void test_a_profile_cannot_carry_an_argument_or_a_newer_version(void)
         .cpu_model = "Westmere",
     };
     assert_ok(profile_check(&profile, &error));
+
+    char **texts[] = {&cpu.vendor, &cpu.brand, &cpu.features};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        *texts[i] = "a,x-force=on";
+        assert_fails(profile_check(&profile, &error), TINE_ERROR_DAMAGED);
+        cpu = valid;
+    }
+    profile.cpu = NULL;
+    assert_fails(profile_check(&profile, &error), TINE_ERROR_DAMAGED);
+    profile.cpu = &cpu;
 
     profile.machine_type = "pc,firmware=/etc/passwd";
     assert_fails(profile_check(&profile, &error), TINE_ERROR_DAMAGED);

@@ -26,6 +26,7 @@ const Option option_disk = {"disk", 0, "SIZE", "Its disk, which can only grow", 
 const Option option_accel = {
     "accel", 0, "kvm|tcg", "Its accelerator (default: KVM if it works)", accelerator_parse,
 };
+const Option option_nested = {"nested", 0, NULL, "Let the guest use KVM itself", NULL};
 const Option option_cold = {
     "cold", 0, NULL, "Boot the disk without the memory, which allows another size", NULL,
 };
@@ -74,6 +75,7 @@ bool creation_start(Creation *creation, Invocation *invocation, const char *meth
     request.cpu_model = invocation_text(invocation, "cpu");
     request.disk_bytes = invocation_number(invocation, "disk");
     request.accelerator = (Tine__V1__Accelerator)invocation_number(invocation, "accel");
+    request.nested = invocation_has(invocation, "nested");
     request.cold = invocation_has(invocation, "cold");
     Tine__V1__Policy policy = policy_from_options(invocation);
     request.policy = &policy;

@@ -6,11 +6,12 @@
 #include "grpc-api/clients/common/rpc/rpc.h"
 
 extern const Option option_vm_name, option_memory, option_cpus, option_cpu, option_disk,
-    option_accel, option_cold;
+    option_accel, option_nested, option_cold;
 
 #define CREATION_OPTIONS \
     &option_vm_name, &option_memory, &option_cpus, &option_cpu, &option_disk, &option_accel, \
-        &option_cold, POLICY_OPTIONS, &option_no_network, OPTION_LABEL("Add a label")
+        &option_nested, &option_cold, POLICY_OPTIONS, &option_no_network, \
+        OPTION_LABEL("Add a label")
 
 typedef struct {
     Rpc rpc;

@@ -54,7 +54,7 @@ class Client:
                      idle_suspend: Duration | None = None, delete_after: Duration | None = None,
                      snapshot_every: Duration | None = None, keep_last: Count | None = None,
                      keep_for: Duration | None = None, leased: bool = False, cpu: str = "",
-                     on_progress: Callback[types.Progress] = None) -> Vm:
+                     nested: bool = False, on_progress: Callback[types.Progress] = None) -> Vm:
         """Starts a VM from an image or a snapshot. A built-in image takes minutes on first use.
 
         A `leased` VM is removed once the result is dropped, or the client or the engine ends.
@@ -66,7 +66,8 @@ class Client:
             source=reference(source), name=name, memory_bytes=size_bytes(memory), cpus=cpus,
             disk_bytes=size_bytes(disk), accelerator=accel or "unspecified", cold=cold,
             labels=pairs(labels), policy=policy(allow, secrets, pcap), no_network=no_network,
-            schedule=schedule, no_idle_suspend="idle_suspend_ms" in off, cpu_model=cpu)
+            schedule=schedule, no_idle_suspend="idle_suspend_ms" in off, cpu_model=cpu,
+            nested=nested)
         if leased:
             lease = Call(self._channel, _rpc.Vms.Lease, request)
             while not (event := required(await wait(lease.read, lease.cancel))).vm:
