@@ -6,6 +6,7 @@
 # and one run of pytest.
 
 readonly SUITES=(default crashes slow sanitizers fuzz lint)
+readonly SUITES_ON_REQUEST=(hosts kvm) # too slow for `all`; tests/conftest.py lists them too
 
 suite_default() {
     add_marked_tests default
@@ -33,6 +34,14 @@ suite_fuzz() {
 suite_lint() {
     packages+=("${LINT_PACKAGES[@]}")
     add_linters lint_clang_tidy_briefly
+}
+
+suite_hosts() {
+    add_marked_tests hosts
+}
+
+suite_kvm() {
+    add_marked_tests kvm
 }
 
 # What the suites run
@@ -87,8 +96,9 @@ add_marked_tests() {
 }
 
 choose_suite() {
-    if [[ " ${SUITES[*]} " != *" $1 "* || $1 == *' '* ]]; then
-        echo "dev: there is no suite '$1'; choose from: ${SUITES[*]} all" >&2
+    local known="${SUITES[*]} ${SUITES_ON_REQUEST[*]}"
+    if [[ " $known " != *" $1 "* || $1 == *' '* ]]; then
+        echo "dev: there is no suite '$1'; choose from: $known all" >&2
         exit 2
     fi
     "suite_$1"
@@ -139,6 +149,9 @@ run_tests() {
         shift
     done
     if [[ " ${names[*]} " == *" all "* ]]; then
+        for name in "${SUITES_ON_REQUEST[@]}"; do
+            [[ " ${names[*]} " != *" $name "* ]] || { echo "dev: run '$name' without 'all'" >&2 && exit 2; }
+        done
         run=run_all_suites
         names=("${names[@]/#all/default}" "${SUITES[@]}")
     fi

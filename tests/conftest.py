@@ -1,14 +1,21 @@
 """Which tests run and in what order, and the fixtures that several folders use."""
 import importlib.util
+import os
 import pathlib
 import subprocess
 import sys
 
 import pytest
 
+# With it, gRPC's handlers can deadlock a fork that is only on its way to an exec.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 # Files of tests/vm, the longest first, so that no long test is left to run alone at the end.
 LONGEST = ["crashes", "browser", "build_image", "image_updates", "dockerfile", "import",
            "network", "compare", "power", "upkeep", "files", "fork", "replay"]
+
+# These take too long for CI, and run only when they are named.
+ON_REQUEST = {"hosts", "kvm"}
 
 
 def pytest_addoption(parser):
@@ -50,9 +57,9 @@ def rank(item):
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     """Workers take one test at a time, except that one takes all that share a fixture."""
-    if suites := config.getoption("suite"):
-        config.hook.pytest_deselected(items=[i for i in items if suite_of(i) not in suites])
-        items[:] = [item for item in items if suite_of(item) in suites]
+    suites = config.getoption("suite") or set(map(suite_of, items)) - ON_REQUEST
+    config.hook.pytest_deselected(items=[item for item in items if suite_of(item) not in suites])
+    items[:] = [item for item in items if suite_of(item) in suites]
     items.sort(key=rank)
     for item in filter(shares_fixture, items):
         item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -8,6 +8,8 @@ import signal
 import subprocess
 import sys
 
+from debian_root import bootstrap_command
+
 sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "vm"))
 from harness import CHECKOUT, COMMAND_TIMEOUT_S, WAIT_TIMEOUT_S, Tine, wait_for  # noqa: E402, F401
 
@@ -19,24 +21,8 @@ PROXIES = [f"{name}={os.environ[name]}" for name in ("http_proxy", "https_proxy"
            if name in os.environ]
 
 
-def output(*command):
-    return subprocess.check_output(command, text=True, timeout=COMMAND_TIMEOUT_S)
-
-
-def debian_sources():
-    """This host's mirrors of Debian, as apt last read them."""
-    lines = output("apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main",
-                   "Origin: Debian", "Identifier: Packages", "Component: main")
-    return sorted(set(lines.splitlines()))
-
-
 def bootstrap(root):
-    settings = [line for line in output("apt-config", "dump").splitlines()
-                if line.startswith("Acquire::") and ("Proxy" in line or "::Check-" in line)]
-    release = output("sh", "-c", '. /etc/os-release; echo "$VERSION_CODENAME"').strip()
-    subprocess.run(["unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={PACKAGES}",
-                    *(f"--aptopt={line}" for line in settings), "--dpkgopt=force-unsafe-io",
-                    release, root, *debian_sources()], check=True)
+    subprocess.run(["unshare", "--mount", *bootstrap_command(root, PACKAGES)], check=True)
 
 
 class Host:

@@ -8,6 +8,7 @@ import socket
 import stat
 import struct
 import subprocess
+import sys
 import time
 
 import grpc
@@ -70,19 +71,15 @@ def test_the_socket_is_for_its_owner(engine):
     assert bytes(engine.socket_path) in engine.call("Engine/GetStatus", b"")[0]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
 def test_another_user_is_refused_whatever_the_modes(engine, home):
     home.chmod(0o711)
     engine.socket_path.chmod(0o666)
-    folder = os.open(home, os.O_PATH)
-    with socket.socket(socket.AF_UNIX) as client:
-        os.seteuid(OTHER_UID)
-        try:
-            client.connect(f"/proc/self/fd/{folder}/tine.sock")
-        finally:
-            os.seteuid(0)
-            os.close(folder)
-        assert client.recv(1) == b""
+    as_root = [] if os.geteuid() == 0 else ["unshare", "--map-root-user", "--map-auto"]
+    script = (f"import os, socket; os.setuid({OTHER_UID}); s = socket.socket(socket.AF_UNIX);"
+              "s.connect('tine.sock'); print(s.recv(1))")
+
+    assert subprocess.check_output([*as_root, sys.executable, "-c", script], cwd=home,
+                                   timeout=PATIENCE_S) == b"b''\n"
 
 
 def test_a_second_engine_is_busy_and_harmless(engine, start, home):

@@ -71,6 +71,7 @@ def npm_install(package, target):
 
 class Tine:
     programs = BUILD  # the folder of `tine`, and so of any engine that it starts
+    test_programs = BUILD / "tests/vm/programs"
 
     def __init__(self, home, program=None, wrapper=(), **environment):
         self.home = pathlib.Path(home)

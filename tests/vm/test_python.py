@@ -42,7 +42,9 @@ def has_ended(vm, process):
 
 def test_the_examples_in_the_manual_run(client, shared_home, python_path, tmp_path):
     before = client.list_vms()
-    python = {"$ python3": f"$ PYTHONPATH={python_path} {sys.executable} -W error"}
+    # Debian 13's protobuf warns as it is imported.
+    strict = "-W error -W 'ignore:Type google.protobuf' -W ignore:datetime.datetime.utcfrom"
+    python = {"$ python3": f"$ PYTHONPATH={python_path} {sys.executable} {strict}"}
 
     with reading("docs/python.md", shared_home, tmp_path, python) as reader:
         reader.follow()

@@ -90,9 +90,10 @@ static bool vm_needs(Selection *selection, Entry *snapshot)
 static char *boot_describe(Entry *boot)
 {
     const Record__Profile *profile = boot->snapshot->profile;
-    return g_strdup_printf("%s %" PRIu64 " %" PRIu32 " %" PRIu64 " %d", boot->image_id,
+    return g_strdup_printf("%s %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %d %s", boot->image_id,
                            profile->memory_bytes, profile->cpus, profile->disk_bytes,
-                           profile->accelerator);
+                           profile->accelerator, profile->nested,
+ profile->keeps_cpu_model ? profile->cpu_model : "");
 }
 
 static bool image_needs(Selection *selection, Entry *boot)

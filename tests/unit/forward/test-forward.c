@@ -136,10 +136,6 @@ static void test_a_slow_reader_gets_all_after_a_half_close(Fixture *fixture, con
 
 static void test_only_a_shared_port_serves_others(Fixture *fixture, const void *data)
 {
-    if (geteuid() != 0) {
-        g_test_skip("only root can make a socket that belongs to another user");
-        return;
-    }
     g_autoptr(Forward) private = echo_open(fixture, FORWARD_ANY_PORT, false);
     auto_fd int refused = loopback_connect(forward_get_address(private), STRANGER);
     assert_reset(refused);
@@ -333,6 +329,13 @@ static void add(const char *path, void (*test)(Fixture *, const void *))
 
 int main(int argc, char **argv)
 {
+    /* Only root can connect as another user, if only the root of a user namespace. */
+    if (geteuid() != 0) {
+        g_autoptr(GStrvBuilder) command = g_strv_builder_new();
+        g_strv_builder_add_many(command, "unshare", "--map-root-user", "--map-auto", NULL);
+        g_strv_builder_addv(command, (const char **)argv);
+        g_assert_no_errno(execvp("unshare", g_strv_builder_end(command)));
+    }
     g_test_init(&argc, &argv, NULL);
     add("/forward/slow-reader", test_a_slow_reader_gets_all_after_a_half_close);
     add("/forward/other-users", test_only_a_shared_port_serves_others);

@@ -409,7 +409,8 @@ def test_a_pull_uses_the_saved_login_and_checks_what_it_gets(assembler, tmp_path
              "--dest-creds=me:word")
         logins.write_text("{}")
         login = {"REGISTRY_AUTH_FILE": str(logins)}
-        assert "unauthorized" in assembler.refuses(b"", f"--pull={address}/app:1", **login)
+        assert "authentication required" in assembler.refuses(b"", f"--pull={address}/app:1",
+                                                              **login)
 
         logins.write_text(json.dumps(
             {"auths": {address: {"auth": base64.b64encode(b"me:word").decode()}}}))

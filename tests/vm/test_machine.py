@@ -1,0 +1,55 @@
+"""What a guest's machine has: its CPU, nesting, and free page reporting."""
+import pathlib
+import re
+
+import pytest
+
+import load
+from harness import MIB, wait_for
+
+
+def private_bytes(vm):
+    maps = pathlib.Path(f"/proc/{vm.inspect()['pid']}/smaps").read_text()
+    return int(re.search(r"\.ram.*?Anonymous:\s+(\d+)", maps, re.S)[1]) << 10
+
+
+def test_an_emulated_cpu_is_of_x86_64_v3_and_is_recorded(tine):
+    vm = tine.create("--accel", "tcg")
+    machine = vm.inspect()["machine"]
+
+    assert "x86-64-v3 (supported" in vm.output("/lib64/ld-linux-x86-64.so.2 --help")
+    assert machine["cpu_vendor"] in vm.output("grep vendor_id /proc/cpuinfo")
+    assert {"avx2", "fma", "rdrand"} <= set(machine["cpu_features"])
+    assert not machine["nested"] and not vm.succeeds("test -e /dev/kvm")
+
+
+def test_nesting_that_cannot_be_had_is_refused(tine, vm):
+    assert "add --cold" in tine.refuses("create", tine.snapshot(vm), "--nested")
+    assert "only AMD's CPU models can be nested" in tine.refuses(
+        "create", "--nested", "--accel", "tcg", "--cpu", "Westmere")
+
+
+@pytest.mark.suite("slow")
+def test_a_guest_of_an_emulated_guest_runs_on_in_its_forks(tine):
+    vm = tine.create("--nested", "--accel", "tcg", "--cold")
+    load.start(vm, "nested-guest")
+
+    for _ in range(3):
+        parent, [vm] = vm, tine.fork(vm)
+        load.check(parent, vm)
+        tine.run("rm", "--force", parent)
+
+    assert vm.inspect()["machine"]["nested"]
+
+
+@pytest.mark.suite("slow")
+def test_memory_that_a_guest_frees_leaves_the_host_and_its_snapshots(tine, vm):
+    vm.exec("head -c 1M /dev/urandom > /root/block; cd /dev/shm;"
+            "perl -e 'read STDIN, $b, 4088; print $b, pack q, $_ for 1 .. 51200' </root/block >f")
+    assert private_bytes(vm) > 200 * MIB
+
+    vm.exec("rm /dev/shm/f")
+
+    wait_for(lambda: private_bytes(vm) < 64 * MIB)
+    [child] = tine.fork(vm)
+    assert private_bytes(child) < 96 * MIB and child.succeeds("test -s /root/block")
