@@ -4,7 +4,6 @@ import contextlib
 import os
 import queue
 import signal
-import socket
 import stat
 import struct
 import subprocess

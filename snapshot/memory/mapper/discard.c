@@ -3,12 +3,10 @@
  * the memory image holds. That would break a guest which zeroes pages as it frees them, and put a
  * secret that it had wiped into its later snapshots.
  *
- * So this takes the place of madvise(). A page is discarded only where the image has a hole. Over
- * the image's data, a page that the guest has written is zeroed, so that it takes no room in a
- * snapshot, and any other stays shared. */
+ * So this takes the place of madvise(). It leaves alone the pages that are still shared with the
+ * image. It discards the others, and zeroes each that has then gone back to some data. */
 #include "snapshot/memory/mapper/discard.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -34,62 +32,52 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     char *address;
     size_t size_bytes;
-    int image_fd;
     int pagemap_fd;
-} ram = {.image_fd = -1, .pagemap_fd = -1};
+} ram = {.pagemap_fd = -1};
 
-void discard_set_ram(char *address, size_t size_bytes, int image_fd)
+void discard_set_ram(char *address, size_t size_bytes)
 {
     pthread_mutex_lock(&lock);
-    if (ram.image_fd >= 0)
-        close(ram.image_fd);
     if (ram.pagemap_fd < 0)
         ram.pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     ram.address = address;
     ram.size_bytes = size_bytes;
-    ram.image_fd = image_fd;
     pthread_mutex_unlock(&lock);
 }
 
-static void zero_written_pages(char *start, const char *end)
+static void discard_written(char *pages, size_t count)
 {
-    while (start < end) {
-        uint64_t entries[BATCH_PAGES];
-        size_t count = MIN(BATCH_PAGES, (size_t)(end - start) / MAPPER_PAGE_BYTES);
-        off_t offset = (off_t)((uintptr_t)start / MAPPER_PAGE_BYTES * sizeof *entries);
-        if (pread(ram.pagemap_fd, entries, count * sizeof *entries, offset) !=
-            (ssize_t)(count * sizeof *entries))
-            return;
-        for (size_t i = 0; i < count; i++, start += MAPPER_PAGE_BYTES)
-            if ((entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED)) && !(entries[i] & ENTRY_FILE))
-                memset(start, 0, MAPPER_PAGE_BYTES);
+    static const char zeros[MAPPER_PAGE_BYTES];
+    syscall(SYS_madvise, pages, count * sizeof zeros, MADV_DONTNEED);
+    for (char *page = pages; page < pages + count * sizeof zeros; page += sizeof zeros)
+        if (memcmp(page, zeros, sizeof zeros) != 0)
+            memset(page, 0, sizeof zeros);
+}
+
+static bool is_written(uint64_t entry)
+{
+    return (entry & (ENTRY_PRESENT | ENTRY_SWAPPED)) && !(entry & ENTRY_FILE);
+}
+
+static void discard_batch(char *pages, size_t count)
+{
+    uint64_t entries[BATCH_PAGES];
+    ssize_t size = (ssize_t)(count * sizeof *entries);
+    off_t offset = (off_t)((uintptr_t)pages / MAPPER_PAGE_BYTES * sizeof *entries);
+    if (pread(ram.pagemap_fd, entries, size, offset) != size)
+        return;
+    for (size_t first = 0, end = 0; first < count; first = ++end) {
+        while (end < count && is_written(entries[end]))
+            end++;
+        if (end > first)
+            discard_written(pages + first * MAPPER_PAGE_BYTES, end - first);
     }
 }
 
-/* The start of the first page from `offset` on that has any data, or else `end`. */
-static off_t find_data(off_t offset, off_t end)
+static void discard(char *pages, size_t count)
 {
-    off_t found = lseek(ram.image_fd, offset, SEEK_DATA);
-    if (found < 0)
-        return errno == ENXIO ? end : offset;
-    return MIN(found - found % MAPPER_PAGE_BYTES, end);
-}
-
-/* The end of the run of pages with data that begins at `offset`, or else `end`. */
-static off_t find_hole(off_t offset, off_t end)
-{
-    off_t found = lseek(ram.image_fd, offset + MAPPER_PAGE_BYTES - 1, SEEK_HOLE);
-    return found < 0 ? end : MIN(roundup(found, MAPPER_PAGE_BYTES), end);
-}
-
-static void discard(off_t offset, off_t end)
-{
-    while (offset < end) {
-        off_t data = find_data(offset, end);
-        syscall(SYS_madvise, ram.address + offset, data - offset, MADV_DONTNEED);
-        offset = data < end ? find_hole(data, end) : end;
-        zero_written_pages(ram.address + data, ram.address + offset);
-    }
+    for (size_t done = 0; done < count; done += BATCH_PAGES)
+        discard_batch(pages + done * MAPPER_PAGE_BYTES, MIN(count - done, BATCH_PAGES));
 }
 
 static bool discard_if_ram(void *address, size_t size)
@@ -98,7 +86,7 @@ static bool discard_if_ram(void *address, size_t size)
     uintptr_t offset = (uintptr_t)address - (uintptr_t)ram.address;
     bool is_ram = offset < ram.size_bytes;
     if (is_ram && !getenv(MAPPER_KEEP_VARIABLE))
-        discard((off_t)offset, (off_t)(offset + MIN(size, ram.size_bytes - offset)));
+        discard(address, MIN(size, ram.size_bytes - offset) / MAPPER_PAGE_BYTES);
     pthread_mutex_unlock(&lock);
     return is_ram;
 }

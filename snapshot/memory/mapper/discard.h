@@ -3,6 +3,5 @@
 
 #include <stddef.h>
 
-/* Says that the guest's RAM is now a private mapping of `image_fd`, which this takes. */
-__attribute__((visibility("hidden"))) void discard_set_ram(char *address, size_t size_bytes,
-                                                           int image_fd);
+/* Says where the guest's RAM is, once that is a mapping of a memory image. */
+__attribute__((visibility("hidden"))) void discard_set_ram(char *address, size_t size_bytes);

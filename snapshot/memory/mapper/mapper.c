@@ -123,10 +123,9 @@ static void serve_engine(int engine)
     MapperDescriptors fds;
     while (receive_request(engine, &request, &fds)) {
         int32_t cause = replace_ram(engine, &request, fds.image);
-        if (cause)
-            close(fds.image);
-        else
-            discard_set_ram((char *)request.address, request.size_bytes, fds.image);
+        if (!cause)
+            discard_set_ram((char *)request.address, request.size_bytes);
+        close(fds.image);
         close(fds.held);
         has_guest |= cause == 0;
         send(engine, &cause, sizeof cause, MSG_NOSIGNAL);
