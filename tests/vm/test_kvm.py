@@ -8,7 +8,7 @@ import pytest
 
 import load
 from harness import COMMAND_TIMEOUT_S, disposable_home, wait_for
-from kvm_host import emulated_host
+from kvm_host import NestedTine, emulated_host
 
 pytestmark = pytest.mark.suite("kvm")
 
@@ -68,8 +68,13 @@ def test_a_guest_runs_on_kvm_with_the_hosts_cpu(tine, vm):
     assert vm.output("systemd-detect-virt; nproc").split() == ["kvm", "2"]
     assert machine["accelerator"] == tine.json("engine status")["accelerator"] == "kvm"
     assert machine["cpu_vendor"] in host
-    for feature in {"aes", "avx", "avx2", "bmi2", "fma", "movbe", "rdrand"} & cpu_flags(host):
-        assert feature in flags and feature in machine["cpu_features"]
+    wanted = {"aes", "avx", "avx2", "bmi2", "fma", "movbe", "rdrand"} & cpu_flags(host)
+    assert wanted <= set(machine["cpu_features"])
+    # The SVM of QEMU 7.2 does not intercept XSETBV, so under it a guest's kernel gives up XSAVE.
+    if isinstance(tine, NestedTine) and tine.machine.inspect()["machine"]["machine_type"].endswith(
+            "-7.2"):
+        wanted -= {"avx", "avx2", "fma"}
+    assert wanted <= flags
     assert not {"svm", "vmx"} & flags
 
 

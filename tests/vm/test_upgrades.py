@@ -78,9 +78,9 @@ def test_an_update_of_qemu_resumes_what_it_can_and_explains_the_rest(own_home, p
     assert not process_exists(waiting)
 
     machine = vm.inspect()["machine"]
-    kind, model = machine["machine_type"], machine["cpu_model"]
-    install(qemu, original.replace(model.encode(), model.swapcase().encode()))
-    assert f"needs the CPU model {model}, which" in tine.refuses("fork", "saved")
+    kind = machine["machine_type"]
+    install(qemu, original.replace(b"movbe\0", b"mobve\0"))
+    assert "lacks: movbe;" in tine.refuses("fork", "saved")
 
     install(qemu, original.replace(kind.encode(), kind[:-3].encode() + b"0.0"))
     reason = f"needs the machine type {kind}, which this QEMU does not have"
