@@ -18,6 +18,7 @@ typedef struct {
     Scheduler *scheduler;
     Collector *collector;
     HealthCheck health_check;
+    PoolRefill pool_refill;
 } Background;
 
 void engine_prepare_process(void)
@@ -52,6 +53,12 @@ static void on_entry_removed(void *background)
     collector_note_garbage(((Background *)background)->collector);
 }
 
+static void on_pool_changed(void *data)
+{
+    Background *background = data;
+    pool_refill_request(&background->pool_refill, background->scheduler);
+}
+
 static int64_t resume_hibernated(const Work *work)
 {
     engine_resume_hibernated(work->engine, work->task);
@@ -65,9 +72,10 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
         return NULL;
     Scheduler *scheduler = scheduler_new(engine);
     Background *background = g_new(Background, 1);
-    *background = (Background){process_reap_orphans(loop), scheduler, collector_new(engine), {0}};
-    engine_set_listener(
-        engine, (EngineListener){on_vm_event, on_schedule_changed, on_entry_removed, background});
+    *background =
+        (Background){process_reap_orphans(loop), scheduler, collector_new(engine), {0}, {0}};
+    engine_set_listener(engine, (EngineListener){on_vm_event, on_schedule_changed, on_entry_removed,
+                                                 on_pool_changed, background});
 
     past_revocations_apply(engine_catalog(engine), home_audit(engine_home(engine)));
     if (!recovery_run(engine, scheduler, error)) {
@@ -78,6 +86,7 @@ Engine *engine_open(const char *home, GMainContext *loop, GError **error)
     timers_start(scheduler);
     collector_start(background->collector, scheduler);
     health_check_start(&background->health_check, scheduler);
+    pool_refill_start(&background->pool_refill, scheduler);
     return engine;
 }
 

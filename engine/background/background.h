@@ -37,6 +37,18 @@ void collector_start(Collector *collector, Scheduler *scheduler);
 /* Says that an entry has been removed. */
 void collector_note_garbage(Collector *collector);
 
+/* pool-refill.c: keeps the warm pools full, one member at a time. */
+
+typedef struct {
+    int64_t retry_after_us;
+} PoolRefill;
+
+/* `state` starts as zeros, and must outlive the scheduler's work. */
+void pool_refill_start(PoolRefill *state, Scheduler *scheduler);
+
+/* Says that a pool has been changed, or has lost a member. */
+void pool_refill_request(PoolRefill *state, Scheduler *scheduler);
+
 /* health-check.c: looks every few seconds for what no event has reported, and gives VMs back what
  * was deleted under them, in the home or in the runtime folder. */
 

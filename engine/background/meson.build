@@ -1,6 +1,7 @@
 engine_sources += files(
   'collector.c',
   'health-check.c',
+  'pool-refill.c',
   'recovery.c',
   'scheduler.c',
   'timers.c',

@@ -14,6 +14,7 @@ struct Engine {
     Catalog *catalog;
     LockTable *locks;
     EntryPins *pins;
+    WarmPools *warm_pools;
     EngineListener listener;
     _Atomic Record__Accelerator accelerator;
     atomic_int start_refusals;
@@ -25,22 +26,33 @@ struct Engine {
     GHashTable *rebuild_failures; /* image id -> reason */
 };
 
+static bool reclaim_memory(void *warm_pools)
+{
+    return warm_pools_discard_one(warm_pools);
+}
+
 Engine *engine_new(const char *home, GMainContext *loop, GError **error)
 {
     Platform *platform = platform_open(home, loop, error);
     if (!platform)
         return NULL;
     Catalog *catalog = catalog_open(home_store(platform->home), error);
-    if (!catalog) {
+    EntryPins *pins = catalog ? entry_pins_new(catalog) : NULL;
+    WarmPools *warm_pools = pins ? warm_pools_open(home_store(platform->home), pins, error) : NULL;
+    if (!warm_pools) {
+        g_clear_pointer(&pins, entry_pins_free);
+        g_clear_pointer(&catalog, catalog_free);
         platform_close(platform, true);
         return NULL;
     }
+    host_memory_set_reclaimer(platform->host_memory, reclaim_memory, warm_pools);
     Engine *engine = g_new(Engine, 1);
     *engine = (Engine){
         .platform = platform,
         .catalog = catalog,
         .locks = lock_table_new(),
-        .pins = entry_pins_new(catalog),
+        .pins = pins,
+        .warm_pools = warm_pools,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .vms = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vm_close),
         .rebuild_failures = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
@@ -61,6 +73,7 @@ void engine_free(Engine *engine)
     bool vms_running = !is_deleted && engine_count_running_vms(engine) > 0;
     g_hash_table_unref(engine->vms);
     g_hash_table_unref(engine->rebuild_failures);
+    warm_pools_free(engine->warm_pools);
     entry_pins_free(engine->pins);
     catalog_free(engine->catalog);
     platform_close(engine->platform, vms_running);
@@ -101,6 +114,11 @@ LockTable *engine_locks(const Engine *engine)
 EntryPins *engine_pins(const Engine *engine)
 {
     return engine->pins;
+}
+
+WarmPools *engine_warm_pools(const Engine *engine)
+{
+    return engine->warm_pools;
 }
 
 Record__Accelerator engine_accelerator(const Engine *engine)
@@ -145,6 +163,11 @@ void engine_note_schedule_changed(Engine *engine)
 void engine_note_entry_removed(Engine *engine)
 {
     engine->listener.entry_removed(engine->listener.data);
+}
+
+void engine_note_pool_changed(Engine *engine)
+{
+    engine->listener.pool_changed(engine->listener.data);
 }
 
 void engine_note_vm_event(Engine *engine, const char *vm_id, VmEvent event)
@@ -262,19 +285,40 @@ bool engine_check_starts_allowed(Engine *engine, GError **error)
            fail(error, TINE_ERROR_UNAVAILABLE, "the engine is stopping");
 }
 
-static VmReservation *reserve(Engine *engine, VmCounts wanted, GError **error)
+/* `also` is room that must be left besides. */
+static VmReservation *reserve_beside(Engine *engine, VmCounts wanted, size_t also, GError **error)
 {
+    VmCounts needed = {wanted.all + also, wanted.running + also};
     LOCK_SCOPE(&engine->mutex);
-    if (!engine_check_starts_allowed(engine, error) || !check_limits(engine, wanted, error))
+    if (!engine_check_starts_allowed(engine, error) || !check_limits(engine, needed, error))
         return NULL;
     engine->reserved.all += wanted.all;
     engine->reserved.running += wanted.running;
     return g_memdup2(&(VmReservation){engine, wanted}, sizeof(VmReservation));
 }
 
+VmReservation *engine_reserve_warm_vm(Engine *engine, GError **error)
+{
+    return reserve_beside(engine, (VmCounts){1, 1}, warm_pools_count(engine->warm_pools), error);
+}
+
+static bool has_room_for_warm_vms(Engine *engine)
+{
+    size_t count = warm_pools_count(engine->warm_pools);
+    LOCK_SCOPE(&engine->mutex);
+    return count == 0 || check_limits(engine, (VmCounts){count, count}, NULL);
+}
+
+void engine_trim_warm_pools(Engine *engine)
+{
+    while (!has_room_for_warm_vms(engine))
+        warm_pools_discard_one(engine->warm_pools);
+}
+
 VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **error)
 {
-    g_autoptr(VmReservation) reservation = reserve(engine, (VmCounts){count, count}, error);
+    g_autoptr(VmReservation) reservation =
+        reserve_beside(engine, (VmCounts){count, count}, 0, error);
     if (!reservation)
         return NULL;
     /* Their Launch will reserve the memory, but only after a capture, or the build of an image. */
@@ -285,7 +329,10 @@ VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **err
 
 VmReservation *engine_reserve_start(Engine *engine, Entry *vm, GError **error)
 {
-    return reserve(engine, (VmCounts){.running = !entry_is_running(vm)}, error);
+    VmReservation *reservation =
+        reserve_beside(engine, (VmCounts){.running = !entry_is_running(vm)}, 0, error);
+    engine_trim_warm_pools(engine);
+    return reservation;
 }
 
 void vm_reservation_free(VmReservation *reservation)

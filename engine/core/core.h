@@ -9,6 +9,7 @@
 #include "cow-store/base/text.h"
 #include "engine/core/entry-pin.h"
 #include "engine/core/lock.h"
+#include "engine/core/warm-pools.h"
 #include "engine/vm/vm.h"
 
 typedef struct Engine Engine;
@@ -25,6 +26,7 @@ Store *engine_store(const Engine *engine);
 Catalog *engine_catalog(const Engine *engine);
 LockTable *engine_locks(const Engine *engine);
 EntryPins *engine_pins(const Engine *engine);
+WarmPools *engine_warm_pools(const Engine *engine);
 
 /* What new VMs get. It is ANY until KVM has been judged. */
 Record__Accelerator engine_accelerator(const Engine *engine);
@@ -40,6 +42,7 @@ typedef struct {
     void (*vm_event)(const char *vm_id, VmEvent event, void *data);
     void (*schedule_changed)(void *data);
     void (*entry_removed)(void *data);
+    void (*pool_changed)(void *data);
     void *data;
 } EngineListener;
 
@@ -50,6 +53,7 @@ const EngineListener *engine_listener(const Engine *engine);
 void engine_note_vm_event(Engine *engine, const char *vm_id, VmEvent event);
 void engine_note_schedule_changed(Engine *engine);
 void engine_note_entry_removed(Engine *engine);
+void engine_note_pool_changed(Engine *engine);
 
 /* The table has a Vm for each VM in the catalog, and for each that is being made. */
 
@@ -71,15 +75,22 @@ size_t engine_count_running_vms(Engine *engine);
 
 /* Room within the limits on how many VMs a home has, and how many of them run. An operation
  * reserves it before it does any work, and frees it after its commit, so that requests which arrive
- * together count together. */
+ * together count together. Members of warm pools count too, but give way. */
 typedef struct VmReservation VmReservation;
 
 /* For `count` VMs that are to be made and run. Past a limit, or where the host plainly lacks the
  * memory, this fails with TINE_ERROR_EXHAUSTED and names the setting. */
 VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **error);
 
-/* For one that exists, and is to run. If it runs already, it keeps its place. */
+/* For one that exists, and is to run. If it runs already, it keeps its place. This may block. */
 VmReservation *engine_reserve_start(Engine *engine, Entry *vm, GError **error);
+
+/* For one more member of a warm pool, which takes only room that nothing else has. */
+VmReservation *engine_reserve_warm_vm(Engine *engine, GError **error);
+
+/* Discards the members that the limits no longer have room for, which blocks. Call it before new
+ * VMs start, once they have taken the members that they can use. */
+void engine_trim_warm_pools(Engine *engine);
 
 void vm_reservation_free(VmReservation *reservation);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(VmReservation, vm_reservation_free)

@@ -6,4 +6,5 @@ engine_sources += files(
   'lock.c',
   'pending-snapshot.c',
   'scratch.c',
+  'warm-pools.c',
 )

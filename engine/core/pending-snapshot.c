@@ -91,7 +91,7 @@ Entry *pending_snapshot_finish(PendingSnapshot *pending, Job *job, VmDraft *draf
     capture_rebase_disk(pending->capture);
     if (pending->capture->changed)
         vm_count_copied_pages(job->vm, &pending->capture->content.memory,
-                              pending->capture->changed->count);
+                              pending->capture->changed_pages);
     trail_note_lifecycle(job->vm->trail, "snapshotted", snapshot->name);
     return snapshot;
 }

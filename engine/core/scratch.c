@@ -33,7 +33,7 @@ void scratch_vm_free(ScratchVm *vm)
     trail_discard(trail);
 }
 
-static void fail_on_stall(Vm *vm, VmEvent event, void *data)
+void scratch_vm_fail_on_stall(Vm *vm, VmEvent event, void *data)
 {
     if (event == VM_EVENT_DISK_STALLED)
         link_detach(vm->link, vm_pause_reason(vm));
@@ -46,7 +46,7 @@ ScratchVm *scratch_vm_boot(Engine *engine, const Record__Profile *profile, const
     g_autoptr(ScratchVm) vm = *launch ? scratch_vm_new(engine, disk, error) : NULL;
     if (!vm)
         return NULL;
-    vm->notify = fail_on_stall;
+    vm->notify = scratch_vm_fail_on_stall;
     return guest_start(vm, *launch, event, NULL, task, error) ? g_steal_pointer(&vm) : NULL;
 }
 
@@ -60,7 +60,7 @@ Launch *scratch_vm_start(ScratchVm *vm, Entry *snapshot, const char *event, cons
         launch_prepare(vm->platform, snapshot->snapshot->profile, &content, 1, task, error);
     if (!launch || (!vm->disk && !vm_create_disk(vm, &content.disk, error)))
         return NULL;
-    vm->notify = fail_on_stall;
+    vm->notify = scratch_vm_fail_on_stall;
     return guest_start(vm, launch, event, hostname, task, error) ? g_steal_pointer(&launch) : NULL;
 }
 

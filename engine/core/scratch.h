@@ -21,6 +21,9 @@ ScratchVm *scratch_vm_new_fork(Engine *engine, Entry *snapshot, const char *pare
 void scratch_vm_free(ScratchVm *vm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ScratchVm, scratch_vm_free)
 
+/* The `notify` that ends those waits, for one that is started elsewhere. */
+void scratch_vm_fail_on_stall(Vm *vm, VmEvent event, void *data);
+
 /* Makes one and boots it. `event` is as in a GuestSetup. The caller frees `*launch` either way. */
 ScratchVm *scratch_vm_boot(Engine *engine, const Record__Profile *profile, const Tree *disk,
                            const char *event, Launch **launch, Task *task, GError **error);

@@ -133,6 +133,8 @@ struct HostMemory {
     const char *root;
     pthread_mutex_t lock; /* also guards its reservations */
     uint64_t reserved_bytes;
+    ReclaimFunc reclaim;
+    void *reclaim_data;
 };
 
 struct MemoryReservation {
@@ -144,8 +146,14 @@ struct MemoryReservation {
 HostMemory *host_memory_new(const Settings *settings, const char *root)
 {
     HostMemory *host = g_new(HostMemory, 1);
-    *host = (HostMemory){settings, root, PTHREAD_MUTEX_INITIALIZER, 0};
+    *host = (HostMemory){settings, root, PTHREAD_MUTEX_INITIALIZER, 0, NULL, NULL};
     return host;
+}
+
+void host_memory_set_reclaimer(HostMemory *host, ReclaimFunc reclaim, void *data)
+{
+    host->reclaim = reclaim;
+    host->reclaim_data = data;
 }
 
 void host_memory_free(HostMemory *host)
@@ -190,7 +198,7 @@ static bool check_fits(const MemoryReservation *reservation, uint64_t each_bytes
                 spare_bytes >= each_bytes ? fitting : "");
 }
 
-bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes, GError **error)
+static bool grow_into_spare(MemoryReservation *reservation, uint64_t each_bytes, GError **error)
 {
     LOCK_SCOPE(&reservation->host->lock);
     if (each_bytes > 0 && !check_fits(reservation, reservation->each_bytes + each_bytes, error))
@@ -198,6 +206,23 @@ bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes
     reservation->each_bytes += each_bytes;
     reservation->host->reserved_bytes += reservation->count * each_bytes;
     return true;
+}
+
+bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes, GError **error)
+{
+    const HostMemory *host = reservation->host;
+    while (!grow_into_spare(reservation, each_bytes, NULL))
+        if (!host->reclaim || !host->reclaim(host->reclaim_data))
+            return grow_into_spare(reservation, each_bytes, error);
+    return true;
+}
+
+MemoryReservation *host_memory_reserve_spare(HostMemory *host, size_t count, uint64_t each_bytes,
+                                             GError **error)
+{
+    g_autoptr(MemoryReservation) reservation = g_new(MemoryReservation, 1);
+    *reservation = (MemoryReservation){host, count, 0};
+    return grow_into_spare(reservation, each_bytes, error) ? g_steal_pointer(&reservation) : NULL;
 }
 
 MemoryReservation *host_memory_reserve(HostMemory *host, size_t count, uint64_t each_bytes,

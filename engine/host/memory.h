@@ -1,6 +1,6 @@
 /* Keeps VMs from starting when the host lacks the memory. The kernel counts a VM's memory only once
  * it runs, so until then its cost is reserved here, and concurrent requests cannot each be promised
- * the same memory. Any thread may call. A call blocks only for as long as one measurement. */
+ * the same memory. Any thread may call. A call blocks only to measure or to reclaim memory. */
 #pragma once
 
 #include "engine/host/settings.h"
@@ -30,11 +30,21 @@ uint64_t host_memory_cost_of_boot(uint64_t guest_memory_bytes);
 /* Memory for `count` VMs that are about to start. */
 typedef struct MemoryReservation MemoryReservation;
 
-/* Fails with TINE_ERROR_EXHAUSTED, and says how many would fit. */
+/* Frees some memory that is only held in readiness, or returns false. It may block. */
+typedef bool (*ReclaimFunc)(void *data);
+
+/* Set it once, before any reservation. */
+void host_memory_set_reclaimer(HostMemory *host, ReclaimFunc reclaim, void *data);
+
+/* Reclaims memory if it must. Fails with TINE_ERROR_EXHAUSTED, and says how many would fit. */
 MemoryReservation *host_memory_reserve(HostMemory *host, size_t count, uint64_t each_bytes,
                                        GError **error);
 
-/* The same, for when each turns out to need more. A failure changes nothing. */
+/* The same, but it reclaims nothing. */
+MemoryReservation *host_memory_reserve_spare(HostMemory *host, size_t count, uint64_t each_bytes,
+                                             GError **error);
+
+/* As host_memory_reserve(), for when each turns out to need more. A failure changes nothing. */
 bool memory_reservation_grow(MemoryReservation *reservation, uint64_t each_bytes, GError **error);
 
 /* One of its VMs now runs. `reservation` may be NULL. */

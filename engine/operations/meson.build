@@ -32,6 +32,7 @@ engine_sources += files(
   'lifecycle/start-batch.c',
   'network/policy.c',
   'network/ports.c',
+  'pools/pools.c',
   'replay/clocks.c',
   'replay/debugger.c',
   'replay/log.c',

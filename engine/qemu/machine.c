@@ -401,6 +401,11 @@ void machine_kill(Machine *machine)
     remove_orphaned_logs(machine->runtime);
 }
 
+void machine_set_frozen(const Machine *machine, bool frozen)
+{
+    pidfd_send_signal(machine->pidfd, frozen ? SIGSTOP : SIGCONT, NULL, 0);
+}
+
 void machine_send_kill(const Machine *machine)
 {
     pidfd_send_signal(machine->pidfd, SIGKILL, NULL, 0);

@@ -113,8 +113,8 @@ char *machine_last_error(Machine *machine);
 typedef void (*MachineEventFunc)(MachineEnd end, const char *stall, void *data);
 void machine_watch(Machine *machine, MachineEventFunc notify, void *data);
 
-/* For a QEMU that does not answer. Any thread may call these two while the machine exists, and they
- * do not block. */
+/* For a QEMU that does not answer. Any thread may call these three while the machine exists, and
+ * they do not block. */
 
 enum {
     /* How long to wait for a QEMU that has been stopped: a debugger may only be attaching. */
@@ -123,6 +123,9 @@ enum {
 
 /* Fails if a signal or a debugger has stopped the process. */
 bool machine_check_not_frozen(const Machine *machine, GError **error);
+
+/* Stops the process with a signal, or lets it go on. Send it no command meanwhile. */
+void machine_set_frozen(const Machine *machine, bool frozen);
 
 /* Sends SIGKILL, which ends any call that waits for QEMU. machine_kill() must still follow. */
 void machine_send_kill(const Machine *machine);

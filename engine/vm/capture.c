@@ -1,5 +1,6 @@
 /* A capture pauses the guest only while its changed pages are copied out. Hashing, compressing and
- * committing come after.
+ * committing come after. If much has changed, most of it is stored before the pause instead, which
+ * then copies only what has changed again.
  *
  * Pausing stops the CPUs and drains the disk, but QEMU still moves bytes between the agent's socket
  * and the guest's RAM. If it did so between saving the devices and copying RAM, the two would
@@ -19,6 +20,8 @@ enum {
     BYTES_PER_ITERATION = 2048,
     /* In one iteration it notices that a socket has data or room, and by the next it has acted. */
     LAST_ITERATIONS = 2,
+    /* Up to here a capture keeps a copy of all that changed, from which forks start at once. */
+    MAX_COPIED_PAGES = (256 << 20) / PAGE_BYTES,
     /* Even an idle guest soon writes this much to a fresh memory image. */
     UNAVOIDABLE_PAGES = (12 << 20) / PAGE_BYTES,
     /* A VM that is far from its image moves at once, and a nearer one after some captures. */
@@ -90,7 +93,7 @@ static bool check_disk(const Vm *vm, GError **error)
                 cause->message);
 }
 
-static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
+static bool copy_while_paused(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
     const QemuProcess *process = vm->process;
@@ -121,8 +124,20 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
         return false;
     capture->pause_us = g_get_monotonic_time() - paused_at_us;
     histogram_add(&vm->platform->meters->pauses, capture->pause_us);
+    return true;
+}
 
-    capture->image = *ram_image(process->ram);
+static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
+{
+    Vm *vm = capture->vm;
+    Ram *ram = vm->process->ram;
+    bool copied = ram_store_ahead(ram, MAX_COPIED_PAGES, capture->ingest, &capture->image,
+                                  &capture->changed_pages, error) &&
+                  copy_while_paused(capture, mode, error);
+    ram_end_storing_ahead(ram);
+    if (!copied)
+        return false;
+    capture->changed_pages = MAX(capture->changed_pages, capture->changed->count);
     capture->content.has_placeholders = vm_has_secrets(vm);
     return trail_mark(vm->trail, &capture->audit_position, error);
 }
@@ -143,7 +158,7 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
     if (!vm_open_disk(vm, record->disk_id, error))
         return NULL;
     if (vm->process)
-        qemu_pool_expect(vm->platform->pool, record->profile);
+        qemu_pool_expect(vm->platform->pool, record->profile, 1);
     if (!vm->process)
         disk_seal(vm->disk);
     else if (!take_memory(capture, mode, error))

@@ -18,9 +18,11 @@ typedef struct {
     uint64_t pause_us;
     uint64_t audit_position;
 
-    /* What was copied out of a running guest: its memory is `changed`, over `image`. */
+    /* What was copied out of a running guest: its memory is `changed`, over `image`. That is
+     * its memory image, with any pages that were stored before the pause. */
     Tree image;
     RamPages *changed;
+    size_t changed_pages; /* by which it differs from its memory image, roughly */
     GBytes *devices;
     GBytes *network;
 

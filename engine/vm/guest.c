@@ -56,7 +56,7 @@ static bool run_event(Vm *vm, Preparation *preparation, Task *task, GError **err
 {
     if (!link_prepare(vm->link, preparation, ANSWER_TIMEOUT_MS, task, error))
         return false;
-    if (!preparation->holds_init)
+    if (!preparation->holds_init || !preparation->event)
         return true;
     task_report(task, "Starting services", 0, 0);
     /* Reseeding has the agent find the services' generators now, and not in each fork. */
@@ -64,6 +64,16 @@ static bool run_event(Vm *vm, Preparation *preparation, Task *task, GError **err
     bool timed_out;
     return await_boot(vm, AGENT__SHARING__SHARING_NONE, &timed_out, task, error) &&
            link_prepare(vm->link, preparation, ANSWER_TIMEOUT_MS, task, error);
+}
+
+bool guest_prepare(Vm *vm, Preparation *preparation, Task *task, GError **error)
+{
+    if (!run_event(vm, preparation, task, error))
+        return false;
+    /* So that a server listens by the time its VM is ready. A recorded fork has no `process`. */
+    if (preparation->starts_program && vm->process)
+        process_await_quiet(machine_pid(vm->process->machine), MAX_SETTLING_MS);
+    return true;
 }
 
 bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error)
@@ -87,12 +97,7 @@ bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error)
         preparation = (Preparation){0};
     }
     preparation.event = setup->event;
-    if (!run_event(vm, &preparation, task, error))
-        return false;
-    /* So that a server listens by the time its VM is ready. A recorded fork has no `process`. */
-    if (preparation.starts_program && vm->process)
-        process_await_quiet(machine_pid(vm->process->machine), MAX_SETTLING_MS);
-    return true;
+    return guest_prepare(vm, &preparation, task, error);
 }
 
 bool guest_boot_shared(Vm *vm, bool prestart, uint32_t tsc_khz, bool *timed_out, Task *task,

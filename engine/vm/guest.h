@@ -26,6 +26,9 @@ typedef struct {
  * on, since it is still a VM to use. */
 bool guest_set_up(Vm *vm, const GuestSetup *setup, Task *task, GError **error);
 
+/* Its last step, which leaves out secrets. Without an event, a boot stays as it is. */
+bool guest_prepare(Vm *vm, Preparation *preparation, Task *task, GError **error);
+
 /* For the boot that an image's VMs share. It goes as far as it can without starting anything of the
  * image's own, unless `prestart` is set, and returns once the guest is quiet. Sets `*timed_out` if
  * the boot did, or a unit in it. */

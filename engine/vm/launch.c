@@ -113,6 +113,8 @@ bool launch_admit(Launch *launch, Platform *platform, size_t count, GError **err
         launch->reservation =
             host_memory_reserve(platform->host_memory, count,
                                 host_memory_cost_of_restore() + patch_bytes(launch), error);
+    if (launch->reservation && count > 1)
+        qemu_pool_expect(platform->pool, &launch->profile, count);
     return launch->reservation != NULL;
 }
 

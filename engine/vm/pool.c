@@ -3,12 +3,12 @@
 #include "engine/vm/pool.h"
 
 #include "cow-store/base/scope.h"
-#include "cow-store/disk/export.h"
-#include "engine/qemu/machine.h"
 #include "snapshot/profile.h"
 
 enum {
     MAX_GROUPS = 3,
+    /* A group grows to at most this many times `pool-size`. */
+    MAX_GROWTH = 5,
     IDLE_US = 120 * G_USEC_PER_SEC,
 };
 
@@ -17,7 +17,9 @@ typedef struct {
     Record__Profile *profile; /* without its boot, which a guest that is restored does not use */
     GQueue processes;
     int64_t wanted_us;
-    bool failing; /* it is not refilled until it is wanted again */
+    size_t batch_size; /* the most VMs that one request has started lately */
+    int64_t batch_us;  /* when that was, or TIME_NEVER once it is forgotten */
+    bool failing;      /* it is not refilled until it is wanted again */
 } Group;
 
 struct QemuPool {
@@ -39,6 +41,7 @@ static Group *group_new(GBytes *hardware)
     Group *group = g_new(Group, 1);
     *group = (Group){
         .hardware = g_bytes_ref(hardware),
+        .batch_us = TIME_NEVER,
         .profile = record__profile__unpack(NULL, g_bytes_get_size(hardware),
                                            g_bytes_get_data(hardware, NULL)),
     };
@@ -55,11 +58,16 @@ static void group_free(Group *group)
 
 /* The pool's thread, which holds the mutex except while it starts or ends a process. */
 
+static size_t target_size(const QemuPool *pool, const Group *group)
+{
+    return CLAMP(group->batch_size, pool->size, pool->size * MAX_GROWTH);
+}
+
 static Group *find_lacking(QemuPool *pool)
 {
     for (GList *each = pool->groups.head; each; each = each->next) {
         Group *group = each->data;
-        if (group->processes.length < pool->size && !group->failing)
+        if (group->processes.length < target_size(pool, group) && !group->failing)
             return group;
     }
     return NULL;
@@ -71,7 +79,7 @@ static void refill(QemuPool *pool, Group *group)
     foreground_await_idle(pool->foreground, NULL);
     /* Whoever next starts a process for a VM will meet the same error, and can report it. */
     g_autoptr(MemoryReservation) reservation =
-        host_memory_reserve(pool->host_memory, 1, host_memory_cost_of_restore(), NULL);
+        host_memory_reserve_spare(pool->host_memory, 1, host_memory_cost_of_restore(), NULL);
     QemuProcess *process =
         reservation ? qemu_process_launch(pool->driver, group->profile, NULL, NULL, NULL) : NULL;
     pthread_mutex_lock(&pool->mutex);
@@ -88,6 +96,29 @@ static void drop_last_group(QemuPool *pool)
     pthread_mutex_lock(&pool->mutex);
 }
 
+static Group *find_oldest_batch(QemuPool *pool)
+{
+    Group *oldest = NULL;
+    for (GList *each = pool->groups.head; each; each = each->next) {
+        Group *group = each->data;
+        if (group->batch_us < (oldest ? oldest->batch_us : TIME_NEVER))
+            oldest = group;
+    }
+    return oldest;
+}
+
+static void forget_batch(QemuPool *pool, Group *group)
+{
+    group->batch_size = 0;
+    group->batch_us = TIME_NEVER;
+    GQueue surplus = G_QUEUE_INIT;
+    while (group->processes.length > pool->size)
+        g_queue_push_tail(&surplus, g_queue_pop_tail(&group->processes));
+    pthread_mutex_unlock(&pool->mutex);
+    g_queue_clear_full(&surplus, (GDestroyNotify)qemu_process_discard);
+    pthread_mutex_lock(&pool->mutex);
+}
+
 static void *maintain(void *data)
 {
     QemuPool *pool = data;
@@ -95,14 +126,17 @@ static void *maintain(void *data)
     while (!pool->closing || pool->groups.length > 0) {
         const Group *last = g_queue_peek_tail(&pool->groups);
         int64_t expires_us = last ? last->wanted_us + IDLE_US : TIME_NEVER;
-        Group *lacking = find_lacking(pool);
+        Group *lacking = find_lacking(pool), *grown = find_oldest_batch(pool);
+        int64_t shrinks_us = grown ? grown->batch_us + IDLE_US : TIME_NEVER;
         if (pool->closing || expires_us <= g_get_monotonic_time() ||
             pool->groups.length > MAX_GROUPS)
             drop_last_group(pool);
+        else if (grown && shrinks_us <= g_get_monotonic_time())
+            forget_batch(pool, grown);
         else if (lacking)
             refill(pool, lacking);
         else
-            condition_wait(&pool->changed, &pool->mutex, NULL, expires_us);
+            condition_wait(&pool->changed, &pool->mutex, NULL, MIN(expires_us, shrinks_us));
     }
     return NULL;
 }
@@ -150,10 +184,14 @@ static Group *want_group(QemuPool *pool, const Record__Profile *profile)
     return group;
 }
 
-void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile)
+void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile, size_t count)
 {
     LOCK_SCOPE(&pool->mutex);
-    want_group(pool, profile);
+    Group *group = want_group(pool, profile);
+    if (count >= group->batch_size && count > pool->size) {
+        group->batch_size = count;
+        group->batch_us = g_get_monotonic_time();
+    }
 }
 
 static QemuProcess *take_waiting(QemuPool *pool, const Record__Profile *profile)
@@ -162,21 +200,11 @@ static QemuProcess *take_waiting(QemuPool *pool, const Record__Profile *profile)
     return g_queue_pop_head(&want_group(pool, profile)->processes);
 }
 
-static bool is_usable(const QemuProcess *process)
-{
-    return machine_await_end(process->machine, 0) == MACHINE_RUNNING &&
-           machine_check_not_frozen(process->machine, NULL) &&
-           machine_has_folder(process->machine) &&
-           export_exists(home_exports_directory(process->home), process->export_name);
-}
-
 QemuProcess *qemu_pool_take(QemuPool *pool, const Record__Profile *profile, GError **error)
 {
-    /* An older QEMU may not load what the present one has saved. */
-    unsigned generation = qemu_capabilities_refresh(driver_capabilities(pool->driver));
     for (QemuProcess *process; (process = take_waiting(pool, profile));
          qemu_process_discard(process)) {
-        if (process->generation == generation && is_usable(process)) {
+        if (qemu_process_is_usable(process, pool->driver)) {
             pool->meters->pool_hits++;
             return process;
         }

@@ -16,8 +16,9 @@ QemuPool *qemu_pool_new(Driver *driver, HostMemory *host_memory, Foreground *for
 /* Blocks until its processes are gone. */
 void qemu_pool_free(QemuPool *pool);
 
-/* Says that a VM of this profile may start soon. Does not block. */
-void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile);
+/* Says that `count` VMs of this profile may start soon. The pool keeps that many for a while,
+ * within a bound. Does not block. */
+void qemu_pool_expect(QemuPool *pool, const Record__Profile *profile, size_t count);
 
 /* A process that waits for device state: one of the pool's, or else a new one. Blocks. */
 QemuProcess *qemu_pool_take(QemuPool *pool, const Record__Profile *profile, GError **error);

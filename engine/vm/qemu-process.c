@@ -7,7 +7,7 @@
 static QemuProcess *qemu_process_new(Driver *driver)
 {
     QemuProcess *process = g_new(QemuProcess, 1);
-    *process = (QemuProcess){.home = driver_home(driver), .agent_fd = -1};
+    *process = (QemuProcess){.home = driver_home(driver), .agent_fd = -1, .network_fd = -1};
     return process;
 }
 
@@ -22,6 +22,7 @@ void qemu_process_free(QemuProcess *process)
     g_clear_pointer(&process->ram, ram_free);
     g_clear_pointer(&process->machine, machine_free);
     fd_clear(&process->agent_fd);
+    fd_clear(&process->network_fd);
     g_clear_pointer(&process->planned_move, memory_move_free);
     g_free(process->export_name);
     g_free(process);
@@ -72,6 +73,16 @@ QemuProcess *qemu_process_launch(Driver *driver, const Record__Profile *profile,
 {
     MachineSpec spec = {.profile = profile, .kernel = kernel, .initramfs = initramfs};
     return qemu_process_launch_as(driver, spec, error);
+}
+
+bool qemu_process_is_usable(const QemuProcess *process, Driver *driver)
+{
+    /* An older QEMU may not load what the present one has saved. */
+    return process->generation == qemu_capabilities_refresh(driver_capabilities(driver)) &&
+           machine_await_end(process->machine, 0) == MACHINE_RUNNING &&
+           machine_check_not_frozen(process->machine, NULL) &&
+           machine_has_folder(process->machine) &&
+           export_exists(home_exports_directory(process->home), process->export_name);
 }
 
 QemuProcess *qemu_process_adopt(Driver *driver, const Record__Vm *record, MachineEnd *end,

@@ -24,6 +24,7 @@ typedef struct {
     char *export_name;
     unsigned generation;      /* of its QEMU, as qemu_capabilities_refresh() counts them */
     int agent_fd;             /* a copy of the link's socket, never read or written */
+    int network_fd;           /* the NIC's socket while no network reads it, or -1 */
     int64_t replace_after_us; /* when to try again to move its guest to a new process */
     size_t wasted_pages;      /* that its captures have copied for want of a fresh image */
     MemoryMove *planned_move; /* or NULL */
@@ -36,6 +37,10 @@ QemuProcess *qemu_process_launch(Driver *driver, const Record__Profile *profile,
 
 /* The same for any `spec`, which gets its export here. */
 QemuProcess *qemu_process_launch_as(Driver *driver, MachineSpec spec, GError **error);
+
+/* For one that has been kept waiting: whether it is alive, has all its files, and runs the QEMU
+ * that is installed now. */
+bool qemu_process_is_usable(const QemuProcess *process, Driver *driver);
 
 /* As machine_adopt(). */
 QemuProcess *qemu_process_adopt(Driver *driver, const Record__Vm *record, MachineEnd *end,

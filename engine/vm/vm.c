@@ -329,29 +329,36 @@ static void on_machine_event(MachineEnd end, const char *stall, void *vm)
     vm_notify(vm, VM_EVENT_EXITED);
 }
 
+static bool connect_network(Vm *vm, GBytes *saved, GError **error)
+{
+    QemuProcess *process = vm->process;
+    if (process->network_fd < 0)
+        process->network_fd = machine_connect(process->machine, DOMAIN_NETWORK_SOCKET, error);
+    g_autofree char *state_path = machine_path(process->machine, NETWORK_STATE_FILE);
+    return process->network_fd >= 0 &&
+           (vm->holds_network || network_attach(vm->network, g_steal_fd(&process->network_fd),
+                                                saved, state_path, error));
+}
+
 /* The agent's socket is connected before any device state loads: a port that was backed up when it
  * was captured would stall otherwise. */
 static bool connect_machine(Vm *vm, LinkSession session, GBytes *saved_network, GError **error)
 {
-    Machine *machine = vm->process->machine;
-    auto_fd int console = machine_connect(machine, DOMAIN_CONSOLE_SOCKET, error);
-    if (console < 0)
+    QemuProcess *process = vm->process;
+    auto_fd int console = machine_connect(process->machine, DOMAIN_CONSOLE_SOCKET, error);
+    if (console >= 0 && process->agent_fd < 0)
+        process->agent_fd = machine_connect(process->machine, DOMAIN_AGENT_SOCKET, error);
+    if (console < 0 || process->agent_fd < 0)
         return false;
-    auto_fd int agent = machine_connect(machine, DOMAIN_AGENT_SOCKET, error);
+    int agent = fcntl(process->agent_fd, F_DUPFD_CLOEXEC, 0);
     if (agent < 0)
-        return false;
-    vm->process->agent_fd = fcntl(agent, F_DUPFD_CLOEXEC, 0);
-    if (vm->process->agent_fd < 0)
         return fail_errno(error, "cannot keep the agent's socket");
 
     console_attach(vm->console, g_steal_fd(&console));
-    link_attach(vm->link, g_steal_fd(&agent), session);
-    set_guarded_machine(vm, machine);
-    machine_watch(machine, on_machine_event, vm);
-
-    int network = machine_connect(machine, DOMAIN_NETWORK_SOCKET, error);
-    g_autofree char *state_path = machine_path(machine, NETWORK_STATE_FILE);
-    return network >= 0 && network_attach(vm->network, network, saved_network, state_path, error);
+    link_attach(vm->link, agent, session);
+    set_guarded_machine(vm, process->machine);
+    machine_watch(process->machine, on_machine_event, vm);
+    return connect_network(vm, saved_network, error);
 }
 
 static bool load_guest(QemuProcess *process, const Launch *launch, GError **error)
@@ -397,6 +404,40 @@ bool vm_begin_start(Vm *vm, const Launch *launch, Task *task, GError **error)
     vm_transition(vm, VM_STARTING);
     vm->has_old_agent = false;
     vm->launch = launch_process(vm, launch, error) ? launch : NULL;
+    return vm->launch != NULL;
+}
+
+ParkedGuest *vm_park(Vm *vm, GError **error)
+{
+    if (!machine_pause(vm->process->machine, error) || !disk_wait_durable(vm->disk, error))
+        return NULL;
+    ParkedGuest guest = {vm_detach_process(vm, "the guest was parked"),
+                         g_steal_pointer(&vm->disk_id), g_steal_pointer(&vm->disk)};
+    return g_memdup2(&guest, sizeof guest);
+}
+
+void parked_guest_discard(ParkedGuest *guest)
+{
+    g_autofree char *directory = home_path(guest->process->home, HOME_DISKS, guest->disk_id);
+    qemu_process_discard(guest->process);
+    disk_free(guest->disk);
+    delete_disk(directory);
+    g_free(guest->disk_id);
+    g_free(guest);
+}
+
+bool vm_begin_start_parked(Vm *vm, ParkedGuest *guest, const Launch *launch, GError **error)
+{
+    vm_transition(vm, VM_STARTING);
+    vm->process = guest->process;
+    vm->disk_id = guest->disk_id;
+    vm->disk = guest->disk;
+    g_free(guest);
+    if (connect_machine(vm, LINK_NEW_SESSION, launch->network, error) &&
+        machine_resume(vm->process->machine, error))
+        vm->launch = launch;
+    else
+        vm_halt(vm, "the VM did not start");
     return vm->launch != NULL;
 }
 

@@ -62,6 +62,7 @@ struct Vm {
     const Launch *launch; /* what it is starting from, from vm_begin_start() to vm_finish_start() */
     MachineEnd last_end;  /* how its last process ended, while it has none */
     Network *network;
+    bool holds_network; /* its guest's frames wait, for the VM that takes the guest over */
     Policy *policy;
     char *disk_id;
     Disk *disk;
@@ -133,6 +134,22 @@ bool vm_retry_disk(Vm *vm, GError **error);
 
 /* Starts a process on the VM's disk. The guest is then running, but has yet to answer. */
 bool vm_begin_start(Vm *vm, const Launch *launch, Task *task, GError **error);
+
+/* A paused guest with its process and disk, which belongs to no VM. */
+typedef struct {
+    QemuProcess *process;
+    char *disk_id;
+    Disk *disk;
+} ParkedGuest;
+
+/* Pauses the guest of a VM that `holds_network`, and takes it out. */
+ParkedGuest *vm_park(Vm *vm, GError **error);
+
+/* Ends the process and removes the disk. */
+void parked_guest_discard(ParkedGuest *guest);
+
+/* As vm_begin_start(), for a VM with no disk. It takes `guest`, which came from `launch`. */
+bool vm_begin_start_parked(Vm *vm, ParkedGuest *guest, const Launch *launch, GError **error);
 
 /* Unless the guest is `ready`, this ends the process, and improves `*error`, which is set. */
 bool vm_finish_start(Vm *vm, bool ready, GError **error);

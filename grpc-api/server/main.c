@@ -49,10 +49,11 @@ typedef struct {
 static void services_route(Daemon *daemon)
 {
     static const Service *const services[] = {
-        &audit_service,   &branches_service,  &browser_service,    &bundles_service,
-        &engine_service,  &files_service,     &health_service,     &images_service,
-        &ports_service,   &processes_service, &recordings_service, &reflection_service,
-        &secrets_service, &tokens_service,    &upkeep_service,     &vms_service,
+        &audit_service,      &branches_service, &browser_service,   &bundles_service,
+        &engine_service,     &files_service,    &health_service,    &images_service,
+        &pools_service,      &ports_service,    &processes_service, &recordings_service,
+        &reflection_service, &secrets_service,  &tokens_service,    &upkeep_service,
+        &vms_service,
     };
     for (size_t i = 0; i < G_N_ELEMENTS(services); i++)
         service_route(daemon, services[i]);

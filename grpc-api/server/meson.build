@@ -18,6 +18,7 @@ tined_sources = files(
   'services/files.c',
   'services/health.c',
   'services/images.c',
+  'services/pools.c',
   'services/ports.c',
   'services/processes.c',
   'services/recordings.c',

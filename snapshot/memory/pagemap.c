@@ -23,6 +23,10 @@ typedef struct {
 #define SCAN_IOCTL _IOWR('f', 16, ScanRequest)
 
 enum {
+    SCAN_PROTECTS = 1 << 0,
+    SCAN_REQUIRES_TRACKING = 1 << 1,
+
+    SCAN_UNPROTECTED = 1 << 1,
     SCAN_FILE = 1 << 2,
     SCAN_PRESENT = 1 << 3,
     SCAN_SWAPPED = 1 << 4,
@@ -49,17 +53,20 @@ bool pagemap_read_written(int fd, uint64_t address, uint64_t page_count, GArray 
     return true;
 }
 
-static bool scan_written(int fd, uint64_t address, uint64_t page_count, GArray *numbers)
+/* `categories` are those that a page must have, besides being private. */
+static bool scan(int fd, uint64_t address, uint64_t page_count, uint64_t flags, uint64_t categories,
+                 GArray *numbers)
 {
     ScanRegion regions[BATCH_REGIONS];
     ScanRequest request = {
         .size = sizeof request,
+        .flags = flags,
         .start = address,
         .end = address + page_count * PAGE_BYTES,
         .regions = (uintptr_t)regions,
         .region_count = BATCH_REGIONS,
         .inverted = SCAN_FILE,
-        .all_of = SCAN_FILE,
+        .all_of = SCAN_FILE | categories,
         .any_of = SCAN_PRESENT | SCAN_SWAPPED,
     };
     for (; request.start < request.end; request.start = request.walk_end) {
@@ -78,8 +85,15 @@ static bool scan_written(int fd, uint64_t address, uint64_t page_count, GArray *
 bool pagemap_list_written(int fd, uint64_t address, uint64_t page_count, GArray *numbers)
 {
     guint before = numbers->len;
-    if (scan_written(fd, address, page_count, numbers))
+    if (scan(fd, address, page_count, 0, 0, numbers))
         return true;
     g_array_set_size(numbers, before);
     return pagemap_read_written(fd, address, page_count, numbers);
+}
+
+bool pagemap_list_unprotected(int fd, uint64_t address, uint64_t page_count, bool protect,
+                              GArray *numbers)
+{
+    uint64_t flags = SCAN_REQUIRES_TRACKING | (protect ? SCAN_PROTECTS : 0);
+    return scan(fd, address, page_count, flags, SCAN_UNPROTECTED, numbers);
 }

@@ -12,3 +12,8 @@ bool pagemap_list_written(int fd, uint64_t address, uint64_t page_count, GArray 
 
 /* The same, in the way that every kernel offers. Pages that were never used take time too. */
 bool pagemap_read_written(int fd, uint64_t address, uint64_t page_count, GArray *numbers);
+
+/* For a mapping that a userfaultfd protects asynchronously: of those pages, the ones that are not
+ * write-protected. With `protect`, they are then, and a write cannot fall between the two. */
+bool pagemap_list_unprotected(int fd, uint64_t address, uint64_t page_count, bool protect,
+                              GArray *numbers);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -13,13 +15,16 @@
 enum {
     /* What one core copies at a time. */
     STRIDE_PAGES = IOV_MAX,
+    /* UFFD_FEATURE_WP_ASYNC, which older headers lack. */
+    ASYNCHRONOUS_PROTECTION = 1 << 15,
 };
 
 struct ProcessMemory {
     pid_t pid;
     char *maps;
     int pagemap_fd;
-    int mem_fd; /* -1 if process_vm_readv() and process_vm_writev() may be used */
+    int mem_fd;    /* -1 if process_vm_readv() and process_vm_writev() may be used */
+    int faults_fd; /* -1 if writes cannot be tracked */
 };
 
 static bool fail_access(const ProcessMemory *memory, GError **error)
@@ -69,6 +74,16 @@ static char *read_text(int fd)
     return size < 0 ? NULL : g_string_free(g_steal_pointer(&text), false);
 }
 
+static int take_faults(int *passed)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", *passed);
+    g_autofree char *kind = g_file_read_link(path, NULL);
+    struct uffdio_api request = {.api = UFFD_API, .features = ASYNCHRONOUS_PROTECTION};
+    bool is_usable = g_strcmp0(kind, "anon_inode:[userfaultfd]") == 0 &&
+                     ioctl(*passed, UFFDIO_API, &request) == 0;
+    return is_usable ? g_steal_fd(passed) : -1;
+}
+
 static bool files_open(ProcessMemory *memory, MapperProcFiles *files)
 {
     auto_fd int maps_fd = open_or_take_passed(memory, "maps", &files->maps);
@@ -86,7 +101,8 @@ static bool files_open(ProcessMemory *memory, MapperProcFiles *files)
 ProcessMemory *process_memory_open(pid_t pid, MapperProcFiles *files, GError **error)
 {
     g_autoptr(ProcessMemory) memory = g_new(ProcessMemory, 1);
-    *memory = (ProcessMemory){.pid = pid, .pagemap_fd = -1, .mem_fd = -1};
+    *memory = (ProcessMemory){
+        .pid = pid, .pagemap_fd = -1, .mem_fd = -1, .faults_fd = take_faults(&files->faults)};
     if (files_open(memory, files))
         return g_steal_pointer(&memory);
     fail_access(memory, error);
@@ -97,6 +113,7 @@ void process_memory_free(ProcessMemory *memory)
 {
     fd_clear(&memory->pagemap_fd);
     fd_clear(&memory->mem_fd);
+    fd_clear(&memory->faults_fd);
     g_free(memory->maps);
     g_free(memory);
 }
@@ -111,6 +128,31 @@ GArray *process_memory_list_written(ProcessMemory *memory, uint64_t address, uin
 {
     g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint64_t));
     if (pagemap_list_written(memory->pagemap_fd, address, page_count, numbers))
+        return g_steal_pointer(&numbers);
+    fail_access(memory, error);
+    return NULL;
+}
+
+bool process_memory_start_tracking(ProcessMemory *memory, uint64_t address, uint64_t page_count)
+{
+    struct uffdio_register request = {.range = {address, page_count * PAGE_BYTES},
+                                      .mode = UFFDIO_REGISTER_MODE_WP};
+    return ioctl(memory->faults_fd, UFFDIO_REGISTER, &request) == 0;
+}
+
+void process_memory_stop_tracking(ProcessMemory *memory, uint64_t address, uint64_t page_count)
+{
+    /* After a failure, closing the descriptor is the only way to be rid of the protection. */
+    struct uffdio_range range = {address, page_count * PAGE_BYTES};
+    if (ioctl(memory->faults_fd, UFFDIO_UNREGISTER, &range) < 0)
+        fd_clear(&memory->faults_fd);
+}
+
+GArray *process_memory_list_unprotected(ProcessMemory *memory, uint64_t address,
+                                        uint64_t page_count, bool protect, GError **error)
+{
+    g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint64_t));
+    if (pagemap_list_unprotected(memory->pagemap_fd, address, page_count, protect, numbers))
         return g_steal_pointer(&numbers);
     fail_access(memory, error);
     return NULL;

@@ -23,6 +23,16 @@ char *process_memory_take_maps(ProcessMemory *memory);
 GArray *process_memory_list_written(ProcessMemory *memory, uint64_t address, uint64_t page_count,
                                     GError **error);
 
+/* Between these two, the kernel notes which pages are written after they were protected, and the
+ * process never waits for us. The first returns false where that cannot be had: before Linux 6.7,
+ * or where a container forbids userfaultfd. */
+bool process_memory_start_tracking(ProcessMemory *memory, uint64_t address, uint64_t page_count);
+void process_memory_stop_tracking(ProcessMemory *memory, uint64_t address, uint64_t page_count);
+
+/* Meanwhile: the written pages that are not protected. With `protect`, they are protected now. */
+GArray *process_memory_list_unprotected(ProcessMemory *memory, uint64_t address,
+                                        uint64_t page_count, bool protect, GError **error);
+
 /* These two copy the pages of `set`, which are numbered from `address`, on all cores. */
 bool process_memory_read(ProcessMemory *memory, uint64_t address, RamPages *set, GError **error);
 bool process_memory_write(ProcessMemory *memory, uint64_t address, const RamPages *set,

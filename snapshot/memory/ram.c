@@ -19,6 +19,8 @@
 enum {
     /* For what a guest writes until it is paused. */
     SPARE_PAGES = 128,
+    /* Storing ahead takes this much at a time, and ends with a round that had no more. */
+    CHUNK_PAGES = (32 << 20) / PAGE_BYTES,
 };
 
 struct Ram {
@@ -28,8 +30,9 @@ struct Ram {
     uint64_t page_count;
     Store *store;
     Tree image;
-    Pin *pin;     /* on `image`, whose file may be gone from the cache */
-    int image_fd; /* -1 for blank RAM, or if the file was gone when the process was adopted */
+    Pin *pin;        /* on `image`, whose file may be gone from the cache */
+    int image_fd;    /* -1 for blank RAM, or if the file was gone when the process was adopted */
+    bool *is_stored; /* for each page, while storing ahead; otherwise NULL */
 };
 
 /* The engine's end of the mapper's protocol */
@@ -44,6 +47,7 @@ static void proc_files_clear(MapperProcFiles *files)
     fd_clear(&files->maps);
     fd_clear(&files->pagemap);
     fd_clear(&files->mem);
+    fd_clear(&files->faults);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MapperProcFiles, proc_files_clear)
@@ -68,7 +72,7 @@ static bool receive_word(int fd, void *word, MapperProcFiles *files, GError **er
 /* For a new connection. Returns once the mapper serves it. A file that it has not passed is -1. */
 static bool mapper_await(int fd, MapperProcFiles *files, GError **error)
 {
-    *files = (MapperProcFiles){-1, -1, -1};
+    *files = (MapperProcFiles){-1, -1, -1, -1};
     uint32_t version;
     return receive_word(fd, &version, files, error) &&
            (version == MAPPER_VERSION ||
@@ -161,6 +165,7 @@ void ram_free(Ram *ram)
     fd_clear(&ram->image_fd);
     g_clear_pointer(&ram->memory, process_memory_free);
     g_clear_pointer(&ram->pin, pin_free);
+    g_free(ram->is_stored);
     g_free(ram);
 }
 
@@ -171,6 +176,31 @@ const Tree *ram_image(const Ram *ram)
 
 /* Capturing and moving */
 
+static uint64_t number_at(const GArray *numbers, size_t index)
+{
+    return index < numbers->len ? g_array_index(numbers, uint64_t, index) : UINT64_MAX;
+}
+
+/* What was written since it was stored ahead, and what was stored and then discarded by QEMU. */
+static GArray *list_stale(Ram *ram, const GArray *written, GError **error)
+{
+    g_autoptr(GArray) unprotected =
+        process_memory_list_unprotected(ram->memory, ram->address, ram->page_count, false, error);
+    if (!unprotected)
+        return NULL;
+    GArray *stale = g_array_new(false, false, sizeof(uint64_t));
+    size_t next_written = 0, next_unprotected = 0;
+    for (uint64_t number = 0; number < ram->page_count; number++) {
+        bool is_written = number_at(written, next_written) == number;
+        bool is_unprotected = number_at(unprotected, next_unprotected) == number;
+        if (is_unprotected || is_written != ram->is_stored[number])
+            g_array_append_val(stale, number);
+        next_written += is_written;
+        next_unprotected += is_unprotected;
+    }
+    return stale;
+}
+
 /* A guest that may have read wrong pages is neither saved nor moved off them. */
 static GArray *list_changed(Ram *ram, GError **error)
 {
@@ -180,7 +210,61 @@ static GArray *list_changed(Ram *ram, GError **error)
              "wrong; stop and resume it, or use 'tine rollback --discard'");
         return NULL;
     }
-    return process_memory_list_written(ram->memory, ram->address, ram->page_count, error);
+    g_autoptr(GArray) written =
+        process_memory_list_written(ram->memory, ram->address, ram->page_count, error);
+    return written && ram->is_stored ? list_stale(ram, written, error) : g_steal_pointer(&written);
+}
+
+/* The pages are protected before they are read, so a write that tears one makes it stale. */
+static bool store_round(Ram *ram, RamPages *buffer, Ingest *ingest, Tree *base, size_t *count,
+                        GError **error)
+{
+    g_autoptr(GArray) numbers =
+        process_memory_list_unprotected(ram->memory, ram->address, ram->page_count, true, error);
+    if (!numbers)
+        return false;
+    *count = numbers->len;
+    for (size_t i = 0; i < numbers->len; i++)
+        ram->is_stored[number_at(numbers, i)] = true;
+    for (size_t done = 0; done < numbers->len; done += CHUNK_PAGES) {
+        RamPages chunk = *buffer;
+        chunk.numbers = &g_array_index(numbers, uint64_t, done);
+        chunk.count = MIN(numbers->len - done, CHUNK_PAGES);
+        if (!process_memory_read(ram->memory, ram->address, &chunk, error) ||
+            !tree_update(ingest, base, chunk.numbers, chunk.pages, chunk.count, base, error))
+            return false;
+    }
+    return true;
+}
+
+bool ram_store_ahead(Ram *ram, size_t least_pages, Ingest *ingest, Tree *base, size_t *count,
+                     GError **error)
+{
+    *base = ram->image;
+    *count = 0;
+    g_autoptr(GArray) changed = list_changed(ram, error);
+    if (!changed || changed->len <= least_pages ||
+        !process_memory_start_tracking(ram->memory, ram->address, ram->page_count))
+        return changed != NULL;
+    *count = changed->len;
+    ram->is_stored = g_new0(bool, ram->page_count);
+    g_autoptr(RamPages) buffer = ram_pages_new(CHUNK_PAGES, error);
+
+    /* A guest that writes as fast as we store would never be caught up with. */
+    for (size_t last = SIZE_MAX, stored; buffer; last = stored) {
+        if (!store_round(ram, buffer, ingest, base, &stored, error))
+            return false;
+        if (stored <= CHUNK_PAGES || stored > last / 2)
+            return true;
+    }
+    return false;
+}
+
+void ram_end_storing_ahead(Ram *ram)
+{
+    if (ram->is_stored)
+        process_memory_stop_tracking(ram->memory, ram->address, ram->page_count);
+    g_clear_pointer(&ram->is_stored, g_free);
 }
 
 RamPages *ram_make_room(Ram *ram, GError **error)

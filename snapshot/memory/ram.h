@@ -25,6 +25,17 @@ const Tree *ram_image(const Ram *ram);
 /* Replaces all of the content. The guest must not have started. */
 bool ram_load(Ram *ram, const MemoryImage *image, GError **error);
 
+/* For a capture of much memory: stores the changed pages while the guest runs, through a small
+ * buffer. `*base` is then the image with those pages, and `*count` says how many they are. Until
+ * ram_end_storing_ahead(), "changed" means different from `*base`.
+ *
+ * If no more than `least_pages` have changed, or writes cannot be tracked, `*base` is the image. */
+bool ram_store_ahead(Ram *ram, size_t least_pages, Ingest *ingest, Tree *base, size_t *count,
+                     GError **error);
+
+/* Follows each of those, even one that failed. */
+void ram_end_storing_ahead(Ram *ram);
+
 /* An empty set, likely to be large enough for ram_copy_changed(). The guest may be running. */
 RamPages *ram_make_room(Ram *ram, GError **error);
 

@@ -84,6 +84,7 @@ static bool fork_start(Fork *fork, const Branch *branch, GError **error)
     if (!fork->vm)
         return false;
     policy_note(fork->vm, true);
+    engine_trim_warm_pools(engine);
     g_autoptr(Launch) launch =
         scratch_vm_start(fork->vm, origin, "fork", fork->name, branch->task, error);
     if (!launch)

@@ -3,6 +3,7 @@
 #include "engine/operations/images/image.h"
 #include "engine/operations/lifecycle/schedule.h"
 #include "engine/operations/lifecycle/start-batch.h"
+#include "engine/operations/lifecycle/steps.h"
 #include "engine/operations/network/policy.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
@@ -168,6 +169,23 @@ static Entry *create(Engine *engine, const char *reference, const CreateOptions 
     g_autoptr(GPtrArray) vms =
         start_batch_run(engine, &spec, source.entry, &profile, &content, task, error);
     return vms ? entry_ref(vms->pdata[0]) : NULL;
+}
+
+Entry *create_find_origin(Engine *engine, const char *reference, Task *task, GError **error)
+{
+    const CreateOptions options = {0};
+    g_auto(Source) source = {0};
+    Record__Profile profile;
+    if (!source_find(engine, reference, &source, error) ||
+        !choose_profile(&source, &options, &profile, error) ||
+        !driver_start(engine_driver(engine), error))
+        return NULL;
+    if (!source.entry)
+        source.entry = image_build_once(engine, source.recipe, task, error);
+    return source.entry &&
+                   choose_content(engine, &source, &options, &profile, &(Content){0}, task, error)
+               ? g_steal_pointer(&source.entry)
+               : NULL;
 }
 
 Entry *engine_create(Engine *engine, const CreateOptions *options, Task *task, GError **error)

@@ -18,7 +18,8 @@ typedef struct {
 } StartSpec;
 
 /* Returns their entries. `source` is an image or a snapshot. It gives them labels, their image's
- * name and, if it is a snapshot, lineage. `content` is committed. */
+ * name and, if it is a snapshot, lineage. `content` is committed. If it has memory, it is the
+ * source's, and the VMs come from a warm pool where they can. */
 GPtrArray *start_batch_run(Engine *engine, const StartSpec *spec, Entry *source,
                            const Record__Profile *profile, const Content *content, Task *task,
                            GError **error);

@@ -32,3 +32,7 @@ bool job_remove_vm(Job *job, const char *detail, GError **error);
 
 /* For how long the VM has had no call, command or traffic. It needs no job, and does not block. */
 int64_t engine_idle_us(Engine *engine, const char *id);
+
+/* The snapshot that a create from `reference` starts from when it has no options. For an image that
+ * is its shared boot, so this may build and boot the image. It needs no job. */
+Entry *create_find_origin(Engine *engine, const char *reference, Task *task, GError **error);

@@ -180,7 +180,7 @@ static void check_images(Engine *engine, GPtrArray *findings)
 static void check_memory(Engine *engine, GPtrArray *findings)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(MemoryReservation) reservation = host_memory_reserve(
+    g_autoptr(MemoryReservation) reservation = host_memory_reserve_spare(
         engine_platform(engine)->host_memory, 1, host_memory_cost_of_restore(), &error);
     if (!reservation)
         report(findings, "memory", SEVERITY_WARNING, "%s", error->message);

@@ -36,6 +36,7 @@ cli = declare_dependency(
     'verbs/image.c',
     'verbs/listing.c',
     'verbs/mcp.c',
+    'verbs/pool.c',
     'verbs/proc.c',
     'verbs/replay.c',
     'verbs/run.c',

@@ -26,6 +26,7 @@ static const char *const read_only_paths[] = {
     "/tine.v1.Audit/Read",
     "/tine.v1.Audit/Watch",
     "/tine.v1.Engine/GetStatus",
+    "/tine.v1.Pools/List",
     "/tine.v1.Secrets/List",
     "/tine.v1.Upkeep/Measure",
     "/tine.v1.Vms/Inspect",

@@ -16,6 +16,7 @@ extern const Service engine_service;
 extern const Service files_service;
 extern const Service health_service;
 extern const Service images_service;
+extern const Service pools_service;
 extern const Service ports_service;
 extern const Service processes_service;
 extern const Service recordings_service;

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -19,6 +20,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -99,21 +101,25 @@ static void send_version(int engine)
         .maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC),
         .pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
         .mem = open("/proc/self/mem", O_RDWR | O_CLOEXEC),
+        .faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY),
     };
+    size_t size = sizeof files - (files.faults < 0 ? sizeof files.faults : 0);
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof files)] = {0};
     struct cmsghdr *header = (struct cmsghdr *)control;
-    *header = (struct cmsghdr){CMSG_LEN(sizeof files), SOL_SOCKET, SCM_RIGHTS};
+    *header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &files, sizeof files);
     struct msghdr message = {
         .msg_iov = &(struct iovec){&(uint32_t){MAPPER_VERSION}, sizeof(uint32_t)},
         .msg_iovlen = 1,
         .msg_control = control,
-        .msg_controllen = files.maps < 0 || files.pagemap < 0 || files.mem < 0 ? 0 : sizeof control,
+        .msg_controllen =
+            files.maps < 0 || files.pagemap < 0 || files.mem < 0 ? 0 : CMSG_SPACE(size),
     };
     sendmsg(engine, &message, MSG_NOSIGNAL);
     close(files.maps);
     close(files.pagemap);
     close(files.mem);
+    close(files.faults);
 }
 
 static void serve_engine(int engine)

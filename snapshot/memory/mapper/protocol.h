@@ -29,6 +29,8 @@ typedef struct {
     int maps;
     int pagemap;
     int mem;
+    /* A userfaultfd of the process. Older mappers leave it out, as does one that cannot have it. */
+    int faults;
 } MapperProcFiles;
 
 /* Maps the image privately in place of the guest's RAM. The kept pages keep their content. */

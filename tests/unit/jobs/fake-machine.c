@@ -253,6 +253,10 @@ static void *report_death(void *data)
     return NULL;
 }
 
+void machine_set_frozen(const Machine *machine, bool frozen)
+{
+}
+
 void machine_send_kill(const Machine *machine)
 {
     /* The caller has its VM's mutex, which the event takes. */
@@ -430,6 +434,18 @@ bool ram_load(Ram *ram, const MemoryImage *image, GError **error)
         memcpy(&value, image->patch->pages, sizeof value);
     fake_guest_write(ram->machine->id, value);
     return ram_move(ram, image, NULL, -1, error);
+}
+
+bool ram_store_ahead(Ram *ram, size_t least_pages, Ingest *ingest, Tree *base, size_t *count,
+                     GError **error)
+{
+    *base = ram->machine->image;
+    *count = 0;
+    return true;
+}
+
+void ram_end_storing_ahead(Ram *ram)
+{
 }
 
 RamPages *ram_make_room(Ram *ram, GError **error)

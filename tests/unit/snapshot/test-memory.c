@@ -273,7 +273,7 @@ static void *work_without_direct_copies(void *unused)
     test_a_near_image_and_its_patch_give_the_memory();
 
     /* No file but the process's own /proc/PID/mem is accepted. */
-    MapperProcFiles files = {-1, -1, memfd_create("other", 0)};
+    MapperProcFiles files = {-1, -1, memfd_create("other", 0), -1};
     g_autoptr(GError) error = NULL;
     g_assert_null(process_memory_open(getpid(), &files, &error));
     g_assert_error(error, TINE_ERROR, TINE_ERROR_DENIED);

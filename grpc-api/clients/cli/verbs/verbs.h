@@ -18,6 +18,7 @@ extern const Command command_secret_set, command_secret_ls, command_secret_rm;
 extern const Command command_doctor, command_engine_start, command_engine_status,
     command_engine_stop;
 extern const Command command_export, command_import, command_verify;
+extern const Command command_pool_set, command_pool_ls, command_pool_rm;
 extern const Command command_token_create, command_token_ls, command_token_rm;
 extern const Command command_record, command_replay;
 extern const Command command_diff, command_explore, command_bisect;

@@ -5,6 +5,7 @@ api_protos = files(
   'bundles.proto',
   'files.proto',
   'images.proto',
+  'pools.proto',
   'processes.proto',
   'recordings.proto',
   'secrets.proto',

@@ -1,5 +1,5 @@
 """The client's classes, and as functions the methods of a client that follows the environment."""
-from ._administration import Engine, Secrets, Tokens
+from ._administration import Engine, Pools, Secrets, Tokens
 from ._client import Client
 from ._entries import Image, Recording
 from ._files import Files, SnapshotFiles
@@ -9,11 +9,12 @@ from ._streams import Stream
 from ._vms import Forks, Snapshot, Vm
 
 __all__ = [
-    "Attachment", "Client", "Connection", "Console", "Engine", "Files", "Forks", "Image", "Process",
-    "Recording", "Secrets", "Snapshot", "SnapshotFiles", "Stream", "Tokens", "View", "Vm",
+    "Attachment", "Client", "Connection", "Console", "Engine", "Files", "Forks", "Image", "Pools",
+    "Process", "Recording", "Secrets", "Snapshot", "SnapshotFiles", "Stream", "Tokens", "View",
+    "Vm",
     "audit", "build_image", "create", "diff", "engine", "events", "export_bundle", "get",
     "get_image", "get_recording", "get_snapshot", "get_vm", "import_bundle", "import_image",
-    "list_images", "list_recordings", "list_snapshots", "list_vms", "patch", "remove",
+    "list_images", "list_recordings", "list_snapshots", "list_vms", "patch", "pools", "remove",
     "save_capture", "secrets", "tokens", "update_image", "verify_bundle",
 ]
 
@@ -38,6 +39,7 @@ list_recordings = _default.list_recordings
 list_snapshots = _default.list_snapshots
 list_vms = _default.list_vms
 patch = _default.patch
+pools = _default.pools
 remove = _default.remove
 save_capture = _default.save_capture
 secrets = _default.secrets

@@ -1,8 +1,8 @@
-"""The engine itself, with its store, secrets and tokens."""
+"""The engine itself, with its store, pools, secrets and tokens."""
 import builtins
 
 from .. import _rpc, types
-from .._arguments import Callback, binary
+from .._arguments import Callback, Reference, binary, reference
 from .._call import Call, Channel, required
 from ._streams import ask, finish, follow
 
@@ -49,6 +49,25 @@ class Engine:
         """Damage is no exception: see the result's `clean`."""
         call = Call(self._channel, _rpc.Upkeep.Check, types.CheckRequest())
         return required((await follow(call, on_progress)).health)
+
+
+class Pools:
+    """VMs that are kept ready for `create` and `fork`."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def set(self, source: Reference, size: int = 1) -> types.Pool:
+        """For an image or a snapshot. It returns at once, and the pool fills in the background."""
+        request = types.SetPoolRequest(source=reference(source), size=size)
+        return await ask(self._channel, _rpc.Pools.Set, request)
+
+    async def list(self) -> builtins.list[types.Pool]:
+        return (await ask(self._channel, _rpc.Pools.List, types.ListPoolsRequest())).pools
+
+    async def remove(self, source: Reference) -> None:
+        request = types.RemovePoolRequest(source=reference(source))
+        await ask(self._channel, _rpc.Pools.Remove, request)
 
 
 class Secrets:

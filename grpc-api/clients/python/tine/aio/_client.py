@@ -13,7 +13,7 @@ from .._call import Call, Channel, required
 from .._local import sources, streams
 from .._local.streams import File
 from .._output import Decoder
-from ._administration import Engine, Secrets, Tokens
+from ._administration import Engine, Pools, Secrets, Tokens
 from ._entries import Image, Recording
 from ._streams import Stream, ask, begin, consume, follow
 from ._vms import Snapshot, Vm
@@ -33,6 +33,7 @@ class Client:
                  token: str | None = None, ca_file: Path | None = None) -> None:
         self._channel = Channel(functools.partial(locate, home, host, token, ca_file))
         self.engine = Engine(self._channel)
+        self.pools = Pools(self._channel)
         self.secrets = Secrets(self._channel)
         self.tokens = Tokens(self._channel)
 
