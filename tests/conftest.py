@@ -1,14 +1,10 @@
 """Which tests run and in what order, and the fixtures that several folders use."""
 import importlib.util
-import os
 import pathlib
 import subprocess
 import sys
 
 import pytest
-
-# With it, gRPC's handlers can deadlock a fork that is only on its way to an exec.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 # Files of tests/vm, the longest first, so that no long test is left to run alone at the end.
 LONGEST = ["crashes", "browser", "build_image", "image_updates", "dockerfile", "import",

@@ -2,7 +2,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from client import Engine
@@ -17,6 +18,27 @@ def _field_mib(text: str, name: str) -> float:
 
 def anonymous_mib(pid: int) -> float:
     return _field_mib(Path(f"/proc/{pid}/smaps_rollup").read_text(), "Anonymous")
+
+
+@contextlib.contextmanager
+def peak_growth_mib(pid: int, peaks: list[float]) -> Iterator[None]:
+    """Appends the most that the process's anonymous memory grows meanwhile, sampled every 10 ms."""
+    def read() -> float:
+        return _field_mib(Path(f"/proc/{pid}/status").read_text().replace("\t", " "), "RssAnon")
+
+    def sample() -> None:
+        while not done.wait(0.01):
+            samples.append(read())
+
+    samples, done = [read()], threading.Event()
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sampler.join()
+    peaks.append(max(samples) - samples[0])
 
 
 def cpu_time_s(pids: Iterable[int]) -> float:

@@ -68,9 +68,12 @@ def qemu_version() -> str:
 
 
 def _machine_of(vm: Vm) -> Machine:
-    machine = vm.inspect().machine
+    info = vm.inspect()
+    machine = info.machine
+    arguments = Path(f"/proc/{info.pid}/cmdline").read_text().split("\0")
+    cpu = [value for option, value in zip(arguments, arguments[1:]) if option == "-cpu"][-1]
     return Machine("kvm" if machine.accelerator == api().ACCELERATOR_KVM else "tcg",
-                   machine.machine_type, machine.cpu_model, machine.memory_bytes, machine.cpus,
+                   machine.machine_type, cpu, machine.memory_bytes, machine.cpus,
                    machine.disk_bytes, vm.run("cat", "/proc/cmdline").strip())
 
 

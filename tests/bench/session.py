@@ -106,6 +106,13 @@ class Session:
             self.check(domain)
             yield domain
 
+    @contextlib.contextmanager
+    def booted_stock(self, memory_bytes: int) -> Iterator[Domain]:
+        machine = dataclasses.replace(self.machine, memory_bytes=memory_bytes)
+        with Domain(self.hypervisor, machine, self._stock_source) as domain:
+            domain.boot()
+            yield domain
+
     @functools.cached_property
     def baseline(self) -> Baseline:
         """Ask for it while nothing else runs."""

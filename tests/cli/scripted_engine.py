@@ -95,9 +95,9 @@ class Tine:
             self.environment.pop(name, None)
         self.started = []
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, wrapper=(), **options):
         streams = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
-        command = [self.program, *arguments]
+        command = [*wrapper, self.program, *arguments]
         self.started.append(subprocess.Popen(command, env=self.environment, **streams | options))
         return self.started[-1]
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import signal
 import socket
 import threading
@@ -65,14 +64,12 @@ def test_a_tree_survives_a_trip_through_two_vms(tine, trees, tmp_path):
 
 
 def test_depth_is_limited_by_neither_path_length_nor_descriptors(tine, trees):
-    def few_descriptors():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 1024))
-
+    few_descriptors = ["prlimit", "--nofile=32:1024"]
     paths = [b"/".join([b"n" * 200] * depth) for depth in range(60)]
     trees["web", b"/deep"] = [
         {"entry": {"path": path, "type": "FILE_TYPE_DIRECTORY", "mode": 0o755}} for path in paths]
-    assert tine.start("cp", "web:/deep", ".", preexec_fn=few_descriptors).wait() == 0
-    assert tine.start("cp", "deep", "web:/back", preexec_fn=few_descriptors).wait() == 0
+    assert tine.start("cp", "web:/deep", ".", wrapper=few_descriptors).wait() == 0
+    assert tine.start("cp", "deep", "web:/back", wrapper=few_descriptors).wait() == 0
     assert [part["entry"].path for part in trees["web", b"/back"]] == paths
 
 

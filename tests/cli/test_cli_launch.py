@@ -1,7 +1,6 @@
 """Starting and stopping the engine, with a stand-in for tined."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -32,12 +31,9 @@ def test_status_and_stop_start_nothing(tine, home):
 def test_the_engine_keeps_nothing_of_its_starter(tine, home, serving):
     install_tined(tine, f"grep -E '^Sig(Blk|Ign)' /proc/self/status >&2\n{serving}")
 
-    def disturb():
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-
+    disturbed = ["env", "--ignore-signal=HUP", "--block-signal=TERM"]
     reader, writer = os.pipe()
-    starter = tine.start("engine", "start", pass_fds=[writer], preexec_fn=disturb)
+    starter = tine.start("engine", "start", pass_fds=[writer], wrapper=disturbed)
     os.close(writer)
     with open(reader) as inherited:
         assert inherited.read() == ""

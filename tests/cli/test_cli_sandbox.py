@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -197,8 +196,8 @@ def test_a_rename_that_cannot_be_written_keeps_the_old_name(box):
 
 def test_nothing_is_applied_without_room_for_the_changes(box):
     box.additions = file("small") + file("large", bytes(1 << 16))
-    run = box.tine.start(*box.arguments("--apply"), restore_signals=False, preexec_fn=lambda:
-                         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+    run = box.tine.start(*box.arguments("--apply"), restore_signals=False,
+                         wrapper=["prlimit", "--fsize=1000"])
     assert b"cannot keep the changed files" in run.communicate()[1]
     assert describe(box.top) == {} and box.was_kept()
 

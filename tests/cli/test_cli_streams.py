@@ -103,7 +103,7 @@ def test_a_closed_stdout_or_ctrl_c_cancels_the_call(tine, engine, ending):
 
 def test_output_that_cannot_be_written_is_tines_failure(tine, engine):
     engine["Processes.Exec"] = endless
-    process = tine.start("exec", "web", "yes", preexec_fn=lambda: os.close(1))
+    process = tine.start("exec", "web", "yes", wrapper=["sh", "-c", 'exec "$@" >&-', "sh"])
     assert b"cannot write the output" in process.communicate(timeout=PATIENCE_S)[1]
     assert process.returncode == 125
 

@@ -132,11 +132,12 @@ def runtime():
 
 
 def test_the_launcher_keeps_a_process_from_its_neighbours(runtime):
-    user = {"user": NOBODY, "group": NOBODY} if os.geteuid() == 0 else {}
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, **user) as neighbour:
+    user = (["/usr/bin/setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+            if os.geteuid() == 0 else [])
+    with subprocess.Popen([*user, "cat"], stdin=subprocess.PIPE) as neighbour:
         result = subprocess.run(
-            [runtime / "tine-qemu", "-c", STAND_IN, runtime, str(neighbour.pid)], cwd="/",
-            env={"TINE_MAPPER_SOCKET": runtime / "own/mapper.sock"}, capture_output=True, **user)
+            [*user, runtime / "tine-qemu", "-c", STAND_IN, runtime, str(neighbour.pid)], cwd="/",
+            env={"TINE_MAPPER_SOCKET": runtime / "own/mapper.sock"}, capture_output=True)
 
     assert result.returncode == 0, result.stderr
     assert set(json.loads(result.stdout)) == {

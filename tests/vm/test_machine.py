@@ -1,4 +1,4 @@
-"""What a guest's machine has: its CPU, nesting, and free page reporting."""
+"""What a guest's machine has: its CPU, nesting, and memory that it frees or fills."""
 import pathlib
 import re
 
@@ -53,3 +53,17 @@ def test_memory_that_a_guest_frees_leaves_the_host_and_its_snapshots(tine, vm):
     wait_for(lambda: private_bytes(vm) < 64 * MIB)
     [child] = tine.fork(vm)
     assert private_bytes(child) < 96 * MIB and child.succeeds("test -s /root/block")
+
+
+@pytest.mark.suite("slow")
+def test_a_busy_guest_that_has_written_much_is_captured_whole(tine):
+    vm = tine.create()
+    checksum = vm.output("head -c 1M /dev/urandom > /root/block; cd /dev/shm;"
+                         "perl -e 'read STDIN, $b, 4088; print $b, pack q, $_ for 1 .. 76800'"
+                         " < /root/block > f; cksum f")
+    load.start(vm)
+
+    [child] = tine.fork(vm)
+
+    load.check(vm, child)
+    assert child.output("cd /dev/shm; cksum f") == checksum

@@ -48,6 +48,16 @@ def test_a_fork_takes_a_waiting_process_and_passes_over_a_dead_one(tine, vm):
     assert first.memo() == second.memo() == ["kept"]
 
 
+def test_more_processes_wait_after_a_request_for_many(tine, vm):
+    full_pool(tine, vm)
+
+    children = tine.fork(vm, count=POOL_SIZE + 2)
+
+    wait_for(lambda: len(tine.qemu_pids(waiting=True)) == POOL_SIZE + 2)
+    assert [child.output("hostname") for child in children] == [child.name for child in children]
+    tine.run("engine", "stop")
+
+
 def test_waiting_processes_end_with_their_engine(tine, vm):
     oldest = min(full_pool(tine, vm))
 

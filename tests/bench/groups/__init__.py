@@ -10,6 +10,7 @@ GROUPS: dict[str, Callable[[Session], Iterator[Row]]] = {
     "snapshot": snapshots.repeated,
     "fork": starts.forks,
     "resume": starts.resumes,
+    "warm-pool": starts.from_warm_pool,
     "empty-cache": starts.with_empty_cache,
     "empty-pool": starts.with_empty_pool,
     "browsing": starts.after_browsing,
@@ -18,4 +19,6 @@ GROUPS: dict[str, Callable[[Session], Iterator[Row]]] = {
     "scaling": scaling.measure,
     "disk": disk.measure,
     "written": snapshots.after_writing,
+    "freed": snapshots.after_freeing,
+    "large": snapshots.after_writing_much,
 }

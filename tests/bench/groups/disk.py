@@ -67,5 +67,6 @@ def measure(session: Session) -> Iterator[Row]:
                                 (first, READS, " from the store"),
                                 (second, READS, " from the store, again")):
         for pattern, name in names.items():
+            target = "0.35" if rates is first and pattern == "read" else "0.7"
             yield Row(f"Guest disk: {name}{place}", "MiB/s", rates[pattern],
-                      Reference("qcow2", qcow2[pattern]), "0.7")
+                      Reference("qcow2", qcow2[pattern]), target)

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 
 from client import Engine, Vm
-from common import BenchError, timed
+from common import BenchError, timed, wait_for
 from footprint import Footprint
 from guest import HOME_ORDERS, HOME_VISIT
-from report import Row
+from report import Reference, Row
 from session import Baseline, Session
 
 BROWSING_S = 60
@@ -35,7 +35,21 @@ def _fork_one(session: Session, stock: Baseline, parent: Vm) -> Row:
     for _ in session.rounds:
         session.pause()
         times.append(_time_fork(session, parent))
-    return Row("Live fork, 1 child", "ms", times, stock.save_and_restore, "1/25")
+    return Row("Live fork, 1 child", "ms", times, stock.save_and_restore, "1/18")
+
+
+def _time_forks_until_used(session: Session, parent: Vm) -> float:
+    def fork_and_use() -> list[Vm]:
+        children = parent.fork(session.settings.forks)
+        with concurrent.futures.ThreadPoolExecutor(len(children)) as pool:
+            list(pool.map(lambda child: child.run("true"), children))
+        return children
+
+    parent.snapshot()
+    session.pause()
+    time_ms, children = timed(fork_and_use)
+    parent.engine.command("rm", "--force", *(child.id for child in children))
+    return time_ms
 
 
 def _fork_many(session: Session, stock: Baseline, parent: Vm, weigh: bool) -> Iterator[Row]:
@@ -54,8 +68,11 @@ def _fork_many(session: Session, stock: Baseline, parent: Vm, weigh: bool) -> It
         check_all(children, pages=session.has_page * (count if weigh and round == 0 else 1))
         parent.engine.command("rm", "--force", *(child.id for child in children))
 
-    yield Row(f"Live fork, {count} children", "ms", times, stock.restore, "2.5")
+    yield Row(f"Live fork, {count} children", "ms", times, stock.save_and_restore, "1.3")
     if weigh:
+        yield Row("The same, until all have run a command", "ms",
+                  [_time_forks_until_used(session, parent) for _ in session.rounds],
+                  stock.save_and_restore, "3")
         yield Row(f"Host memory for each of {count} new forks", "MiB",
                   [sum(each.values()) / count for each in parts], stock.memory, "1/12",
                   details={"parts_mib": parts})
@@ -69,7 +86,7 @@ def _roll_back(session: Session, stock: Baseline, vm: Vm) -> Row:
         session.pause()
         times.append(timed(lambda: vm.rollback(snapshot.id))[0])
         session.check(vm)
-    return Row("Rollback", "ms", times, stock.save_and_restore, "1/25")
+    return Row("Rollback", "ms", times, stock.save_and_restore, "1/18")
 
 
 def _live_rows(session: Session, stock: Baseline, engine: Engine, weigh: bool) -> Iterator[Row]:
@@ -94,8 +111,8 @@ def _stored_rows(session: Session, stock: Baseline, engine: Engine) -> Iterator[
         resumes.append(timed(vm.resume)[0])
         session.check(vm)
         vm.remove()
-    yield Row("Resume", "ms", resumes, stock.restore, "1/12")
-    yield Row("Create from a snapshot", "ms", creates, stock.restore, "1/12")
+    yield Row("Resume", "ms", resumes, stock.save_and_restore, "1/22")
+    yield Row("Create from a snapshot", "ms", creates, stock.save_and_restore, "1/22")
 
 
 def forks(session: Session) -> Iterator[Row]:
@@ -108,6 +125,30 @@ def resumes(session: Session) -> Iterator[Row]:
     stock = session.baseline
     with session.engine() as engine:
         yield from _stored_rows(session, stock, engine)
+
+
+def from_warm_pool(session: Session) -> Iterator[Row]:
+    stock = session.baseline
+    creates, firsts, laters = [], [], []
+    with session.engine() as engine:
+        snapshot = session.first_snapshot(engine)
+        engine.command("pool", "set", snapshot.id)
+        try:
+            for _ in session.rounds:
+                wait_for("the pool to fill", lambda: "1/1" in engine.command("pool", "ls"))
+                session.pause()
+                create_ms, vm = timed(lambda: engine.create(snapshot.id))
+                creates.append(create_ms)
+                firsts.append(create_ms + timed(lambda: vm.run("true"))[0])
+                session.pause()
+                laters.append(timed(lambda: vm.run("true"))[0])
+                session.check(vm)
+                vm.remove()
+        finally:
+            engine.command("pool", "rm", snapshot.id)
+    yield Row("Create from a warm pool", "ms", creates, stock.save_and_restore, "1/150")
+    yield Row("The same, until its first command's result", "ms", firsts,
+              Reference("a later command", laters), "1.5")
 
 
 def with_empty_pool(session: Session) -> Iterator[Row]:
@@ -134,7 +175,8 @@ def with_empty_cache(session: Session) -> Iterator[Row]:
             session.pause(0.5)
             times.append(timed(vm.resume)[0])
             session.check(vm)
-    yield Row("Resume with the memory-image cache emptied", "ms", times, stock.restore, "1")
+    yield Row("Resume with the memory-image cache emptied", "ms", times, stock.save_and_restore,
+              "0.2")
 
 
 def after_browsing(session: Session) -> Iterator[Row]:

@@ -22,7 +22,7 @@ class Machine:
     """What both guests have in common."""
     accelerator: str
     machine_type: str
-    cpu_model: str
+    cpu: str  # the value of QEMU's option
     memory_bytes: int
     cpus: int
     disk_bytes: int
@@ -42,6 +42,7 @@ class Domain(Guest, contextlib.AbstractContextManager["Domain"]):
         self._xml = (HERE / "stock/domain.xml").read_text().format_map({
             **dataclasses.asdict(machine),
             "domain_type": "kvm" if machine.accelerator == "kvm" else "qemu",
+            "cpu": escape(machine.cpu, {"'": "&apos;"}),
             "command_line": escape(machine.command_line),
             "folder": self._folder,
             "emulator": hypervisor.emulator,

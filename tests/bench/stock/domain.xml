@@ -1,4 +1,4 @@
-<!-- Tine's machine, but with ordinary RAM and a qcow2 disk, and a network that leads nowhere. -->
+<!-- Tine's machine, but with ordinary RAM, no balloon, a qcow2 disk, and a network that leads nowhere. -->
 <domain type='{domain_type}' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
   <name>stock</name>
   <memory unit='bytes'>{memory_bytes}</memory>
@@ -11,9 +11,8 @@
   </os>
   <features><acpi/><apic/><vmport state='off'/></features>
   <cpu mode='custom' match='exact' check='none'>
-    <model fallback='forbid'>{cpu_model}</model>
+    <model fallback='forbid'>qemu64</model>
     <topology sockets='1' cores='{cpus}' threads='1'/>
-    <feature policy='require' name='rdrand'/>
   </cpu>
   <clock offset='utc'><timer name='hpet' present='no'/></clock>
   <pm><suspend-to-mem enabled='no'/><suspend-to-disk enabled='no'/></pm>
@@ -45,6 +44,7 @@
     <panic model='isa'><address type='isa' iobase='0x505'/></panic>
   </devices>
   <qemu:commandline>
+    <qemu:arg value='-cpu'/><qemu:arg value='{cpu}'/>
     <qemu:arg value='-netdev'/><qemu:arg value='user,id=net,restrict=on,ipv6=off'/>
     <qemu:arg value='-device'/>
     <qemu:arg value='virtio-net-pci,id=net0,netdev=net,addr=0x11,romfile='/>

@@ -9,6 +9,7 @@
 #include "snapshot/bundle/manifest.h"
 #include "snapshot/bundle/stream.h"
 #include "snapshot/content.h"
+#include "snapshot/profile.h"
 #include "tests/unit/cow-store/fixture.h"
 
 #define FIRST_ROOT_HASH "532e82f7eecfb928320d53f58c80ed7522565d517564340a81c943a159496882"
@@ -236,7 +237,7 @@ static void test_a_manifest_brings_nothing_that_could_harm(void)
     assert_refused_with(sample.profile.cpu_model, "Westmere,x=y", "profile is malformed");
     assert_refused_with(sample.profile.machine_type, "pc-i440fx-7.2,firmware=x", "malformed");
     assert_refused_with(sample.profile.machine_type, "microvm", "profile is malformed");
-    assert_refused_with(sample.profile.version, 2, "newer Tine");
+    assert_refused_with(sample.profile.version, PROFILE_VERSION + 1, "newer Tine");
     assert_refused_with(sample.profile.memory_bytes, 256 * MIB, "profile is malformed");
     assert_refused_with(sample.boot.command_line, "quiet\n", "command line");
     assert_refused_with(sample.content_draft.devices.size_bytes, GIB, "too large");

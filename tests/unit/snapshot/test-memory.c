@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -12,6 +15,7 @@
 
 #include "cow-store/base/file.h"
 #include "cow-store/base/scope.h"
+#include "cow-store/store/records.h"
 #include "snapshot/memory/cache.h"
 #include "snapshot/memory/mapper/protocol.h"
 #include "snapshot/memory/pagemap.h"
@@ -143,6 +147,89 @@ static void test_a_capture_is_exactly_what_was_written(void)
     memset(guest + SIZE - 1000 * PAGE_BYTES, 0, 1000 * PAGE_BYTES);
 
     capture(fixture, ram, 4000);
+}
+
+/* As QEMU does. The mapper was not preloaded here, so its function has to be looked up. */
+static void discard(size_t first, size_t count)
+{
+    int (*advise)(void *, size_t, int) = dlsym(dlopen(g_getenv("MAPPER"), RTLD_NOW), "madvise");
+    g_assert_no_errno(advise(guest + first * PAGE_BYTES, count * PAGE_BYTES, MADV_DONTNEED));
+}
+
+/* The first half has data, and the second is a hole. */
+static Tree put_half(Fixture *fixture)
+{
+    g_autofree uint8_t *pages = distinct_pages(PAGES);
+    memset(pages + SIZE / 2, 0, SIZE / 2);
+    return fixture_put(fixture, pages, SIZE);
+}
+
+static void test_a_discarded_page_is_unchanged_or_zero(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree base = put_half(fixture);
+    g_autoptr(Ram) ram = load_guest(fixture, cache, &base);
+    g_autofree uint8_t *expected = g_memdup2(guest, SIZE);
+    size_t first = PAGES / 2 - 700;
+    memset(guest + first * PAGE_BYTES, 7, 1500 * PAGE_BYTES);
+    memset(expected + first * PAGE_BYTES, 0, 1500 * PAGE_BYTES);
+
+    discard(0, PAGES);
+
+    g_assert_cmpmem(guest, SIZE, expected, SIZE);
+    capture(fixture, ram, 700);
+}
+
+static bool kernel_tracks_writes(void)
+{
+    auto_fd int fd = (int)syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
+    return ioctl(fd, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API, .features = 1 << 15}) == 0;
+}
+
+static atomic_bool keeps_writing;
+
+static void *write_and_discard(void *unused)
+{
+    while (keeps_writing) {
+        guest[g_random_int_range(0, SIZE)]++;
+        if (g_random_int_range(0, 500) == 0)
+            discard(g_random_int_range(0, PAGES - 64), 64);
+        g_usleep(5);
+    }
+    return NULL;
+}
+
+/* Before Linux 6.7 nothing is stored ahead, and the capture must be right all the same. */
+static void test_pages_that_change_while_they_are_stored_ahead_are_copied_again(void)
+{
+    g_autoptr(Fixture) fixture = fixture_new();
+    g_autoptr(MemoryCache) cache = open_cache(fixture, GIB);
+    Tree image = put_half(fixture), base;
+    g_autoptr(Ram) ram = load_guest(fixture, cache, &image);
+    for (int round = 0; round < 3; round++) {
+        for (size_t page = 1000; page < PAGES; page++)
+            guest[page * PAGE_BYTES + page % PAGE_BYTES] += 1 + page % 7;
+        g_autoptr(Ingest) ingest = ingest_new(fixture->store);
+        size_t count;
+        keeps_writing = true;
+        GThread *writer = g_thread_new(NULL, write_and_discard, NULL);
+        assert_ok(ram_store_ahead(ram, 100, ingest, &base, &count, &error));
+        keeps_writing = false;
+        g_thread_join(writer);
+        discard(PAGES / 2 - 10, 20);
+        guest[5]++;
+
+        g_autoptr(RamPages) room = ram_make_room(ram, NULL);
+        g_autoptr(RamPages) rest = ram_copy_changed(ram, room, NULL);
+        ram_end_storing_ahead(ram);
+        g_assert_cmpint(count > 0, ==, kernel_tracks_writes());
+        g_assert_cmpint(tree_equal(&base, &image), ==, count == 0);
+        assert_ok(
+            tree_update(ingest, &base, rest->numbers, rest->pages, rest->count, &base, &error));
+        assert_ok(records_commit(fixture->store, NULL, ingest, &error));
+        assert_tree_holds(fixture->store, &base, guest, SIZE);
+    }
 }
 
 static void test_an_image_that_was_not_written_back_is_neither_saved_nor_used(void)
@@ -409,6 +496,9 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/ram/capture", test_a_capture_is_exactly_what_was_written);
+    g_test_add_func("/ram/discard", test_a_discarded_page_is_unchanged_or_zero);
+    g_test_add_func("/ram/ahead",
+                    test_pages_that_change_while_they_are_stored_ahead_are_copied_again);
     g_test_add_func("/ram/lost", test_an_image_that_was_not_written_back_is_neither_saved_nor_used);
     g_test_add_func("/ram/move", test_a_move_keeps_the_content_and_forgets_old_changes);
     g_test_add_func("/ram/adopt", test_the_next_engine_finds_the_image_after_a_request_cut_short);
