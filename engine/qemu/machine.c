@@ -54,6 +54,8 @@ enum {
     FIRST_DEVICES_SET = 1024,
     /* From this version, a migration from a file is given by its path and not its descriptor. */
     QEMU_WITH_FILE_MIGRATION = 9001000,
+    /* From this version, a loaded guest's disk is inactive until "cont". A debugger sends none. */
+    QEMU_WITH_LATE_ACTIVATION = 10000000,
 };
 
 struct Machine {
@@ -590,7 +592,9 @@ bool machine_load(Machine *machine, GBytes *devices, GError **error)
 bool machine_load_paused(Machine *machine, GBytes *devices, GError **error)
 {
     return load(machine, devices, false, error) && machine_await_loop_iteration(machine, error) &&
-           machine_await_loop_iteration(machine, error);
+           machine_await_loop_iteration(machine, error) &&
+           (qmp_qemu_version(machine->monitor) < QEMU_WITH_LATE_ACTIVATION ||
+            command(machine, "blockdev-set-active", "\"active\":true", error));
 }
 
 /* Recording and replaying */

@@ -58,7 +58,8 @@ def debugged(tine, *options):
                     stub.sendall(f"${packet}#{sum(packet.encode()) % 256:02x}".encode())
                     heard = b""
                     while not (answer := re.search(rb"\+\$([^#]*)#..", heard)):
-                        heard += stub.recv(1) or pytest.fail(f"the stub hung up after {heard}")
+                        heard += stub.recv(1) or pytest.fail(
+                            f"the stub hung up after {heard}: {replay.communicate()[1]}")
                     return answer[1].decode()
                 yield replay, ask
         finally:

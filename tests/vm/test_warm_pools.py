@@ -71,8 +71,8 @@ def test_members_are_hidden_until_taken_and_then_have_their_own_name_clock_and_r
     for vm in vms:
         assert vm.memo() == ["kept"] and vm.inspect()["labels"] == {"a": "b"}
         assert int(vm.output("date +%s")) <= time.time() + 1
-    assert [event.get("lifecycle", {}).get("action") for event in tine.json("audit", vms[0])
-            ].count("forked") == 1
+    record = tine.run("audit", vms[0]).stdout
+    assert record.count("forked") == 1 and "scratch" not in record
 
 
 def test_a_taken_vm_has_its_policy_and_outlasts_its_engine(tine, tmp_path):
