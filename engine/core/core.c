@@ -285,40 +285,32 @@ bool engine_check_starts_allowed(Engine *engine, GError **error)
            fail(error, TINE_ERROR_UNAVAILABLE, "the engine is stopping");
 }
 
-/* `also` is room that must be left besides. */
-static VmReservation *reserve_beside(Engine *engine, VmCounts wanted, size_t also, GError **error)
+static VmReservation *reserve(Engine *engine, VmCounts wanted, GError **error)
 {
-    VmCounts needed = {wanted.all + also, wanted.running + also};
     LOCK_SCOPE(&engine->mutex);
-    if (!engine_check_starts_allowed(engine, error) || !check_limits(engine, needed, error))
+    if (!engine_check_starts_allowed(engine, error) || !check_limits(engine, wanted, error))
         return NULL;
     engine->reserved.all += wanted.all;
     engine->reserved.running += wanted.running;
     return g_memdup2(&(VmReservation){engine, wanted}, sizeof(VmReservation));
 }
 
-VmReservation *engine_reserve_warm_vm(Engine *engine, GError **error)
+bool engine_check_room_for_warm_vms(Engine *engine, size_t more, GError **error)
 {
-    return reserve_beside(engine, (VmCounts){1, 1}, warm_pools_count(engine->warm_pools), error);
-}
-
-static bool has_room_for_warm_vms(Engine *engine)
-{
-    size_t count = warm_pools_count(engine->warm_pools);
+    size_t count = warm_pools_count(engine->warm_pools) + more;
     LOCK_SCOPE(&engine->mutex);
-    return count == 0 || check_limits(engine, (VmCounts){count, count}, NULL);
+    return count == 0 || check_limits(engine, (VmCounts){count, count}, error);
 }
 
 void engine_trim_warm_pools(Engine *engine)
 {
-    while (!has_room_for_warm_vms(engine))
+    while (!engine_check_room_for_warm_vms(engine, 0, NULL))
         warm_pools_discard_one(engine->warm_pools);
 }
 
 VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **error)
 {
-    g_autoptr(VmReservation) reservation =
-        reserve_beside(engine, (VmCounts){count, count}, 0, error);
+    g_autoptr(VmReservation) reservation = reserve(engine, (VmCounts){count, count}, error);
     if (!reservation)
         return NULL;
     /* Their Launch will reserve the memory, but only after a capture, or the build of an image. */
@@ -330,7 +322,7 @@ VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **err
 VmReservation *engine_reserve_start(Engine *engine, Entry *vm, GError **error)
 {
     VmReservation *reservation =
-        reserve_beside(engine, (VmCounts){.running = !entry_is_running(vm)}, 0, error);
+        reserve(engine, (VmCounts){.running = !entry_is_running(vm)}, error);
     engine_trim_warm_pools(engine);
     return reservation;
 }

@@ -85,8 +85,9 @@ VmReservation *engine_reserve_new_vms(Engine *engine, size_t count, GError **err
 /* For one that exists, and is to run. If it runs already, it keeps its place. This may block. */
 VmReservation *engine_reserve_start(Engine *engine, Entry *vm, GError **error);
 
-/* For one more member of a warm pool, which takes only room that nothing else has. */
-VmReservation *engine_reserve_warm_vm(Engine *engine, GError **error);
+/* Whether the limits have room for the members of the warm pools, and so many more. Those reserve
+ * nothing, so that they are never the reason for a refusal. */
+bool engine_check_room_for_warm_vms(Engine *engine, size_t more, GError **error);
 
 /* Discards the members that the limits no longer have room for, which blocks. Call it before new
  * VMs start, once they have taken the members that they can use. */

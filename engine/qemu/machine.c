@@ -809,6 +809,8 @@ void machine_sweep(Hypervisor *hypervisor, GHashTable *keep)
          * shows that the process id was not reused. */
         pid_t pid = query_pid(machine, NULL);
         machine->pidfd = pid > 0 ? process_open(pid) : -1;
+        /* One that was left frozen accepts no connection, and has no room for a second. */
+        machine_set_frozen(machine, false);
         if (machine->pidfd >= 0 && query_pid(machine, NULL) != pid)
             fd_clear(&machine->pidfd);
         if (machine->pidfd < 0)

@@ -131,7 +131,8 @@ static bool take_memory(Capture *capture, CaptureMode mode, GError **error)
 {
     Vm *vm = capture->vm;
     Ram *ram = vm->process->ram;
-    bool copied = ram_store_ahead(ram, MAX_COPIED_PAGES, capture->ingest, &capture->image,
+    size_t least_pages = vm->process->has_pinned_pages ? SIZE_MAX : MAX_COPIED_PAGES;
+    bool copied = ram_store_ahead(ram, least_pages, capture->ingest, &capture->image,
                                   &capture->changed_pages, error) &&
                   copy_while_paused(capture, mode, error);
     ram_end_storing_ahead(ram);

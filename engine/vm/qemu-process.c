@@ -81,7 +81,7 @@ bool qemu_process_is_usable(const QemuProcess *process, Driver *driver)
     return process->generation == qemu_capabilities_refresh(driver_capabilities(driver)) &&
            machine_await_end(process->machine, 0) == MACHINE_RUNNING &&
            machine_check_not_frozen(process->machine, NULL) &&
-           machine_has_folder(process->machine) &&
+           machine_has_folder(process->machine) && ram_check(process->ram, NULL) &&
            export_exists(home_exports_directory(process->home), process->export_name);
 }
 

@@ -19,7 +19,8 @@ typedef struct {
     Home *home;
     Machine *machine;
     Ram *ram;
-    /* For a nested guest, KVM keeps hold of some pages of RAM, and would not follow a move. */
+    /* For a nested guest, KVM keeps hold of some pages of RAM. It would not follow a move, and its
+     * writes to them cannot be tracked. */
     bool has_pinned_pages;
     char *export_name;
     unsigned generation;      /* of its QEMU, as qemu_capabilities_refresh() counts them */
@@ -38,8 +39,8 @@ QemuProcess *qemu_process_launch(Driver *driver, const Record__Profile *profile,
 /* The same for any `spec`, which gets its export here. */
 QemuProcess *qemu_process_launch_as(Driver *driver, MachineSpec spec, GError **error);
 
-/* For one that has been kept waiting: whether it is alive, has all its files, and runs the QEMU
- * that is installed now. */
+/* For one that has been kept waiting: whether it is alive, has all its files and sound memory, and
+ * runs the QEMU that is installed now. */
 bool qemu_process_is_usable(const QemuProcess *process, Driver *driver);
 
 /* As machine_adopt(). */

@@ -18,11 +18,14 @@ enum {
 typedef struct {
     const char *folder;
     const char *log;
-    int wait_ms; /* for all of them, before the guest counts as ready */
+    int wait_ms;              /* for all of them, before the guest counts as ready */
+    pthread_mutex_t *running; /* since an event can come while the last one's hooks run */
 } HookKind;
 
-static const HookKind start_hooks = {"/etc/tine/hooks.d", "/run/tine-hooks.log", 2 * 1000};
-static const HookKind trust_hooks = {"/etc/tine/trust.d", "/run/tine-trust.log", 30 * 1000};
+static const HookKind start_hooks = {"/etc/tine/hooks.d", "/run/tine-hooks.log", 2 * 1000,
+                                     &(pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER};
+static const HookKind trust_hooks = {"/etc/tine/trust.d", "/run/tine-trust.log", 30 * 1000,
+                                     &(pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER};
 
 typedef struct {
     const HookKind *kind;
@@ -58,10 +61,12 @@ static void hook_run_pass(const HookRun *run, const char *argument, int log)
 static void *hook_run_thread(void *data)
 {
     HookRun *run = data;
+    pthread_mutex_lock(run->kind->running);
     scoped_fd log = open(run->kind->log, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
     if (run->first_argument)
         hook_run_pass(run, run->first_argument, log);
     hook_run_pass(run, run->argument, log);
+    pthread_mutex_unlock(run->kind->running);
     hook_run_free(run);
     return NULL;
 }

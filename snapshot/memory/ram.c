@@ -201,15 +201,19 @@ static GArray *list_stale(Ram *ram, const GArray *written, GError **error)
     return stale;
 }
 
+bool ram_check(const Ram *ram, GError **error)
+{
+    return ram->image_fd < 0 || !memory_image_is_lost(ram->image_fd) ||
+           fail(error, TINE_ERROR_DAMAGED,
+                "the host failed to write its memory image to its own disk, so its memory may be "
+                "wrong; stop and resume it, or use 'tine rollback --discard'");
+}
+
 /* A guest that may have read wrong pages is neither saved nor moved off them. */
 static GArray *list_changed(Ram *ram, GError **error)
 {
-    if (ram->image_fd >= 0 && memory_image_is_lost(ram->image_fd)) {
-        fail(error, TINE_ERROR_DAMAGED,
-             "the host failed to write its memory image to its own disk, so its memory may be "
-             "wrong; stop and resume it, or use 'tine rollback --discard'");
+    if (!ram_check(ram, error))
         return NULL;
-    }
     g_autoptr(GArray) written =
         process_memory_list_written(ram->memory, ram->address, ram->page_count, error);
     return written && ram->is_stored ? list_stale(ram, written, error) : g_steal_pointer(&written);

@@ -22,6 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ram, ram_free)
 /* What the mapped image holds. Does not block. */
 const Tree *ram_image(const Ram *ram);
 
+/* Fails if the host could not write the image to its disk, so that pages may read wrong. */
+bool ram_check(const Ram *ram, GError **error);
+
 /* Replaces all of the content. The guest must not have started. */
 bool ram_load(Ram *ram, const MemoryImage *image, GError **error);
 

@@ -7,7 +7,8 @@ import subprocess
 from debian_root import bootstrap_command, output
 from harness import BUILD, Tine, disposable_home
 
-PROGRAMS = ("tine", "tined", "tine-agent", "tine-disks", "tine-mapper.so", "tine-qemu")
+PROGRAMS = ("tine", "tined", "tine-agent", "tine-assemble", "tine-disks", "tine-mapper.so",
+            "tine-qemu", "tine-scan")
 PACKAGES = ("libvirt-daemon", "libvirt-daemon-driver-qemu", "procps", "qemu-system-x86")
 USER = "tester"
 HOME = f"/home/{USER}/home"

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, Tine, kill, process_exists, wait_for
+from faults import Faults
+from harness import MIB, Tine, kill, process_exists, process_status, wait_for
 
 POOL_SIZE = 4
 
@@ -56,6 +57,19 @@ def test_more_processes_wait_after_a_request_for_many(tine, vm):
     wait_for(lambda: len(tine.qemu_pids(waiting=True)) == POOL_SIZE + 2)
     assert [child.output("hostname") for child in children] == [child.name for child in children]
     tine.run("engine", "stop")
+
+
+def test_forks_that_were_frozen_when_their_engine_died_are_removed(own_home, tmp_path):
+    faults = Faults(tmp_path)
+    tine = Tine(own_home.home, **faults.environment)
+    vm = tine.create()
+    with faults.armed("start.ready", "wait"):
+        with tine.spawn("fork", vm, "-n", os.cpu_count() + 1):
+            faults.await_fired("start.ready")
+            assert "T" in [process_status(pid)["State"][0] for pid in tine.qemu_pids()]
+            kill(tine.engine_pid())
+
+    assert tine.names() == [vm.name] and tine.qemu_pids() == [vm.inspect()["pid"]]
 
 
 def test_waiting_processes_end_with_their_engine(tine, vm):

@@ -168,6 +168,30 @@ def test_a_failure_changes_nothing_and_is_shown(tine, faults):
     assert len(fill(tine, "saved", 1)) == 1
 
 
+def test_a_member_that_is_starting_is_no_reason_for_a_refusal(tine, faults):
+    tine.fork("saved", count=3)
+    with faults.armed("pool.park", "wait"):
+        tine.run("pool", "set", "saved")
+        faults.await_fired("pool.park")
+
+        assert tine.create("saved").memo() == ["kept"]
+
+    wait_for(lambda: len(tine.qemu_pids()) == 4)
+
+
+def test_members_go_with_a_memory_image_that_has_changed(tine):
+    [member] = fill(tine, "saved", 1)
+    for image in tine.home.glob("cache/*.ram"):
+        image.chmod(0o600)
+        with image.open("r+b") as file:
+            file.seek(600 << 20)
+            file.write(b"damage")
+
+    tine.run("fsck", status=None)
+
+    assert not process_exists(member)
+
+
 def test_python_manages_pools(tine, sdk):
     with sdk.Client(home=tine.home) as client:
         tine.run("engine", "start")

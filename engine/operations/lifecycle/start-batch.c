@@ -230,6 +230,7 @@ GPtrArray *start_batch_commit(StartBatch *batch, Entry *source, const Tree *memo
 {
     if (!workers_finish(g_steal_pointer(&batch->starters), error))
         return NULL;
+    fault_point("start.ready");
     thaw_members(batch);
     if (!fault_check("start.commit", error) || !apply_revocations(batch, source, error) ||
         !task_check(batch->task, error) || !engine_check_starts_allowed(batch->engine, error))

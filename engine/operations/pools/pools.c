@@ -16,8 +16,6 @@
 
 enum {
     ANSWER_TIMEOUT_MS = 120 * 1000,
-    /* A member is added only while this many would fit, so that it is not soon discarded again. */
-    HEADROOM_VMS = 4,
 };
 
 static const WarmPoolStatus *status_at(const GArray *statuses, size_t index)
@@ -195,18 +193,21 @@ static bool start_guest(Engine *engine, WarmVm *warm, Task *task, GError **error
     return warm->guest != NULL;
 }
 
-static bool has_spare_memory(Engine *engine, size_t vm_count, GError **error)
+static bool has_spare_memory(Engine *engine, uint64_t bytes, GError **error)
 {
-    g_autoptr(MemoryReservation) trial = host_memory_reserve_spare(
-        engine_platform(engine)->host_memory, vm_count, host_memory_cost_of_restore(), NULL);
+    g_autoptr(MemoryReservation) trial =
+        host_memory_reserve_spare(engine_platform(engine)->host_memory, 1, bytes, NULL);
     return trial || fail(error, TINE_ERROR_EXHAUSTED, "the host is short of memory");
 }
 
 static bool add_member(Engine *engine, const char *source, Entry *origin, Task *task,
                        GError **error)
 {
-    g_autoptr(VmReservation) reservation = engine_reserve_warm_vm(engine, error);
-    if (!reservation || !has_spare_memory(engine, HEADROOM_VMS, error))
+    /* Far more than a start takes, so that it is not soon discarded again. */
+    uint64_t headroom_bytes = host_memory_cost_of_boot(origin->snapshot->profile->memory_bytes);
+    if (!engine_check_starts_allowed(engine, error) ||
+        !engine_check_room_for_warm_vms(engine, 1, error) ||
+        !has_spare_memory(engine, headroom_bytes, error))
         return false;
     foreground_await_idle(engine_platform(engine)->foreground, task);
 
@@ -219,11 +220,13 @@ static bool add_member(Engine *engine, const char *source, Entry *origin, Task *
         .has_started_services = image && !image->image->prestart,
     };
     g_clear_pointer(&warm->launch->foreground, foreground_leave);
-    if (!start_guest(engine, warm, task, error)) {
+    if (!start_guest(engine, warm, task, error) ||
+        !has_spare_memory(engine, host_memory_cost_of_restore(), error)) {
         warm_vm_free(warm);
         return false;
     }
     warm_pools_add(engine_warm_pools(engine), source, warm);
+    engine_trim_warm_pools(engine);
     return true;
 }
 
@@ -250,7 +253,8 @@ static bool tend(Engine *engine, const WarmPoolStatus *status, bool *added, Task
 bool engine_tend_pools(Engine *engine, bool retry, Task *task)
 {
     WarmPools *pools = engine_warm_pools(engine);
-    while (warm_pools_count(pools) > 0 && !has_spare_memory(engine, 1, NULL))
+    while (warm_pools_count(pools) > 0 &&
+           !has_spare_memory(engine, host_memory_cost_of_restore(), NULL))
         warm_pools_discard_one(pools);
     g_autoptr(GArray) statuses = warm_pools_list(pools);
     bool added = false;

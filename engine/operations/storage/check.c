@@ -84,6 +84,10 @@ static bool check(Engine *engine, Health *health, Task *task, GError **error)
     health->damaged_images = changed->len;
     health->restored_bytes = images.restored_bytes;
     add_vms_on_damaged_images(engine, health->findings, mapped, changed);
+    /* The members of warm pools are in no inventory, and are easily made again. */
+    bool found_damage = changed->len > 0 || health->findings->damaged_trees->len > 0;
+    while (found_damage && warm_pools_discard_one(engine_warm_pools(engine)))
+        continue;
 
     /* The findings are worth having even where there is no room to note them. */
     g_autoptr(GError) cause = NULL;

@@ -436,6 +436,11 @@ bool ram_load(Ram *ram, const MemoryImage *image, GError **error)
     return ram_move(ram, image, NULL, -1, error);
 }
 
+bool ram_check(const Ram *ram, GError **error)
+{
+    return true;
+}
+
 bool ram_store_ahead(Ram *ram, size_t least_pages, Ingest *ingest, Tree *base, size_t *count,
                      GError **error)
 {
