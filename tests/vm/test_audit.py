@@ -272,4 +272,4 @@ def test_tshark_opens_the_capture(tine, vm, site, tmp_path):
     fields = subprocess.check_output(
         ["tshark", "-n", "-r", capture, "-Y", "http", "-T", "fields", "-e", "http.request.uri",
          "-e", "http.response.code"], text=True)
-    assert fields.split() == ["/captured", "204"]
+    assert set(fields.split()) == {"/captured", "204"}  # newer ones give a response its URI too

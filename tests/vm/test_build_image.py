@@ -1,5 +1,6 @@
 """The image `build`, and that a VM is a full Linux machine."""
 import json
+import pathlib
 import shutil
 import subprocess
 
@@ -7,6 +8,7 @@ import pytest
 
 from harness import CHECKOUT, COMMAND_TIMEOUT_S, disposable_home
 
+LIBRARIES = pathlib.Path("/usr/lib/x86_64-linux-gnu")
 EXAMPLE = CHECKOUT / "docs/examples/build"
 
 # Answers each word with all that it has been told, which is only in its memory.
@@ -53,9 +55,22 @@ def start_service(vm):
                   "[Install]\nWantedBy=multi-user.target\n")
 
 
+def install_runc(vm):
+    """The host's C library may be newer than the guest's, so it comes along, in /opt/h and /h. runc
+    runs itself again with no environment, so the new paths have to be in the program."""
+    program = pathlib.Path(shutil.which("runc", path="/usr/sbin:/usr/bin")).read_bytes()
+    program = program.replace(b"/lib64/ld-linux", b"/opt/h/ld-linux", 1)
+    program = program.replace(b"libc.so.6\0", b"/h/libc.6\0", 1)
+    for path, content in (
+            ("/usr/local/bin/runc", program),
+            ("/opt/h/ld-linux-x86-64.so.2", (LIBRARIES / "ld-linux-x86-64.so.2").read_bytes()),
+            ("/h/libc.6", (LIBRARIES / "libc.so.6").read_bytes())):
+        vm.exec(f"install -D /dev/stdin {path}", "-i", input=content, text=False)
+
+
 def start_container(tine, vm):
     """With the host's runc and busybox, which spares the guest a download."""
-    tine.run("cp", shutil.which("runc", path="/usr/sbin:/usr/bin"), f"{vm}:/usr/local/bin/runc")
+    install_runc(vm)
     tine.run("cp", shutil.which("busybox"), f"{vm}:/root/busybox")
     vm.exec("mkdir -p /box/{image/bin,changes,work,rootfs} && cd /box && mv /root/busybox image/bin"
             " && mount -t overlay -o lowerdir=image,upperdir=changes,workdir=work box rootfs"

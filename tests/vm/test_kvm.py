@@ -91,7 +91,7 @@ def test_forks_of_forks_have_their_memory_and_disk_whole_and_their_own(tine, vm)
 
 
 def test_a_suspended_vm_resumes_from_the_store_and_shares_its_memory(tine, vm):
-    vm.exec("head -c 48M /dev/urandom > /dev/shm/data; sha1sum /dev/shm/data > /root/sum")
+    vm.exec("yes data | head -c 48M > /dev/shm/data; cksum /dev/shm/data > /root/sum")
     tine.run("suspend", vm)
     on_host(tine, 'rm "$TINE_HOME"/cache/*.ram')
     tine.run("resume", vm)
@@ -103,7 +103,7 @@ def test_a_suspended_vm_resumes_from_the_store_and_shares_its_memory(tine, vm):
 
     reader = tine.create("resumed")
     before_kib = private_kib(tine, reader)
-    reader.exec("sha1sum -c /root/sum")
+    reader.exec("cksum /dev/shm/data | cmp - /root/sum")
 
     assert private_kib(tine, reader) - before_kib < 24 << 10
 
@@ -131,14 +131,14 @@ def test_a_rollback_brings_back_memory_and_disk(tine, vm):
 
 def test_a_guest_moves_to_a_fresh_memory_image_and_gives_back_free_pages(tine, vm):
     pid, image = vm.inspect()["pid"], mapping(tine, vm).split()[5]
-    vm.exec("head -c 64M /dev/urandom > /dev/shm/data; sha1sum /dev/shm/data > /root/sum")
+    vm.exec("yes data | head -c 64M > /dev/shm/data; cksum /dev/shm/data > /root/sum")
 
     tine.snapshot(vm)
     wait_for(lambda: image not in mapping(tine, vm))
 
     assert vm.inspect()["pid"] == pid
     load.check(vm)
-    vm.exec("sha1sum -c /root/sum; head -c 100M /dev/zero > /dev/shm/more")
+    vm.exec("cksum /dev/shm/data | cmp - /root/sum; head -c 100M /dev/zero > /dev/shm/more")
     full_kib = private_kib(tine, vm)
     vm.exec("rm /dev/shm/more")
     wait_for(lambda: private_kib(tine, vm) < full_kib - (50 << 10))
@@ -210,8 +210,8 @@ def test_a_guest_that_kvm_has_stopped_is_failed_and_not_saved(tine, vm, has_engi
     assert "--cold" in tine.refuses("suspend", vm)
 
 
-def test_a_guest_of_a_nested_guest_runs_on_in_its_forks(tine):
-    vm = tine.create(*OPTIONS, "--nested")
+def test_a_guest_of_a_nested_guest_runs_on_in_its_forks(tine, loaded):
+    vm = tine.create(loaded, "--cold", "--nested", "--cpus", "1")
     load.start(vm, "nested-guest")
 
     [child] = tine.fork(vm)

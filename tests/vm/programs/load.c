@@ -13,9 +13,9 @@
 
 enum {
     PAGE_BYTES = 4096,
-    MEMORY_PAGES = 1024,
-    DISK_PAGES = 8,
-    REST_US = 20 * 1000,
+    MEMORY_PAGES = 256,
+    DISK_PAGES = 4,
+    REST_US = 100 * 1000,
 };
 
 typedef struct {
