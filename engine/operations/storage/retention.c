@@ -93,7 +93,7 @@ static char *boot_describe(Entry *boot)
     return g_strdup_printf("%s %" PRIu64 " %" PRIu32 " %" PRIu64 " %d %d %s", boot->image_id,
                            profile->memory_bytes, profile->cpus, profile->disk_bytes,
                            profile->accelerator, profile->nested,
- profile->keeps_cpu_model ? profile->cpu_model : "");
+                           profile->keeps_cpu_model ? profile->cpu_model : "");
 }
 
 static bool image_needs(Selection *selection, Entry *boot)
