@@ -18,7 +18,8 @@
 #define FALLBACK_CPU_MODEL "Westmere"
 
 enum {
-    TOUCH_DELAY_US = 50 * 1000
+    TOUCH_DELAY_US = 50 * 1000,
+    KVM_RETRY_DELAY_US = 60 * G_USEC_PER_SEC,
 };
 
 /* On these a guest's kernel would hang before its first message. */
@@ -36,6 +37,7 @@ typedef struct {
 struct QemuCapabilities {
     Hypervisor *hypervisor;
     char *qemu_path;
+    _Atomic int64_t lacks_kvm_until_us;
 
     pthread_mutex_t lock;
     struct stat qemu;
@@ -190,6 +192,20 @@ const char *qemu_capabilities_machine_type(QemuCapabilities *capabilities,
         return g_intern_string(name);
     fail(error, TINE_ERROR_WRONG_STATE, "QEMU offers no machine type that Tine can use");
     return NULL;
+}
+
+bool qemu_capabilities_has_kvm(QemuCapabilities *capabilities)
+{
+    if (g_get_monotonic_time() < capabilities->lacks_kvm_until_us ||
+        !describe_newest(capabilities, KVM, NULL))
+        return false;
+    /* Only a QEMU that exits has refused KVM. Whoever next needs one meets any other error. */
+    g_autoptr(GError) cause = NULL;
+    resolve_cpu(capabilities, KVM, cpu_default_model(KVM, false), false, &cause);
+    if (!g_error_matches(cause, TINE_ERROR, TINE_ERROR_UNAVAILABLE))
+        return true;
+    capabilities->lacks_kvm_until_us = g_get_monotonic_time() + KVM_RETRY_DELAY_US;
+    return false;
 }
 
 const char *qemu_capabilities_find_cpu_model(QemuCapabilities *capabilities,

@@ -18,6 +18,10 @@ unsigned qemu_capabilities_refresh(QemuCapabilities *capabilities);
 const char *qemu_capabilities_machine_type(QemuCapabilities *capabilities,
                                            Record__Accelerator accelerator, GError **error);
 
+/* Whether QEMU starts on KVM. libvirt can say so wrongly: it may probe with more rights than QEMU's
+ * user has. */
+bool qemu_capabilities_has_kvm(QemuCapabilities *capabilities);
+
 /* QEMU's spelling of a CPU model that a guest can boot on. KVM must have all of its features, and
  * TCG leaves out those that it does not emulate. It is never freed. */
 const char *qemu_capabilities_find_cpu_model(QemuCapabilities *capabilities,

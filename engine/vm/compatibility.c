@@ -32,7 +32,7 @@ typedef struct {
 
 static bool qemu_offers_kvm(Driver *driver)
 {
-    return qemu_capabilities_machine_type(driver_capabilities(driver), KVM, NULL) != NULL;
+    return qemu_capabilities_has_kvm(driver_capabilities(driver));
 }
 
 static bool is_due_for_retry(const char *path, unsigned slow_count)

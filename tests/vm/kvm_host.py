@@ -49,5 +49,6 @@ def emulated_host(seed, folder):
         outer.run("image", "import", folder / "root.tar", "--name", "host")
         (folder / "root.tar").unlink()
         machine = outer.create("host", "--nested", "--accel", "tcg", "--memory", "4G", "--cold")
-        machine.exec("chmod 666 /dev/kvm; echo 0 > /proc/sys/kernel/randomize_va_space")
+        machine.exec("chmod 666 /dev/kvm; echo 0 > /proc/sys/kernel/randomize_va_space;"
+                     "echo 0 > /sys/module/kvm/parameters/halt_poll_ns")
         yield NestedTine(machine)

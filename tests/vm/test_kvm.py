@@ -79,15 +79,17 @@ def test_a_guest_runs_on_kvm_with_the_hosts_cpu(tine, vm):
 
 
 def test_forks_of_forks_have_their_memory_and_disk_whole_and_their_own(tine, vm):
-    line = [vm]
-    for generation in "abc":
-        line[-1].memo(generation)
-        line += tine.fork(line[-1])
+    # Two at a time, since the emulated host has one CPU.
+    for words in (["a"], ["a", "b"], ["a", "b", "c"]):
+        vm.memo(words[-1])
+        parent, [vm] = vm, tine.fork(vm)
 
-    load.check(*line)
-    assert len(load.rounds(line[-1])) == 2
-    assert [member.memo() for member in line] == [["a"], ["a", "b"], [*"abc"], [*"abc"]]
-    assert len({member.output("cat /proc/sys/kernel/random/uuid") for member in line}) == 4
+        load.check(parent, vm)
+        assert parent.memo("own") == [*words, "own"] and vm.memo() == words
+        assert len({each.output("cat /proc/sys/kernel/random/uuid") for each in (parent, vm)}) == 2
+        tine.run("rm", "--force", parent)
+
+    assert len(load.rounds(vm)) == 2
 
 
 def test_a_suspended_vm_resumes_from_the_store_and_shares_its_memory(tine, vm):

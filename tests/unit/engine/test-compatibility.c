@@ -12,7 +12,7 @@
 
 static bool host_has_kvm;
 static const char *host_models = "";
-static const char *host_cpu;
+static const char *host_cpu = "{}"; /* NULL if QEMU exits at once */
 static char *scratch;
 
 /* NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name):
@@ -72,6 +72,8 @@ void cpu_expansions_clear(CpuExpansions *expansions)
 bool cpu_query(Hypervisor *hypervisor, Record__Accelerator accelerator, const char *model,
                bool nested, CpuExpansions *expansions, GError **error)
 {
+    if (!host_cpu)
+        return fail(error, TINE_ERROR_UNAVAILABLE, "QEMU has ended");
     *expansions = (CpuExpansions){json_loads(host_cpu, 0, NULL), json_loads(host_cpu, 0, NULL)};
     return true;
 }
@@ -177,6 +179,16 @@ static void test_nesting_is_refused_where_the_host_has_none(void)
     g_assert_nonnull(strstr(error->message, "nested=1"));
 }
 
+static void test_kvm_that_only_libvirt_can_open_is_unusable(void)
+{
+    host_has_kvm = true;
+    host_cpu = NULL;
+    g_autoptr(Driver) driver = new_driver();
+    g_assert_cmpint(kvm_verdict(driver, NULL), ==, KVM_UNUSABLE);
+    assert_verdict(saved_on(KVM, "EPYC"), "cannot use /dev/kvm");
+    host_cpu = "{}";
+}
+
 static KvmVerdict verdict_after(Driver *driver, int minutes)
 {
     g_autofree char *path = home_path(NULL, "kvm-verdict", NULL);
@@ -210,6 +222,7 @@ int main(int argc, char **argv)
     scratch = g_dir_make_tmp("tine-test-XXXXXX", NULL);
     g_test_add_func("/compatibility/features",
                     test_a_guest_gets_what_the_host_has_and_needs_all_of_it_again);
+    g_test_add_func("/compatibility/access", test_kvm_that_only_libvirt_can_open_is_unusable);
     g_test_add_func("/compatibility/nested", test_nesting_is_refused_where_the_host_has_none);
     g_test_add_func("/compatibility/slow-probe",
                     test_a_slow_probe_is_tried_again_and_strands_nothing);

@@ -164,6 +164,11 @@ const char *qemu_capabilities_machine_type(QemuCapabilities *capabilities,
     return "pc";
 }
 
+bool qemu_capabilities_has_kvm(QemuCapabilities *capabilities)
+{
+    return true;
+}
+
 const char *qemu_capabilities_find_cpu_model(QemuCapabilities *capabilities,
                                              Record__Accelerator accelerator, const char *name,
                                              GError **error)
