@@ -65,10 +65,12 @@ static Audit__Item *item_decode(uint8_t *bytes, size_t framed_size)
 {
     size_t size = 0;
     for (size_t i = 0; i < framed_size; i++) {
-        if (bytes[i] == ESCAPE && i + 1 < framed_size)
-            bytes[size++] = bytes[++i] == ESCAPED_ESCAPE ? ESCAPE : DELIMITER;
-        else
+        if (bytes[i] != ESCAPE)
             bytes[size++] = bytes[i];
+        else if (++i < framed_size && (bytes[i] == ESCAPED_ESCAPE || bytes[i] == ESCAPED_DELIMITER))
+            bytes[size++] = bytes[i] == ESCAPED_ESCAPE ? ESCAPE : DELIMITER;
+        else
+            return NULL;
     }
     if (size <= CHECKSUM_BYTES)
         return NULL;

@@ -89,7 +89,8 @@ static void test_torn_write_costs_only_itself(Fixture *fixture, const void *unus
 
 static void test_damage_is_reported(Fixture *fixture, const void *unused)
 {
-    note(fixture->trail, "created");
+    /* The first byte of this letter has to be escaped in the file. */
+    trail_note_lifecycle(fixture->trail, "created", "\u06c0");
     uint64_t end = trail_position(fixture->trail);
     note(fixture->trail, "stopped");
     size_t size;
