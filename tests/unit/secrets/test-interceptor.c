@@ -45,7 +45,6 @@ static void test_a_request_must_name_the_host(Fixture *fixture, const void *data
         {"GET / HTTP/1.1\r\nHost: other.example", false},
         {"GET / HTTP/1.1\r\nHost: " HOST ".other.example", false},
         {"GET / HTTP/1.1\r\nHost: " HOST ":1@other.example", false},
-        {"GET / HTTP/1.1\r\nHost: " HOST "\r\nHost: other.example", false},
         {"GET / HTTP/1.1\r\nHost: " HOST "\r\n other.example", false},
         {"GET / HTTP/1.0", false},
         {"GET http://other.example/ HTTP/1.1\r\nHost: " HOST, false},
@@ -118,6 +117,7 @@ static void test_an_unclear_request_is_refused(Fixture *fixture, const void *dat
     assert_refused(fixture, POST "Content-Length: +1\r\n\r\n");
     assert_refused(fixture, POST "Content-Length: 99999999999999999999\r\n\r\n");
     assert_refused(fixture, POST "Transfer-Encoding: gzip, chunked\r\n\r\n");
+    assert_refused(fixture, GET "host: other.example\r\nX-Key: $\r\n\r\n");
     assert_refused(fixture, GET "X-Key: $$$$$$$$$$$$$$$$$\r\n\r\n");
     g_autofree char *endless = g_strdup_printf(GET "X-Long: %070000d", 0);
     assert_refused(fixture, endless);

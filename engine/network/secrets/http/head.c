@@ -38,6 +38,12 @@ static size_t head_measure(const char *text, size_t size)
     return 0;
 }
 
+static bool has_two_hosts(const char *text)
+{
+    const char *first = strcasestr(text, "\nHost:");
+    return first && strcasestr(first + 1, "\nHost:");
+}
+
 ParseStatus head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire)
 {
     while (wire->size > 0 && g_ascii_isspace(*byte_queue_front(wire)))
@@ -52,6 +58,9 @@ ParseStatus head_read(Head *head, SoupMessageHeadersType type, ByteQueue *wire)
     if (memchr(start, '\0', size) || (is_request && head_recognise(wire) != PARSE_DONE))
         return PARSE_MALFORMED;
     g_autofree char *text = g_strndup(start, size);
+    /* Versions of libsoup differ on a second Host field, as servers do. */
+    if (is_request && has_two_hosts(text))
+        return PARSE_MALFORMED;
     byte_queue_drop(wire, size);
 
     head_clear(head);
