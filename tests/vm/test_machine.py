@@ -13,6 +13,14 @@ def private_bytes(vm):
     return int(re.search(r"\.ram.*?Anonymous:\s+(\d+)", maps, re.S)[1]) << 10
 
 
+def fill_memory(vm, mib):
+    """Writes /dev/shm/f, in which no two pages are alike, and returns its checksum."""
+    script = f'print "x" x 4088, pack("q", $_) for 1 .. {mib * 256}'
+    checksum = vm.output(f"cd /dev/shm; perl -e '{script}' > f; cksum f")
+    assert int(checksum.split()[1]) == mib * MIB
+    return checksum
+
+
 def test_an_emulated_cpu_is_of_x86_64_v3_and_is_recorded(tine):
     vm = tine.create("--accel", "tcg")
     machine = vm.inspect()["machine"]
@@ -44,23 +52,20 @@ def test_a_guest_of_an_emulated_guest_runs_on_in_its_forks(tine):
 
 @pytest.mark.suite("slow")
 def test_memory_that_a_guest_frees_leaves_the_host_and_its_snapshots(tine, vm):
-    vm.exec("head -c 1M /dev/urandom > /root/block; cd /dev/shm;"
-            "perl -e 'read STDIN, $b, 4088; print $b, pack q, $_ for 1 .. 51200' </root/block >f")
+    fill_memory(vm, 200)
     assert private_bytes(vm) > 200 * MIB
 
     vm.exec("rm /dev/shm/f")
 
     wait_for(lambda: private_bytes(vm) < 64 * MIB)
     [child] = tine.fork(vm)
-    assert private_bytes(child) < 96 * MIB and child.succeeds("test -s /root/block")
+    assert private_bytes(child) < 96 * MIB and child.output("ls /dev/shm") == ""
 
 
 @pytest.mark.suite("slow")
 def test_a_busy_guest_that_has_written_much_is_captured_whole(tine):
     vm = tine.create()
-    checksum = vm.output("head -c 1M /dev/urandom > /root/block; cd /dev/shm;"
-                         "perl -e 'read STDIN, $b, 4088; print $b, pack q, $_ for 1 .. 76800'"
-                         " < /root/block > f; cksum f")
+    checksum = fill_memory(vm, 300)
     load.start(vm)
 
     [child] = tine.fork(vm)
