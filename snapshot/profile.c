@@ -23,6 +23,14 @@ const ProfileTraits *profile_traits(const Record__Profile *profile)
     return is_known ? &traits[profile->version] : NULL;
 }
 
+bool profile_check_savable(const Record__Profile *profile, GError **error)
+{
+    return !profile->nested || profile->accelerator != RECORD__ACCELERATOR__ACCELERATOR_TCG ||
+           fail(error, TINE_ERROR_WRONG_STATE,
+                "QEMU cannot restore the memory of a nested VM under TCG; stop it, and then its "
+                "disk can be saved");
+}
+
 GBytes *profile_pack_hardware(const Record__Profile *profile)
 {
     Record__Profile hardware = *profile;

@@ -18,6 +18,10 @@ typedef struct {
 /* NULL for a version that this release does not know. */
 const ProfileTraits *profile_traits(const Record__Profile *profile);
 
+/* Fails for a nested guest under TCG. QEMU saves a CPU that is inside an inner guest without
+ * complaint, and then cannot load it. */
+bool profile_check_savable(const Record__Profile *profile, GError **error);
+
 /* Equal for two profiles if and only if they have the same hardware, whatever they boot. It is a
  * packed Profile. */
 GBytes *profile_pack_hardware(const Record__Profile *profile);

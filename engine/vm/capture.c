@@ -14,6 +14,7 @@
 #include "cow-store/base/fault.h"
 #include "cow-store/base/scope.h"
 #include "cow-store/store/records.h"
+#include "snapshot/profile.h"
 
 enum {
     /* QEMU reads 4 KiB of a socket in each iteration of its loop. Half of that is a safe count. */
@@ -156,7 +157,9 @@ Capture *capture_take(Vm *vm, const Record__Vm *record, CaptureMode mode, GError
         return g_steal_pointer(&capture);
     }
 
-    if (!vm_open_disk(vm, record->disk_id, error))
+    const Record__Profile *profile = vm->launch ? &vm->launch->profile : record->profile;
+    if ((vm->process && !profile_check_savable(profile, error)) ||
+        !vm_open_disk(vm, record->disk_id, error))
         return NULL;
     if (vm->process)
         qemu_pool_expect(vm->platform->pool, record->profile, 1);

@@ -38,16 +38,16 @@ def test_nesting_that_cannot_be_had_is_refused(tine, vm):
 
 
 @pytest.mark.suite("slow")
-def test_a_guest_of_an_emulated_guest_runs_on_in_its_forks(tine):
-    vm = tine.create("--nested", "--accel", "tcg", "--cold")
+def test_an_emulated_guest_runs_guests_and_its_memory_is_not_saved(tine):
+    vm = tine.create("--nested", "--accel", "tcg")
     load.start(vm, "nested-guest")
 
-    for _ in range(3):
-        parent, [vm] = vm, tine.fork(vm)
-        load.check(parent, vm)
-        tine.run("rm", "--force", parent)
+    for verb in ("snapshot", "fork", "suspend"):
+        assert "nested VM under TCG" in tine.refuses(verb, vm)
 
-    assert vm.inspect()["machine"]["nested"]
+    load.check(vm)
+    tine.run("stop", "--force", vm)
+    assert tine.json("inspect", tine.snapshot(vm))["machine"]["nested"]
 
 
 @pytest.mark.suite("slow")

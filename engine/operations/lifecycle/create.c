@@ -7,6 +7,7 @@
 #include "engine/operations/network/policy.h"
 #include "snapshot/label.h"
 #include "snapshot/name.h"
+#include "snapshot/profile.h"
 
 #define DEFAULT_IMAGE "image/base"
 
@@ -118,7 +119,7 @@ static bool choose_content(Engine *engine, Source *source, const CreateOptions *
         return false;
     if (!check_cpu_model(engine, profile->accelerator, options->cpu_model, error))
         return false;
-    if (snapshot || options->cold)
+    if (snapshot || options->cold || !profile_check_savable(profile, NULL))
         return true;
 
     Entry *booted = image_boot_once(engine, source->entry, profile, &content->disk, task, error);
